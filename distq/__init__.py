@@ -1,0 +1,79 @@
+"""A Redis-backed scheduling queue and scheduler whose replicas are all active at once.
+
+The names in ``__all__`` are the public interface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from distq.clock import ManualClock
+    from distq.errors import DistqError, FormatError, InputError, LeaseLost, NotFound, QueueClosed
+    from distq.hub.explanation import Explanation, explain
+    from distq.hub.report import Report
+    from distq.manifests.files import load
+    from distq.model.settings import Settings
+    from distq.queue.item import Item
+    from distq.queue.limiter import ExponentialBackoff, RateLimiter
+    from distq.queue.scheduling import SchedulingQueue
+    from distq.queue.work import WorkQueue
+    from distq.runtime.simulation import simulate
+    from distq.scheduler.extensions import cluster_filter, prioritizer
+    from distq.store.reading import status
+    from distq.store.writing import apply, delete
+
+__all__ = [
+    "DistqError",
+    "Explanation",
+    "ExponentialBackoff",
+    "FormatError",
+    "InputError",
+    "Item",
+    "LeaseLost",
+    "ManualClock",
+    "NotFound",
+    "QueueClosed",
+    "RateLimiter",
+    "Report",
+    "SchedulingQueue",
+    "Settings",
+    "WorkQueue",
+    "apply",
+    "cluster_filter",
+    "delete",
+    "explain",
+    "load",
+    "prioritizer",
+    "simulate",
+    "status",
+]
+
+# Imported on first use: a queue's user needs no numpy, and `distq --help` no redis.
+_HOMES = {
+    "clock": ["ManualClock"],
+    "errors": ["DistqError", "FormatError", "InputError", "LeaseLost", "NotFound", "QueueClosed"],
+    "hub.explanation": ["Explanation", "explain"],
+    "hub.report": ["Report"],
+    "manifests.files": ["load"],
+    "model.settings": ["Settings"],
+    "queue.item": ["Item"],
+    "queue.limiter": ["ExponentialBackoff", "RateLimiter"],
+    "queue.scheduling": ["SchedulingQueue"],
+    "queue.work": ["WorkQueue"],
+    "runtime.simulation": ["simulate"],
+    "scheduler.extensions": ["cluster_filter", "prioritizer"],
+    "store.reading": ["status"],
+    "store.writing": ["apply", "delete"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(import_module(f"distq.{home}"), name)
+                return value
+        raise AttributeError(f"module 'distq' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list(__all__)

@@ -1,0 +1,25 @@
+"""Every error that distq raises on purpose."""
+
+
+class DistqError(Exception):
+    """The root of distq's errors. Trouble with the connection stays redis-py's own."""
+
+
+class InputError(DistqError, ValueError):
+    """A file, manifest or argument was refused. Nothing was stored: fix it and try again."""
+
+
+class NotFound(DistqError, LookupError):
+    """No such object is stored. A key is ``Kind/namespace/name`` or ``Kind/name``."""
+
+
+class FormatError(DistqError):
+    """Redis holds data from a newer distq. Upgrade this process; nothing was changed."""
+
+
+class LeaseLost(DistqError):
+    """The lease has ended, and the key may be with another worker. Drop the item."""
+
+
+class QueueClosed(DistqError):
+    """This handle was closed. Other handles of the same queue carry on."""

@@ -1,0 +1,1 @@
+"""Queues of keys over one Lua state machine, which ``lua/state.lua`` describes."""

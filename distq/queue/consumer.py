@@ -1,0 +1,76 @@
+"""The taking end of a queue: pop, block, close."""
+
+from __future__ import annotations
+
+import logging
+import secrets
+import time
+from collections.abc import Callable
+
+from distq.errors import QueueClosed
+from distq.queue.item import Item
+from distq.queue.leases import Leases
+from distq.queue.scripts import KEYS_PER_CALL, POP
+from distq.scripting.bell import Bell
+from distq.scripting.keyspace import Keyspace
+
+log = logging.getLogger("distq")
+
+
+class Consumer:
+    def __init__(self, space: Keyspace, lease_ms: int) -> None:
+        self.leases = Leases(space, lease_ms)
+        self._space = space
+        self._marker = Bell(space, "marker")
+
+    @property
+    def closed(self) -> bool:
+        return self._marker.hushed
+
+    def close(self) -> None:
+        self._marker.hush()
+
+    def pop(
+        self,
+        limit: int,
+        timeout: float | None,
+        *,
+        finished: Item | None = None,
+        on_block: Callable[[], None] | None = None,
+    ) -> list[Item]:
+        """Lease up to ``limit`` keys. ``finished`` is done and forgotten in the same round trip."""
+        give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
+        rang = False
+        while True:
+            with self.leases.acquiring() as items:
+                closed = self.closed
+                if finished is not None or not closed:
+                    items += self._lease(0 if closed else min(limit, KEYS_PER_CALL), finished)
+            finished = None
+            if closed:
+                if rang:
+                    self._marker.pass_on()
+                raise QueueClosed(f"this handle of the queue {self._space.name!r} is closed")
+            if items or (left := give_up - time.monotonic()) <= 0:
+                return items
+            if on_block is not None:
+                on_block()
+            rang = self._marker.wait(left)
+
+    def _lease(self, limit: int, finished: Item | None) -> list[Item]:
+        token, deadline = secrets.token_hex(8), self.leases.next_deadline()
+        ending = finished and {
+            "key": finished.key,
+            "token": finished._token,
+            "forget": not finished._keeps_failures,
+        }
+        call = POP(limit=limit, lease=self.leases.lease_ms, token=token, finished=ending)
+        reply = self._space.send(call).data
+        if finished is not None:
+            self.leases.ended([finished], lost=reply["lost"])
+            if reply["lost"]:
+                log.warning("the lease on %r had passed on before its work ended", finished.key)
+        return [
+            Item(key, priority, attempts, since / 1000, first / 1000, token, deadline)
+            for key, priority, attempts, since, first in reply["items"]
+        ]

@@ -1,0 +1,158 @@
+"""The leases that one handle holds: ending them, renewing them, and waiting for them."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import redis
+
+from distq.clock import watch
+from distq.queue.item import Item
+from distq.queue.scripts import END, RENEW, chunks
+from distq.scripting.keyspace import Keyspace
+from distq.scripting.script import Script
+
+log = logging.getLogger("distq")
+
+_RENEWALS_PER_LEASE = 3
+
+
+class Leases:
+    def __init__(self, space: Keyspace, lease_ms: int) -> None:
+        self.lease_ms = lease_ms
+        self._space = space
+        self._now = time.monotonic if space.clock is None else space.clock.now
+        self._changed = threading.Condition()
+        self._open: dict[str, Item] = {}
+        self._prune_at = 1024
+        self._pops_under_way = 0
+        self._held: set[Item] = set()
+        self._renewer: threading.Thread | None = None
+        watch(space.clock, self)
+
+    def next_deadline(self) -> float:
+        """When a lease asked for now lapses, at the earliest, by this process's clock."""
+        return self._now() + self.lease_ms / 1000
+
+    def get(self, key: str) -> Item | None:
+        return self._open.get(key)
+
+    @contextmanager
+    def acquiring(self) -> Iterator[list[Item]]:
+        """Surround a pop, so that a drain also waits for the items that it is about to get."""
+        items: list[Item] = []
+        with self._changed:
+            self._pops_under_way += 1
+        try:
+            yield items
+        finally:
+            with self._changed:
+                self._pops_under_way -= 1
+                self._open.update((item.key, item) for item in items)
+                if len(self._open) > self._prune_at:
+                    self._prune()
+                self._changed.notify_all()
+
+    def end(self, items: Sequence[Item], plan: dict[str, Any], **options: Any) -> list[Item]:
+        """End leases as ``end.lua`` describes, and return those that had passed on."""
+        lost = self._send(END, items, plan=plan, **options)
+        if not options.get("intend"):
+            self.ended([item for item in items if item not in lost])
+        return [item for item in items if item in lost]
+
+    def renew(self, items: Sequence[Item]) -> bool:
+        deadline = self.next_deadline()
+        lost = self._send(RENEW, items, lease=self.lease_ms)
+        for item in items:
+            item._deadline = deadline
+        return not lost
+
+    def ended(self, items: Sequence[Item], *, lost: bool = False) -> None:
+        """Note that Redis no longer has these leases."""
+        with self._changed:
+            for item in items:
+                if not lost:
+                    item._ended, item.lost = True, False
+                elif not item._ended:
+                    item.lost = True
+                self._held.discard(item)
+                if self._open.get(item.key) is item:
+                    del self._open[item.key]
+            self._changed.notify_all()
+
+    @contextmanager
+    def hold(self, items: Sequence[Item]) -> Iterator[None]:
+        """Renew the items in the background while the block runs."""
+        margin = self.lease_ms / 1000 / 2
+        if late := [i for i in items if not i._ended and i._deadline - self._now() < margin]:
+            self.renew(late)
+        with self._changed:
+            added = [item for item in items if not item._ended and item not in self._held]
+            self._held.update(added)
+            if self._renewer is None or not self._renewer.is_alive():
+                self._renewer = threading.Thread(
+                    target=self._keep_renewing, name="distq-renew", daemon=True
+                )
+                self._renewer.start()
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._held.difference_update(added)
+
+    def drain(self, timeout: float | None) -> bool:
+        """Wait until every lease has ended or lapsed, and say whether they did."""
+        give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
+        with self._changed:
+            while True:
+                self._prune()
+                if not self._open and not self._pops_under_way:
+                    return True
+                if (left := give_up - time.monotonic()) <= 0:
+                    return False
+                lapses = [item._deadline - self._now() for item in self._open.values()]
+                self._changed.wait(min(left, self.lease_ms / 1000, *lapses))
+
+    def clock_moved(self) -> None:
+        self._renew_held()
+        with self._changed:
+            self._changed.notify_all()
+
+    def _prune(self) -> None:
+        now = self._now()
+        self._open = {key: item for key, item in self._open.items() if item._deadline > now}
+        self._prune_at = 1024 + 2 * len(self._open)
+
+    def _send(self, script: Script, items: Sequence[Item], **request: Any) -> set[Item]:
+        lost: list[Item] = []
+        for chunk in chunks(items):
+            leases = [(item.key, item._token) for item in chunk]
+            reply = self._space.send(script(leases=leases, **request))
+            lost += [chunk[position] for position in reply.data["lost"]]
+        if lost:
+            self.ended(lost, lost=True)
+        return set(lost)
+
+    def _keep_renewing(self) -> None:
+        while True:
+            time.sleep(self.lease_ms / 1000 / _RENEWALS_PER_LEASE)
+            with self._changed:
+                if not self._held:
+                    self._renewer = None
+                    return
+            self._renew_held()
+
+    def _renew_held(self) -> None:
+        with self._changed:
+            held = list(self._held)
+        now = self._now()
+        self.ended([item for item in held if item._deadline <= now], lost=True)
+        try:
+            self.renew([item for item in held if not item.lost])
+        except redis.RedisError as error:
+            log.warning("could not renew leases on %r: %s", self._space.name, error)

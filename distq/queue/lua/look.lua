@@ -1,0 +1,14 @@
+-- look: read the depth of each place and, given a key, where it is.
+-- Request key (optional)
+-- Reply   {depth = {place: count}, state, failures}
+-- include queue/lua/state.lua
+local result = { depth = { delayed = redis.call("ZCARD", K.delayed) } }
+for state, place in pairs(PLACES) do
+  result.depth[state] = redis.call("ZCARD", place)
+end
+if request.key then
+  local entry = load_entry(request.key)
+  result.state = entry and entry.state
+  result.failures = tonumber(redis.call("HGET", K.failures, request.key)) or 0
+end
+return result

@@ -1,0 +1,57 @@
+-- How a lease ends.
+--
+--   events  zset  event -> the tick when it last came, kept only while there are leases
+-- include queue/lua/state.lua
+
+-- Did one of these events come since the key was leased? If the record has been trimmed since,
+-- assume so: that costs an attempt, where the opposite would lose a wake-up.
+local function missed_event(entry, events)
+  for _, event in ipairs(events) do
+    local tick = tonumber(redis.call("ZSCORE", K.events, event)) or meta_number("events_trimmed")
+    if tick > entry.tick then
+      return true
+    end
+  end
+  return false
+end
+
+local function make_parked(key, entry, plan)
+  leave_place(key, entry)
+  entry.state, entry.tick = "parked", next_tick()
+  entry.note = { events = plan.events, not_before = plan.at + plan.backoff }
+  for _, event in ipairs(plan.events or {}) do
+    redis.call("ZADD", K.waiters, 0, waiter_of(key, entry, event))
+  end
+  redis.call("ZADD", K.parked, int(plan.at + plan.timeout), key)
+  save_entry(key, entry)
+  wake_leader_by(plan.at + plan.timeout)
+end
+
+-- End a lease. `plan.to` is one of
+--   done     the key leaves, unless an earlier plan was recorded
+--   back     it was not tried, and returns to its place in line
+--   backoff  it returns after `backoff` ms
+--   parked   it returns after `timeout` ms, or on one of `events` once `backoff` ms are over
+--   dead     it stays until added again
+-- A key that was added during the lease runs again at once, whatever the plan.
+local function end_lease(key, entry, plan)
+  plan = plan.to == "done" and entry.note.plan or plan
+  plan.at = plan.at or now
+  if plan.to == "back" then
+    entry.attempts = entry.attempts - 1
+    return make_ready(key, entry, true)
+  end
+  entry.lapses = 0
+  if entry.note.again then
+    entry.attempts, entry.first = 0, 0
+    make_ready(key, entry)
+  elseif plan.to == "done" then
+    remove_key(key, entry)
+  elseif plan.to == "dead" then
+    make_dead(key, entry, plan.reason)
+  elseif plan.to == "backoff" or missed_event(entry, plan.events or {}) then
+    make_backoff(key, entry, plan.at + plan.backoff, plan.reason)
+  else
+    make_parked(key, entry, plan)
+  end
+end

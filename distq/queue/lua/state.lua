@@ -1,0 +1,161 @@
+-- The state machine behind every queue. A key has one entry, and is in the one place that its
+-- entry's state names.
+--
+--   entries   hash  key -> entry (see `decode`)
+--   ready     zset  arrival .. key, scored by priority and lane; ties sort by the arrival prefix
+--   leased    zset  key -> when its lease lapses
+--   backoff   zset  key -> when it is ready again
+--   parked    zset  key -> when it is ready again if no event comes
+--   dead      zset  key -> when it died
+--   waiters   zset  event .. tick .. key, in text order: the parked keys that each event wakes
+--   marker    list  holds a token while keys are ready; a blocked pop waits on it
+--   bell      list  holds a token when the leader has work before it planned to wake
+local NEW, RECHECK = 0, 1 -- lanes
+local TICK_WIDTH = 12
+
+-- One counter orders arrivals, pops, parks and events.
+local function next_tick()
+  set_meta("tick", meta_number("tick") + 1)
+  return meta.tick
+end
+
+local function tick_text(tick)
+  return string.format("%012x", tick)
+end
+
+-- An entry is a line of text, as a queue may hold millions. Rare details go in `note`, as JSON:
+-- `again` (added while leased), `plan` (what `done` will do), `events`, `not_before`, `reason`.
+local function decode(text)
+  if not text then
+    return nil
+  end
+  local state, priority, lane, arrival, attempts, lapses, since, first, tick, token, note =
+    string.match(text, "^(%a+) (%S+) (%d) (%d+) (%d+) (%d+) (%S+) (%S+) (%d+) (%x*) (.*)$")
+  return {
+    state = state, priority = tonumber(priority), lane = tonumber(lane),
+    arrival = tonumber(arrival), attempts = tonumber(attempts), lapses = tonumber(lapses),
+    since = tonumber(since), first = tonumber(first), tick = tonumber(tick), token = token,
+    note = note ~= "" and cjson.decode(note) or {},
+  }
+end
+
+local function encode(entry)
+  return string.format(
+    "%s %d %d %d %d %d %d %d %d %s ", entry.state, entry.priority, entry.lane, entry.arrival,
+    entry.attempts, entry.lapses, entry.since, entry.first, entry.tick, entry.token
+  ) .. (next(entry.note) and cjson.encode(entry.note) or "")
+end
+
+local function load_entry(key)
+  return decode(redis.call("HGET", K.entries, key))
+end
+
+local function save_entry(key, entry)
+  redis.call("HSET", K.entries, key, encode(entry))
+end
+
+-- The entry, if `token` is its present lease.
+local function held_entry(key, token)
+  local entry = load_entry(key)
+  return entry and entry.state == "leased" and entry.token == token and entry or nil
+end
+
+local PLACES = {
+  ready = K.ready, leased = K.leased, backoff = K.backoff, parked = K.parked, dead = K.dead,
+}
+
+local function member_of(key, entry)
+  return entry.state == "ready" and tick_text(entry.arrival) .. key or key
+end
+
+-- The length keeps one event's name from being the start of another's.
+local function event_prefix(event)
+  return #event .. ":" .. event
+end
+
+local function waiter_of(key, entry, event)
+  return event_prefix(event) .. tick_text(entry.tick) .. key
+end
+
+local function leave_place(key, entry)
+  if entry.state then
+    redis.call("ZREM", PLACES[entry.state], member_of(key, entry))
+    for _, event in ipairs(entry.note.events or {}) do
+      redis.call("ZREM", K.waiters, waiter_of(key, entry, event))
+    end
+  end
+  entry.state, entry.token, entry.tick, entry.note = nil, "", 0, {}
+end
+
+local function remove_key(key, entry)
+  leave_place(key, entry)
+  redis.call("HDEL", K.entries, key)
+end
+
+local function wake_leader_by(due)
+  if due < meta_number("leader_wakes_at") then
+    ring(K.bell)
+  end
+end
+
+-- With `keep_turn`, the key goes back to where it stood among its equals.
+local function make_ready(key, entry, keep_turn)
+  leave_place(key, entry)
+  if not keep_turn then
+    entry.arrival, entry.since = next_tick(), now
+  end
+  entry.state = "ready"
+  redis.call("ZADD", K.ready, int(entry.lane - 2 * entry.priority), member_of(key, entry))
+  save_entry(key, entry)
+  ring(K.marker)
+end
+
+local function make_backoff(key, entry, due, reason)
+  if due <= now then
+    return make_ready(key, entry)
+  end
+  leave_place(key, entry)
+  entry.state, entry.note.reason = "backoff", reason
+  redis.call("ZADD", K.backoff, int(due), key)
+  save_entry(key, entry)
+  wake_leader_by(due)
+end
+
+local function make_dead(key, entry, reason)
+  leave_place(key, entry)
+  entry.state, entry.note.reason = "dead", reason
+  redis.call("ZADD", K.dead, int(now), key)
+  save_entry(key, entry)
+end
+
+-- A parked key's wait is over, though not its backoff.
+local function wake(key, entry)
+  make_backoff(key, entry, entry.note.not_before)
+end
+
+local function new_entry(priority, lane)
+  return {
+    priority = priority, lane = lane, arrival = 0, attempts = 0, lapses = 0, since = now,
+    first = 0, tick = 0, token = "", note = {},
+  }
+end
+
+-- See to it that the key is leased once more, from now on.
+local function enqueue(key, priority, lane)
+  local entry = load_entry(key)
+  if entry and entry.state == "leased" then
+    entry.lane = entry.note.again and math.min(entry.lane, lane) or lane
+    entry.priority, entry.note.again = priority, true
+    save_entry(key, entry)
+  elseif entry and entry.state == "ready" then
+    if priority ~= entry.priority or lane < entry.lane then
+      entry.priority, entry.lane = priority, math.min(entry.lane, lane)
+      make_ready(key, entry, true)
+    end
+  else
+    if entry then
+      leave_place(key, entry)
+    end
+    make_ready(key, new_entry(priority, lane))
+  end
+end

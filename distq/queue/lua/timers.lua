@@ -1,0 +1,78 @@
+-- The leader's election and its timers.
+--
+--   leader   string  the leader's id; it expires in real time, whatever clock is injected
+--   delayed  zset    key -> when to add it. A timer, not a place: the key may be anywhere.
+-- include queue/lua/state.lua
+-- include queue/lua/events.lua
+local TIMERS_PER_CALL = 500
+local LONE_LAPSES = 3
+
+-- Take or keep the lead. A call that names no candidate may fire timers regardless.
+local function may_lead()
+  if not request.candidate then
+    return true
+  end
+  local leader = redis.call("GET", K.leader)
+  if leader and leader ~= request.candidate then
+    return false
+  end
+  redis.call("SET", K.leader, request.candidate, "PX", int(request.term))
+  return true
+end
+
+-- The first lapse may be another key's doing, as they shared a batch. After it the key is leased
+-- alone, so the further ones are its own.
+local function lapse(key, entry, on_death)
+  entry.lapses = entry.lapses + 1
+  if entry.lapses > LONE_LAPSES and not entry.note.again then
+    make_dead(key, entry, "its lease lapsed " .. LONE_LAPSES .. " times while it was held alone")
+    on_death(key)
+  else
+    make_ready(key, entry, true)
+  end
+end
+
+-- Fire what is due, earliest first. Returns whether more may be.
+local function fire_timers(on_death)
+  local budget = TIMERS_PER_CALL
+  local function due(timers)
+    local keys = redis.call("ZRANGEBYSCORE", timers, "-inf", int(now), "LIMIT", 0, budget)
+    budget = budget - #keys
+    return ipairs(keys)
+  end
+
+  for _, key in due(K.leased) do
+    lapse(key, load_entry(key), on_death)
+  end
+  for _, timers in ipairs({ K.backoff, K.parked }) do
+    for _, key in due(timers) do
+      make_ready(key, load_entry(key))
+    end
+  end
+  for _, key in due(K.delayed) do
+    redis.call("ZREM", K.delayed, key)
+    enqueue(key, 0, NEW)
+  end
+  while budget > 0 do
+    local event = redis.call("ZRANGE", K.waking, 0, 0, "WITHSCORES")
+    if not event[1] then
+      break
+    end
+    budget = budget - math.max(1, wake_waiters(event[1], tonumber(event[2]), budget))
+  end
+  return budget <= 0
+end
+
+-- How long the leader may sleep, in ms. Scripts that set an earlier timer will ring its bell.
+local function plan_sleep(...)
+  if not request.candidate then
+    return 0
+  end
+  local wake_at = now + request.longest_sleep
+  for _, timers in ipairs({ K.leased, K.backoff, K.parked, K.delayed, ... }) do
+    local first = redis.call("ZRANGE", timers, 0, 0, "WITHSCORES")[2]
+    wake_at = math.min(wake_at, tonumber(first) or wake_at)
+  end
+  set_meta("leader_wakes_at", wake_at)
+  return math.max(wake_at - now, 0)
+end

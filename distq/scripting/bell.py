@@ -1,0 +1,57 @@
+"""Block until a script rings a list, or until this process calls the wait off."""
+
+from __future__ import annotations
+
+import _thread
+import secrets
+from contextlib import suppress
+
+import redis
+
+from distq.scripting.keyspace import Keyspace
+
+_LONGEST_BLOCK = 2.0
+_SHORTEST_BLOCK = 0.002  # Redis reads a time-out that rounds to zero as "for ever".
+_HUSH_TTL = 10
+
+
+class Bell:
+    def __init__(self, space: Keyspace, name: str) -> None:
+        self.hushed = False
+        self._client = space.client
+        self._shared = space.key(name)
+        self._own = space.key(f"hush:{secrets.token_hex(8)}")
+        self._waiting: set[object] = set()
+        socket_timeout = self._client.get_connection_kwargs().get("socket_timeout")
+        self._longest = min(_LONGEST_BLOCK, socket_timeout / 2 if socket_timeout else float("inf"))
+
+    def wait(self, seconds: float = _LONGEST_BLOCK) -> bool:
+        """Say whether it rang. May return early, to stay inside the socket's time-out."""
+        seconds = max(min(seconds, self._longest), _SHORTEST_BLOCK)
+        waiter = object()
+        self._waiting.add(waiter)
+        try:
+            if self.hushed:
+                return False
+            popped = self._client.blpop([self._own, self._shared], timeout=seconds)
+        except (redis.ConnectionError, redis.TimeoutError):
+            return True  # A ring may have been lost. The caller's next call finds out.
+        finally:
+            self._waiting.discard(waiter)
+        return popped is not None and popped[0] not in (self._own, self._own.decode())
+
+    def pass_on(self) -> None:
+        """Ring again, for a waiter that took the ring and will not act on it."""
+        with suppress(redis.RedisError):
+            self._client.rpush(self._shared, 1)
+
+    def hush(self) -> None:
+        """End every wait, now and later. Takes no lock, so a signal handler may call it."""
+        self.hushed = True
+        if self._waiting:
+            _thread.start_new_thread(self._release, (len(self._waiting),))
+
+    def _release(self, waiters: int) -> None:
+        with suppress(redis.RedisError):  # Then the waits end at their own time-outs.
+            pipeline = self._client.pipeline(transaction=False)
+            pipeline.rpush(self._own, *[1] * waiters).expire(self._own, _HUSH_TTL).execute()

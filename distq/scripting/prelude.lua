@@ -1,0 +1,106 @@
+-- What every script starts with.
+--
+-- ARGV[1] is the request, as JSON. Further arguments are opaque blobs, which the request names
+-- by number. The reply is a list: the script's result as JSON, then the blobs that it attached.
+-- `K.name` is the Redis key of that name; the loader passes in KEYS each one a script mentions.
+--
+--   meta   hash  the format version, counters and other single values
+--   calls  hash  caller -> "<its last call's number> <when> <the reply>"
+local FORMAT = 1
+local REMEMBER_MS = 300000
+
+local request = cjson.decode(ARGV[1])
+
+local server_time = redis.call("TIME")
+local server_now = tonumber(server_time[1]) * 1000 + math.floor(tonumber(server_time[2]) / 1000)
+local now = request.now or server_now
+
+-- Lua's own conversion keeps only 14 digits.
+local function int(number)
+  return string.format("%d", number)
+end
+
+local function read_hash(key)
+  local fields, flat = {}, redis.call("HGETALL", key)
+  for i = 1, #flat, 2 do
+    fields[flat[i]] = flat[i + 1]
+  end
+  return fields
+end
+
+local meta, meta_changes = read_hash(K.meta), {}
+if meta.format and tonumber(meta.format) > FORMAT then
+  return redis.error_reply("DISTQ_FORMAT " .. meta.format)
+end
+
+local function meta_number(field)
+  return tonumber(meta[field]) or 0
+end
+
+-- Written once, when the script ends.
+local function set_meta(field, value)
+  meta[field], meta_changes[field] = value, true
+end
+
+local function write_meta()
+  local flat = {}
+  for field in pairs(meta_changes) do
+    flat[#flat + 1] = field
+    flat[#flat + 1] = type(meta[field]) == "number" and int(meta[field]) or meta[field]
+  end
+  if #flat > 0 then
+    redis.call("HSET", K.meta, "format", int(FORMAT), unpack(flat))
+  end
+end
+
+local function blob(number)
+  return ARGV[number + 2]
+end
+
+local reply = { "" }
+
+local function attach(value)
+  reply[#reply + 1] = value or ""
+end
+
+-- Leave one token on a list that somebody may be blocked on.
+local rung = {}
+
+local function ring(list)
+  if not rung[list] and redis.call("LLEN", list) == 0 then
+    redis.call("RPUSH", list, "1")
+  end
+  rung[list] = true
+end
+
+local function remember(call, result)
+  local entry = string.format("%d %d ", call.number, server_now) .. result
+  if redis.call("HSET", K.calls, call.caller, entry) == 1 then
+    -- Each new caller clears out a few that went silent, which bounds the hash.
+    local sample = redis.call("HRANDFIELD", K.calls, 4, "WITHVALUES")
+    for i = 1, #sample, 2 do
+      if tonumber(string.match(sample[i + 1], "^%d+ (%d+)")) < server_now - REMEMBER_MS then
+        redis.call("HDEL", K.calls, sample[i])
+      end
+    end
+  end
+  redis.call("PEXPIRE", K.calls, REMEMBER_MS)
+end
+
+-- Run the script's body. A numbered call that comes again gets its first reply instead.
+local function run(body)
+  local call = request.call
+  local last = call and redis.call("HGET", K.calls, call.caller)
+  if last then
+    local number, rest = string.match(last, "^(%d+) %d+ ()")
+    if tonumber(number) >= call.number then
+      return { string.sub(last, rest) }
+    end
+  end
+  reply[1] = cjson.encode(body() or {})
+  write_meta()
+  if call then
+    remember(call, reply[1])
+  end
+  return reply
+end

@@ -1,0 +1,67 @@
+"""Assemble a script from its Lua files, and build calls to it. Nothing here does I/O on Redis."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.resources import files
+from typing import Any
+
+_INCLUDE = re.compile(r"^-- include (\S+)$", re.MULTILINE)
+_COMMENT = re.compile(r"^\s*--.*\n", re.MULTILINE)
+_KEY = re.compile(r"\bK\.(\w+)")
+
+
+class Script:
+    """A Lua file, run as a function's body after the prelude and the files that it includes.
+
+    Unless it is ``repeatable`` (harmless to run twice), its calls are numbered, so that one
+    which is sent again returns its first reply.
+    """
+
+    def __init__(self, path: str, *, repeatable: bool = False) -> None:
+        self.path = path
+        self.repeatable = repeatable
+
+    @cached_property
+    def _text(self) -> str:
+        parts: dict[str, str] = {}
+        _gather("scripting/prelude.lua", parts)
+        _gather(self.path, parts)
+        body = parts.pop(self.path)
+        return "".join([*parts.values(), "return run(function()\n", body, "end)\n"])
+
+    @cached_property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(_KEY.findall(self._text)))
+
+    @cached_property
+    def source(self) -> bytes:
+        names = ", ".join(f"{name} = KEYS[{i}]" for i, name in enumerate(self.keys, 1))
+        return f"local K = {{ {names} }}\n{self._text}".encode()
+
+    @cached_property
+    def sha(self) -> bytes:
+        return hashlib.sha1(self.source, usedforsecurity=False).hexdigest().encode()
+
+    def __call__(self, blobs: Sequence[bytes] = (), /, **request: Any) -> Call:
+        # JSON's null is not nil in Lua, so what is absent is left out.
+        return Call(self, {k: v for k, v in request.items() if v is not None}, blobs)
+
+
+@dataclass(slots=True)
+class Call:
+    script: Script
+    request: dict[str, Any]
+    blobs: Sequence[bytes]
+
+
+def _gather(path: str, parts: dict[str, str]) -> None:
+    if path not in parts:
+        text = files("distq").joinpath(path).read_text(encoding="utf-8")
+        for included in _INCLUDE.findall(text):
+            _gather(included, parts)
+        parts[path] = _COMMENT.sub("", text)
