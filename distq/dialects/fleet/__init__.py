@@ -1,0 +1,1 @@
+"""KubeFleet: ClusterResourcePlacements on MemberClusters."""

@@ -1,0 +1,1 @@
+"""Karmada: ResourceBindings and ClusterResourceBindings on Clusters."""

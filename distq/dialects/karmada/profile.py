@@ -1,0 +1,133 @@
+"""How a ResourceBinding or ClusterResourceBinding is decided."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Set
+
+from msgspec.structs import replace
+
+from distq.dialects.karmada.api import (
+    AffinityTerm,
+    ClusterResourceBinding,
+    KarmadaCluster,
+    Placement,
+    ResourceBinding,
+)
+from distq.dialects.karmada.history import History, adopt, given_clusters, identity
+from distq.dialects.karmada.offers import make_offers
+from distq.dialects.karmada.plugins import FILTERS, LOCALITY, KarmadaCycle, Unschedulable
+from distq.dialects.karmada.replicas import assign
+from distq.dialects.karmada.spread import select
+from distq.model.decision import Decision, Misconfigured
+from distq.model.resource import Resource, Seed
+from distq.scheduler.cycle import Ranking, run_cycle
+from distq.scheduler.dialect import Dialect, Outcome
+from distq.scheduler.extensions import user_filters, user_prioritizers
+from distq.scheduler.table import Table
+
+_DEPARTURES, _MEMBERSHIP, _CAPACITY = "karmada departures", "karmada membership", "karmada capacity"
+_SUCCESS = "Success"
+
+
+class Karmada(Dialect[ResourceBinding]):
+    name = "karmada"
+    kinds = (ResourceBinding, ClusterResourceBinding, KarmadaCluster)
+    aspects = frozenset({_DEPARTURES, _MEMBERSHIP, _CAPACITY})
+
+    def __init__(self) -> None:
+        self._table: Table[KarmadaCluster] = Table()
+
+    def put(self, old: Resource | None, new: Resource | None, now: int) -> Set[str]:
+        if not isinstance(new, KarmadaCluster):
+            assert old is not None
+            self._table.put(old.name, None)
+            return self.aspects
+        self._table.put(new.name, new)
+        if new.deleting:
+            return self.aspects
+        if isinstance(old, KarmadaCluster):
+            resized = replace(old.status, resource_summary=new.status.resource_summary)
+            if replace(old, status=resized) == new:
+                return {_CAPACITY}
+        return {_MEMBERSHIP}
+
+    def standing(
+        self, workload: ResourceBinding, seeds: Collection[Seed], stored: Decision | None
+    ) -> Decision:
+        # A file that never mentions spec.clusters, or still has the old ones, undoes nothing.
+        if stored is not None and given_clusters(workload) in ("", History.of(stored).given):
+            return stored
+        return adopt(workload)
+
+    def decide(self, workload: ResourceBinding, previous: Decision, now: int) -> Outcome:
+        placement, history = workload.spec.placement, History.of(previous)
+        if placement is None:
+            raise Misconfigured("spec.placement is missing")
+        asked_at, last = workload.spec.reschedule_triggered_at, history.scheduled_at
+        fresh = asked_at is not None and last is not None and asked_at > last
+        if not fresh and self._is_settled(workload, placement, previous):
+            return Outcome(replace(previous, state="scheduled", reason=_SUCCESS, message=""))
+
+        failures: list[Outcome] = []
+        for term in _terms(placement, "" if fresh else history.affinity):
+            cycle = KarmadaCycle(workload, self._table, previous, now, placement, term, fresh)
+            filters = [*FILTERS, *user_filters(workload.kind)]
+            prioritizers = [LOCALITY, *user_prioritizers(workload.kind)]
+            ranking = run_cycle(cycle, self._table.live, filters, prioritizers)
+            try:
+                return Outcome(_place(cycle, ranking), cycle, ranking)
+            except Unschedulable as error:
+                failures.append(Outcome(_failure(cycle, ranking, error), cycle, ranking))
+        return failures[0]
+
+    def watches(self, workload: ResourceBinding, decision: Decision) -> Set[str]:
+        if decision.state != "scheduled":
+            return self.aspects
+        return {_DEPARTURES} if _stays_put(workload) else {_DEPARTURES, _MEMBERSHIP}
+
+    def _is_settled(
+        self, binding: ResourceBinding, placement: Placement, previous: Decision
+    ) -> bool:
+        """Upstream leaves divided replicas alone, even on clusters that no longer match."""
+        history = History.of(previous)
+        evicted = {task.from_cluster for task in binding.spec.graceful_eviction_tasks}
+        return (
+            _stays_put(binding)
+            and history.applied == identity(placement, history.affinity)
+            and sum(previous.replicas.values()) == binding.spec.replicas
+            and all(self._table.is_live(name) and name not in evicted for name in previous.clusters)
+        )
+
+
+def _stays_put(binding: ResourceBinding) -> bool:
+    placement = binding.spec.placement
+    return binding.spec.is_workload and placement is not None and placement.divided
+
+
+def _terms(placement: Placement, last_used: str) -> tuple[AffinityTerm, ...]:
+    """The terms to try. Those before the one in use are not tried again."""
+    names = [term.affinity_name for term in placement.cluster_affinities]
+    start = names.index(last_used) if last_used in names else 0
+    return placement.cluster_affinities[start:] or (placement.cluster_affinity,)
+
+
+def _place(cycle: KarmadaCycle, ranking: Ranking) -> Decision:
+    if not ranking.feasible:
+        raise Unschedulable(ranking.funnel(), "NoClusterFit")
+    replicas = dict(sorted(assign(cycle, select(cycle, make_offers(cycle, ranking))).items()))
+    affinity = cycle.term.affinity_name
+    history = History.of(cycle.previous)._replace(
+        applied=identity(cycle.placement, affinity),
+        affinity=affinity,
+        # A reschedule that is dated ahead must not stay fresh.
+        scheduled_at=int(max(cycle.now, cycle.workload.spec.reschedule_triggered_at or 0)),
+    )
+    return Decision("scheduled", _SUCCESS, "", tuple(replicas), replicas, memo=history.memo())
+
+
+def _failure(cycle: KarmadaCycle, ranking: Ranking, error: Unschedulable) -> Decision:
+    """Replicas stay where they are, unless no cluster passed the filters."""
+    kept = cycle.previous
+    if not ranking.feasible:
+        kept = Decision(memo=History.of(kept)._replace(applied="").memo())
+    return replace(kept, state="unschedulable", reason=error.reason, message=str(error))

@@ -1,0 +1,177 @@
+"""How a Placement is decided."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Set
+
+import numpy as np
+from msgspec.structs import replace
+
+from distq.dialects.ocm.api import (
+    AddOnPlacementScore,
+    ManagedCluster,
+    ManagedClusterSet,
+    ManagedClusterSetBinding,
+    Placement,
+    PlacementDecision,
+)
+from distq.dialects.ocm.filters import FILTERS, OcmCycle, first_expiry
+from distq.dialects.ocm.groups import make_groups
+from distq.dialects.ocm.prioritizers import Prioritizers
+from distq.dialects.ocm.sets import NO_CANDIDATES, ClusterSets
+from distq.model.decision import UNDECIDED, Decision, Misconfigured, State
+from distq.model.resource import Resource, Seed
+from distq.scheduler.cycle import Cycle, Ranking, best, run_cycle
+from distq.scheduler.dialect import Dialect, Outcome
+from distq.scheduler.extensions import user_filters
+from distq.scheduler.table import Bits, Table
+
+_MEMBERSHIP, _SCORES = "ocm membership", "ocm scores"
+
+
+class Ocm(Dialect[Placement]):
+    """A decision's memo holds its ``groups``, the time it was made ``at``, and its ``basis``."""
+
+    name = "ocm"
+    kinds = (
+        Placement,
+        PlacementDecision,
+        ManagedCluster,
+        ManagedClusterSet,
+        ManagedClusterSetBinding,
+        AddOnPlacementScore,
+    )
+    aspects = frozenset({_MEMBERSHIP, _SCORES})
+
+    def __init__(self) -> None:
+        self._table: Table[ManagedCluster] = Table()
+        self._sets = ClusterSets(self._table)
+        self._prioritizers = Prioritizers(self._table)
+
+    def put(self, old: Resource | None, new: Resource | None, now: int) -> Set[str]:
+        match resource := new or old:
+            case AddOnPlacementScore():
+                self._prioritizers.add_ons.put(resource, new is not None)
+                return {_SCORES}
+            case ManagedClusterSet():
+                self._sets.put_set(resource, new is not None)
+            case ManagedClusterSetBinding():
+                self._sets.put_binding(resource, new is not None)
+            case ManagedCluster():
+                self._table.put(resource.name, resource if new else None)
+                if new and isinstance(old, ManagedCluster) and _only_resized(old, resource):
+                    return {_SCORES}
+        return {_MEMBERSHIP}
+
+    def standing(
+        self, workload: Placement, seeds: Collection[Seed], stored: Decision | None
+    ) -> Decision:
+        if stored is None and seeds:
+            return Decision(clusters=tuple(sorted(set(_decided(seeds)))))
+        return stored or UNDECIDED
+
+    def track(self, key: str, seeds: Collection[Seed], stored: Decision | None) -> None:
+        self._prioritizers.balance.track(key, stored.clusters if stored else _decided(seeds))
+
+    def decide(self, workload: Placement, previous: Decision, now: int) -> Outcome:
+        spec, table = workload.spec, self._table
+        wanted = spec.number_of_clusters
+        _refuse_unsupported(workload)
+        cycle = Cycle(workload, table, previous, now)
+        candidates, no_candidates = self._sets.candidates(workload)
+        try:
+            ranking = self._rank(cycle, candidates)
+        except Misconfigured as error:  # Upstream then withdraws the existing decisions.
+            reason = no_candidates or "NoManagedClusterMatched"
+            return Outcome(Decision("misconfigured", reason, str(error)))
+
+        rows = ranking.rows
+        if wanted is not None:
+            rows = rows[best(wanted, ranking.totals, table.rank[rows], len(table.names))]
+        chosen = tuple(sorted(table.names_at(rows)))
+        missing = 0 if wanted is None else wanted - len(chosen)
+        state, reason, message = _judge(ranking, no_candidates, len(chosen), wanted)
+        groups, problem = make_groups(table, spec.decision_strategy.group_strategy, chosen)
+        if problem:
+            state, message = "misconfigured", problem
+            chosen = tuple(sorted(name for group in groups for name in group["clusters"]))
+
+        decision = Decision(
+            state, reason, message, chosen, {}, missing, first_expiry(cycle, chosen)
+        )
+        after = ranking
+        if not set(previous.clusters).issubset(chosen):
+            # A dropped cluster may have been feasible only because it was already chosen.
+            after = self._rank(Cycle(workload, table, decision, now), candidates, drifting=False)
+        memo = {"groups": groups, "at": now, "basis": _basis(workload, after, no_candidates)}
+        expiry = first_expiry(cycle, previous.clusters)
+        details = {"groups": groups, "requeueAfter": expiry and (expiry - now) / 1000}
+        return Outcome(replace(decision, memo=memo), cycle, ranking, details)
+
+    def watches(self, workload: Placement, decision: Decision) -> Set[str]:
+        return self.aspects if workload.spec.prioritizer_policy.configurations else {_MEMBERSHIP}
+
+    def outdated(self, workload: Placement, decision: Decision, now: int) -> bool:
+        # Deciding again would not do: Balance drifts with every other decision. So compare what
+        # else went in, as of the decision's own time, which keeps expiring scores out of it.
+        cycle = Cycle(workload, self._table, decision, decision.memo["at"])
+        candidates, no_candidates = self._sets.candidates(workload)
+        ranking = self._rank(cycle, candidates, drifting=False)
+        if _basis(workload, ranking, no_candidates) != decision.memo["basis"]:
+            return True
+        strategy = workload.spec.decision_strategy.group_strategy
+        return first_expiry(cycle, decision.clusters) != decision.recheck_at or (
+            bool(strategy.decision_groups)
+            and make_groups(self._table, strategy, decision.clusters)[0] != decision.memo["groups"]
+        )
+
+    def _rank(self, cycle: OcmCycle, candidates: Bits, *, drifting: bool = True) -> Ranking:
+        plugins = [p for p in self._prioritizers.of(cycle.workload) if drifting or not p.drifts]
+        return run_cycle(cycle, candidates, [*FILTERS, *user_filters(Placement.kind)], plugins)
+
+
+def _decided(seeds: Collection[Seed]) -> list[str]:
+    pages = (seed for seed in seeds if isinstance(seed, PlacementDecision))
+    return [decision.cluster_name for page in pages for decision in page.status.decisions]
+
+
+def _only_resized(old: ManagedCluster, new: ManagedCluster) -> bool:
+    return (
+        old.metadata == new.metadata
+        and old.spec == new.spec
+        and old.status.cluster_claims == new.status.cluster_claims
+    )
+
+
+def _refuse_unsupported(placement: Placement) -> None:
+    if (placement.spec.number_of_clusters or 0) < 0:
+        raise Misconfigured("numberOfClusters cannot be negative")
+    for term in placement.spec.predicates:
+        if term.required_cluster_selector.cel_selector.cel_expressions:
+            raise Misconfigured("CEL selectors are not supported yet", "CELNotSupported")
+
+
+def _judge(
+    ranking: Ranking, no_candidates: str | None, chosen: int, wanted: int | None
+) -> tuple[State, str, str]:
+    if not chosen:
+        reason = no_candidates or "NoManagedClusterMatched"
+        if wanted == 0:
+            return "scheduled", reason, "it asks for no cluster"
+        return "unschedulable", reason, NO_CANDIDATES.get(reason) or ranking.funnel()
+    if wanted is not None and chosen < wanted:
+        return (
+            "partial",
+            "NotAllDecisionsScheduled",
+            f"has {chosen} of {wanted}: {ranking.funnel()}",
+        )
+    return "scheduled", "AllDecisionsScheduled", ""
+
+
+def _basis(placement: Placement, ranking: Ranking, no_candidates: str | None) -> str:
+    """Stands for the feasible clusters and, where there is a choice, their stable scores."""
+    wanted = placement.spec.number_of_clusters
+    stable = [p.weight * scores for p, scores in ranking.scored if not p.drifts]
+    choosing = stable and wanted is not None and wanted < len(ranking.rows)
+    totals = sum(stable, np.zeros(len(ranking.rows), np.int64)) if choosing else None
+    return no_candidates or str(ranking.table.fingerprint(ranking.rows, totals))

@@ -1,0 +1,1 @@
+"""Kubernetes Pods, which distq admits and kube-scheduler then places."""

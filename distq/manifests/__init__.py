@@ -1,0 +1,1 @@
+"""From files and dicts to checked, typed objects."""

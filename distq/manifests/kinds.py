@@ -1,0 +1,58 @@
+"""The kinds that distq reads, and their keys."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from distq.dialects import DIALECTS
+from distq.errors import InputError
+from distq.model.priority import PriorityClass
+from distq.model.resource import Resource, read_scalar
+from distq.model.settings import StoredSettings
+from distq.model.throttle import ClusterThrottle, Namespace, Throttle
+
+KINDS: tuple[type[Resource], ...] = (
+    *(kind for dialect in DIALECTS for kind in dialect.kinds),
+    Throttle,
+    ClusterThrottle,
+    Namespace,
+    PriorityClass,
+    StoredSettings,
+)
+_BY_NAME = {(kind.group, kind.kind): kind for kind in KINDS}
+_BY_KEY = {kind.key_kind().lower(): kind for kind in KINDS}
+
+# kubectl's copy of the whole manifest would make every edit look like one that matters.
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+def kind_of(manifest: dict[str, Any]) -> type[Resource] | None:
+    return _BY_NAME.get((manifest["apiVersion"].rpartition("/")[0], manifest["kind"]))
+
+
+def kind_of_key(key: str) -> type[Resource]:
+    kind = _BY_KEY.get(key.partition("/")[0].lower())
+    if kind is None:
+        known = ", ".join(sorted(kind.key_kind() for kind in KINDS))
+        raise InputError(f"{key!r} is not a key: it must start with one of {known}")
+    return kind
+
+
+def checked_key(text: str) -> str:
+    """The key as it is stored. The kind may be in any case, and "default" may be left out."""
+    kind, names = kind_of_key(text), text.split("/")[1:]
+    if kind.namespaced and len(names) == 1:
+        names.insert(0, "default")
+    if len(names) != 1 + kind.namespaced or not all(names) or not text.isprintable():
+        form = "namespace/name" if kind.namespaced else "name"
+        raise InputError(f"{text!r} is not a key: write {kind.key_kind()}/{form}")
+    return "/".join([kind.key_kind(), *names])
+
+
+def convert(kind: type[Resource], manifest: dict[str, Any]) -> Resource:
+    """Type a tidy manifest. Raises msgspec.ValidationError."""
+    resource = msgspec.convert(manifest, kind, dec_hook=read_scalar)
+    resource.annotations.pop(_LAST_APPLIED, None)
+    return resource

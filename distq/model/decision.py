@@ -1,0 +1,61 @@
+"""What was decided for a workload."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+
+from distq.model.quantity import Amounts
+
+State = Literal[
+    "scheduled", "partial", "unschedulable", "throttled", "waiting", "misconfigured", "pending"
+]
+
+
+class Decision(msgspec.Struct, frozen=True, omit_defaults=True):
+    """This is stored in Redis: a new field needs a default, and none may be renamed."""
+
+    state: State = "pending"
+    reason: str = ""
+    message: str = ""
+    clusters: tuple[str, ...] = ()
+    """Sorted by name."""
+    replicas: dict[str, int] = {}
+    unscheduled: int = 0
+    """How many more clusters are wanted."""
+    recheck_at: int | None = None
+    """When time alone may change the answer."""
+    held: Amounts = {}
+    """What it takes from each throttle that selects it."""
+    memo: dict[str, Any] = {}
+    """What the dialect needs in order to carry on from here."""
+
+    @property
+    def unsatisfied(self) -> bool:
+        return self.state in ("partial", "unschedulable")
+
+    def same_result(self, other: Decision) -> bool:
+        return (
+            self.state == other.state
+            and self.reason == other.reason
+            and self.clusters == other.clusters
+            and self.replicas == other.replicas
+        )
+
+    def misconfigured(self, reason: str, message: str) -> Decision:
+        """The same clusters, kept because no new choice can be made."""
+        return msgspec.structs.replace(
+            self, state="misconfigured", reason=reason, message=message, recheck_at=None
+        )
+
+
+UNDECIDED = Decision()
+
+
+class Misconfigured(Exception):
+    """The API server would store this workload, but it cannot be scheduled as it is written."""
+
+    def __init__(self, message: str, reason: str = "Misconfigured") -> None:
+        super().__init__(message)
+        self.reason = reason

@@ -1,0 +1,107 @@
+"""What every manifest has. Only the fields that can alter a decision are kept."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Hashable, Iterator
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+
+from distq.model.quantity import parse_quantity
+from distq.model.times import Time, parse_time
+
+Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
+
+
+class Shape(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
+    """A part of a manifest. Fields that it does not name are ignored."""
+
+    def digest(self) -> str:
+        """The same for equal values, in any process. A new field with a default leaves it be."""
+        text = msgspec.json.encode(self, enc_hook=repr, order="sorted")
+        return hashlib.blake2b(text, digest_size=8).hexdigest()
+
+
+def read_scalar(kind: type, value: Any) -> Any:
+    """msgspec's hook for the two types that it does not know."""
+    return parse_time(value) if kind is Time else parse_quantity(value)
+
+
+class Metadata(Shape, frozen=True):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    deletion_timestamp: Time | None = None
+
+
+class Resource(Shape, frozen=True):
+    """A whole manifest. A subclass says which API group and kind it reads."""
+
+    group: ClassVar[str]
+    kind: ClassVar[str]
+    namespaced: ClassVar[bool] = False
+    dialect: ClassVar[str] = ""
+
+    metadata: Metadata
+
+    @classmethod
+    def key_kind(cls) -> str:
+        return cls.kind
+
+    @property
+    def key(self) -> str:
+        if self.namespaced:
+            return f"{self.key_kind()}/{self.namespace}/{self.name}"
+        return f"{self.key_kind()}/{self.name}"
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.metadata.labels
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return self.metadata.annotations
+
+    @property
+    def deleting(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+
+class Policy(Resource, frozen=True):
+    """Says who is admitted, and in which order, whatever the dialect."""
+
+
+class Seed(Resource, frozen=True):
+    """Records what another scheduler decided. It is the starting state of its owner."""
+
+    @property
+    def owner(self) -> str:
+        """The key of the workload that it belongs to, or its own if it names none."""
+        return self.key
+
+
+Facet = tuple[Hashable, Hashable]
+LABEL, DELETING = "label", "deleting"
+
+
+class Cluster(Resource, frozen=True):
+    """Somewhere to place work."""
+
+    def facets(self) -> Iterator[Facet]:
+        """The (facet, value) pairs under which the snapshot indexes this cluster."""
+        for key, value in self.labels.items():
+            yield (LABEL, key), value
+        if self.deleting:
+            yield DELETING, True

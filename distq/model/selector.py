@@ -1,0 +1,58 @@
+"""Kubernetes label selectors."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+from distq.model.resource import Shape
+
+_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_KEY = re.compile(rf"((?=[^/]{{1,253}}/){_DNS_LABEL}(\.{_DNS_LABEL})*/)?{_NAME}")
+_VALUE = re.compile(f"({_NAME})?")
+
+
+class Requirement(Shape, frozen=True):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        found = labels.get(self.key) in self.values if self.values else self.key in labels
+        return found == (self.operator in ("In", "Exists"))
+
+
+class Selector(Shape, frozen=True):
+    """Everything in it must hold, so an empty one matches all. Ask ``problem`` first."""
+
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def problem(self) -> str | None:
+        """Why Kubernetes would refuse to evaluate this selector, if it would."""
+        for key, value in self.match_labels.items():
+            if problem := _problem(key, "In", (value,)):
+                return problem
+        for requirement in self.match_expressions:
+            if problem := _problem(requirement.key, requirement.operator, requirement.values):
+                return problem
+        return None
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            requirement.matches(labels) for requirement in self.match_expressions
+        )
+
+
+@lru_cache(maxsize=16384)
+def _problem(key: str, operator: str, values: tuple[str, ...]) -> str | None:
+    if operator not in ("In", "NotIn", "Exists", "DoesNotExist"):
+        return f"{operator!r} is not a selector operator: use In, NotIn, Exists or DoesNotExist"
+    if bool(values) != (operator in ("In", "NotIn")):
+        return f"{operator} on {key!r} {'takes no' if values else 'needs'} values"
+    if not _KEY.fullmatch(key):
+        return f"{key!r} is not a valid label key"
+    invalid = (value for value in values if not _VALUE.fullmatch(value))
+    return next((f"{value!r} is not a valid label value" for value in invalid), None)

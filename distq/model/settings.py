@@ -1,0 +1,61 @@
+"""The options of a partition."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from distq.model.resource import Policy, Shape
+
+SETTINGS_KEY = "Settings/distq"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """They are stored with a partition's objects, so that its replicas cannot disagree."""
+
+    throttler_name: str = "kube-throttler"
+    """Throttles with another ``spec.throttlerName`` are ignored."""
+    scheduler_names: Collection[str] | None = None
+    """Only Pods that name one of these schedulers count. None counts them all."""
+    throttled_on_equal: bool = False
+    """Whether an exact fit is refused."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.scheduler_names, str):
+            raise TypeError(f"scheduler_names must be a list, such as [{self.scheduler_names!r}]")
+        if self.scheduler_names is not None:
+            object.__setattr__(self, "scheduler_names", tuple(self.scheduler_names))
+
+
+class SettingsSpec(Shape, frozen=True, forbid_unknown_fields=True):
+    throttler_name: str = "kube-throttler"
+    scheduler_names: tuple[str, ...] | None = None
+    throttled_on_equal: bool = False
+
+
+class StoredSettings(Policy, frozen=True):
+    group: ClassVar[str] = "distq"
+    kind: ClassVar[str] = "Settings"
+
+    spec: SettingsSpec = SettingsSpec()
+
+    def __post_init__(self) -> None:
+        if self.key != SETTINGS_KEY:
+            raise ValueError("metadata.name must be 'distq': a partition has one Settings")
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(**{name: getattr(self.spec, name) for name in self.spec.__struct_fields__})
+
+
+def settings_manifest(settings: Settings) -> dict[str, Any]:
+    fields = zip(SettingsSpec.__struct_fields__, SettingsSpec.__struct_encode_fields__, strict=True)
+    spec = {camel: getattr(settings, name) for name, camel in fields}
+    return {
+        "apiVersion": "distq/v1",
+        "kind": "Settings",
+        "metadata": {"name": "distq"},
+        "spec": spec,
+    }

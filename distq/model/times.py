@@ -1,0 +1,34 @@
+"""RFC 3339 times, read as strictly as Go reads them."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime, timedelta
+
+_SYNTAX = re.compile(
+    r"(\d{4})-(\d\d)-(\d\d)T(\d\d?):(\d\d):(\d\d)(?:[.,](\d+))?(?:Z|([+-])([01]\d|2[0-4]):([0-5]\d))",
+    re.ASCII,
+)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Time(int):
+    """Milliseconds since 1970."""
+
+    __slots__ = ()
+
+
+def parse_time(text: object, *, round_up: bool = False) -> Time:
+    problem = f"{text!r} is not a time, such as 2026-01-31T09:00:00Z"
+    match = _SYNTAX.fullmatch(text) if isinstance(text, str) else None
+    if match is None:
+        raise ValueError(problem)
+    year, month, day, hour, minute, second = map(int, match.groups()[:6])
+    fraction, sign, zone_hours, zone_minutes = match.groups("0")[6:]
+    try:
+        local = datetime(year, month, day, hour, minute, second, tzinfo=UTC)
+    except ValueError:
+        raise ValueError(problem) from None
+    zone = (int(zone_hours) * 60 + int(zone_minutes)) * (-60_000 if sign == "-" else 60_000)
+    millis = int(fraction[:3].ljust(3, "0")) + (round_up and bool(fraction[3:9].strip("0")))
+    return Time((local - _EPOCH) // timedelta(milliseconds=1) - zone + millis)

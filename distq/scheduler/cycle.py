@@ -1,0 +1,102 @@
+"""The cycle: filters narrow the candidates in turn, then prioritizers score what is left."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distq.model.decision import Decision
+from distq.model.workload import Workload
+from distq.scheduler.table import Bits, C, Rows, Table
+
+W = TypeVar("W", bound=Workload)
+Scores = NDArray[np.int64]
+
+MAX_SCORE = 100
+
+
+@dataclass(slots=True)
+class Cycle(Generic[W, C]):
+    """All that a plugin may look at."""
+
+    workload: W
+    table: Table[C]
+    previous: Decision
+    now: int
+
+    @property
+    def already_chosen(self) -> Bits:
+        return self.table.named(self.previous.clusters)
+
+
+class Filter(NamedTuple):
+    name: str
+    allows: Callable[[Any, Bits], Bits]
+    """Takes the cycle and the clusters still in the running. Not called when there are none."""
+
+
+class Prioritizer(NamedTuple):
+    name: str
+    score: Callable[[Any, Rows], Scores]
+    """Takes the cycle and all feasible rows, so that it can normalise. Never called with none."""
+    weight: int = 1
+    drifts: bool = False
+    """Its scores move with other decisions, which is no reason to decide again."""
+    covers: Callable[[Any], Bits] | None = None
+    """The clusters that it has an opinion on, if not all. The others score zero."""
+
+
+@dataclass(slots=True)
+class Ranking:
+    """Every step's result, kept as it was computed. Names are looked up only to explain."""
+
+    table: Table[Any]
+    candidates: Bits
+    filtered: list[tuple[str, Bits]]
+    feasible: Bits
+    rows: Rows
+    scored: list[tuple[Prioritizer, Scores]]
+    totals: Scores
+
+    def funnel(self) -> str:
+        """Such as "9 candidate clusters, Predicate removed 7, TaintToleration removed 1"."""
+        left = self.candidates.bit_count()
+        steps = [f"{left} candidate cluster{'' if left == 1 else 's'}"]
+        for name, bits in self.filtered:
+            if removed := left - bits.bit_count():
+                steps.append(f"{name} removed {removed}")
+            left -= removed
+        return ", ".join(steps)
+
+
+def run_cycle(
+    cycle: Cycle[Any, Any],
+    candidates: Bits,
+    filters: Iterable[Filter],
+    prioritizers: Iterable[Prioritizer],
+) -> Ranking:
+    feasible, filtered = candidates, []
+    for name, allows in filters:
+        if feasible:
+            feasible &= allows(cycle, feasible)
+        filtered.append((name, feasible))
+    rows = cycle.table.rows(feasible)
+    totals, scored = np.zeros(len(rows), np.int64), []
+    for prioritizer in prioritizers:
+        scores = prioritizer.score(cycle, rows) if feasible else totals
+        totals += scores if prioritizer.weight == 1 else prioritizer.weight * scores
+        scored.append((prioritizer, scores))
+    return Ranking(cycle.table, candidates, filtered, feasible, rows, scored, totals)
+
+
+def best(count: int, scores: Scores, tie_break: NDArray[np.int64], spread: int) -> Rows:
+    """Positions of the ``count`` highest scores, in no order. Ties go to the lower ``tie_break``,
+    whose values are distinct and less than ``spread`` apart.
+    """
+    if count >= len(scores):
+        return np.arange(len(scores))
+    return np.argpartition(tie_break - scores * spread, count)[:count]

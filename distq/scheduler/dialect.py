@@ -1,0 +1,56 @@
+"""What a system such as OCM supplies: its objects, its profile of plugins, and its choice."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Set
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic
+
+from distq.model.decision import UNDECIDED, Decision
+from distq.model.resource import Resource, Seed
+from distq.scheduler.cycle import Cycle, Ranking, W
+
+
+@dataclass(slots=True)
+class Outcome:
+    """A cycle's decision, and how it came about."""
+
+    decision: Decision
+    cycle: Cycle[Any, Any] | None = None
+    ranking: Ranking | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    """Fields of the explanation that only this dialect has."""
+
+
+class Dialect(Generic[W]):
+    """Changes are described by *aspects*, which are short names such as "ocm clusters".
+
+    ``put`` says which aspects a change touched and ``watches`` which ones a workload depends on.
+    Only where they meet is ``outdated`` asked, so most changes cost nothing per workload.
+    """
+
+    name: ClassVar[str]
+    kinds: ClassVar[tuple[type[Resource], ...]]
+    aspects: ClassVar[frozenset[str]] = frozenset()
+
+    def put(self, old: Resource | None, new: Resource | None, now: int) -> Set[str]:
+        """Take in a change to a cluster or other configuration. Returns the aspects touched."""
+        return frozenset()
+
+    def standing(self, workload: W, seeds: Collection[Seed], stored: Decision | None) -> Decision:
+        """Where the workload is now: ``stored`` itself, or else what the input says."""
+        return stored or UNDECIDED
+
+    def track(self, key: str, seeds: Collection[Seed], stored: Decision | None) -> None:
+        """Note that a key's seeds or decision changed. Its workload need not exist."""
+
+    def decide(self, workload: W, previous: Decision, now: int) -> Outcome:
+        """Run the cycle. Raises Misconfigured to leave the previous choice as it is."""
+        return Outcome(Decision("scheduled", "Admitted"))
+
+    def watches(self, workload: W, decision: Decision) -> Set[str]:
+        return self.aspects
+
+    def outdated(self, workload: W, decision: Decision, now: int) -> bool:
+        """Whether something that the decision rests on has changed."""
+        return not self.decide(workload, decision, now).decision.same_result(decision)
