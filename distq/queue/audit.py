@@ -16,9 +16,5 @@ def audit_queue(space: Keyspace) -> list[str]:
 def breaches(space: Keyspace, script: Script, parts: Iterable[str]) -> Iterator[str]:
     """Run an audit script over every page of each part."""
     for part in parts:
-        cursor = "0"
-        while True:
-            page = space.send(script(part=part, cursor=cursor)).data
+        for page in space.pages(script, part=part):
             yield from page["breaches"]
-            if (cursor := page["cursor"]) == "0":
-                break

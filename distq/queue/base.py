@@ -36,7 +36,9 @@ def checked_priority(priority: int) -> int:
     if not isinstance(priority, int) or isinstance(priority, bool):
         raise TypeError(f"a priority must be an integer, not {priority!r}")
     if not PRIORITIES.start <= priority < PRIORITIES.stop:
-        raise ValueError(f"a priority must fit in a signed 32-bit integer, which {priority} does not")
+        raise ValueError(
+            f"a priority must fit in a signed 32-bit integer, which {priority} does not"
+        )
     return priority
 
 

@@ -6,6 +6,7 @@ import os
 import random
 import secrets
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -73,6 +74,15 @@ class Keyspace:
             return self._resend(call, request)
         finally:
             _idle_callers.append(caller)
+
+    def pages(self, script: Script, **request: Any) -> Iterator[Any]:
+        """The replies of a script that scans, from its first page to its last."""
+        cursor = "0"
+        while True:
+            page = self.send(script(cursor=cursor, **request)).data
+            yield page
+            if (cursor := page["cursor"]) == "0":
+                return
 
     def _resend(self, call: Call, request: dict[str, Any]) -> Reply:
         arguments = [msgspec.json.encode(request), *call.blobs]

@@ -1,0 +1,3 @@
+from distq.cli import main
+
+main(prog_name="distq")

@@ -1,0 +1,38 @@
+"""The ``distq`` command. Commands import what they need when they run, so help is quick."""
+
+from __future__ import annotations
+
+import click
+
+from distq.cli import manifests, processes, questions
+from distq.cli.errors import Group
+
+
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="distq", message="distq %(version)s")
+def main() -> None:
+    """Decide when and where work runs, from any number of replicas on one Redis.
+
+    \b
+    Try it on files, with no server:
+      distq run examples/
+    Or share a Redis:
+      distq worker &
+      distq apply examples/ && distq wait && distq status
+
+    Exit status: 0 done (waiting work is a normal result), 1 failed, 2 bad usage or input.
+    """
+
+
+for _command in (
+    manifests.run,
+    manifests.apply,
+    manifests.delete,
+    questions.status,
+    questions.explain,
+    questions.wait,
+    questions.check,
+    processes.worker,
+    processes.leader,
+):
+    main.add_command(_command)

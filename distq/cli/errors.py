@@ -1,0 +1,50 @@
+"""Errors and notes, as one safe line each on standard error."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from typing import Any
+
+import click
+
+from distq.cli.text import printable
+from distq.errors import DistqError, InputError
+
+
+class Failure(click.ClickException):
+    def __init__(self, message: str, exit_code: int = 1) -> None:
+        super().__init__(printable(message))
+        self.exit_code = exit_code  # type: ignore[misc]
+
+
+class Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        logger, notes = logging.getLogger("distq"), _Notes()
+        logger.addHandler(notes)
+        try:
+            return super().invoke(ctx)
+        except DistqError as error:
+            raise Failure(str(error), 2 if isinstance(error, InputError) else 1) from None
+        except Exception as error:
+            redis = sys.modules.get("redis")
+            if redis is not None and isinstance(error, redis.RedisError):
+                raise Failure(f"Redis: {error}") from None
+            raise
+        finally:
+            logger.removeHandler(notes)
+            logger.setLevel(logging.NOTSET)
+
+
+class _Notes(logging.Handler):
+    """Plain notes for a command, and a log with times for a process that logs at INFO."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text, formatter = printable(record.getMessage()), logging.Formatter()
+        if not logging.getLogger("distq").isEnabledFor(logging.INFO):
+            click.echo(f"Warning: {text}", err=True)
+            return
+        click.echo(f"{formatter.formatTime(record)} {record.levelname} {text}", err=True)
+        if record.exc_info:
+            for line in formatter.formatException(record.exc_info).splitlines():
+                click.echo(f"  {printable(line)}", err=True)

@@ -1,0 +1,101 @@
+"""Commands that take manifests in or out."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from distq.cli import options
+from distq.cli.errors import Failure
+from distq.cli.output import report_text, show
+from distq.cli.text import some
+
+if TYPE_CHECKING:
+    from distq.model.settings import Settings
+
+_files = click.argument("files", nargs=-1, required=True, type=click.Path(allow_dash=True))
+
+
+@click.command()
+@_files
+@options.output
+@options.now
+@click.option("--redis", "url", metavar="URL", help="Run in an empty partition of this Redis.")
+@options.partition
+@options.plugins
+@options.settings
+def run(
+    files: tuple[str, ...],
+    output: str,
+    now: datetime | None,
+    url: str | None,
+    partition: str,
+    settings: Settings | None,
+) -> None:
+    """Schedule FILES until settled, and report.
+
+    FILES are YAML or JSON files, folders, or - for standard input. No server is needed.
+
+    \b
+      distq run examples/
+      kubectl get pods,throttles -A -o yaml | distq run - -o json
+    """
+    from distq.manifests.files import read_files
+    from distq.runtime.simulation import simulate
+
+    client = None if url is None else options.connect(url)
+    report = simulate(
+        read_files(files), now=now, settings=settings, redis=client, partition=partition
+    )
+    show(report.to_dict(), output, report_text)
+
+
+@click.command()
+@_files
+@options.url
+@options.partition
+@options.settings
+def apply(files: tuple[str, ...], url: str, partition: str, settings: Settings | None) -> None:
+    """Store the objects in FILES, and queue the work among them.
+
+    If any is malformed, none is stored. Giving a settings option replaces all the settings.
+
+    \b
+      distq apply throttles.yaml pods/
+    """
+    from distq.manifests.files import read_files
+    from distq.store.writing import apply
+
+    results = apply(options.connect(url), read_files(files), partition=partition, settings=settings)
+    click.echo("\n".join(f"{key} {result}" for key, result in results.items()) or "No objects.")
+
+
+@click.command()
+@click.argument("keys", nargs=-1, metavar="KEY...")
+@click.option("-f", "--file", "files", multiple=True, metavar="FILE", help="Delete its objects.")
+@click.option("--ignore-not-found", is_flag=True, help="Succeed even if an object is missing.")
+@options.url
+@options.partition
+def delete(
+    keys: tuple[str, ...], files: tuple[str, ...], ignore_not_found: bool, url: str, partition: str
+) -> None:
+    """Remove objects, and free what they held.
+
+    \b
+      distq delete Pod/ml/train-1 ManagedCluster/eu-1
+    """
+    from distq.manifests.files import read_files
+    from distq.manifests.kinds import checked_key
+    from distq.manifests.parsing import parse_objects
+    from distq.store.writing import delete
+
+    if not keys and not files:
+        raise click.UsageError("Give a KEY, or --file.")
+    wanted = [*map(checked_key, keys), *parse_objects(read_files(files))]
+    deleted = delete(options.connect(url), wanted, partition=partition)
+    for key in deleted:
+        click.echo(f"{key} deleted")
+    if (missing := sorted({*wanted} - {*deleted})) and not ignore_not_found:
+        raise Failure(f"{some(missing)} not found")

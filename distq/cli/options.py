@@ -1,0 +1,130 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from datetime import UTC, datetime
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    import redis
+
+    from distq.scripting.keyspace import Keyspace
+
+Command = Callable[..., None]
+
+
+def connect(url: str) -> redis.Redis:
+    import redis
+
+    try:
+        return redis.Redis.from_url(url, socket_connect_timeout=5, socket_timeout=10)
+    except ValueError:  # Its text may quote a part of the password.
+        example = "redis://host:6379/0, rediss://... or unix:///path"
+        raise click.BadParameter(
+            f"expected a URL such as {example}", param_hint="--redis"
+        ) from None
+
+
+def open_space(url: str, partition: str) -> Keyspace:
+    from distq.store.scripts import open_partition
+
+    return open_partition(connect(url), partition)
+
+
+def _named(ctx: click.Context, param: click.Parameter, value: str) -> str:
+    if not value or not value.isprintable():
+        raise click.BadParameter("expected a name")
+    return value
+
+
+def _import_plugins(ctx: click.Context, param: click.Parameter, modules: tuple[str, ...]) -> None:
+    if modules and "" not in sys.path:
+        sys.path.append("")  # A module in the current folder, as `python -m` would find it.
+    for module in modules:
+        try:
+            import_module(module)
+        except Exception as error:
+            raise click.BadParameter(f"cannot import {module!r}: {error!r}") from None
+
+
+def _time(ctx: click.Context, param: click.Parameter, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    from distq.model.times import parse_time
+
+    try:
+        return datetime.fromtimestamp(parse_time(text) / 1000, UTC)
+    except (ValueError, OverflowError) as error:
+        raise click.BadParameter(str(error)) from None
+
+
+class Seconds(click.FloatRange):
+    name = "seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = super().convert(value, param, ctx)
+        if math.isnan(seconds):
+            self.fail("expected a number of seconds", param, ctx)
+        return seconds
+
+
+url = click.option(
+    "--redis",
+    "url",
+    metavar="URL",
+    envvar="DISTQ_REDIS_URL",
+    default="redis://localhost:6379/0",
+    show_envvar=True,
+    help="The Redis to use, if not the one on localhost.",
+)
+partition = click.option(
+    "--partition",
+    metavar="NAME",
+    envvar="DISTQ_PARTITION",
+    default="default",
+    show_envvar=True,
+    callback=_named,
+    help="One hub's or tenant's share of it.",
+)
+output = click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table")
+now = click.option("--now", metavar="TIME", callback=_time, help="Decide as of this RFC 3339 time.")
+plugins = click.option(
+    "--plugin",
+    metavar="MODULE",
+    multiple=True,
+    envvar="DISTQ_PLUGINS",
+    show_envvar=True,
+    expose_value=False,
+    callback=_import_plugins,
+    help="Import a module that registers filters or prioritizers. Repeatable.",
+)
+
+
+def settings(command: Command) -> Command:
+    """Pass ``settings``, which is None unless one of its options is given."""
+
+    @click.option("--throttler-name", metavar="NAME", help="Default: kube-throttler.")
+    @click.option(
+        "--scheduler-name",
+        "scheduler_names",
+        metavar="NAME",
+        multiple=True,
+        help="Count only this scheduler's Pods. Repeatable. Default: all.",
+    )
+    @click.option("--throttled-on-equal", is_flag=True, help="Refuse an exact fit.")
+    @functools.wraps(command)
+    def with_settings(**arguments: Any) -> None:
+        from distq.model.settings import Settings
+
+        names = "throttler_name", "scheduler_names", "throttled_on_equal"
+        given = {name: value for name in names if (value := arguments.pop(name))}
+        command(settings=Settings(**given) if given else None, **arguments)
+
+    return with_settings

@@ -1,0 +1,87 @@
+"""Reports and explanations, as tables or JSON."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from distq.cli.text import printable, some, table
+
+Fields = dict[str, Any]
+
+_SCORES_SHOWN = 10
+
+
+def show(fields: Fields, output: str, as_text: Callable[[Fields], list[str]]) -> None:
+    click.echo(json.dumps(fields, indent=2) if output == "json" else "\n\n".join(as_text(fields)))
+
+
+def report_text(report: Fields) -> list[str]:
+    workloads, throttles, parts = report["workloads"], report["throttles"], []
+    if workloads:
+        rows = [[key, w["state"], _where(w), _why(w)] for key, w in workloads.items()]
+        parts.append(table(["WORKLOAD", "STATE", "CLUSTERS", "REASON"], rows))
+    if throttles:
+        rows = [[key, _usage(throttle)] for key, throttle in throttles.items()]
+        parts.append(table(["THROTTLE", "USED/LIMIT"], rows))
+    states = Counter(workload["state"] for workload in workloads.values())
+    parts.append(", ".join(f"{n} {state}" for state, n in states.most_common()) or "No workloads.")
+    return parts
+
+
+def explanation_text(fields: Fields) -> list[str]:
+    lines = [f"{fields['key']}: {fields['state']}", _why(fields)]
+    if fields["clusters"]:
+        lines.append(f"Clusters: {_where(fields, most=20)}")
+    parts = ["\n".join(printable(line) for line in lines if line)]
+    if fields["filters"]:
+        parts.append(_filters(fields))
+    if fields["prioritizers"] and fields["scores"]:
+        parts.append(_scores(fields))
+    if throttles := fields["throttles"]:
+        rows = [[key, throttle["verdict"], _usage(throttle)] for key, throttle in throttles.items()]
+        parts.append(table(["THROTTLE", "VERDICT", "USED/LIMIT"], rows))
+    return parts
+
+
+def _filters(fields: Fields) -> str:
+    before = fields["candidates"]
+    rows = [["(candidates)", str(len(before)), "-"]]
+    for chain, left in fields["filters"].items():
+        rows.append([chain.rpartition(",")[2], str(len(left)), some(sorted({*before} - {*left}))])
+        before = left
+    return table(["FILTER", "LEFT", "REMOVED"], rows)
+
+
+def _scores(fields: Fields) -> str:
+    totals, plugins = fields["scores"], fields["prioritizers"]
+    ranked = sorted(totals, key=lambda name: (name not in fields["clusters"], -totals[name], name))
+    rows = [
+        [name, str(totals[name]), *(str(p["scores"].get(name, "-")) for p in plugins.values())]
+        for name in ranked[:_SCORES_SHOWN]
+    ]
+    weighted = [f"{name} x{plugin['weight']}" for name, plugin in plugins.items()]
+    text = table(["CLUSTER", "SCORE", *weighted], rows)
+    return text + (f"\n(and {len(ranked) - len(rows)} more)" if len(ranked) > len(rows) else "")
+
+
+def _where(workload: Fields, most: int = 4) -> str:
+    replicas = workload["replicas"]
+    return some(
+        [f"{n}={replicas[n]}" if replicas.get(n) else n for n in workload["clusters"]], most
+    )
+
+
+def _why(workload: Fields) -> str:
+    if workload["state"] == "scheduled":
+        return str(workload["message"])
+    return ": ".join(filter(None, [workload["reason"], workload["message"]]))
+
+
+def _usage(throttle: Fields) -> str:
+    used, limits = throttle["used"], throttle["threshold"]
+    return ", ".join(f"{name} {used.get(name, 0)}/{limits[name]}" for name in limits) or "no limit"

@@ -1,0 +1,105 @@
+"""Commands that only look."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from distq.cli import options
+from distq.cli.errors import Failure
+from distq.cli.output import explanation_text, report_text, show
+from distq.cli.text import printable
+
+if TYPE_CHECKING:
+    from distq.model.settings import Settings
+
+
+@click.command()
+@options.output
+@options.url
+@options.partition
+def status(output: str, url: str, partition: str) -> None:
+    """Show every workload and throttle, and why work waits."""
+    from distq.store.reading import status
+
+    show(status(options.connect(url), partition=partition).to_dict(), output, report_text)
+
+
+@click.command()
+@click.argument("key")
+@click.argument("more_files", nargs=-1, metavar="")
+@click.option(
+    "-f", "--file", "files", multiple=True, metavar="FILES", help="Read these, not Redis."
+)
+@options.output
+@options.now
+@options.url
+@options.partition
+@options.plugins
+@options.settings
+def explain(
+    key: str,
+    more_files: tuple[str, ...],
+    files: tuple[str, ...],
+    output: str,
+    now: datetime | None,
+    url: str,
+    partition: str,
+    settings: Settings | None,
+) -> None:
+    """Run one cycle for the workload KEY, and show each step.
+
+    It changes nothing.
+
+    \b
+      distq explain Placement/shop/web
+      distq explain Placement/shop/web -f examples/
+    """
+    from distq.hub.explanation import explain
+    from distq.manifests.files import read_files
+    from distq.store.reading import explain_stored
+
+    if files:
+        explanation = explain(read_files(files + more_files), key, now=now, settings=settings)
+    elif more_files or now or settings:
+        raise click.UsageError("Files, --now and the settings options go with -f.")
+    else:
+        explanation = explain_stored(options.open_space(url, partition), key)
+    show(explanation.to_dict(), output, explanation_text)
+
+
+@click.command()
+@click.option("--timeout", type=options.Seconds(min=0), help="Give up, with exit status 1.")
+@options.url
+@options.partition
+def wait(timeout: float | None, url: str, partition: str) -> None:
+    """Wait until the workers have nothing left to do.
+
+    That is, every change is followed up, and nothing is ready, leased or backing off.
+    """
+    from distq.store.reading import wait_until_settled
+
+    progress = wait_until_settled(options.open_space(url, partition), timeout)
+    if not progress.settled:
+        left = f"{progress.ready} ready, {progress.leased} leased, {progress.backoff} backing off"
+        hint = "" if progress.leader else "; no leader is running (start `distq worker`)"
+        raise Failure(f"not settled after {timeout:g} s: {left}{hint}")
+
+
+@click.command()
+@options.url
+@options.partition
+def check(url: str, partition: str) -> None:
+    """Audit the stored state, and exit with 1 on a breach.
+
+    Each key must be in one place, and each account equal to the sum of the claims on it.
+    Workers may go on running.
+    """
+    from distq.store.audit import audit
+
+    breaches = audit(options.open_space(url, partition))
+    click.echo("\n".join(map(printable, breaches)) or "No breaches.")
+    if breaches:
+        raise Failure(f"found {len(breaches)} breach{'' if len(breaches) == 1 else 'es'}")

@@ -1,0 +1,1 @@
+"""The processes: the worker, the leader, and both in one thread for a simulation."""

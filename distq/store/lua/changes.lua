@@ -1,0 +1,33 @@
+-- changes: the log entries after one, and the present rows of the keys that they name.
+-- Request after (an entry's id), usage (also send the accounts' totals, with the last page)
+-- Reply   `position()`, with entries [[id, changes as JSON]], or gap if the log does not go on
+--         from there. Once the last entry is the head, the reader has the exact present state.
+-- include store/lua/rows.lua
+local KEYS_PER_PAGE = 500
+
+local result, keys, listed, wants_object = position(), {}, {}, {}
+result.entries = {}
+local last = request.after
+while last ~= result.head and #keys < KEYS_PER_PAGE and #result.entries < KEYS_PER_PAGE do
+  local entry = redis.call("XRANGE", K.log, "(" .. last, "+", "COUNT", 1)[1]
+  local logged = entry and cjson.decode(entry[2][2])
+  if not logged or logged.after ~= last then
+    result.gap = true
+    return result
+  end
+  for _, how in ipairs({ "put", "removed", "touched" }) do
+    for _, key in ipairs(logged[how]) do
+      wants_object[key] = wants_object[key] or how ~= "touched"
+      if not listed[key] then
+        keys[#keys + 1], listed[key] = key, true
+      end
+    end
+  end
+  last = entry[1]
+  table.insert(result.entries, { last, entry[2][2] })
+end
+attach_rows(keys, wants_object)
+if request.usage and last == result.head then
+  result.usage = read_hash(K.usage)
+end
+return result

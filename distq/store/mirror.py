@@ -1,0 +1,144 @@
+"""A process's copy of a partition, caught up from the change log."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from distq.hub.snapshot import POLICY, Snapshot
+from distq.manifests.kinds import kind_of_key
+from distq.model.resource import Policy, Seed
+from distq.model.workload import Workload
+from distq.queue.scripts import chunks
+from distq.scripting.keyspace import Keyspace
+from distq.store.codec import Row, rows_of, spell_charges
+from distq.store.scripts import CHANGES, ENTRIES_PER_CALL, RECOUNT, SCAN, new_nonce
+
+log = logging.getLogger("distq")
+
+
+@dataclass
+class News:
+    """What has happened since the leader last looked."""
+
+    everything: bool = False
+    aspects: set[str] = field(default_factory=set)
+    commits: list[tuple[int, list[str]]] = field(default_factory=list)
+    """How much of the log each commit's worker had seen, and the keys that it wrote."""
+
+
+class Mirror:
+    """Hold ``lock`` while using it, if threads share it."""
+
+    def __init__(self, space: Keyspace) -> None:
+        self.space = space
+        self.lock = threading.Lock()
+        self.snapshot = Snapshot()
+        self.versions: dict[str, str] = {}
+        self.position: str | None = None
+        """The last log entry taken in, or None if the next sync must reload."""
+        self.news: News | None = None
+        """Collected only while somebody has put one here."""
+        # As of the last sync:
+        self.now = 0
+        self.epoch = ""
+        self.counted = True
+        self.cursor = ""
+        self.usage: dict[str, str] = {}
+
+    @property
+    def seen(self) -> int:
+        """How many changes it has taken in."""
+        return int((self.position or "0").partition("-")[0])
+
+    def sync(self, *, with_usage: bool = False) -> None:
+        """Catch up. Afterwards the snapshot is exactly the store at one moment."""
+        while True:
+            if self.position is None:
+                self._reload()
+            page, blobs = self.space.send(CHANGES(after=self.position, usage=with_usage))
+            self.now = page["now"]
+            if page.get("gap"):
+                log.info("the change log of %r has moved on: reloading", self.space.name)
+                self.position = None
+                continue
+            position, self.position = self.position, None  # Half a page must not pass for whole.
+            for row in rows_of(blobs):
+                self._take(row)
+            for position, changes in page["entries"]:
+                if self.news is not None:
+                    self._note(self.news, position, msgspec.json.decode(changes))
+            self.position = position
+            if position == page["head"]:
+                self.epoch, self.counted, self.cursor = (
+                    page["epoch"],
+                    page["counted"],
+                    page["cursor"],
+                )
+                self.usage = page.get("usage") or {}
+                return
+
+    def sync_and_recount(self) -> None:
+        """Catch up and, if throttles now select other workloads, correct the ledger in Redis."""
+        self.sync()
+        while not self.counted:
+            fixes = [
+                {
+                    "key": key,
+                    "version": self.versions.get(key, ""),
+                    "charges": spell_charges(charges),
+                }
+                for key, charges in self.snapshot.miscounted().items()
+            ]
+            batches = list(chunks(fixes, ENTRIES_PER_CALL)) or [[]]
+            for batch in batches:
+                last = batch is batches[-1]
+                self.space.send(
+                    RECOUNT(nonce=new_nonce(), epoch=self.epoch, fixes=batch, last=last)
+                )
+            self.sync()
+
+    def _reload(self) -> None:
+        self.snapshot, self.versions = Snapshot(), {}
+        if self.news is not None:
+            self.news.everything = True
+        cursor, start = "0", None
+        while True:
+            page, blobs = self.space.send(SCAN(cursor=cursor))
+            start, self.now = start or page["head"], page["now"]
+            for row in rows_of(blobs):
+                self._take(row)
+            if (cursor := page["next"]) == "0":
+                self.position = start
+                return
+
+    def _take(self, row: Row) -> None:
+        snapshot, key = self.snapshot, row.key
+        if row.manifest or not row.version:
+            aspects = snapshot.put(key, row.resource(), self.now)
+            if self.news is not None:
+                self.news.aspects |= aspects
+        if row.version:
+            self.versions[key] = row.version
+        else:
+            self.versions.pop(key, None)
+        snapshot.set_decision(key, row.decision())
+        snapshot.ledger.set(key, row.claim())
+
+    def _note(self, news: News, entry_id: str, changes: dict[str, Any]) -> None:
+        if "seen" in changes:
+            news.commits.append((changes["seen"], list(changes["touched"])))
+        # An object that has changed again had a state that this mirror skipped, but that a worker
+        # may have decided on. Comparing old with new says nothing about that one.
+        nonce = entry_id.partition("-")[2]
+        skipped = [key for key in changes["put"] if self.versions.get(key) != nonce]
+        skipped += [key for key in changes["removed"] if key in self.versions]
+        for kind in set(map(kind_of_key, skipped)):
+            if issubclass(kind, Policy):
+                news.aspects.add(POLICY)
+            elif not issubclass(kind, Workload | Seed):
+                news.aspects |= self.snapshot.dialects[kind.dialect].aspects

@@ -1,0 +1,70 @@
+"""Questions about a partition. None of them writes."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, NamedTuple
+
+from distq.hub.explanation import Explanation, explain_in
+from distq.hub.report import Report, Troubles, make_report
+from distq.scripting.keyspace import Client, Keyspace
+from distq.store.mirror import Mirror
+from distq.store.scripts import DEFAULT_PARTITION, PROGRESS, TROUBLES, open_partition
+
+_LOOK_EVERY = 0.02
+
+
+def status(client: Client, *, partition: str = DEFAULT_PARTITION) -> Report:
+    """The state of every workload and throttle, as of one moment."""
+    return report_on(Mirror(open_partition(client, partition)))
+
+
+def report_on(mirror: Mirror) -> Report:
+    _read(mirror)
+    return make_report(mirror.snapshot, mirror.now, read_troubles(mirror.space))
+
+
+def explain_stored(space: Keyspace, key: str) -> Explanation:
+    _read(mirror := Mirror(space))
+    return explain_in(mirror.snapshot, key, mirror.now)
+
+
+def _read(mirror: Mirror) -> None:
+    mirror.sync()
+    if not mirror.counted:  # No worker has got to it yet.
+        mirror.snapshot.recount()
+
+
+def read_troubles(space: Keyspace) -> Troubles:
+    troubles: dict[str, tuple[str, str]] = {}
+    for part, reason in (("backoff", "Error"), ("dead", "Dead")):
+        for page in space.pages(TROUBLES, part=part):
+            troubles |= {key: (reason, text) for key, text in (page["reasons"] or {}).items()}
+    return troubles
+
+
+class Progress(NamedTuple):
+    ready: int
+    leased: int
+    backoff: int
+    due: int
+    unfollowed: bool
+    leader: bool
+    objects: int
+
+    @property
+    def settled(self) -> bool:
+        return not (self.ready or self.leased or self.backoff or self.due or self.unfollowed)
+
+
+def read_progress(space: Keyspace) -> Progress:
+    fields: dict[str, Any] = space.send(PROGRESS()).data
+    return Progress(**fields)
+
+
+def wait_until_settled(space: Keyspace, timeout: float | None) -> Progress:
+    """Returns the last progress seen, which is not settled if the time ran out."""
+    give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
+    while not (progress := read_progress(space)).settled and time.monotonic() < give_up:
+        time.sleep(_LOOK_EVERY)
+    return progress

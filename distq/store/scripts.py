@@ -1,0 +1,32 @@
+"""The store's scripts. Each file's header gives its request and its reply."""
+
+import secrets
+
+from distq.clock import Clock
+from distq.scripting.keyspace import Client, Keyspace
+from distq.scripting.script import Script
+
+COMMIT = Script("store/lua/commit.lua")
+WRITE = Script("store/lua/write.lua")
+RECHECK = Script("store/lua/recheck.lua")
+RECOUNT = Script("store/lua/recount.lua", repeatable=True)
+TICK = Script("store/lua/tick.lua", repeatable=True)
+CHANGES = Script("store/lua/changes.lua", repeatable=True)
+SCAN = Script("store/lua/scan.lua", repeatable=True)
+FETCH = Script("store/lua/fetch.lua", repeatable=True)
+PROGRESS = Script("store/lua/progress.lua", repeatable=True)
+TROUBLES = Script("store/lua/troubles.lua", repeatable=True)
+AUDIT = Script("store/lua/audit.lua", repeatable=True)
+
+DEFAULT_PARTITION = "default"
+ENTRIES_PER_CALL = 250
+
+
+def open_partition(client: Client, partition: str, clock: Clock | None = None) -> Keyspace:
+    """A partition's keys. Its queue shares them, so that one script can change both."""
+    return Keyspace(client, "partition", partition, clock)
+
+
+def new_nonce() -> str:
+    """Random, because a counter repeats itself after a failover. Decimal, to fit a stream's id."""
+    return str(secrets.randbits(62))
