@@ -1,0 +1,126 @@
+"""Small manifests. Keyword arguments go to the spec, unless `metadata` takes them."""
+
+OCM = "cluster.open-cluster-management.io"
+FAR_AHEAD = "2099-01-01T00:00:00Z"
+_METADATA = ("namespace", "labels", "annotations", "uid", "deletionTimestamp")
+
+
+def manifest(api_version, kind, name, status=None, **spec):
+    metadata = {"name": name} | {field: spec.pop(field) for field in _METADATA if field in spec}
+    body = {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}
+    return body | ({"status": status} if status else {})
+
+
+def pod(name, cpu=None, *, phase=None, requests=None, **spec):
+    requests = requests or ({} if cpu is None else {"cpu": cpu})
+    containers = [{"name": "main", "resources": {"requests": requests}}]
+    return manifest("v1", "Pod", name, {"phase": phase}, containers=containers, **spec)
+
+
+def threshold(pods=None, **requests):
+    return {"resourceCounts": None if pods is None else {"pod": pods}, "resourceRequests": requests}
+
+
+def throttle(name="t", *, match=None, overrides=(), namespaces=None, **limits):
+    term = {"podSelector": {"matchLabels": match or {}}}
+    if namespaces is not None:
+        term["namespaceSelector"] = {"matchLabels": namespaces}
+    return manifest(
+        "schedule.k8s.everpeace.github.com/v1alpha1",
+        "Throttle" if namespaces is None else "ClusterThrottle",
+        name,
+        throttlerName="kube-throttler",
+        selector={"selectorTerms": [term]},
+        threshold=threshold(**limits),
+        temporaryThresholdOverrides=list(overrides),
+    )
+
+
+def namespace(name, **labels):
+    return manifest("v1", "Namespace", name, labels=labels)
+
+
+def priority_class(name, value, **fields):
+    return manifest("scheduling.k8s.io/v1", "PriorityClass", name) | {"value": value, **fields}
+
+
+def ocm_hub(*clusters):
+    """A set of all clusters, bound to the default namespace, and these clusters."""
+    everything = {"selectorType": "LabelSelector", "labelSelector": {}}
+    return [
+        manifest(f"{OCM}/v1beta2", "ManagedClusterSet", "all", clusterSelector=everything),
+        manifest(f"{OCM}/v1beta2", "ManagedClusterSetBinding", "all", clusterSet="all"),
+        *(managed_cluster(c) if isinstance(c, str) else c for c in clusters),
+    ]
+
+
+def managed_cluster(name, *, cpu=None, status=None, **spec):
+    sizes = {} if cpu is None else {"capacity": {"cpu": cpu}, "allocatable": {"cpu": cpu}}
+    return manifest(f"{OCM}/v1", "ManagedCluster", name, sizes | (status or {}), **spec)
+
+
+def placement(name, count=None, *, match=None, **spec):
+    if match:
+        spec["predicates"] = [
+            {"requiredClusterSelector": {"labelSelector": {"matchLabels": match}}}
+        ]
+    return manifest(f"{OCM}/v1beta1", "Placement", name, numberOfClusters=count, **spec)
+
+
+def placement_decision(owner, *clusters):
+    status = {"decisions": [{"clusterName": name} for name in clusters]}
+    labels = {f"{OCM}/placement": owner}
+    return manifest(f"{OCM}/v1beta1", "PlacementDecision", f"{owner}-1", status, labels=labels)
+
+
+def add_on_score(cluster, value, valid_until=None):
+    status = {"scores": [{"name": "s", "value": value}], "validUntil": valid_until}
+    return manifest(f"{OCM}/v1alpha1", "AddOnPlacementScore", "r", status, namespace=cluster)
+
+
+def member(name, *, heartbeat=FAR_AHEAD, status=None, **spec):
+    conditions = [{"type": kind, "status": "True"} for kind in ("Joined", "Healthy")]
+    agent = {"type": "MemberAgent", "lastReceivedHeartbeat": heartbeat, "conditions": conditions}
+    status = {"agentStatus": [agent]} | (status or {})
+    return manifest("cluster.kubernetes-fleet.io/v1beta1", "MemberCluster", name, status, **spec)
+
+
+def crp(name, count=None, *, match=None, policy=None, **spec):
+    policy = dict(policy or {})
+    if count is not None:
+        policy |= {"placementType": "PickN", "numberOfClusters": count}
+    if match:
+        terms = {"clusterSelectorTerms": [{"labelSelector": {"matchLabels": match}}]}
+        affinity = {"requiredDuringSchedulingIgnoredDuringExecution": terms}
+        policy["affinity"] = {"clusterAffinity": affinity}
+    group = "placement.kubernetes-fleet.io/v1"
+    return manifest(group, "ClusterResourcePlacement", name, policy=policy, **spec)
+
+
+def karmada_cluster(name, cpu=100, used=0, *, pods=10000, **spec):
+    status = {
+        "apiEnablements": [{"groupVersion": "apps/v1", "resources": [{"kind": "Deployment"}]}],
+        "resourceSummary": {"allocatable": {"cpu": cpu, "pods": pods}, "allocated": {"cpu": used}},
+    }
+    return manifest("cluster.karmada.io/v1alpha1", "Cluster", name, status, **spec)
+
+
+DYNAMIC = {
+    "replicaDivisionPreference": "Weighted",
+    "weightPreference": {"dynamicWeight": "AvailableReplicas"},
+}
+STATIC = {"replicaDivisionPreference": "Weighted"}
+DUPLICATED = {"replicaSchedulingType": "Duplicated"}
+
+
+def binding(name, replicas, cpu=1, *, scheduling=DYNAMIC, placement=None, **spec):
+    return manifest(
+        "work.karmada.io/v1alpha2",
+        "ResourceBinding",
+        name,
+        resource={"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
+        replicas=replicas,
+        replicaRequirements={"resourceRequest": {"cpu": cpu}},
+        placement={"replicaScheduling": scheduling} | (placement or {}),
+        **spec,
+    )

@@ -1,0 +1,117 @@
+import shutil
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import fakeredis
+import pytest
+import redis
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+from local_redis import local_redis
+
+import distq
+from distq.cli import main
+from distq.scheduler import extensions
+from tests.support import Hub
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-redis", action="store_true", help="fail if redis-server is missing")
+
+
+@pytest.fixture(scope="session")
+def server_url(request):
+    if shutil.which("redis-server") is None:
+        give_up = pytest.fail if request.config.getoption("--require-redis") else pytest.skip
+        give_up("redis-server is not on PATH")
+    with local_redis() as url:
+        yield url
+
+
+@pytest.fixture
+def url(server_url):
+    """An empty real Redis."""
+    with redis.Redis.from_url(server_url) as client:
+        client.flushall()
+    return server_url
+
+
+@pytest.fixture
+def real(url):
+    with redis.Redis.from_url(url) as client:
+        yield client
+
+
+@pytest.fixture(params=["fake", "real"])
+def client(request):
+    if request.param == "real":
+        return request.getfixturevalue("real")
+    return fakeredis.FakeRedis(server=fakeredis.FakeServer())
+
+
+@pytest.fixture
+def clock():
+    return distq.ManualClock(datetime(2026, 1, 1, tzinfo=UTC))
+
+
+@pytest.fixture
+def hub(client, clock):
+    """A partition with a worker and a leader. Whatever a test does, it must pass the audit."""
+    hub = Hub(client, clock)
+    yield hub
+    assert hub.breaches() == []
+
+
+@pytest.fixture
+def closing():
+    """Closes the queues passed through it, so that no leader outlives its test."""
+    queues = []
+    yield lambda queue: queues.append(queue) or queue
+    for queue in queues:
+        queue.close()
+        queue._campaign.join()
+
+
+@pytest.fixture
+def spawn():
+    """Starts Python processes, and kills those that are left."""
+    processes = []
+
+    def start(*arguments, **options):
+        processes.append(subprocess.Popen([sys.executable, *arguments], text=True, **options))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def cli():
+    def run(*arguments, code=0, **options):
+        result = CliRunner().invoke(
+            main, list(map(str, arguments)), catch_exceptions=False, **options
+        )
+        assert result.exit_code == code, result.output
+        return result
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def isolation(monkeypatch):
+    monkeypatch.setattr(extensions, "_filters", {})
+    monkeypatch.setattr(extensions, "_prioritizers", {})
+    for name in ("DISTQ_REDIS_URL", "DISTQ_PARTITION", "DISTQ_PLUGINS"):
+        monkeypatch.delenv(name, raising=False)

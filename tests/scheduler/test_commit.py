@@ -1,0 +1,161 @@
+"""The commit is the only judge, whatever happens between a pop and it."""
+
+import pytest
+import redis
+
+import distq
+from distq.store import scripts
+from tests.builders import managed_cluster, ocm_hub, placement, pod, throttle
+from tests.support import Hub, dropping_reply, intercepting, just_before
+
+
+def before_commit(hub, action):
+    return just_before(hub.client, scripts.COMMIT, action)
+
+
+def test_two_workers_that_both_see_room_for_one_admit_one(hub):
+    first, second = hub.new_worker(batch=1), hub.new_worker(batch=1)
+    hub.store(throttle(pods=1), pod("a"), pod("b"))
+    with before_commit(hub, second.step):
+        first.step()
+    assert (hub.named("scheduled"), hub.named("throttled")) == ({"b"}, {"a"})
+
+
+def test_the_commit_looks_at_the_room_again_before_it_parks(hub):
+    hub.apply(throttle(pods=1), pod("a"))
+    hub.store(pod("b"))
+    with before_commit(hub, lambda: hub.remove("Pod/default/a")):
+        hub.worker.step()
+    assert hub.named("scheduled") == {"b"}
+
+
+def test_a_frozen_workers_commit_leaves_its_successors_alone(hub):
+    def take_over():
+        hub.tick(31)
+        hub.new_worker().step()
+
+    hub.store(throttle(pods=5), pod("a"))
+    with before_commit(hub, take_over):
+        hub.worker.step()
+    assert (hub.worker.results, hub.used()) == ({"lost": 1}, {"pods": "1"})
+
+
+@pytest.mark.parametrize(
+    ("change", "used"),
+    [
+        (lambda hub: hub.store(pod("a", 3)), {"pods": "1", "cpu": "3"}),
+        (lambda hub: hub.remove("Pod/default/a"), {}),
+        (lambda hub: hub.store(pod("a", 1, phase="Failed")), {}),
+        (lambda hub: hub.store(throttle(match={"x": "y"})), {}),
+    ],
+)
+def test_a_change_in_mid_cycle_refuses_the_commit_and_costs_no_backoff(hub, change, used):
+    hub.store(throttle(cpu=5), pod("a", 1))
+    with before_commit(hub, lambda: change(hub)):
+        hub.worker.step()
+    assert hub.worker.results == {"refused": 1}
+    hub.settle()
+    assert (hub.used(), hub.depth) == (used, {})
+
+
+def test_a_refused_commit_undoes_its_assumptions(hub):
+    hub.store(*ocm_hub("x", "y"), placement("a", 1))
+    with before_commit(hub, lambda: hub.store(placement("a", 0))):
+        hub.worker.step()
+    hub.apply(placement("b", 1, annotations={"distq/priority": "9"}))
+    assert hub["b"]["clusters"] == ["x"]
+
+
+def test_a_throttled_placement_does_not_sway_the_rest_of_its_batch(hub):
+    held = {"held": "y"}
+    hub.apply(
+        *ocm_hub("x", "y"),
+        throttle(match=held, pods=0),
+        placement("a", 1, labels=held),
+        placement("b", 1),
+    )
+    assert hub["b"]["clusters"] == ["x"]
+
+
+def test_lost_replies_charge_and_free_once(hub):
+    hub.apply(throttle(pods=5), pod("stays"))
+    with dropping_reply(hub.client, scripts.WRITE):
+        assert hub.store(pod("a")) == {"Pod/default/a": "created"}
+    with dropping_reply(hub.client, scripts.COMMIT):
+        hub.worker.step()
+    assert (hub.worker.results, hub.used()) == ({"stored": 2}, {"pods": "2"})
+    with dropping_reply(hub.client, scripts.WRITE):
+        hub.remove("Pod/default/a")
+    assert hub.used() == {"pods": "1"}
+
+
+def test_a_failed_read_is_no_verdict(hub):
+    def fail(send):
+        raise redis.ResponseError("BUSY")
+
+    hub.store(*ocm_hub("x"), placement("a"))
+    with intercepting(hub.client, scripts.CHANGES, fail):
+        hub.worker.step()
+    assert (hub.depth, hub["a"]["reason"]) == ({"backoff": 1}, "Error")
+    hub.advance(1)
+    assert hub["a"]["state"] == "scheduled"
+
+
+def test_a_stopped_worker_commits_what_it_decided_and_hands_back_the_rest(hub):
+    @distq.cluster_filter("Signal")
+    def stop_at_b(workload, clusters):
+        if workload.name == "b":
+            hub.worker.stop()
+        return True
+
+    hub.store(*ocm_hub("x"), *map(placement, "abcd"))
+    hub.worker.run()
+    assert (hub.named("scheduled"), hub.depth) == ({"a", "b"}, {"ready": 2})
+
+
+def test_an_apply_that_races_with_a_throttle_charges_by_the_new_one(hub):
+    def add_throttle():
+        hub.apply(throttle(pods=5))
+
+    with just_before(hub.client, scripts.WRITE, add_throttle):
+        hub.store(pod("running", nodeName="n"))
+    assert hub.used() == {"pods": "1"}
+
+
+def test_an_apply_that_races_with_a_commit_keeps_its_charge(hub):
+    hub.store(throttle(pods=5), pod("a"))
+    with just_before(hub.client, scripts.WRITE, hub.worker.step):
+        assert hub.store(pod("a", labels={"x": "y"})) == {"Pod/default/a": "configured"}
+    assert hub.used() == {"pods": "1"}
+
+
+def test_a_worker_behind_the_trimmed_log_reloads(real, clock, caplog):
+    hub = Hub(real, clock)
+    hub.apply(*ocm_hub("x"))
+    hub.store(managed_cluster("y"))
+    for turn in range(45):
+        hub.store(*(pod(str(n), labels={"turn": str(turn)}, nodeName="n") for n in range(250)))
+    assert real.xlen("distq:{partition:default}:log") < 45
+    with caplog.at_level("INFO", "distq"):
+        hub.apply(placement("a"))
+    assert (hub["a"]["clusters"], "reloading" in caplog.text) == (["x", "y"], True)
+
+
+def test_a_worker_ahead_of_the_store_reloads(hub):
+    hub.apply(*ocm_hub("x"))
+    hub.client.flushall()
+    hub.apply(*ocm_hub("y"), placement("a"))
+    assert hub["a"]["clusters"] == ["y"]
+
+
+def test_partitions_are_apart(client):
+    distq.apply(client, [pod("a")], partition="one")
+    assert distq.status(client).to_dict()["workloads"] == {}
+    assert distq.delete(client, ["Pod/default/a"]) == []
+    assert (
+        distq.status(client, partition="one").to_dict()["workloads"]["Pod/default/a"]["state"]
+        == "pending"
+    )
+    with pytest.raises(distq.InputError, match="in use"):
+        distq.simulate([], redis=client, partition="one")
+    assert distq.delete(client, "pod/a", partition="one") == ["Pod/default/a"]

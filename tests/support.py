@@ -1,0 +1,126 @@
+"""What the tests drive distq with."""
+
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+import redis
+
+from distq.manifests.parsing import parse_objects
+from distq.queue.leader import flush
+from distq.queue.scripts import LOOK
+from distq.runtime.follower import Follower
+from distq.runtime.simulation import settle
+from distq.runtime.worker import Worker
+from distq.store.audit import audit
+from distq.store.mirror import Mirror
+from distq.store.reading import report_on
+from distq.store.scripts import TICK, open_partition
+from distq.store.writing import write
+
+ROOT = Path(__file__).parent.parent
+
+
+class Hub:
+    """The scheduler on a manual clock, stepped by hand. Worker and leader are as if apart."""
+
+    def __init__(self, client, clock):
+        self.client, self.clock = client, clock
+        self.space = open_partition(client, "default", clock)
+        self.worker = self.new_worker()
+        self.follower = Follower(Mirror(self.space))
+
+    def new_worker(self, **options):
+        return Worker(Mirror(self.space), **options)
+
+    def store(self, *objects, settings=None):
+        return write(self.space, parse_objects(objects, settings))
+
+    def remove(self, *keys):
+        write(self.space, dict.fromkeys(keys))
+
+    def settle(self):
+        settle(self.space, self.worker, self.follower)
+
+    def apply(self, *objects, settings=None):
+        self.store(*objects, settings=settings)
+        self.settle()
+
+    def delete(self, *keys):
+        self.remove(*keys)
+        self.settle()
+
+    def tick(self, seconds=0):
+        self.clock.advance(seconds)
+        flush(self.space, TICK)
+
+    def advance(self, seconds):
+        self.tick(seconds)
+        self.settle()
+
+    def report(self):
+        return report_on(Mirror(self.space)).to_dict()
+
+    def __getitem__(self, name):
+        (found,) = (w for key, w in self.report()["workloads"].items() if key.endswith(f"/{name}"))
+        return found
+
+    def named(self, state):
+        workloads = self.report()["workloads"]
+        return {key.rpartition("/")[2] for key, w in workloads.items() if w["state"] == state}
+
+    def used(self, throttle="Throttle/default/t"):
+        return self.report()["throttles"][throttle]["used"]
+
+    @property
+    def cycles(self):
+        return self.worker.results.total()
+
+    @property
+    def depth(self):
+        return {place: n for place, n in self.space.send(LOOK()).data["depth"].items() if n}
+
+    def breaches(self):
+        return audit(self.space)
+
+
+def wait_for(condition, timeout=60):
+    give_up = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < give_up, "the condition never held"
+        time.sleep(0.005)
+    return result
+
+
+@contextmanager
+def intercepting(client, script, handler):
+    """Pass the first call of a script to `handler(send)`, which may send it any number of times."""
+    execute, calls = client.execute_command, []
+    client.script_load(script.source)
+
+    def wrapper(*arguments, **options):
+        if arguments[:2] != ("EVALSHA", script.sha) or calls:
+            return execute(*arguments, **options)
+        calls.append(arguments)
+        return handler(lambda: execute(*arguments, **options))
+
+    with mock.patch.object(client, "execute_command", wrapper):
+        yield
+    assert calls, "the script was never called"
+
+
+def dropping_reply(client, script):
+    def drop(send):
+        send()
+        raise redis.ConnectionError("the reply was dropped")
+
+    return intercepting(client, script, drop)
+
+
+def just_before(client, script, action):
+    def act_then_send(send):
+        action()
+        return send()
+
+    return intercepting(client, script, act_then_send)

@@ -1,0 +1,151 @@
+import json
+
+import pytest
+import yaml
+
+import distq
+from distq.manifests.kubectl_yaml import read_yaml
+from tests.builders import placement, pod, throttle
+from tests.support import ROOT
+
+POD = "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="m.yaml"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+def names(objects):
+    return [manifest["metadata"]["name"] for manifest in objects]
+
+
+def test_documents_lists_and_json_streams_read_alike(saved):
+    a, b = pod("a"), pod("b")
+    untyped = [{"metadata": manifest["metadata"]} for manifest in (a, b)]
+    for text in [
+        "---\n# nothing\n---\n" + yaml.dump_all([a, None, b]) + "---\n",
+        yaml.dump({"apiVersion": "v1", "kind": "List", "items": [a, b]}),
+        json.dumps({"apiVersion": "v1", "kind": "PodList", "items": untyped}),
+        json.dumps([a, b], indent="\t"),
+        f"{json.dumps(a)}\n{json.dumps(b)}\n",
+        f"{json.dumps(a)}\n---\n{json.dumps(b)}\n",
+    ]:
+        objects = distq.load(saved(text))
+        assert names(objects) == ["a", "b"]
+        assert objects[0]["metadata"]["namespace"] == "default"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_files_from_windows_read_the_same(saved, encoding):
+    original = ROOT / "examples/throttles.yaml"
+    text = original.read_text().replace("\n", "\r\n")
+    assert distq.load(saved(text.encode(encoding))) == distq.load(original)
+
+
+def test_yaml_is_read_as_kubectl_reads_it():
+    text = "[2019-02-01T00:00:00+09:00, y, off, 1e3, 010, 08, 0o10, 1.0, 1.10, 12:30, =, 0x1F, ~]"
+    expected = [
+        "2019-02-01T00:00:00+09:00",
+        True,
+        False,
+        1000,
+        8,
+        8,
+        8,
+        1,
+        1.1,
+        "12:30",
+        "=",
+        31,
+        None,
+    ]
+    assert repr(next(read_yaml(text))) == repr(expected)
+
+
+def test_dicts_from_pyyaml_may_hold_times():
+    text = yaml.dump(throttle(pods=0, overrides=[{"begin": "T", "threshold": {}}]))
+    objects = [
+        yaml.safe_load(text.replace("begin: T", "begin: 2019-02-01T00:00:00+09:00")),
+        pod("a"),
+    ]
+    assert distq.explain(objects, "Pod/default/a").to_dict()["state"] == "scheduled"
+
+
+def test_a_folder_is_read_in_order_without_hidden_or_other_files(saved, tmp_path):
+    for name in ["b.yml", "a.json", "sub/c.YAML", ".git/d.yaml", "e.txt"]:
+        saved(json.dumps(pod(name.rpartition("/")[2][0])), name)
+    assert names(distq.load(tmp_path)) == ["a", "b", "c"]
+
+
+def test_the_last_definition_wins_with_a_warning(saved, cli):
+    first, second = (saved(json.dumps(pod("a", cpu)), f"{cpu}.json") for cpu in (1, 2))
+    result = cli("run", first, second, saved(json.dumps(throttle(cpu=5))))
+    assert "cpu 2/5" in result.stdout
+    assert (
+        result.stderr
+        == f"Warning: Pod/default/a is defined twice, in {first} and {second}: the last wins\n"
+    )
+
+
+def test_an_empty_file_or_another_throttlers_throttle_gets_a_warning(saved, cli):
+    assert "has no objects" in cli("run", saved("")).stderr
+    warning = cli("run", saved(json.dumps(throttle())), "--throttler-name", "mine").stderr
+    assert "Throttle/default/t is ignored" in warning
+
+
+def test_other_kinds_are_skipped_with_a_note(saved, cli):
+    others = (
+        "apiVersion: cluster.x-k8s.io/v1beta1\nkind: Cluster\n---\napiVersion: v1\nkind: Secret"
+    )
+    result = cli("run", saved(others))
+    assert (result.stdout, "1 Cluster, 1 Secret" in result.stderr) == ("No workloads.\n", True)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (json.dumps(placement("p", "two")), "Placement/p: spec.numberOfClusters: expected int"),
+        (
+            json.dumps(pod("a", requests={"cpu": 1, "memory": "4GB"})),
+            "Pod/a: spec.containers[0].resources.requests[memory]: '4GB' is not a quantity",
+        ),
+        (json.dumps(pod("a", "-1")), "resources: the amount of cpu cannot be negative"),
+        (
+            json.dumps(pod("a", labels={"app": "x", "canary": True})),
+            "metadata.labels[canary]: expected str, got bool (put it in quotes)",
+        ),
+        (json.dumps(pod("a/b")), "metadata.name: 'a/b' is not a name"),
+        (POD + "---\nkind: Pod\n", "document 2: apiVersion: missing"),
+        ("apiVersion: v1\nkind: Pod\n", "document 1: metadata: missing the field name"),
+        (POD + "spec: [\n", "line 5"),
+        (POD + "x: !!python/object/apply:os.getcwd []", "line 4"),
+        (POD + "spec: &loop {again: *loop}", "nested more than"),
+        ("just words", "document 1: expected a manifest"),
+        (b"\xff\x00\xfe", "not UTF-8"),
+        (json.dumps(pod("a", labels={"x": "\ud800"})), "Pod/a"),
+    ],
+)
+def test_a_malformed_file_gets_one_line_and_nothing_is_applied(
+    saved, cli, url, real, content, message
+):
+    good, bad = saved(json.dumps(pod("good")), "good.json"), saved(content)
+    result = cli("apply", good, bad, "--redis", url, code=2)
+    assert result.stderr.startswith(f"Error: {bad}: ")
+    assert (message in result.stderr, result.stderr.count("\n")) == (True, 1), result.stderr
+    assert real.keys() == []
+
+
+def test_what_upstream_would_store_is_stored_and_misconfigured():
+    objects = [
+        placement("negative", -1),
+        placement("greedy", annotations={"distq/requests": "cpu"}),
+    ]
+    workloads = distq.simulate(objects).to_dict()["workloads"].values()
+    assert [workload["state"] for workload in workloads] == ["misconfigured"] * 2

@@ -1,0 +1,120 @@
+"""The answers recorded from upstream's own code."""
+
+import gzip
+import json
+from datetime import datetime
+from functools import cache
+
+import pytest
+from make_fleet import make_fleet
+
+import distq
+from distq.model.quantity import parse_quantity
+from tests.support import ROOT
+
+FOLDER = ROOT / "tests/reference"
+SUITES = ["ocm", "fleet", "karmada", "throttle"]
+SHARDS = 4
+
+
+@cache
+def cases(suite):
+    with gzip.open(FOLDER / f"{suite}.jsonl.gz") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def supported(suite):
+    return [case for case in cases(suite) if case["topic"] != "cel"]
+
+
+def context(case):
+    settings = distq.Settings(scheduler_names=["my-scheduler"])
+    return {"now": datetime.fromisoformat(case["now"]), "settings": settings}
+
+
+def recorded(amounts):
+    millis = {name: parse_quantity(text).millis for name, text in amounts.items()}
+    return {name: value // 1000 if name == "pods" else value for name, value in millis.items()}
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_one_cycle_gives_upstreams_answer(suite):
+    assert len(supported(suite)) >= 327
+    for case in supported(suite):
+        got = distq.explain(case["objects"], case["key"], **context(case)).to_dict()
+        for throttle in got["throttles"].values():
+            throttle |= {field: recorded(throttle[field]) for field in ("used", "threshold")}
+        assert {field: got[field] for field in case["expect"]} == case["expect"], case["id"]
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize("suite", SUITES)
+def test_the_queue_and_the_commit_give_it_too(client, suite, shard):
+    for case in supported(suite)[shard::SHARDS]:
+        report = distq.simulate(
+            case["objects"], redis=client, partition=case["id"], **context(case)
+        )
+        got = report.to_dict()["workloads"][case["key"]]
+        for field in {"state", "clusters", "replicas"} & case["expect"].keys():
+            assert got[field] == case["expect"][field], case["id"]
+
+
+def test_a_cel_selector_is_reported_and_never_ignored():
+    using_cel = [c for c in cases("ocm") if '"celExpressions": ["' in json.dumps(c["objects"])]
+    assert using_cel
+    for case in using_cel:
+        got = distq.explain(case["objects"], case["key"], **context(case)).to_dict()
+        assert (got["state"], "CEL" in got["message"]) == ("misconfigured", True), case["id"]
+
+
+def replay(trace, client, clock):
+    options, leased = trace["options"], {}
+    if trace["queue"] == "workqueue":
+        limiter = distq.ExponentialBackoff(options["baseDelay"], options["maxDelay"])
+        queue = distq.WorkQueue(client, trace["id"], lease=1e7, rate_limiter=limiter, clock=clock)
+    else:
+        queue = distq.SchedulingQueue(
+            client,
+            trace["id"],
+            lease=1e7,
+            initial_backoff=options["initialBackoff"],
+            max_backoff=options["maxBackoff"],
+            max_unschedulable=options["maxUnschedulable"],
+            clock=clock,
+        )
+
+    def pop(op):
+        if item := queue.pop(timeout=0):
+            leased[item.key] = item
+            assert item.attempts == op.get("attempts", item.attempts), trace["id"]
+        return item and item.key
+
+    actions = {
+        "add": lambda op: queue.add(op["key"]),
+        "add_after": lambda op: queue.add_after(op["key"], op["seconds"]),
+        "add_rate_limited": lambda op: queue.add_rate_limited(op["key"]),
+        "num_requeues": lambda op: queue.num_requeues(op["key"]),
+        "push": lambda op: queue.push(op["key"], op["priority"]),
+        "backoff": lambda op: queue.push_backoff_if_not_present(leased[op["key"]]),
+        "unschedulable": lambda op: queue.push_unschedulable_if_not_present(leased[op["key"]]),
+        "forget": lambda op: queue.forget(op["key"]),
+        "done": lambda op: queue.done(leased.pop(op["key"])),
+        "advance": lambda op: clock.advance(op["seconds"]) or queue.flush(),
+        "len": lambda op: len(queue),
+        "pop": pop,
+    }
+    for index, op in enumerate(trace["ops"]):
+        assert actions[op["op"]](op) == op.get("expect"), (trace["id"], index)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_the_queues_replay_upstreams_traces(client, clock, shard):
+    for trace in cases("queue")[shard::SHARDS]:
+        replay(trace, client, clock)
+
+
+def test_a_whole_fleet_gets_upstreams_sequential_decisions(cli):
+    fleet = json.dumps({"apiVersion": "v1", "kind": "List", "items": make_fleet(500, 1000, 1)})
+    report = json.loads(cli("run", "-", "-o", "json", input=fleet).stdout)
+    with gzip.open(FOLDER / "fleet-500x1000-seed1.decisions.json.gz") as file:
+        assert {key: w["clusters"] for key, w in report["workloads"].items()} == json.load(file)
