@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from distq.hub.report import Report
     from distq.manifests.files import load
     from distq.model.settings import Settings
+    from distq.queue.binder import BinderQueue
     from distq.queue.item import Item
     from distq.queue.limiter import ExponentialBackoff, RateLimiter
     from distq.queue.scheduling import SchedulingQueue
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from distq.store.writing import apply, delete
 
 __all__ = [
+    "BinderQueue",
     "DistqError",
     "Explanation",
     "ExponentialBackoff",
@@ -56,6 +58,7 @@ _HOMES = {
     "hub.report": ["Report"],
     "manifests.files": ["load"],
     "model.settings": ["Settings"],
+    "queue.binder": ["BinderQueue"],
     "queue.item": ["Item"],
     "queue.limiter": ["ExponentialBackoff", "RateLimiter"],
     "queue.scheduling": ["SchedulingQueue"],

@@ -6,7 +6,7 @@ from distq.queue.scripts import AUDIT
 from distq.scripting.keyspace import Keyspace
 from distq.scripting.script import Script
 
-_PARTS = ("entries", "ready", "leased", "backoff", "parked", "dead", "waiters")
+_PARTS = ("entries", "ready", "leased", "backoff", "parked", "waiting", "dead", "waiters")
 
 
 def audit_queue(space: Keyspace) -> list[str]:

@@ -16,7 +16,7 @@ from distq.errors import LeaseLost, QueueClosed
 from distq.queue.consumer import Consumer
 from distq.queue.item import Item
 from distq.queue.leader import Campaign, flush
-from distq.queue.scripts import LOOK
+from distq.queue.scripts import KEYS, LOOK
 from distq.scripting.keyspace import Client, Keyspace
 
 log = logging.getLogger("distq")
@@ -51,13 +51,15 @@ def checked_list(texts: Iterable[str], what: str = "a key") -> list[str]:
 class Queue(ABC):
     """One replica's handle on a shared queue of keys. It is safe to use from many threads."""
 
+    _machine = KEYS
+
     def __init__(
         self, client: Client, name: str, *, lease: Duration, clock: Clock | None, leader: bool
     ) -> None:
         self._space = Keyspace(client, "queue", name, clock)
-        self._consumer = Consumer(self._space, positive_millis(lease, "lease"))
+        self._consumer = Consumer(self._space, positive_millis(lease, "lease"), self._machine)
         self._leases = self._consumer.leases
-        self._campaign = Campaign(self._space)
+        self._campaign = Campaign(self._space, self._machine.tick)
         self._on_block = self._campaign.start if leader else None
         weakref.finalize(self, self._campaign.stop).atexit = False
 
@@ -135,7 +137,11 @@ class Queue(ABC):
 
     def flush(self) -> None:
         """Fire every timer that is due, without waiting for the leader."""
-        flush(self._space)
+        flush(self._space, self._machine.tick)
+
+    def moves(self) -> dict[str, dict[str, int]]:
+        """How many keys have ever moved to each place, by the event that caused it."""
+        return read_moves(self._space)
 
     def run(self) -> None:
         """Stand for leader in the background, until this handle is closed."""
@@ -165,6 +171,14 @@ class Queue(ABC):
                 self.retry(item)
         except (LeaseLost, redis.RedisError) as error:  # The key comes back either way.
             log.warning("could not retry %r: %s", item.key, error)
+
+
+def read_moves(space: Keyspace) -> dict[str, dict[str, int]]:
+    moves: dict[str, dict[str, int]] = {}
+    for field, count in sorted((space.send(LOOK(moves=True)).data["moves"] or {}).items()):
+        place, _, cause = field.partition(" ")
+        moves.setdefault(place, {})[cause] = int(count)
+    return moves
 
 
 def _lease_lost(items: Sequence[Item]) -> LeaseLost:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from distq.errors import QueueClosed
 from distq.queue.item import Item
 from distq.queue.leases import Leases
-from distq.queue.scripts import KEYS_PER_CALL, POP
+from distq.queue.scripts import KEYS, KEYS_PER_CALL, Machine
 from distq.scripting.bell import Bell
 from distq.scripting.keyspace import Keyspace
 
@@ -18,8 +18,9 @@ log = logging.getLogger("distq")
 
 
 class Consumer:
-    def __init__(self, space: Keyspace, lease_ms: int) -> None:
-        self.leases = Leases(space, lease_ms)
+    def __init__(self, space: Keyspace, lease_ms: int, machine: Machine = KEYS) -> None:
+        self.leases = Leases(space, lease_ms, machine.end)
+        self._pop = machine.pop
         self._space = space
         self._marker = Bell(space, "marker")
 
@@ -60,17 +61,20 @@ class Consumer:
     def _lease(self, limit: int, finished: Item | None) -> list[Item]:
         token, deadline = secrets.token_hex(8), self.leases.next_deadline()
         ending = finished and {
-            "key": finished.key,
+            "key": finished._id,
             "token": finished._token,
             "forget": not finished._keeps_failures,
         }
-        call = POP(limit=limit, lease=self.leases.lease_ms, token=token, finished=ending)
+        call = self._pop(limit=limit, lease=self.leases.lease_ms, token=token, finished=ending)
         reply = self._space.send(call).data
         if finished is not None:
             self.leases.ended([finished], lost=reply["lost"])
             if reply["lost"]:
                 log.warning("the lease on %r had passed on before its work ended", finished.key)
-        return [
-            Item(key, priority, attempts, since / 1000, first / 1000, token, deadline)
-            for key, priority, attempts, since, first in reply["items"]
-        ]
+        items = []
+        for key, priority, attempts, since, first, *unit in reply["items"]:
+            item = Item(key, priority, attempts, since / 1000, first / 1000, key, token, deadline)
+            if unit:
+                item.key, item.members = unit[0]["name"], tuple(unit[0]["members"])
+            items.append(item)
+        return items

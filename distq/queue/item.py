@@ -17,8 +17,11 @@ class Item:
     """When it last became ready."""
     initial_attempt_timestamp: float
     """When the first of those attempts began."""
+    _id: str = field(repr=False)
     _token: str = field(repr=False)
     _deadline: float = field(repr=False)
+    members: tuple[str, ...] = ()
+    """A BinderQueue unit's members, in order of arrival."""
     lost: bool = False
     """True once this process has seen the lease pass on, or failed to renew it in time."""
     _ended: bool = field(default=False, repr=False)

@@ -13,7 +13,7 @@ import redis
 
 from distq.clock import watch
 from distq.queue.item import Item
-from distq.queue.scripts import END, RENEW, chunks
+from distq.queue.scripts import RENEW, chunks
 from distq.scripting.keyspace import Keyspace
 from distq.scripting.script import Script
 
@@ -23,7 +23,8 @@ _RENEWALS_PER_LEASE = 3
 
 
 class Leases:
-    def __init__(self, space: Keyspace, lease_ms: int) -> None:
+    def __init__(self, space: Keyspace, lease_ms: int, end: Script) -> None:
+        self._end = end
         self.lease_ms = lease_ms
         self._space = space
         self._now = time.monotonic if space.clock is None else space.clock.now
@@ -53,14 +54,14 @@ class Leases:
         finally:
             with self._changed:
                 self._pops_under_way -= 1
-                self._open.update((item.key, item) for item in items)
+                self._open.update((item._id, item) for item in items)
                 if len(self._open) > self._prune_at:
                     self._prune()
                 self._changed.notify_all()
 
     def end(self, items: Sequence[Item], plan: dict[str, Any], **options: Any) -> list[Item]:
         """End leases as ``end.lua`` describes, and return those that had passed on."""
-        lost = self._send(END, items, plan=plan, **options)
+        lost = self._send(self._end, items, plan=plan, **options)
         if not options.get("intend"):
             self.ended([item for item in items if item not in lost])
         return [item for item in items if item in lost]
@@ -81,8 +82,8 @@ class Leases:
                 elif not item._ended:
                     item.lost = True
                 self._held.discard(item)
-                if self._open.get(item.key) is item:
-                    del self._open[item.key]
+                if self._open.get(item._id) is item:
+                    del self._open[item._id]
             self._changed.notify_all()
 
     @contextmanager
@@ -131,7 +132,7 @@ class Leases:
     def _send(self, script: Script, items: Sequence[Item], **request: Any) -> set[Item]:
         lost: list[Item] = []
         for chunk in chunks(items):
-            leases = [(item.key, item._token) for item in chunk]
+            leases = [(item._id, item._token) for item in chunk]
             reply = self._space.send(script(leases=leases, **request))
             lost += [chunk[position] for position in reply.data["lost"]]
         if lost:

@@ -1,7 +1,7 @@
 """The queue's scripts. Each file's header gives its request and its reply."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from distq.scripting.script import Script
 
@@ -16,6 +16,22 @@ TICK = Script("queue/lua/tick.lua", repeatable=True)
 RESIGN = Script("queue/lua/resign.lua", repeatable=True)
 LOOK = Script("queue/lua/look.lua", repeatable=True)
 AUDIT = Script("queue/lua/audit.lua", repeatable=True)
+
+JOIN = Script("queue/lua/join.lua")
+SET_UNIT = Script("queue/lua/set_unit.lua")
+LOOK_AT_UNITS = Script("queue/lua/look_at_units.lua", repeatable=True)
+
+
+class Machine(NamedTuple):
+    """The scripts that move keys whatever they stand for, and so call the state machine's hooks."""
+
+    pop: Script
+    end: Script
+    tick: Script
+
+
+KEYS = Machine(POP, END, TICK)
+UNITS = Machine(*(script.including("queue/lua/units.lua") for script in KEYS))
 
 # Keeps a script short, and what it unpacks far below Lua's limit of about 8,000 values.
 KEYS_PER_CALL = 1000

@@ -53,6 +53,17 @@ local function write_meta()
   end
 end
 
+-- What follows `prefix` in the members of a text-ordered zset that start with it. No UTF-8 text
+-- has the byte 255.
+local function with_prefix(zset, prefix, limit)
+  local from, to = "[" .. prefix, "(" .. prefix .. "\255"
+  local members = redis.call("ZRANGEBYLEX", zset, from, to, "LIMIT", 0, limit or -1)
+  for i, member in ipairs(members) do
+    members[i] = string.sub(member, #prefix + 1)
+  end
+  return members
+end
+
 local function blob(number)
   return ARGV[number + 2]
 end
@@ -87,6 +98,9 @@ local function remember(call, result)
   redis.call("PEXPIRE", K.calls, REMEMBER_MS)
 end
 
+-- Functions that write what the script has gathered, when it ends.
+local finishers = { write_meta }
+
 -- Run the script's body. A numbered call that comes again gets its first reply instead.
 local function run(body)
   local call = request.call
@@ -98,7 +112,9 @@ local function run(body)
     end
   end
   reply[1] = cjson.encode(body() or {})
-  write_meta()
+  for _, finish in ipairs(finishers) do
+    finish()
+  end
   if call then
     remember(call, reply[1])
   end

@@ -19,18 +19,19 @@ class Script:
     """A Lua file, run as a function's body after the prelude and the files that it includes.
 
     Unless it is ``repeatable`` (harmless to run twice), its calls are numbered, so that one
-    which is sent again returns its first reply.
+    which is sent again returns its first reply. ``also`` is one more file to include.
     """
 
-    def __init__(self, path: str, *, repeatable: bool = False) -> None:
+    def __init__(self, path: str, *, repeatable: bool = False, also: str | None = None) -> None:
         self.path = path
+        self.also = also
         self.repeatable = repeatable
 
     @cached_property
     def _text(self) -> str:
         parts: dict[str, str] = {}
-        _gather("scripting/prelude.lua", parts)
-        _gather(self.path, parts)
+        for path in filter(None, ["scripting/prelude.lua", self.path, self.also]):
+            _gather(path, parts)
         body = parts.pop(self.path)
         return "".join([*parts.values(), "return run(function()\n", body, "end)\n"])
 
@@ -46,6 +47,9 @@ class Script:
     @cached_property
     def sha(self) -> bytes:
         return hashlib.sha1(self.source, usedforsecurity=False).hexdigest().encode()
+
+    def including(self, path: str) -> Script:
+        return Script(self.path, repeatable=self.repeatable, also=path)
 
     def __call__(self, blobs: Sequence[bytes] = (), /, **request: Any) -> Call:
         # JSON's null is not nil in Lua, so what is absent is left out.

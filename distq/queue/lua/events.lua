@@ -5,10 +5,11 @@
 
 -- Wake keys parked on `event` before `tick`. Returns how many, at most `limit`.
 local function wake_waiters(event, tick, limit)
-  local prefix = event_prefix(event)
+  local prefix = name_prefix(event)
   local members = redis.call(
     "ZRANGEBYLEX", K.waiters, "[" .. prefix, "(" .. prefix .. tick_text(tick), "LIMIT", 0, limit
   )
+  cause = event
   for _, member in ipairs(members) do
     local key = string.sub(member, #prefix + TICK_WIDTH + 1)
     wake(key, load_entry(key))

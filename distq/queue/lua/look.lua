@@ -1,6 +1,6 @@
 -- look: read the depth of each place and, given a key, where it is.
--- Request key (optional)
--- Reply   {depth = {place: count}, state, failures}
+-- Request key (optional), moves (send them too)
+-- Reply   {depth = {place: count}, state, failures, moves}
 -- include queue/lua/state.lua
 local result = { depth = { delayed = redis.call("ZCARD", K.delayed) } }
 for state, place in pairs(PLACES) do
@@ -11,4 +11,5 @@ if request.key then
   result.state = entry and entry.state
   result.failures = tonumber(redis.call("HGET", K.failures, request.key)) or 0
 end
+result.moves = request.moves and read_hash(K.moves)
 return result

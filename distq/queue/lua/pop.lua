@@ -1,6 +1,6 @@
 -- pop: lease the best ready keys. One whose last lease lapsed is leased alone.
 -- Request limit (may be 0), lease (ms), token; finished {key, token, forget}: a lease to end first
--- Reply   {items = [[key, priority, attempts, since, first]], lost = finished had passed on}
+-- Reply   {items = [[key, priority, attempts, since, first, extra]], lost = finished had passed on}
 -- include queue/lua/settle.lua
 local result, finished = { items = {} }, request.finished
 if finished then
@@ -33,7 +33,9 @@ if available > 0 and request.limit > 0 then
     entry.first = entry.attempts == 1 and now or entry.first
     entries[2 * i - 1], entries[2 * i] = key, encode(entry)
     leases[2 * i - 1], leases[2 * i] = deadline, key
-    result.items[i], taken = { key, entry.priority, entry.attempts, entry.since, entry.first }, i
+    local extra = hooks.leased and hooks.leased(key, entry) or nil
+    result.items[i] = { key, entry.priority, entry.attempts, entry.since, entry.first, extra }
+    taken = i
     if entry.lapses > 0 then
       break
     end

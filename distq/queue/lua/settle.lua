@@ -17,13 +17,13 @@ end
 
 local function make_parked(key, entry, plan)
   leave_place(key, entry)
-  entry.state, entry.tick = "parked", next_tick()
+  entry.tick = next_tick()
   entry.note = { events = plan.events, not_before = plan.at + plan.backoff }
   for _, event in ipairs(plan.events or {}) do
     redis.call("ZADD", K.waiters, 0, waiter_of(key, entry, event))
   end
-  redis.call("ZADD", K.parked, int(plan.at + plan.timeout), key)
-  save_entry(key, entry)
+  enter("parked", key, entry, plan.at + plan.timeout)
+  count_move("parked")
   wake_leader_by(plan.at + plan.timeout)
 end
 
@@ -33,17 +33,21 @@ end
 --   backoff  it returns after `backoff` ms
 --   parked   it returns after `timeout` ms, or on one of `events` once `backoff` ms are over
 --   dead     it stays until added again
--- A key that was added during the lease runs again at once, whatever the plan.
+-- A key that was added during the lease runs again at once, unless `plan.firm`. `plan.cause` is
+-- what to count the move under, if not a failed attempt.
 local function end_lease(key, entry, plan)
   plan = plan.to == "done" and entry.note.plan or plan
   plan.at = plan.at or now
+  cause = plan.cause or (plan.to == "back" and "handed_back" or "attempt_failed")
   if plan.to == "back" then
     entry.attempts = entry.attempts - 1
     return make_ready(key, entry, true)
   end
   entry.lapses = 0
-  if entry.note.again then
-    entry.attempts, entry.first = 0, 0
+  if plan.to == "done" and hooks.finished then
+    hooks.finished(key, entry)
+  elseif entry.note.again and not plan.firm then
+    entry.attempts, entry.first, cause = 0, 0, "added"
     make_ready(key, entry)
   elseif plan.to == "done" then
     remove_key(key, entry)

@@ -6,12 +6,40 @@
 --   leased    zset  key -> when its lease lapses
 --   backoff   zset  key -> when it is ready again
 --   parked    zset  key -> when it is ready again if no event comes
+--   waiting   zset  key -> since when it has lacked members (see units.lua)
 --   dead      zset  key -> when it died
 --   waiters   zset  event .. tick .. key, in text order: the parked keys that each event wakes
 --   marker    list  holds a token while keys are ready; a blocked pop waits on it
 --   bell      list  holds a token when the leader has work before it planned to wake
+--   moves     hash  "place cause" -> how many keys have moved there for that reason
 local NEW, RECHECK = 0, 1 -- lanes
 local TICK_WIDTH = 12
+local KINDS_OF_MOVE = 256 -- callers name events, so their number needs a bound
+
+-- What a file that builds on this one may set:
+--   divert(key, entry)    returns true if it has put the key elsewhere than ready or backoff
+--   leased(key, entry)    returns what to tell the holder besides
+--   finished(key, entry)  takes over when a lease ends as done
+--   died(key)
+local hooks = {}
+
+-- Why keys are moving. Set it before moving any.
+local cause, moves = "added", {}
+
+local function count_move(place)
+  local field = place .. " " .. cause
+  moves[field] = (moves[field] or 0) + 1
+end
+
+table.insert(finishers, function()
+  for field, count in pairs(moves) do
+    local is_new = redis.call("HINCRBY", K.moves, field, count) == count
+    if is_new and redis.call("HLEN", K.moves) > KINDS_OF_MOVE then
+      redis.call("HDEL", K.moves, field)
+      redis.call("HINCRBY", K.moves, string.match(field, "^%a+") .. " other", count)
+    end
+  end
+end)
 
 -- One counter orders arrivals, pops, parks and events.
 local function next_tick()
@@ -61,20 +89,21 @@ local function held_entry(key, token)
 end
 
 local PLACES = {
-  ready = K.ready, leased = K.leased, backoff = K.backoff, parked = K.parked, dead = K.dead,
+  ready = K.ready, leased = K.leased, backoff = K.backoff, parked = K.parked,
+  waiting = K.waiting, dead = K.dead,
 }
 
 local function member_of(key, entry)
   return entry.state == "ready" and tick_text(entry.arrival) .. key or key
 end
 
--- The length keeps one event's name from being the start of another's.
-local function event_prefix(event)
-  return #event .. ":" .. event
+-- The length keeps one name from being the start of another.
+local function name_prefix(name)
+  return #name .. ":" .. name
 end
 
 local function waiter_of(key, entry, event)
-  return event_prefix(event) .. tick_text(entry.tick) .. key
+  return name_prefix(event) .. tick_text(entry.tick) .. key
 end
 
 local function leave_place(key, entry)
@@ -98,34 +127,49 @@ local function wake_leader_by(due)
   end
 end
 
+-- Put a key that has left its place in a new one.
+local function enter(place, key, entry, score)
+  entry.state = place
+  redis.call("ZADD", PLACES[place], int(score), member_of(key, entry))
+  save_entry(key, entry)
+end
+
+local function move(place, key, entry, score, note)
+  leave_place(key, entry)
+  entry.note = note or {}
+  enter(place, key, entry, score)
+  count_move(place)
+end
+
 -- With `keep_turn`, the key goes back to where it stood among its equals.
 local function make_ready(key, entry, keep_turn)
+  if hooks.divert and hooks.divert(key, entry) then
+    return
+  elseif entry.state ~= "ready" then
+    count_move("ready")
+  end
   leave_place(key, entry)
   if not keep_turn then
     entry.arrival, entry.since = next_tick(), now
   end
-  entry.state = "ready"
-  redis.call("ZADD", K.ready, int(entry.lane - 2 * entry.priority), member_of(key, entry))
-  save_entry(key, entry)
+  enter("ready", key, entry, entry.lane - 2 * entry.priority)
   ring(K.marker)
 end
 
 local function make_backoff(key, entry, due, reason)
   if due <= now then
-    return make_ready(key, entry)
+    make_ready(key, entry)
+  elseif not (hooks.divert and hooks.divert(key, entry)) then
+    move("backoff", key, entry, due, { reason = reason })
+    wake_leader_by(due)
   end
-  leave_place(key, entry)
-  entry.state, entry.note.reason = "backoff", reason
-  redis.call("ZADD", K.backoff, int(due), key)
-  save_entry(key, entry)
-  wake_leader_by(due)
 end
 
 local function make_dead(key, entry, reason)
-  leave_place(key, entry)
-  entry.state, entry.note.reason = "dead", reason
-  redis.call("ZADD", K.dead, int(now), key)
-  save_entry(key, entry)
+  move("dead", key, entry, now, { reason = reason })
+  if hooks.died then
+    hooks.died(key)
+  end
 end
 
 -- A parked key's wait is over, though not its backoff.

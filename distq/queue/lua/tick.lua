@@ -6,5 +6,5 @@
 if not may_lead() then
   return { leading = false }
 end
-local more = fire_timers(function() end)
+local more = fire_timers()
 return { leading = true, more = more, sleep = plan_sleep() }

@@ -22,34 +22,35 @@ end
 
 -- The first lapse may be another key's doing, as they shared a batch. After it the key is leased
 -- alone, so the further ones are its own.
-local function lapse(key, entry, on_death)
+local function lapse(key, entry)
   entry.lapses = entry.lapses + 1
   if entry.lapses > LONE_LAPSES and not entry.note.again then
     make_dead(key, entry, "its lease lapsed " .. LONE_LAPSES .. " times while it was held alone")
-    on_death(key)
   else
     make_ready(key, entry, true)
   end
 end
 
 -- Fire what is due, earliest first. Returns whether more may be.
-local function fire_timers(on_death)
+local function fire_timers()
   local budget = TIMERS_PER_CALL
-  local function due(timers)
+  local function due(timers, why)
+    cause = why
     local keys = redis.call("ZRANGEBYSCORE", timers, "-inf", int(now), "LIMIT", 0, budget)
     budget = budget - #keys
     return ipairs(keys)
   end
 
-  for _, key in due(K.leased) do
-    lapse(key, load_entry(key), on_death)
+  for _, key in due(K.leased, "lease_lapsed") do
+    lapse(key, load_entry(key))
   end
-  for _, timers in ipairs({ K.backoff, K.parked }) do
-    for _, key in due(timers) do
-      make_ready(key, load_entry(key))
-    end
+  for _, key in due(K.backoff, "backoff_complete") do
+    make_ready(key, load_entry(key))
   end
-  for _, key in due(K.delayed) do
+  for _, key in due(K.parked, "unschedulable_timeout") do
+    make_ready(key, load_entry(key))
+  end
+  for _, key in due(K.delayed, "delay_complete") do
     redis.call("ZREM", K.delayed, key)
     enqueue(key, 0, NEW)
   end

@@ -8,12 +8,13 @@ if not may_lead() then
   return { leading = false }
 end
 
-local more = fire_timers(function(key) -- A dead key must not keep a turn or a place in line.
+function hooks.died(key) -- A dead key must not keep a turn or a place in line.
   local claim = load_claim(key)
   stop_waiting(key, claim)
   save_claim(key, claim)
-end)
+end
 
+local more = fire_timers()
 local due = redis.call("ZRANGEBYSCORE", K.overrides, "-inf", int(now), "LIMIT", 0, TIMERS_PER_CALL)
 for _, name in ipairs(due) do
   limits_changed(name)
