@@ -124,3 +124,19 @@ def binding(name, replicas, cpu=1, *, scheduling=DYNAMIC, placement=None, **spec
         placement={"replicaScheduling": scheduling} | (placement or {}),
         **spec,
     )
+
+
+GODEL, COSCHEDULING = "scheduling.godel.kubewharf.io", "scheduling.x-k8s.io"
+
+
+def pod_group(name, least, *, group=GODEL, **spec):
+    return manifest(f"{group}/v1alpha1", "PodGroup", name, minMember=least, **spec)
+
+
+def in_gang(name):
+    return {"annotations": {"godel.bytedance.com/pod-group-name": name}}
+
+
+def gang(name, size, least=None, cpu=None, **spec):
+    members = (pod(f"{name}{n}", cpu, **in_gang(name), **spec) for n in range(size))
+    return [pod_group(name, size if least is None else least), *members]

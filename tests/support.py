@@ -75,7 +75,7 @@ class Hub:
 
     @property
     def cycles(self):
-        return self.worker.results.total()
+        return self.worker.cycles
 
     @property
     def depth(self):

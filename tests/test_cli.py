@@ -21,7 +21,12 @@ def states(client):
 def test_the_demo_gives_a_reason_for_all_that_waits(cli):
     report = json.loads(cli("run", EXAMPLES, "-o", "json").stdout)
     waiting = {key: w for key, w in report["workloads"].items() if w["state"] != "scheduled"}
-    assert {w["state"] for w in waiting.values()} >= {"partial", "throttled", "unschedulable"}
+    assert {w["state"] for w in waiting.values()} >= {
+        "partial",
+        "throttled",
+        "unschedulable",
+        "waiting",
+    }
     table = cli("run", EXAMPLES).stdout
     assert all(w["message"] and w["message"] in table for w in waiting.values())
 
@@ -48,7 +53,10 @@ def test_a_worker_and_a_leader_serve_the_commands(cli, url, spawn, tmp_path):
     run("wait", "--timeout", 60)
     assert run("status").stdout == cli("run", EXAMPLES).stdout
     assert "Pod/ml/sweep unchanged" in run("apply", EXAMPLES).stdout
-    assert "insufficient" in run("explain", "Pod/ml/sweep").stdout
+    explanation = run("explain", "Pod/ml/sweep").stdout
+    assert "on nvidia.com/gpu: 3 used + 2 asked, limit 4" in explanation
+    assert "held by Pod/ml/retrain (2), Pod/ml/notebook (1)" in explanation
+    assert "number 1 of 1 in the line" in explanation
 
     result = run("delete", "Pod/ml/retrain", "ManagedCluster/ohio", "Pod/ml/nobody", code=1)
     assert result.stderr == "Error: Pod/ml/nobody not found\n"

@@ -6,6 +6,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable
+from dataclasses import fields
 from datetime import UTC, datetime
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -118,13 +119,23 @@ def settings(command: Command) -> Command:
         multiple=True,
         help="Count only this scheduler's Pods. Repeatable. Default: all.",
     )
-    @click.option("--throttled-on-equal", is_flag=True, help="Refuse an exact fit.")
+    @click.option("--throttled-on-equal", is_flag=True, default=None, help="Refuse an exact fit.")
+    @click.option(
+        "--keep-room-after",
+        type=Seconds(min=0),
+        help="Keep freed quota for whoever has waited this long. Default: 300.",
+    )
+    @click.option(
+        "--status-lag",
+        type=Seconds(min=0),
+        help="How late a Karmada cluster's status may be. Default: 60.",
+    )
     @functools.wraps(command)
     def with_settings(**arguments: Any) -> None:
         from distq.model.settings import Settings
 
-        names = "throttler_name", "scheduler_names", "throttled_on_equal"
-        given = {name: value for name in names if (value := arguments.pop(name))}
+        values = {field.name: arguments.pop(field.name) for field in fields(Settings)}
+        given = {name: value for name, value in values.items() if value not in (None, ())}
         command(settings=Settings(**given) if given else None, **arguments)
 
     return with_settings

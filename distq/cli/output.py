@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from datetime import timedelta
 from typing import Any
 
 import click
@@ -38,6 +39,8 @@ def explanation_text(fields: Fields) -> list[str]:
     if fields["clusters"]:
         lines.append(f"Clusters: {_where(fields, most=20)}")
     parts = ["\n".join(printable(line) for line in lines if line)]
+    if fields["waiting"]:
+        parts.append("\n".join(map(printable, _waiting(fields["waiting"]))))
     if fields["filters"]:
         parts.append(_filters(fields))
     if fields["prioritizers"] and fields["scores"]:
@@ -46,6 +49,26 @@ def explanation_text(fields: Fields) -> list[str]:
         rows = [[key, throttle["verdict"], _usage(throttle)] for key, throttle in throttles.items()]
         parts.append(table(["THROTTLE", "VERDICT", "USED/LIMIT"], rows))
     return parts
+
+
+def _waiting(waiting: Fields) -> Iterator[str]:
+    for t in waiting["throttles"]:
+        figures = f"{t['used']} used + {t['asked']} asked, limit {t['limit']}"
+        yield f"Blocked by {t['throttle']} on {t['resource']}: {figures}."
+        if t["keptFor"]:
+            yield f"  Room is being kept for {t['keptFor']}, which has waited long."
+        if t["holders"]:
+            yield f"  Most is held by {', '.join(f'{k} ({n})' for k, n in t['holders'].items())}."
+    for name, count in waiting["filters"].items():
+        yield f"The filter {name} removed {count} cluster{'' if count == 1 else 's'}."
+    if gang := waiting["gang"]:
+        missing = f"; missing: {gang['missing']}" if gang["missing"] else ""
+        yield f"Its gang is {gang['key']}. Present: {some(gang['members'], 10)}{missing}."
+    if line := waiting["line"]:
+        yield f"It is number {line['place']} of {line['length']} in the line for {line['name']}."
+    if waiting["waitedSeconds"]:
+        yield f"It has waited {timedelta(seconds=round(waiting['waitedSeconds']))}."
+    yield f"It is tried again when {waiting['wakesOn']}."
 
 
 def _filters(fields: Fields) -> str:

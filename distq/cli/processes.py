@@ -49,7 +49,7 @@ def worker(lease: float, no_leader: bool, url: str, partition: str) -> None:
     finally:
         if leader is not None:
             leader.stop()
-    log.info("stopped after %d cycles", worker.results.total())
+    log.info("stopped after %d cycles", worker.cycles)
 
 
 @click.command()

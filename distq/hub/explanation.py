@@ -8,11 +8,16 @@ from typing import Any
 
 from distq.clock import epoch_millis
 from distq.errors import NotFound
-from distq.hub.planning import Plan, check, make_plan, throttled
-from distq.hub.report import current_state, summary, throttle_summary
+from distq.hub.admission import check_throttles
+from distq.hub.planning import make_plan
+from distq.hub.proposals import Proposal, propose
+from distq.hub.report import summary, throttle_summary
 from distq.hub.snapshot import Snapshot
+from distq.hub.states import States, crowded_out, throttled
+from distq.hub.waiting import why_waiting
 from distq.manifests.kinds import checked_key
 from distq.manifests.parsing import Objects, parse_objects
+from distq.model.decision import Decision
 from distq.model.settings import Settings
 from distq.scheduler.dialect import Outcome
 from distq.scheduler.extensions import load_entry_points
@@ -56,30 +61,53 @@ def explain_in(snapshot: Snapshot, key: str, now: int) -> Explanation:
     if not snapshot.workloads[key].counts(snapshot.settings):
         raise NotFound(f"{key} has finished, or names a scheduler that the settings leave out")
 
-    if snapshot.is_schedulable(key):
-        plan = make_plan(snapshot, key, now)
+    states = States(snapshot, now, {})
+    gang = states.gang_holding(key) if snapshot.is_schedulable(key) else None
+    proposal = propose(snapshot, gang.key if gang else key, now)
+    if not snapshot.is_schedulable(key):
+        outcome = Outcome(state := states.of(key))
+        held = [name for name in snapshot.charges(key) if name in snapshot.throttles.by_key]
+        proposal.checks = check_throttles(snapshot, key, "", {}, held, now)
     else:
-        state, charges = current_state(snapshot, key, now, {}), snapshot.charges(key)
-        checks = [check(snapshot, key, name, amounts, now) for name, amounts in charges.items()]
-        plan = Plan(Outcome(state), state, charges, checks)
-    decision = throttled(snapshot.standing(key), plan.refusals) if plan.refusals else plan.decision
+        own = (plan for plan in proposal.plans if plan.key == key)
+        outcome = (next(own, None) or make_plan(snapshot, key, now)).outcome
+        state = _result(proposal, snapshot.standing(key), outcome.decision)
+        if gang and (proposal.blocked or not proposal.plans):
+            state = states.of_member(
+                key, gang, state if proposal.blocked else proposal.decision or state
+            )
+
+    waiting = None
+    if state.state != "scheduled" and snapshot.is_schedulable(key):
+        waited = states.waited(proposal.key)
+        waiting = why_waiting(snapshot, state, proposal, gang, outcome.ranking, waited)
     throttles = {
         c.throttle: {"verdict": c.verdict, **throttle_summary(snapshot, c.throttle, now)}
-        for c in plan.checks
+        for c in proposal.checks
     }
     return Explanation(
         {
             "version": 1,
             "key": key,
-            **summary(decision),
-            "unscheduled": plan.decision.unscheduled,
-            **_steps(plan.outcome),
+            **summary(state),
+            "waiting": waiting,
+            "unscheduled": outcome.decision.unscheduled,
+            **_steps(outcome),
             "groups": [],
             "requeueAfter": None,
-            **plan.outcome.details,
+            **outcome.details,
             "throttles": throttles,
         }
     )
+
+
+def _result(proposal: Proposal, standing: Decision, planned: Decision) -> Decision:
+    if proposal.refusals:
+        return throttled(standing, proposal.refusals)
+    if proposal.crowded:
+        return crowded_out(standing)
+    alone = proposal.decision is None
+    return crowded_out(planned) if alone and proposal.short and not planned.unsatisfied else planned
 
 
 def _steps(outcome: Outcome) -> dict[str, Any]:

@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable
 
 import msgspec
 
-from distq.model.quantity import Amounts, add_amounts
-
-Charges = dict[str, Amounts]
-"""Amounts by account. An account is named by its object's key."""
-
-
-class Wait(msgspec.Struct, frozen=True):
-    ask: Charges
-    """What it needs beyond what it holds."""
-    account: str
-    """The account in whose line it stands, for want of ``resource``."""
-    resource: str
-    rank: str
-    """Sorts the best waiter first."""
-    since: int
-    turn: bool = False
-    """Room was freed for it, and is promised until its next commit."""
+from distq.hub.lines import Lines, Place, Wait
+from distq.model.quantity import Amounts, Charges, add_amounts, add_charges
 
 
 class Claim(msgspec.Struct, frozen=True):
     held: Charges = {}
+    reserved: Charges = {}
+    """On clusters whose status does not show it yet."""
     wait: Wait | None = None
 
 
@@ -34,45 +21,52 @@ NO_CLAIM = Claim()
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, on_change: Callable[[str], None]) -> None:
         self.claims: dict[str, Claim] = {}
         self.used: Charges = {}
-        self.promised: Charges = {}
+        self.reserved: Charges = {}
+        self.lines = Lines()
+        self._on_change = on_change
+        self._starving: dict[str, list[Place]] = {}
+        self._starving_since = 0
 
     def claim(self, key: str) -> Claim:
         return self.claims.get(key, NO_CLAIM)
 
-    def set(self, key: str, claim: Claim) -> None:
-        self._count(self.claims.pop(key, NO_CLAIM), -1)
-        if claim.held or claim.wait:
-            self.claims[key] = claim
-            self._count(claim, 1)
+    def held(self, key: str) -> Charges:
+        return self.claim(key).held
 
-    def taken(self, account: str, key: str) -> Amounts:
-        """What is used, or promised to others than ``key``."""
+    def taken(self, account: str) -> Amounts:
         taken = dict(self.used.get(account, {}))
-        add_amounts(taken, self.promised.get(account, {}))
-        if (wait := self.claim(key).wait) and wait.turn:
-            add_amounts(taken, wait.ask.get(account, {}), -1)
+        add_amounts(taken, self.reserved.get(account, {}))
         return taken
 
-    def _count(self, claim: Claim, sign: int) -> None:
-        _add_charges(self.used, claim.held, sign)
-        if claim.wait and claim.wait.turn:
-            _add_charges(self.promised, claim.wait.ask, sign)
+    def set(self, key: str, claim: Claim) -> None:
+        if (old := self.claim(key)) == claim:
+            return
+        if claim == NO_CLAIM:
+            del self.claims[key]
+        else:
+            self.claims[key] = claim
+        for counted, sign in ((old, -1), (claim, 1)):
+            add_charges(self.used, counted.held, sign)
+            add_charges(self.reserved, counted.reserved, sign)
+        for account in {*old.held, *old.reserved, *claim.held, *claim.reserved}:
+            self._on_change(account)
+        for wait, change in ((old.wait, self.lines.remove), (claim.wait, self.lines.add)):
+            if wait is not None:
+                change(key, wait)
+                if wait.since <= self._starving_since:
+                    self._starving.clear()
 
-
-def growth(charges: Charges, held: Charges) -> Charges:
-    more: Charges = {}
-    for account, amounts in charges.items():
-        for resource, amount in amounts.items():
-            if (extra := amount - held.get(account, {}).get(resource, 0)) > 0:
-                more.setdefault(account, {})[resource] = extra
-    return more
-
-
-def _add_charges(total: Charges, charges: Mapping[str, Amounts], sign: int) -> None:
-    for account, amounts in charges.items():
-        add_amounts(total.setdefault(account, {}), amounts, sign)
-        if not total[account]:
-            del total[account]
+    def starving(self, throttle: str, since: int) -> list[Place]:
+        """The first of each group that has waited since then or longer, best first."""
+        if since != self._starving_since:
+            self._starving, self._starving_since = {}, since
+        if throttle not in self._starving:
+            firsts = (group[0] for group in self.lines.groups(throttle))
+            waits = ((place, self.claims[place[1]].wait) for place in firsts)
+            self._starving[throttle] = sorted(
+                p for p, wait in waits if wait and wait.since <= since
+            )
+        return self._starving[throttle]

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from msgspec.structs import replace
-
-from distq.hub.planning import check, refusals, throttled
 from distq.hub.snapshot import Snapshot
+from distq.hub.states import States, Troubles
 from distq.model.decision import Decision
-from distq.model.quantity import add_amounts, format_amounts
-
-Troubles = Mapping[str, tuple[str, str]]
-"""A reason and a message for each key whose last cycle crashed."""
+from distq.model.quantity import format_amounts
 
 
 class Report:
@@ -32,8 +26,9 @@ class Report:
 
 
 def make_report(snapshot: Snapshot, now: int, troubles: Troubles) -> Report:
+    states = States(snapshot, now, troubles)
     workloads = {
-        key: summary(current_state(snapshot, key, now, troubles))
+        key: summary(states.of(key))
         for key, workload in sorted(snapshot.workloads.items())
         if workload.counts(snapshot.settings)
     }
@@ -60,26 +55,3 @@ def throttle_summary(snapshot: Snapshot, key: str, now: int) -> dict[str, Any]:
         "used": format_amounts(snapshot.ledger.used.get(key, {})),
         "threshold": format_amounts(snapshot.throttles.limits(key, now)),
     }
-
-
-def current_state(snapshot: Snapshot, key: str, now: int, troubles: Troubles) -> Decision:
-    """A waiter's reason is worked out here and not stored, so that its figures are today's."""
-    workload, standing = snapshot.workloads[key], snapshot.standing(key)
-    claim = snapshot.ledger.claim(key)
-    if workload.running:
-        return standing
-    if workload.paused:
-        state = "scheduled" if standing.clusters and standing.state == "pending" else standing.state
-        return replace(standing, state=state, reason=workload.paused, message="it is left as it is")
-    if key in troubles:
-        reason, message = troubles[key]
-        return replace(standing, state="pending", reason=reason, message=message)
-    if claim.wait is not None:
-        checks = []
-        for throttle, more in claim.wait.ask.items():
-            add_amounts(wanted := dict(more), claim.held.get(throttle, {}))
-            checks.append(check(snapshot, key, throttle, wanted, now))
-        return throttled(standing, refusals(sorted(checks)))
-    if standing.state == "pending":
-        return replace(standing, reason="Queued", message="no worker has tried it yet")
-    return standing

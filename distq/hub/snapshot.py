@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections.abc import Set
 from typing import Any
 
+from msgspec.structs import replace
+
 from distq.dialects import DIALECTS
-from distq.hub.ledger import Charges, Claim, Ledger
+from distq.hub.ledger import Ledger
 from distq.model.decision import Decision, Misconfigured
+from distq.model.gang import PodGroup
 from distq.model.priority import Priorities, PriorityClass
-from distq.model.quantity import Amounts
+from distq.model.quantity import Amounts, Charges
 from distq.model.resource import Resource, Seed
 from distq.model.settings import Settings, StoredSettings
 from distq.model.throttle import Namespace, Throttle
 from distq.model.workload import Workload
 from distq.plugins.throttle import Throttles
+from distq.scheduler.capacity import Capacity
 from distq.scheduler.dialect import Dialect
 
 POLICY = "policy"
@@ -29,8 +33,14 @@ class Snapshot:
         self.settings = Settings()
         self.priorities = Priorities()
         self.throttles = Throttles()
-        self.ledger = Ledger()
-        self.dialects: dict[str, Dialect[Any]] = {dialect.name: dialect() for dialect in DIALECTS}
+        self.gangs: dict[str, PodGroup] = {}
+        self.members: dict[str, dict[str, Workload]] = {}
+        """By the gang that they name, which need not exist."""
+        self.ledger = Ledger(on_change=self._room_changed)
+        self.dialects: dict[str, Dialect[Any]] = {d.name: d(self.ledger) for d in DIALECTS}
+        self._capacities = {
+            d.capacity.kind: d.capacity for d in self.dialects.values() if d.capacity
+        }
         self._seeds: dict[str, dict[str, Seed]] = {}
 
     def put(self, key: str, new: Resource | None, now: int) -> Set[str]:
@@ -46,6 +56,10 @@ class Snapshot:
         match either:
             case Workload():
                 _assign(self.workloads, key, either if new else None)
+                self._put_member(key, old, new)
+                return frozenset()
+            case PodGroup():
+                _assign(self.gangs, key, either if new else None)
                 return frozenset()
             case Seed():
                 self._put_seed(key, old, new)
@@ -65,9 +79,14 @@ class Snapshot:
         return {POLICY}
 
     def set_decision(self, key: str, decision: Decision | None) -> None:
-        if key in self.workloads and (decision is not None or key in self.decisions):
+        if key in self.resources and (decision is not None or key in self.decisions):
             _assign(self.decisions, key, decision)
-            self._track(key, self.workloads[key].dialect)
+            if key in self.workloads:
+                self._track(key, self.workloads[key].dialect)
+
+    def capacity(self, account: str) -> Capacity[Any] | None:
+        """None unless the account is a cluster's."""
+        return self._capacities.get(account.partition("/")[0])
 
     def seed_keys(self, owner: str) -> list[str]:
         return list(self._seeds.get(owner, ()))
@@ -108,21 +127,40 @@ class Snapshot:
 
     def charges(self, key: str) -> Charges:
         """What the ledger should hold for a key."""
-        if not self.throttles.by_key or not (amounts := self.holding(key)):
+        if not (held := self.holding(key)):
             return {}
         selection = self.throttles.selecting(self.workloads[key], self.settings.throttler_name)
-        return dict.fromkeys(selection.keys, amounts)
+        return self.charges_for(key, self.standing(key), held, selection.keys)
+
+    def charges_for(
+        self, key: str, decision: Decision, held: Amounts, throttles: list[str]
+    ) -> Charges:
+        charges = dict.fromkeys(throttles if held else (), held)
+        capacity = self.dialects[self.workloads[key].dialect].capacity
+        return charges | capacity.charges(decision.clusters, held) if capacity else charges
 
     def miscounted(self) -> dict[str, Charges]:
         """The right charges for each key whose claim has other ones."""
-        keys = {*self.ledger.claims, *(self.workloads if self.throttles.by_key else ())}
+        keys = {*self.ledger.claims, *self.workloads}
         right = ((key, self.charges(key)) for key in keys)
         return {key: charges for key, charges in right if charges != self.ledger.claim(key).held}
 
     def recount(self) -> None:
         """Correct this copy of the ledger, and not the one in Redis."""
         for key, charges in self.miscounted().items():
-            self.ledger.set(key, Claim(charges, self.ledger.claim(key).wait))
+            self.ledger.set(key, replace(self.ledger.claim(key), held=charges))
+
+    def _room_changed(self, account: str) -> None:
+        if capacity := self.capacity(account):
+            capacity.refresh(account)
+
+    def _put_member(self, key: str, old: Resource | None, new: Resource | None) -> None:
+        if isinstance(old, Workload) and (gang := old.gang):
+            del self.members[gang][key]
+            if not self.members[gang]:
+                del self.members[gang]
+        if isinstance(new, Workload) and (gang := new.gang):
+            self.members.setdefault(gang, {})[key] = new
 
     def _put_seed(self, key: str, old: Resource | None, new: Resource | None) -> None:
         if isinstance(old, Seed):

@@ -8,6 +8,7 @@ import msgspec
 
 from distq.dialects import DIALECTS
 from distq.errors import InputError
+from distq.model.gang import CoschedulingPodGroup, PodGroup
 from distq.model.priority import PriorityClass
 from distq.model.resource import Resource, read_scalar
 from distq.model.settings import StoredSettings
@@ -19,6 +20,8 @@ KINDS: tuple[type[Resource], ...] = (
     ClusterThrottle,
     Namespace,
     PriorityClass,
+    PodGroup,
+    CoschedulingPodGroup,
     StoredSettings,
 )
 _BY_NAME = {(kind.group, kind.kind): kind for kind in KINDS}
@@ -49,6 +52,12 @@ def checked_key(text: str) -> str:
         form = "namespace/name" if kind.namespaced else "name"
         raise InputError(f"{text!r} is not a key: write {kind.key_kind()}/{form}")
     return "/".join([kind.key_kind(), *names])
+
+
+def namesakes(key: str) -> list[str]:
+    """The keys of the other API groups' objects that a key with a bare kind may stand for."""
+    bare, _, names = key.partition("/")
+    return [f"{kind.key_kind()}/{names}" for kind in KINDS if kind.kind == bare != kind.key_kind()]
 
 
 def convert(kind: type[Resource], manifest: dict[str, Any]) -> Resource:

@@ -26,6 +26,8 @@ class Decision(msgspec.Struct, frozen=True, omit_defaults=True):
     """How many more clusters are wanted."""
     recheck_at: int | None = None
     """When time alone may change the answer."""
+    since: int | None = None
+    """Since when it has been left wanting."""
     held: Amounts = {}
     """What it takes from each throttle that selects it."""
     memo: dict[str, Any] = {}

@@ -45,16 +45,16 @@ class Priorities:
         if own or (own is not None and class_name):
             return own
         if class_name:
-            return self._class_value(class_name, "priorityClassName")
+            return self.of_class(class_name)
         if text := workload.annotations.get(PRIORITY_ANNOTATION, "").strip():
             if _INTEGER.fullmatch(text) and -(2**31) <= int(text) < 2**31:
                 return int(text)
-            return self._class_value(text, f"{PRIORITY_ANNOTATION} is no 32-bit integer")
+            return self.of_class(text, f"{PRIORITY_ANNOTATION} is no 32-bit integer")
         if own is None and class_name is not None:
             return min(self._defaults.values(), default=0)
         return 0
 
-    def _class_value(self, name: str, context: str) -> int:
+    def of_class(self, name: str, context: str = "priorityClassName") -> int:
         if name not in self._values:
             raise Misconfigured(f"{context}: no PriorityClass is named {name!r}", "InvalidPriority")
         return self._values[name]

@@ -9,6 +9,9 @@ from functools import lru_cache
 Amounts = dict[str, int]
 """Thousandths of each resource. ``pods`` counts replicas, in thousandths too."""
 
+Charges = dict[str, Amounts]
+"""Amounts by account. A throttle's or a cluster's account is named by its key."""
+
 PODS = "pods"
 UNIT = 1000
 
@@ -86,6 +89,11 @@ def amounts_of(quantities: Mapping[str, Quantity]) -> Amounts:
     return {name: quantity.millis for name, quantity in quantities.items()}
 
 
+def limits_of(quantities: Mapping[str, Quantity]) -> Amounts:
+    """Amounts that a cluster reports, which are taken as they come."""
+    return {name: max(quantity.millis, 0) for name, quantity in quantities.items()}
+
+
 def parse_amounts(text: str) -> Amounts:
     """Read ``cpu=2,memory=4Gi``."""
     quantities = {}
@@ -120,3 +128,19 @@ def add_amounts(total: Amounts, amounts: Amounts, sign: int = 1) -> None:
             total[name] = result
         else:
             total.pop(name, None)
+
+
+def add_charges(total: Charges, charges: Charges, sign: int = 1) -> None:
+    for account, amounts in charges.items():
+        add_amounts(total.setdefault(account, {}), amounts, sign)
+        if not total[account]:
+            del total[account]
+
+
+def excess(amounts: Amounts, base: Amounts) -> Amounts:
+    """The part of ``amounts`` that is beyond ``base``."""
+    return {name: more for name, n in amounts.items() if (more := n - base.get(name, 0)) > 0}
+
+
+def growth(charges: Charges, held: Charges) -> Charges:
+    return {a: more for a, amounts in charges.items() if (more := excess(amounts, held.get(a, {})))}

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 
 import msgspec
 
-from distq.model.quantity import parse_quantity
+from distq.model.quantity import Amounts, parse_quantity
 from distq.model.times import Time, parse_time
 
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
@@ -98,6 +98,14 @@ LABEL, DELETING = "label", "deleting"
 
 class Cluster(Resource, frozen=True):
     """Somewhere to place work."""
+
+    def capacity(self) -> Amounts:
+        """The room for what distq places. A resource that is left out has no limit."""
+        return {}
+
+    def reported_usage(self) -> Amounts | None:
+        """Set if ``capacity`` shrinks as work starts, so that a reservation must then end."""
+        return None
 
     def facets(self) -> Iterator[Facet]:
         """The (facet, value) pairs under which the snapshot indexes this cluster."""

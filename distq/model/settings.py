@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
+from msgspec import Meta, field
+
+from distq.clock import Duration, millis, seconds
 from distq.model.resource import Policy, Shape
 
 SETTINGS_KEY = "Settings/distq"
+
+Seconds = Annotated[float, Meta(ge=0)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,18 +26,28 @@ class Settings:
     """Only Pods that name one of these schedulers count. None counts them all."""
     throttled_on_equal: bool = False
     """Whether an exact fit is refused."""
+    keep_room_after: Duration = 300
+    """How long a workload waits for a throttle before freed room is kept for it."""
+    status_lag: Duration = 60
+    """How long a cluster's status may take to show what was placed on it."""
 
     def __post_init__(self) -> None:
         if isinstance(self.scheduler_names, str):
             raise TypeError(f"scheduler_names must be a list, such as [{self.scheduler_names!r}]")
         if self.scheduler_names is not None:
             object.__setattr__(self, "scheduler_names", tuple(self.scheduler_names))
+        for name in ("keep_room_after", "status_lag"):
+            if seconds(getattr(self, name), name) < 0:
+                raise ValueError(f"{name} cannot be negative")
+            object.__setattr__(self, name, millis(getattr(self, name)) / 1000)
 
 
 class SettingsSpec(Shape, frozen=True, forbid_unknown_fields=True):
     throttler_name: str = "kube-throttler"
     scheduler_names: tuple[str, ...] | None = None
     throttled_on_equal: bool = False
+    keep_room_after: Seconds = field(default=300, name="keepRoomAfterSeconds")
+    status_lag: Seconds = field(default=60, name="statusLagSeconds")
 
 
 class StoredSettings(Policy, frozen=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from distq.model.decision import Decision, Misconfigured
+from distq.model.gang import gang_of
 from distq.model.quantity import PODS, UNIT, Amounts, parse_amounts
 from distq.model.resource import Resource
 from distq.model.settings import Settings
@@ -35,6 +36,11 @@ class Workload(Resource, frozen=True):
     def priority_class(self) -> str | None:
         """The class that it names, "" for the default one, or None if its kind has none."""
         return None
+
+    @property
+    def gang(self) -> str | None:
+        """The key of the PodGroup that it names."""
+        return gang_of(self.metadata)
 
     def requests(self) -> Amounts:
         """What one replica asks for."""

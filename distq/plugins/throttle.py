@@ -97,21 +97,19 @@ def _buckets(throttle: Throttle) -> Iterator[_Bucket]:
 
 
 def judge(
-    limits: Amounts, used: Amounts, wanted: Amounts, held: Amounts, on_equal: bool
+    limits: Amounts, used: Amounts, asked: Amounts, held: Amounts, on_equal: bool
 ) -> tuple[Verdict, str | None]:
-    """The worst verdict on any resource, and that resource.
+    """The worst verdict on any resource that is ``asked`` for, and that resource.
 
-    ``used`` includes what the workload has ``held`` so far, and only what grows is judged.
+    ``held`` is the part of ``used`` that the workload has already.
     """
     verdicts: list[tuple[Verdict, str | None]] = [("not-throttled", None)]
-    for resource, limit in limits.items():
-        growth = wanted.get(resource, 0) - held.get(resource, 0)
-        if growth <= 0:
-            continue
-        if wanted[resource] > limit:
+    for resource in asked.keys() & limits.keys():
+        more, limit = asked[resource], limits[resource]
+        if held.get(resource, 0) + more > limit:
             verdicts.append(("pod-requests-exceeds-threshold", resource))
         elif used.get(resource, 0) >= limit:
             verdicts.append(("active", resource))
-        elif used.get(resource, 0) + growth + on_equal > limit:
+        elif used.get(resource, 0) + more + on_equal > limit:
             verdicts.append(("insufficient", resource))
     return min(verdicts, key=lambda verdict: (VERDICTS.index(verdict[0]), verdict[1]))

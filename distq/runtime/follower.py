@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 
-from distq.hub.planning import is_outdated, is_watching
+from distq.hub.gangs import look_at_gang
+from distq.hub.review import Remedy, remedy, watched
 from distq.queue.scripts import chunks
 from distq.scheduler.extensions import load_entry_points
 from distq.store.mirror import Mirror, News
@@ -32,7 +33,7 @@ class Follower:
         try:
             with mirror.lock:
                 suspects, position = self._read_news(), mirror.position
-            for keys in chunks(suspects, _KEYS_PER_SLICE):
+            for keys in chunks(list(suspects.items()), _KEYS_PER_SLICE):
                 with mirror.lock:
                     outdated = self._outdated(keys)
                 if outdated:
@@ -47,36 +48,40 @@ class Follower:
         with self._mirror.lock:
             self._mirror.news = None
 
-    def _read_news(self) -> list[str]:
+    def _read_news(self) -> dict[str, str]:
+        """The keys to look at, each with the cause to count it under."""
         mirror = self._mirror
         mirror.sync_and_recount()
         news, mirror.news = mirror.news, News()
         taking_over = news is None
         news = news or News(everything=mirror.cursor != mirror.position)
-        snapshot = mirror.snapshot
-        suspects = [key for seen, keys in news.commits for key in keys if seen < self._changed_at]
+        snapshot, suspects = mirror.snapshot, dict[str, str]()
+        for seen, keys in news.commits:
+            if seen < self._changed_at:
+                suspects |= dict.fromkeys(keys, "changed_in_flight")
         if taking_over or news.everything or news.aspects:
             self._changed_at = mirror.seen
-        if news.everything:
-            return list(snapshot.workloads)
-        if news.aspects:
-            suspects += (
-                key for key in snapshot.workloads if is_watching(snapshot, key, news.aspects)
-            )
-        return list(dict.fromkeys(suspects))
+            for key in (*snapshot.workloads, *snapshot.gangs):
+                if aspects := news.aspects and watched(snapshot, key, news.aspects.keys()):
+                    suspects[key] = news.aspects[min(aspects)]
+                elif news.everything:
+                    suspects[key] = "resync"
+        return suspects
 
-    def _outdated(self, keys: Sequence[str]) -> list[tuple[str, str, int]]:
-        mirror, outdated = self._mirror, []
+    def _outdated(self, suspects: Sequence[tuple[str, str]]) -> list[tuple[object, ...]]:
+        mirror, outdated = self._mirror, list[tuple[object, ...]]()
         if mirror.position is None:
             mirror.sync()
-        for key in keys:
+        snapshot = mirror.snapshot
+        for key, cause in suspects:
+            needed: Remedy | None
             try:
-                stale = key in mirror.snapshot.workloads and is_outdated(
-                    mirror.snapshot, key, mirror.now
-                )
+                needed = remedy(snapshot, key, mirror.now)
             except Exception as error:  # Let a worker meet it too, and record it.
                 log.debug("%s: %s", key, error)
-                stale = True
-            if stale:
-                outdated.append((key, mirror.versions[key], mirror.snapshot.priority(key)))
+                needed = "cycle"
+            if needed:
+                gang = key in snapshot.gangs
+                priority = look_at_gang(snapshot, key).priority if gang else snapshot.priority(key)
+                outdated.append((key, mirror.versions[key], priority, cause, needed == "serve"))
         return outdated

@@ -5,38 +5,43 @@ from __future__ import annotations
 import logging
 import random
 import time
-from collections import Counter
+from collections import Counter, deque
 
 import redis
 
 from distq.clock import Duration, positive_millis
 from distq.errors import QueueClosed
-from distq.hub.ledger import Claim
-from distq.hub.planning import make_plan
-from distq.model.decision import Decision
+from distq.hub.ledger import NO_CLAIM
+from distq.hub.planning import Assumptions
+from distq.hub.proposals import Proposal, propose
+from distq.hub.serving import hopeful, serve
 from distq.queue.consumer import Consumer
 from distq.queue.item import Item
 from distq.scheduler.extensions import load_entry_points
 from distq.store.commit import Commit, Result
 from distq.store.mirror import Mirror
+from distq.store.scripts import LINE_KEY
 
 log = logging.getLogger("distq")
 
 BATCH = 100
+_LAPSES_WHILE_SERVING = 2
 _IDLE_SYNC = 2.0
 _OUTAGE_PAUSE = 0.5
-
-Undo = dict[str, tuple[Decision | None, Claim]]
 
 
 class Worker:
     def __init__(self, mirror: Mirror, *, lease: Duration = 30, batch: int = BATCH) -> None:
         load_entry_points()
         self.results: Counter[Result] = Counter()
-        """How each cycle ended."""
+        """How each cycle ended, and how often the lines were served."""
         self._mirror = mirror
         self._batch = batch
         self._consumer = Consumer(mirror.space, positive_millis(lease, "lease"))
+
+    @property
+    def cycles(self) -> int:
+        return self.results.total() - self.results["served"]
 
     def run(self) -> None:
         """Work until stopped, riding out trouble with Redis."""
@@ -64,60 +69,78 @@ class Worker:
     def step(self, timeout: float | None = 0) -> int:
         """Work on one batch, and return its size."""
         items = self._consumer.pop(self._batch, timeout)
-        if items:
+        if left := deque(items):
             with self._consumer.leases.hold(items), self._mirror.lock:
-                self._work_on(items)
+                while left:
+                    self._work_on(left)
         return len(items)
 
-    def _work_on(self, items: list[Item]) -> None:
+    def _work_on(self, items: deque[Item]) -> None:
+        """Decide and commit items from the front, as many as one script should take."""
         mirror = self._mirror
         try:
             mirror.sync_and_recount()
         except redis.RedisError as error:
             log.warning("could not read the change log: %s", error)
-            commit = Commit()
-            for item in items:
-                commit.failed(item, f"could not read the change log: {error}")
+            commit = Commit(mirror)
+            while items:
+                commit.failed(items.popleft(), f"could not read the change log: {error}")
             self._send(commit)
             return
 
-        commit, undo = Commit(epoch=mirror.epoch, seen=mirror.seen, now=mirror.now), Undo()
-        try:
-            for item in items:
-                self._decide(item, commit, undo)
-            for item, result in zip(commit.items, self._send(commit), strict=True):
-                if result == "stored":
-                    undo.pop(item.key, None)
-        finally:
-            # What was stored after all, unknown to this process, comes back with the log.
-            for key, (decision, claim) in undo.items():
-                mirror.snapshot.set_decision(key, decision)
-                mirror.snapshot.ledger.set(key, claim)
+        commit = Commit(mirror)
+        # What is stored against expectation comes back with the log.
+        with Assumptions(mirror.snapshot) as assume:
+            while items and not commit.is_full:
+                self._decide(items.popleft(), commit, assume)
+            for keys, result in self._send(commit):
+                for key in keys if result == "stored" else ():
+                    assume.confirm(key)
 
-    def _decide(self, item: Item, commit: Commit, undo: Undo) -> None:
-        snapshot, key = self._mirror.snapshot, item.key
-        version = self._mirror.versions.get(key, "")
+    def _decide(self, item: Item, commit: Commit, assume: Assumptions) -> None:
         if self._consumer.closed or item.lost:
             commit.not_tried(item)
-        elif not snapshot.is_schedulable(key):
-            commit.nothing_to_decide(item, version)
+        elif item.key == LINE_KEY:
+            self._serve(item, commit, assume)
         else:
             try:
-                plan = make_plan(snapshot, key, self._mirror.now)
+                proposal = propose(self._mirror.snapshot, item.key, self._mirror.now)
             except Exception as error:  # It fails its own key, and not the batch.
-                log.warning("%s: %s", key, error, exc_info=item.attempts == 1)
+                log.warning("%s: %s", item.key, error, exc_info=item.attempts == 1)
                 commit.failed(item, str(error) or repr(error))
-                return
-            commit.decided(item, version, snapshot.priority(key), plan)
-            if not plan.refusals:  # The next cycle of the batch must see this one.
-                undo[key] = snapshot.decisions.get(key), snapshot.ledger.claim(key)
-                snapshot.set_decision(key, plan.decision)
-                snapshot.ledger.set(key, Claim(plan.charges))
+            else:
+                commit.proposed(item, proposal)
+                _assume(assume, proposal)
 
-    def _send(self, commit: Commit) -> list[Result]:
-        results = commit.send(self._mirror.space)
+    def _serve(self, item: Item, commit: Commit, assume: Assumptions) -> None:
+        mirror, failed = self._mirror, []
+        if item.attempts > _LAPSES_WHILE_SERVING:
+            # Some waiter's cycle may be what kills workers. Under its own lease it will die alone.
+            commit.served(item, hopeful(mirror.snapshot, mirror.opened, mirror.now), whole=True)
+            return
+        for found in serve(mirror.snapshot, mirror.opened, mirror.now):
+            if isinstance(found, str):
+                failed.append(found)
+            else:
+                commit.proposed(item, found)
+                _assume(assume, found)
+            if commit.is_full:
+                break
+        commit.served(item, failed, whole=not commit.is_full)
+
+    def _send(self, commit: Commit) -> list[tuple[list[str], Result]]:
+        results = commit.send()
         self._consumer.leases.ended(commit.items)
-        self.results.update(results)
-        if lost := results.count("lost"):
+        self.results.update(result for _, result in results)
+        if lost := sum(result == "lost" for _, result in results):
             log.warning("%d leases had passed on before the commit: is --lease too short?", lost)
         return results
+
+
+def _assume(assume: Assumptions, proposal: Proposal) -> None:
+    """The next cycle of the batch must see this one."""
+    if not proposal.blocked:
+        for plan in proposal.plans:
+            assume.plan(plan)
+        if proposal.decision is not None:
+            assume.decision(proposal.key, proposal.decision, NO_CLAIM)

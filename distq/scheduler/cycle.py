@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -62,15 +63,17 @@ class Ranking:
     scored: list[tuple[Prioritizer, Scores]]
     totals: Scores
 
+    def removed(self) -> dict[str, int]:
+        """How many clusters each filter removed, if any."""
+        left = [self.candidates, *(bits for _, bits in self.filtered)]
+        counts = ((before & ~after).bit_count() for before, after in pairwise(left))
+        return {name: n for (name, _), n in zip(self.filtered, counts, strict=True) if n}
+
     def funnel(self) -> str:
         """Such as "9 candidate clusters, Predicate removed 7, TaintToleration removed 1"."""
-        left = self.candidates.bit_count()
-        steps = [f"{left} candidate cluster{'' if left == 1 else 's'}"]
-        for name, bits in self.filtered:
-            if removed := left - bits.bit_count():
-                steps.append(f"{name} removed {removed}")
-            left -= removed
-        return ", ".join(steps)
+        count = self.candidates.bit_count()
+        steps = (f"{name} removed {removed}" for name, removed in self.removed().items())
+        return ", ".join([f"{count} candidate cluster{'' if count == 1 else 's'}", *steps])
 
 
 def run_cycle(

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic
 
 from distq.model.decision import UNDECIDED, Decision
+from distq.model.quantity import Charges
 from distq.model.resource import Resource, Seed
+from distq.scheduler.capacity import Capacity, Usage
 from distq.scheduler.cycle import Cycle, Ranking, W
 
 
@@ -20,6 +22,13 @@ class Outcome:
     ranking: Ranking | None = None
     details: dict[str, Any] = field(default_factory=dict)
     """Fields of the explanation that only this dialect has."""
+    short: bool = False
+    """More room on the clusters could improve the decision."""
+    reserve: Charges = field(default_factory=dict)
+    """What it adds to clusters that report their own usage; ``release`` is what it takes away."""
+    release: Charges = field(default_factory=dict)
+    soft: bool = False
+    """The reservation is made even where there is no room."""
 
 
 class Dialect(Generic[W]):
@@ -32,6 +41,10 @@ class Dialect(Generic[W]):
     name: ClassVar[str]
     kinds: ClassVar[tuple[type[Resource], ...]]
     aspects: ClassVar[frozenset[str]] = frozenset()
+    capacity: Capacity[Any] | None = None
+
+    def __init__(self, usage: Usage) -> None:
+        """A dialect with clusters sets ``capacity``."""
 
     def put(self, old: Resource | None, new: Resource | None, now: int) -> Set[str]:
         """Take in a change to a cluster or other configuration. Returns the aspects touched."""

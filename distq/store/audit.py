@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from distq.hub.states import States
 from distq.model.quantity import Amounts, format_amounts
 from distq.model.settings import SETTINGS_KEY
 from distq.queue.audit import audit_queue, breaches
@@ -13,7 +14,7 @@ from distq.store.codec import read_usage
 from distq.store.mirror import Mirror
 from distq.store.scripts import AUDIT
 
-_PARTS = ("objects", "versions", "decisions", "claims", "lines", "asks")
+_PARTS = ("objects", "versions", "decisions", "claims", "lines", "reservations", "opened")
 
 
 def audit(space: Keyspace) -> list[str]:
@@ -26,9 +27,9 @@ def audit(space: Keyspace) -> list[str]:
 
 def _wrong_totals(mirror: Mirror) -> Iterator[str]:
     ledger = mirror.snapshot.ledger
-    for account in {*mirror.usage, *ledger.used, *ledger.promised}:
+    for account in {*mirror.usage, *ledger.used, *ledger.reserved}:
         stored = read_usage(mirror.usage.get(account, "{}"))
-        for column, sums in (("used", ledger.used), ("promised", ledger.promised)):
+        for column, sums in (("used", ledger.used), ("reserved", ledger.reserved)):
             total, claimed = stored.get(column, {}), sums.get(account, {})
             if total != claimed:
                 yield f"{account}: {column} is {_text(total)}, but claims sum to {_text(claimed)}"
@@ -45,10 +46,15 @@ def _lost_keys(mirror: Mirror) -> Iterator[str]:
     # Pods that new settings take in are queued only once the leader has followed that change.
     if mirror.cursor != mirror.position and SETTINGS_KEY in snapshot.resources:
         return
+    states = States(snapshot, mirror.now, {})
     undecided = [
-        (key, mirror.versions[key])
-        for key in snapshot.workloads
+        (key, mirror.versions[key], workload.gang or key)
+        for key, workload in snapshot.workloads.items()
         if key not in snapshot.decisions and snapshot.is_schedulable(key)
+        if not states.gang_holding(key)
+    ]
+    undecided += [
+        (key, mirror.versions[key], key) for key in snapshot.gangs.keys() - snapshot.decisions
     ]
     for chunk in chunks(undecided):
         yield from mirror.space.send(AUDIT(part="undecided", keys=chunk)).data["breaches"]

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import msgpack
 import msgspec
 
-from distq.hub.ledger import NO_CLAIM, Charges, Claim
+from distq.hub.ledger import NO_CLAIM, Claim
 from distq.manifests.kinds import convert, kind_of_key
 from distq.model.decision import Decision
-from distq.model.quantity import Amounts
+from distq.model.quantity import Amounts, Charges
 from distq.model.resource import Resource
-from distq.model.throttle import Throttle
 
 _LAST_MS = 10**14 - 1  # The year 5138, and the most that Lua's JSON keeps exact.
 
@@ -69,11 +68,11 @@ def spell_charges(charges: Charges) -> dict[str, dict[str, str]]:
     return {account: spell_amounts(amounts) for account, amounts in charges.items()}
 
 
-def spell_limits(throttle: Throttle) -> str:
-    steps = [(at, spell_amounts(limits)) for at, limits in throttle.schedule() if at <= _LAST_MS]
+def spell_limits(schedule: list[tuple[int, Amounts]]) -> str:
+    steps = [(at, spell_amounts(limits)) for at, limits in schedule if at <= _LAST_MS]
     return msgspec.json.encode(steps).decode()
 
 
 def read_usage(text: str) -> dict[str, Amounts]:
-    """An account's ``used`` and ``promised``."""
+    """An account's ``used`` and ``reserved``."""
     return _usage.decode(text)

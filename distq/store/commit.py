@@ -6,71 +6,129 @@ from typing import Any, Literal
 
 from distq.clock import millis
 from distq.hub.planning import Plan
+from distq.hub.proposals import Proposal
 from distq.model.decision import Decision
 from distq.queue.item import Item
 from distq.queue.limiter import ExponentialBackoff
-from distq.scripting.keyspace import Keyspace
 from distq.store.codec import pack_decision, spell_charges
-from distq.store.scripts import COMMIT, new_nonce
+from distq.store.mirror import Mirror
+from distq.store.scripts import COMMIT, LINE_KEY, new_nonce
 
-Result = Literal["stored", "waiting", "refused", "lost", "ended"]
+Result = Literal["stored", "waiting", "refused", "lost", "ended", "served"]
+Job = dict[str, Any]
 
 # Karmada's figures.
 _BACKOFF = ExponentialBackoff(1, 10)
 _MAX_UNSCHEDULABLE_MS = 300_000
 
+_FULL = 400  # Workloads and accounts, together. A gang is never split, and may go beyond it.
+
 
 class Commit:
-    def __init__(self, *, epoch: str = "", seen: int | None = None, now: int = 0) -> None:
+    def __init__(self, mirror: Mirror) -> None:
         self.items: list[Item] = []
-        self._epoch, self._seen, self._now = epoch, seen, now
-        self._entries: list[dict[str, Any]] = []
+        """Those whose leases it ends."""
+        self._mirror = mirror
+        self._jobs: list[Job] = []
         self._blobs: list[bytes] = []
+        self._size = 0
 
-    def decided(self, item: Item, version: str, priority: int, plan: Plan) -> None:
-        self._blobs.append(pack_decision(plan.decision))
-        fields = {"decision": len(self._blobs) - 1, "plan": self._afterwards(item, plan.decision)}
-        if plan.charges:
-            fields |= {"charges": spell_charges(plan.charges), "wait": _parked(item)}
-        self._add(item, version=version, priority=priority, **fields)
+    @property
+    def is_full(self) -> bool:
+        return self._size >= _FULL
 
-    def nothing_to_decide(self, item: Item, version: str) -> None:
-        self._add(item, version=version, priority=item.priority, plan={"to": "done"})
+    def proposed(self, item: Item, proposal: Proposal) -> None:
+        """``item`` is the proposal's own key, or the one under which its line is served."""
+        mirror, key = self._mirror, proposal.key
+        job: Job = self._reference(key) | {"priority": proposal.priority, "plan": {"to": "done"}}
+        if proposal.decision is not None:
+            job |= self._storing(proposal.decision, item)
+            job["members"] = [self._part(plan, item) for plan in proposal.plans]
+            job["members"] += map(self._reference, proposal.relies_on)
+            job["let_go"] = [(k, mirror.snapshot.priority(k)) for k in proposal.let_go]
+        elif proposal.plans:
+            job |= self._part(proposal.plans[0], item)
+        elif proposal.defers_to:
+            job["gang"] = proposal.defers_to, proposal.priority
+        if proposal.short:
+            job["short"] = proposal.short
+            job["plan"] = _parked(
+                item, min(job["plan"].get("timeout", 2**53), _MAX_UNSCHEDULABLE_MS)
+            )
+        if proposal.ask:
+            job["wait"] = _parked(item, _MAX_UNSCHEDULABLE_MS)
+        if keep := {check.throttle: check.kept for check in proposal.checks if check.kept}:
+            job["keep"] = spell_charges(keep)
+        job["expect"] = "waiting" if proposal.blocked else "stored"
+        if item.key == key:
+            self._add(item, job)
+        else:
+            self._jobs.append(
+                job | {"token": item._token, "under": LINE_KEY, "cause": self._cause(key)}
+            )
+
+    def served(self, item: Item, failed: list[str], *, whole: bool) -> None:
+        """End the lease under which the lines were served. Unless ``whole``, more is to come."""
+        snapshot = self._mirror.snapshot
+        waiters = [(k, snapshot.priority(k) if k in snapshot.workloads else 0) for k in failed]
+        plan = {"to": "done" if whole else "back"}
+        self._add(item, {"served": self._mirror.opened, "failed": waiters, "plan": plan})
 
     def failed(self, item: Item, reason: str) -> None:
         """An error is not a verdict: the key backs off, and is tried again."""
         text = reason.encode(errors="backslashreplace").decode()[:1000]
-        self._add(item, plan={"to": "backoff", "backoff": _backoff(item), "reason": text})
+        self._add(item, {"plan": {"to": "backoff", "backoff": _backoff(item), "reason": text}})
 
     def not_tried(self, item: Item) -> None:
-        self._add(item, plan={"to": "back"})
+        self._add(item, {"plan": {"to": "back"}})
 
-    def send(self, space: Keyspace) -> list[Result]:
-        call = COMMIT(
-            self._blobs,
-            nonce=new_nonce(),
-            epoch=self._epoch,
-            seen=self._seen,
-            entries=self._entries,
-        )
-        return list(space.send(call).data["outcomes"])
+    def send(self) -> list[tuple[list[str], Result]]:
+        """For each job, the keys that it was about and its result."""
+        mirror = self._mirror
+        position = {"epoch": mirror.epoch, "seen": mirror.seen, "tick": mirror.tick}
+        call = COMMIT(self._blobs, nonce=new_nonce(), jobs=self._jobs, **position)
+        keys = ([part["key"] for part in (job, *job.get("members", ()))] for job in self._jobs)
+        return list(zip(keys, mirror.space.send(call).data["outcomes"], strict=True))
 
-    def _afterwards(self, item: Item, decision: Decision) -> dict[str, Any]:
-        if decision.recheck_at is None:
-            return _parked(item) if decision.unsatisfied else {"to": "done"}
-        left = max(decision.recheck_at - self._now, 1)
-        if decision.unsatisfied:
-            return _parked(item) | {"timeout": min(left, _MAX_UNSCHEDULABLE_MS)}
-        return {"to": "parked", "backoff": 0, "timeout": millis(left / 1000)}
-
-    def _add(self, item: Item, **fields: Any) -> None:
+    def _add(self, item: Item, job: Job) -> None:
         self.items.append(item)
-        self._entries.append({"key": item.key, "token": item._token, **fields})
+        self._jobs.append(job | {"key": item.key, "token": item._token})
+
+    def _reference(self, key: str) -> Job:
+        self._size += 1
+        return {"key": key, "version": self._mirror.versions.get(key, "")}
+
+    def _storing(self, decision: Decision, item: Item) -> Job:
+        self._blobs.append(pack_decision(decision))
+        return {"decision": len(self._blobs) - 1, "plan": self._afterwards(item, decision)}
+
+    def _part(self, plan: Plan, item: Item) -> Job:
+        part = self._reference(plan.key) | self._storing(plan.decision, item)
+        outcome = plan.outcome
+        amounts = {"charges": plan.charges, "reserve": outcome.reserve, "release": outcome.release}
+        for field, charges in amounts.items():
+            if charges:
+                part[field] = spell_charges(charges)
+                self._size += len(charges)
+        return part | {"soft": True} if outcome.soft else part
+
+    def _afterwards(self, item: Item, decision: Decision) -> Job:
+        if decision.recheck_at is None:
+            return _parked(item, _MAX_UNSCHEDULABLE_MS) if decision.unsatisfied else {"to": "done"}
+        left = max(millis((decision.recheck_at - self._mirror.now) / 1000), 1)
+        if decision.unsatisfied:
+            return _parked(item, min(left, _MAX_UNSCHEDULABLE_MS))
+        return {"to": "parked", "backoff": 0, "timeout": left, "cause": "toleration_running_out"}
+
+    def _cause(self, waiter: str) -> str:
+        wait, opened = self._mirror.snapshot.ledger.claim(waiter).wait, self._mirror.opened
+        openings = (opened[line] for line in (wait.lines if wait else ()) if line in opened)
+        return next(openings, " line_opened").partition(" ")[2]
 
 
 def _backoff(item: Item) -> int:
     return millis(_BACKOFF.delay(item.key, item.attempts - 1))
 
 
-def _parked(item: Item) -> dict[str, Any]:
-    return {"to": "parked", "backoff": _backoff(item), "timeout": _MAX_UNSCHEDULABLE_MS}
+def _parked(item: Item, timeout: int) -> Job:
+    return {"to": "parked", "backoff": _backoff(item), "timeout": timeout}

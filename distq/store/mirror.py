@@ -9,8 +9,10 @@ from typing import Any
 
 import msgspec
 
+from distq.hub.review import cause_of
 from distq.hub.snapshot import POLICY, Snapshot
 from distq.manifests.kinds import kind_of_key
+from distq.model.gang import PodGroup
 from distq.model.resource import Policy, Seed
 from distq.model.workload import Workload
 from distq.queue.scripts import chunks
@@ -26,7 +28,8 @@ class News:
     """What has happened since the leader last looked."""
 
     everything: bool = False
-    aspects: set[str] = field(default_factory=set)
+    aspects: dict[str, str] = field(default_factory=dict)
+    """Each aspect that was touched, and by what."""
     commits: list[tuple[int, list[str]]] = field(default_factory=list)
     """How much of the log each commit's worker had seen, and the keys that it wrote."""
 
@@ -48,6 +51,8 @@ class Mirror:
         self.epoch = ""
         self.counted = True
         self.cursor = ""
+        self.tick = 0
+        self.opened: dict[str, str] = {}
         self.usage: dict[str, str] = {}
 
     @property
@@ -74,12 +79,9 @@ class Mirror:
                     self._note(self.news, position, msgspec.json.decode(changes))
             self.position = position
             if position == page["head"]:
-                self.epoch, self.counted, self.cursor = (
-                    page["epoch"],
-                    page["counted"],
-                    page["cursor"],
-                )
-                self.usage = page.get("usage") or {}
+                self.epoch, self.counted = page["epoch"], page["counted"]
+                self.cursor, self.tick = page["cursor"], page["tick"]
+                self.opened, self.usage = page["opened"] or {}, page["usage"] or {}
                 return
 
     def sync_and_recount(self) -> None:
@@ -119,9 +121,9 @@ class Mirror:
     def _take(self, row: Row) -> None:
         snapshot, key = self.snapshot, row.key
         if row.manifest or not row.version:
-            aspects = snapshot.put(key, row.resource(), self.now)
-            if self.news is not None:
-                self.news.aspects |= aspects
+            old, new = snapshot.resources.get(key), row.resource()
+            if (aspects := snapshot.put(key, new, self.now)) and self.news is not None:
+                self.news.aspects |= dict.fromkeys(aspects, cause_of(old, new))
         if row.version:
             self.versions[key] = row.version
         else:
@@ -139,6 +141,7 @@ class Mirror:
         skipped += [key for key in changes["removed"] if key in self.versions]
         for kind in set(map(kind_of_key, skipped)):
             if issubclass(kind, Policy):
-                news.aspects.add(POLICY)
-            elif not issubclass(kind, Workload | Seed):
-                news.aspects |= self.snapshot.dialects[kind.dialect].aspects
+                news.aspects.setdefault(POLICY, "policy_changed")
+            elif not issubclass(kind, Workload | Seed | PodGroup):
+                aspects = self.snapshot.dialects[kind.dialect].aspects
+                news.aspects = dict.fromkeys(aspects, "configuration_changed") | news.aspects

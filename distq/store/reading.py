@@ -6,7 +6,8 @@ import time
 from typing import Any, NamedTuple
 
 from distq.hub.explanation import Explanation, explain_in
-from distq.hub.report import Report, Troubles, make_report
+from distq.hub.report import Report, make_report
+from distq.hub.states import Troubles
 from distq.scripting.keyspace import Client, Keyspace
 from distq.store.mirror import Mirror
 from distq.store.scripts import DEFAULT_PARTITION, PROGRESS, TROUBLES, open_partition
@@ -36,7 +37,7 @@ def _read(mirror: Mirror) -> None:
 
 
 def read_troubles(space: Keyspace) -> Troubles:
-    troubles: dict[str, tuple[str, str]] = {}
+    troubles: Troubles = {}
     for part, reason in (("backoff", "Error"), ("dead", "Dead")):
         for page in space.pages(TROUBLES, part=part):
             troubles |= {key: (reason, text) for key, text in (page["reasons"] or {}).items()}

@@ -20,6 +20,8 @@ AUDIT = Script("store/lua/audit.lua", repeatable=True)
 
 DEFAULT_PARTITION = "default"
 ENTRIES_PER_CALL = 250
+LINE_KEY = "Line"
+"""Is in the queue while there are lines to serve."""
 
 
 def open_partition(client: Client, partition: str, clock: Clock | None = None) -> Keyspace:

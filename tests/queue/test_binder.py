@@ -37,7 +37,7 @@ def test_members_wait_for_their_unit_and_for_each_other(queue):
 
 def test_who_joins_a_scheduled_unit_goes_at_once_and_alone(queue):
     queue.set_unit("job", 2)
-    queue.add_many("a b".split(), "job")
+    queue.add_many(["a", "b"], "job")
     for _ in queue:
         queue.add("during", "job")
         queue.close()

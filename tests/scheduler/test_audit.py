@@ -23,6 +23,8 @@ HELD, WAITS, NEW = (f"Pod/default/{name}" for name in ("held", "waits", "new"))
         ),
         (lambda r: r.delete(P + "usage"), "used is nothing"),
         (lambda r: (r.hdel(P + "claims", HELD), r.delete(P + "usage")), "its claim is not"),
+        (lambda r: r.hset(P + "opened", "Throttle/default/t", "1 x"), "nobody is asked"),
+        (lambda r: r.zadd(P + "reservations", {f"Cluster/x 0 {NEW}": 0}), "does not have"),
         (lambda r: r.delete(P + "lines"), "not in its line"),
         (lambda r: r.hdel(P + "claims", WAITS), "does not wait in"),
         (lambda r: r.hset(P + "decisions", "Pod/default/ghost", b"\x80"), "no whole object"),

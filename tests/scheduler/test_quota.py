@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import pytest
 
 import distq
@@ -99,13 +101,22 @@ def test_a_waiter_that_fails_passes_its_turn_on_and_keeps_its_age(hub):
     assert hub.named("scheduled") == {"b"}
 
 
-def test_a_dead_waiter_passes_its_turn_on(hub):
-    hub.apply(throttle(pods=1), pod("a"), pod("b"), pod("c"))
-    hub.remove("Pod/default/a")
-    for _ in range(4):
-        assert [item.key for item in hub.worker._consumer.pop(1, 0)] == ["Pod/default/b"]
+def test_a_waiter_that_kills_its_workers_dies_alone_and_passes_its_turn_on(hub):
+    poison = set()
+
+    @distq.cluster_filter("Poison")
+    def kill(workload, clusters):
+        if workload.name in poison:
+            raise SystemExit
+        return True
+
+    hub.apply(*ocm_hub("x"), throttle(pods=1), *map(placement, "abc"))
+    poison.add("b")
+    hub.remove("Placement/default/a")
+    for _ in range(12):
+        with suppress(SystemExit):
+            hub.new_worker().step()
         hub.tick(30)
-    hub.settle()
     assert (hub.named("scheduled"), hub["b"]["reason"]) == ({"c"}, "Dead")
 
 
@@ -235,7 +246,6 @@ def test_a_waiter_asks_again_when_its_placement_shrinks(hub):
     hub.apply(*ocm_hub("x", "y"), throttle(pods=1), placement("all"))
     assert hub.named("throttled") == {"all"}
     hub.delete("ManagedCluster/y")
-    hub.advance(1)
     assert hub["all"]["clusters"] == ["x"]
 
 

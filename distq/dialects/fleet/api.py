@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 from msgspec import field
 from msgspec.structs import replace
 
-from distq.model.quantity import Quantity
+from distq.model.quantity import Amounts, Quantity, limits_of
 from distq.model.resource import Cluster, Count, Facet, Int32, Seed, Shape
 from distq.model.selector import Selector
 from distq.model.taint import Taint, Toleration
@@ -59,6 +59,9 @@ class MemberCluster(Cluster, frozen=True):
 
     spec: MemberSpec = MemberSpec()
     status: MemberStatus = MemberStatus()
+
+    def capacity(self) -> Amounts:
+        return limits_of(self.status.resource_usage.allocatable)
 
     def facets(self) -> Iterator[Facet]:
         yield from super().facets()

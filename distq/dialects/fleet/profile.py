@@ -17,7 +17,8 @@ from distq.dialects.fleet.plugins import AFFINITY, ELIGIBILITY, FILTERS, FleetCy
 from distq.dialects.fleet.spread import Spread, judge_all
 from distq.model.decision import UNDECIDED, Decision, Misconfigured
 from distq.model.resource import Resource, Seed
-from distq.scheduler.cycle import Cycle, Ranking, run_cycle
+from distq.scheduler.capacity import CAPACITY, Capacity, Usage
+from distq.scheduler.cycle import Cycle, Filter, Ranking, run_cycle
 from distq.scheduler.dialect import Dialect, Outcome
 from distq.scheduler.extensions import user_filters, user_prioritizers
 from distq.scheduler.table import Table
@@ -32,8 +33,9 @@ class Fleet(Dialect[ClusterResourcePlacement]):
     kinds = (ClusterResourcePlacement, Binding, PolicySnapshot, MemberCluster)
     aspects = frozenset({_DEPARTURES, _OFFERS})
 
-    def __init__(self) -> None:
+    def __init__(self, usage: Usage) -> None:
         self._table: Table[MemberCluster] = Table()
+        self.capacity: Capacity[MemberCluster] = Capacity(MemberCluster.kind, self._table, usage)
 
     def put(self, old: Resource | None, new: Resource | None, now: int) -> Set[str]:
         if not isinstance(new, MemberCluster):
@@ -61,7 +63,7 @@ class Fleet(Dialect[ClusterResourcePlacement]):
         existing = {n: pick for n, pick in picks_of(previous).items() if table.is_live(n)}
         picks = {name: pick for name, pick in existing.items() if pick.policy == identity}
         cycle = Cycle(workload, table, previous, now)
-        ranking = _rank(cycle)
+        ranking = _rank(cycle, [*user_filters(workload.kind), *self.capacity.filters(workload)])
 
         added: dict[str, list[int] | None]
         if policy.placement_type == "PickN":
@@ -79,7 +81,9 @@ class Fleet(Dialect[ClusterResourcePlacement]):
             wanted = found if policy.placement_type == "PickAll" else len(set(policy.cluster_names))
         for name, score in added.items():
             picks[name] = Pick(identity, name in existing and existing[name].bound, score)
-        return Outcome(_decision(picks, found, wanted, ranking), cycle, ranking)
+        wants_more = found < wanted or policy.placement_type == "PickAll"
+        short = wants_more and CAPACITY in ranking.removed()
+        return Outcome(_decision(picks, found, wanted, ranking), cycle, ranking, short=short)
 
     def watches(self, workload: ClusterResourcePlacement, decision: Decision) -> Set[str]:
         full = decision.state == "scheduled" and workload.spec.policy.placement_type != "PickAll"
@@ -95,15 +99,15 @@ def _only_a_heartbeat(old: MemberCluster, new: MemberCluster, now: int) -> bool:
     )
 
 
-def _rank(cycle: FleetCycle) -> Ranking:
+def _rank(cycle: FleetCycle, last_filters: list[Filter]) -> Ranking:
     policy, kind = cycle.workload.spec.policy, cycle.workload.kind
     if policy.placement_type == "PickFixed":
         if not policy.cluster_names:
             raise Misconfigured("PickFixed needs clusterNames")
         named = cycle.table.named(policy.cluster_names)
-        return run_cycle(cycle, named, [ELIGIBILITY, *user_filters(kind)], [])
+        return run_cycle(cycle, named, [ELIGIBILITY, *last_filters], [])
     scoring = [AFFINITY, *user_prioritizers(kind)] if policy.placement_type == "PickN" else []
-    return run_cycle(cycle, cycle.table.all, [*FILTERS, *user_filters(kind)], scoring)
+    return run_cycle(cycle, cycle.table.all, [*FILTERS, *last_filters], scoring)
 
 
 def _pick_n(

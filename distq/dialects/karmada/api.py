@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta
 
 from distq.model.decision import Decision
-from distq.model.quantity import Amounts, Quantity, amounts_of
+from distq.model.quantity import PODS, UNIT, Amounts, Quantity, add_amounts, amounts_of
 from distq.model.resource import Cluster, Count, Facet, Int32, Shape
 from distq.model.selector import Requirement, Selector
 from distq.model.taint import Taint, Toleration
@@ -16,6 +16,11 @@ from distq.model.times import Time
 from distq.model.workload import Workload
 
 FIELD, API = "field", "api"
+
+
+def rounded(resource: str, nanos: int) -> int:
+    """In thousandths. Upstream rounds cpu up to those, and all else up to whole units."""
+    return -(-nanos // 10**6) if resource == "cpu" else -(-nanos // 10**9) * UNIT
 
 
 class ApiResource(Shape, frozen=True):
@@ -53,6 +58,20 @@ class KarmadaCluster(Cluster, frozen=True):
 
     spec: ClusterSpec = ClusterSpec()
     status: ClusterStatus = ClusterStatus()
+
+    def capacity(self) -> Amounts:
+        allocatable, used = self.status.resource_summary.allocatable, self._used_nanos()
+        free = {name: max(q.nanos - used.get(name, 0), 0) for name, q in allocatable.items()}
+        return {name: rounded(name, nanos) for name, nanos in free.items()}
+
+    def reported_usage(self) -> Amounts:
+        return {name: rounded(name, max(nanos, 0)) for name, nanos in self._used_nanos().items()}
+
+    def _used_nanos(self) -> dict[str, int]:
+        summary = self.status.resource_summary
+        used = {name: quantity.nanos for name, quantity in summary.allocated.items()}
+        add_amounts(used, {name: quantity.nanos for name, quantity in summary.allocating.items()})
+        return used
 
     def facets(self) -> Iterator[Facet]:
         spec = self.spec
@@ -116,6 +135,14 @@ class Placement(Shape, frozen=True):
     @property
     def divided(self) -> bool:
         return self.replica_scheduling.replica_scheduling_type == "Divided"
+
+    @property
+    def heeds_capacity(self) -> bool:
+        scheduling = self.replica_scheduling
+        dynamic = scheduling.weight_preference and scheduling.weight_preference.dynamic_weight
+        return self.divided and bool(
+            dynamic or scheduling.replica_division_preference == "Aggregated"
+        )
 
 
 class ObjectReference(Shape, frozen=True):
@@ -191,6 +218,12 @@ class ResourceBinding(Workload, frozen=True):
         if requirements is None or not requirements.resource_request:
             return super().requests()
         return amounts_of(requirements.resource_request)
+
+    def footprint(self) -> Amounts:
+        """What one replica takes of a cluster's room."""
+        requirements = self.spec.replica_requirements or ReplicaRequirements()
+        asked = requirements.resource_request.items()
+        return {name: rounded(name, q.nanos) for name, q in asked if q.nanos} | {PODS: UNIT}
 
     def replica_count(self, decision: Decision) -> int:
         return sum(decision.replicas.values())

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distq.dialects.karmada.api import KarmadaCluster
 from distq.dialects.karmada.plugins import KarmadaCycle, affine
-from distq.model.quantity import PODS, Quantity
+from distq.scheduler.capacity import PLENTY
 from distq.scheduler.cycle import Ranking, Scores
 from distq.scheduler.table import Rows
 
 Numbers = NDArray[np.int64]
 
 _UNLIMITED = 2**31 - 1
-_LARGEST = 2**63 - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,28 +59,9 @@ def make_offers(cycle: KarmadaCycle, ranking: Ranking) -> Offers:
 
 
 def _room(cycle: KarmadaCycle, rows: Rows) -> Numbers:
-    spec = cycle.workload.spec
     room = np.full(len(rows), _UNLIMITED)
-    if spec.replicas == 0:
-        return room
-    requests = spec.replica_requirements.resource_request if spec.replica_requirements else {}
-    asked = [(name, _whole(name, quantity.nanos)) for name, quantity in requests.items()]
-    for name, amount in [(PODS, 1), *asked]:
-        if amount > 0:
-            free = cycle.table.column(("free", name), partial(_free, name), np.int64)
-            room = np.minimum(room, free[rows] // amount)
+    if cycle.workload.spec.replicas:
+        for resource, amount in cycle.workload.footprint().items():
+            free = cycle.capacity.free(resource, unlisted=0)[rows]
+            room = np.minimum(room, free // min(amount, PLENTY + 1))
     return room
-
-
-def _free(resource: str, cluster: KarmadaCluster) -> int:
-    summary, nothing = cluster.status.resource_summary, Quantity(0, 0.0)
-    allocatable, allocated, allocating = (
-        amounts.get(resource, nothing).nanos
-        for amounts in (summary.allocatable, summary.allocated, summary.allocating)
-    )
-    return _whole(resource, max(allocatable - allocated - allocating, 0))
-
-
-def _whole(resource: str, nanos: int) -> int:
-    """Upstream counts cpu in thousandths and all else in units, rounding up."""
-    return min(-(-nanos // (10**6 if resource == "cpu" else 10**9)), _LARGEST)

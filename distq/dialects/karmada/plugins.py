@@ -18,6 +18,7 @@ from distq.dialects.karmada.api import (
 from distq.model.decision import Misconfigured
 from distq.plugins.selectors import matching
 from distq.plugins.taints import untolerated
+from distq.scheduler.capacity import Capacity
 from distq.scheduler.cycle import MAX_SCORE, Cycle, Filter, Prioritizer, Scores
 from distq.scheduler.table import Bits, Rows, Table
 
@@ -28,6 +29,7 @@ _FIELDS = ("provider", "region", "zone")
 class KarmadaCycle(Cycle[ResourceBinding, KarmadaCluster]):
     """One try at one affinity term."""
 
+    capacity: Capacity[KarmadaCluster]
     placement: Placement
     term: AffinityTerm
     fresh: bool
@@ -44,6 +46,10 @@ class Unschedulable(Exception):
     def __init__(self, message: str, reason: str = "Unschedulable") -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class NoRoom(Unschedulable):
+    """It could be met if the clusters had more room."""
 
 
 def affine(table: Table[KarmadaCluster], affinity: ClusterAffinity) -> Bits:

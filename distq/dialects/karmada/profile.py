@@ -15,27 +15,32 @@ from distq.dialects.karmada.api import (
 )
 from distq.dialects.karmada.history import History, adopt, given_clusters, identity
 from distq.dialects.karmada.offers import make_offers
-from distq.dialects.karmada.plugins import FILTERS, LOCALITY, KarmadaCycle, Unschedulable
+from distq.dialects.karmada.plugins import FILTERS, LOCALITY, KarmadaCycle, NoRoom, Unschedulable
 from distq.dialects.karmada.replicas import assign
 from distq.dialects.karmada.spread import select
 from distq.model.decision import Decision, Misconfigured
+from distq.model.quantity import add_amounts
 from distq.model.resource import Resource, Seed
+from distq.scheduler.capacity import Capacity, Usage
 from distq.scheduler.cycle import Ranking, run_cycle
 from distq.scheduler.dialect import Dialect, Outcome
 from distq.scheduler.extensions import user_filters, user_prioritizers
 from distq.scheduler.table import Table
 
-_DEPARTURES, _MEMBERSHIP, _CAPACITY = "karmada departures", "karmada membership", "karmada capacity"
+_DEPARTURES, _MEMBERSHIP = "karmada departures", "karmada membership"
 _SUCCESS = "Success"
 
 
 class Karmada(Dialect[ResourceBinding]):
     name = "karmada"
     kinds = (ResourceBinding, ClusterResourceBinding, KarmadaCluster)
-    aspects = frozenset({_DEPARTURES, _MEMBERSHIP, _CAPACITY})
+    aspects = frozenset({_DEPARTURES, _MEMBERSHIP})
 
-    def __init__(self) -> None:
+    def __init__(self, usage: Usage) -> None:
         self._table: Table[KarmadaCluster] = Table()
+        self.capacity: Capacity[KarmadaCluster] = Capacity(
+            KarmadaCluster.kind, self._table, usage, self_reporting=True
+        )
 
     def put(self, old: Resource | None, new: Resource | None, now: int) -> Set[str]:
         if not isinstance(new, KarmadaCluster):
@@ -48,7 +53,7 @@ class Karmada(Dialect[ResourceBinding]):
         if isinstance(old, KarmadaCluster):
             resized = replace(old.status, resource_summary=new.status.resource_summary)
             if replace(old, status=resized) == new:
-                return {_CAPACITY}
+                return frozenset()  # Those who wait for room are served from their line.
         return {_MEMBERSHIP}
 
     def standing(
@@ -69,21 +74,25 @@ class Karmada(Dialect[ResourceBinding]):
             return Outcome(replace(previous, state="scheduled", reason=_SUCCESS, message=""))
 
         failures: list[Outcome] = []
+        short = False
         for term in _terms(placement, "" if fresh else history.affinity):
-            cycle = KarmadaCycle(workload, self._table, previous, now, placement, term, fresh)
+            cycle = KarmadaCycle(
+                workload, self._table, previous, now, self.capacity, placement, term, fresh
+            )
             filters = [*FILTERS, *user_filters(workload.kind)]
             prioritizers = [LOCALITY, *user_prioritizers(workload.kind)]
             ranking = run_cycle(cycle, self._table.live, filters, prioritizers)
             try:
-                return Outcome(_place(cycle, ranking), cycle, ranking)
+                return _outcome(_place(cycle, ranking), cycle, ranking)
             except Unschedulable as error:
-                failures.append(Outcome(_failure(cycle, ranking, error), cycle, ranking))
+                failures.append(_outcome(_failure(cycle, ranking, error), cycle, ranking))
+                short |= isinstance(error, NoRoom)
+        failures[0].short = short
         return failures[0]
 
     def watches(self, workload: ResourceBinding, decision: Decision) -> Set[str]:
-        if decision.state != "scheduled":
-            return self.aspects
-        return {_DEPARTURES} if _stays_put(workload) else {_DEPARTURES, _MEMBERSHIP}
+        settled = decision.state == "scheduled" and _stays_put(workload)
+        return {_DEPARTURES} if settled else self.aspects
 
     def _is_settled(
         self, binding: ResourceBinding, placement: Placement, previous: Decision
@@ -109,6 +118,18 @@ def _terms(placement: Placement, last_used: str) -> tuple[AffinityTerm, ...]:
     names = [term.affinity_name for term in placement.cluster_affinities]
     start = names.index(last_used) if last_used in names else 0
     return placement.cluster_affinities[start:] or (placement.cluster_affinity,)
+
+
+def _outcome(decision: Decision, cycle: KarmadaCycle, ranking: Ranking) -> Outcome:
+    """Only a change in replicas is reserved: a cluster's status shows those that it has."""
+    outcome = Outcome(decision, cycle, ranking, soft=not cycle.placement.heeds_capacity)
+    footprint, changes = cycle.workload.footprint(), dict(decision.replicas)
+    add_amounts(changes, cycle.previous.replicas, -1)
+    for name, change in changes.items():
+        if change:
+            side = outcome.reserve if change > 0 else outcome.release
+            side[cycle.capacity.account(name)] = {r: n * abs(change) for r, n in footprint.items()}
+    return outcome
 
 
 def _place(cycle: KarmadaCycle, ranking: Ranking) -> Decision:

@@ -6,7 +6,7 @@ import numpy as np
 
 from distq.dialects.karmada.api import WeightPreference
 from distq.dialects.karmada.offers import Numbers, Offers
-from distq.dialects.karmada.plugins import KarmadaCycle, Unschedulable, affine
+from distq.dialects.karmada.plugins import KarmadaCycle, NoRoom, affine
 from distq.dialects.karmada.webster import share
 from distq.model.decision import Misconfigured
 
@@ -23,8 +23,8 @@ def assign(cycle: KarmadaCycle, offers: Offers) -> dict[str, int]:
     return dict(zip(cycle.table.names_at(offers.rows[used]), counts[used].tolist(), strict=True))
 
 
-def _short(found: int, wanted: int) -> Unschedulable:
-    return Unschedulable(f"its clusters have room for {found} of {wanted} replicas")
+def _short(found: int, wanted: int) -> NoRoom:
+    return NoRoom(f"its clusters have room for {found} of {wanted} replicas")
 
 
 def _tier_by_tier(cycle: KarmadaCycle, offers: Offers, replicas: int) -> Numbers:

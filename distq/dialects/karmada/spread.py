@@ -10,7 +10,7 @@ import numpy as np
 
 from distq.dialects.karmada.api import FIELD, Placement, SpreadConstraint
 from distq.dialects.karmada.offers import Offers
-from distq.dialects.karmada.plugins import KarmadaCycle, Unschedulable
+from distq.dialects.karmada.plugins import KarmadaCycle, NoRoom, Unschedulable
 from distq.model.decision import Misconfigured
 from distq.scheduler.table import Rows
 
@@ -73,7 +73,7 @@ def _by_cluster(cycle: KarmadaCycle, offers: Offers, constraint: SpreadConstrain
             message = (
                 f"the {count} clusters that it may spread over fit {total} of {replicas} replicas"
             )
-            raise Unschedulable(message, "SchedulerError")
+            raise NoRoom(message, "SchedulerError")
     return offers[taken]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import ClassVar
 
-from distq.model.quantity import Quantity
+from distq.model.quantity import Amounts, Quantity, limits_of
 from distq.model.resource import Cluster, Facet, Int32, Resource, Seed, Shape
 from distq.model.selector import Selector
 from distq.model.taint import Taint, Toleration
@@ -40,6 +40,9 @@ class ManagedCluster(Cluster, frozen=True):
 
     spec: ClusterSpec = ClusterSpec()
     status: ClusterStatus = ClusterStatus()
+
+    def capacity(self) -> Amounts:
+        return limits_of(self.status.allocatable)
 
     def facets(self) -> Iterator[Facet]:
         yield from super().facets()

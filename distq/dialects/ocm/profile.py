@@ -21,6 +21,7 @@ from distq.dialects.ocm.prioritizers import Prioritizers
 from distq.dialects.ocm.sets import NO_CANDIDATES, ClusterSets
 from distq.model.decision import UNDECIDED, Decision, Misconfigured, State
 from distq.model.resource import Resource, Seed
+from distq.scheduler.capacity import CAPACITY, Capacity, Usage
 from distq.scheduler.cycle import Cycle, Ranking, best, run_cycle
 from distq.scheduler.dialect import Dialect, Outcome
 from distq.scheduler.extensions import user_filters
@@ -43,8 +44,9 @@ class Ocm(Dialect[Placement]):
     )
     aspects = frozenset({_MEMBERSHIP, _SCORES})
 
-    def __init__(self) -> None:
+    def __init__(self, usage: Usage) -> None:
         self._table: Table[ManagedCluster] = Table()
+        self.capacity: Capacity[ManagedCluster] = Capacity(ManagedCluster.kind, self._table, usage)
         self._sets = ClusterSets(self._table)
         self._prioritizers = Prioritizers(self._table)
 
@@ -100,13 +102,15 @@ class Ocm(Dialect[Placement]):
             state, reason, message, chosen, {}, missing, first_expiry(cycle, chosen)
         )
         after = ranking
-        if not set(previous.clusters).issubset(chosen):
-            # A dropped cluster may have been feasible only because it was already chosen.
+        crowded = CAPACITY in dict(ranking.filtered) and CAPACITY in ranking.removed()
+        if crowded or not set(previous.clusters).issubset(chosen):
+            # Room drifts, and a dropped cluster may have been feasible only as it was chosen.
             after = self._rank(Cycle(workload, table, decision, now), candidates, drifting=False)
         memo = {"groups": groups, "at": now, "basis": _basis(workload, after, no_candidates)}
         expiry = first_expiry(cycle, previous.clusters)
         details = {"groups": groups, "requeueAfter": expiry and (expiry - now) / 1000}
-        return Outcome(replace(decision, memo=memo), cycle, ranking, details)
+        short = crowded and (wanted is None or missing > 0)
+        return Outcome(replace(decision, memo=memo), cycle, ranking, details, short)
 
     def watches(self, workload: Placement, decision: Decision) -> Set[str]:
         return self.aspects if workload.spec.prioritizer_policy.configurations else {_MEMBERSHIP}
@@ -127,7 +131,9 @@ class Ocm(Dialect[Placement]):
 
     def _rank(self, cycle: OcmCycle, candidates: Bits, *, drifting: bool = True) -> Ranking:
         plugins = [p for p in self._prioritizers.of(cycle.workload) if drifting or not p.drifts]
-        return run_cycle(cycle, candidates, [*FILTERS, *user_filters(Placement.kind)], plugins)
+        room = self.capacity.filters(cycle.workload) if drifting else []
+        filters = [*FILTERS, *user_filters(Placement.kind), *room]
+        return run_cycle(cycle, candidates, filters, plugins)
 
 
 def _decided(seeds: Collection[Seed]) -> list[str]:

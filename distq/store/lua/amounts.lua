@@ -32,8 +32,3 @@ local function add_amounts(total, amounts, sign)
     total[resource] = sum ~= "0" and sum or nil
   end
 end
-
--- Text that sorts as the amount does.
-local function sortable(amount)
-  return string.format("%03d", #amount) .. amount
-end

@@ -1,7 +1,8 @@
 -- changes: the log entries after one, and the present rows of the keys that they name.
 -- Request after (an entry's id), usage (also send the accounts' totals, with the last page)
 -- Reply   `position()`, with entries [[id, changes as JSON]], or gap if the log does not go on
---         from there. Once the last entry is the head, the reader has the exact present state.
+--         from there. Once the last entry is the head, the reader has the exact present state,
+--         and also gets opened (see line.lua).
 -- include store/lua/rows.lua
 local KEYS_PER_PAGE = 500
 
@@ -27,7 +28,7 @@ while last ~= result.head and #keys < KEYS_PER_PAGE and #result.entries < KEYS_P
   table.insert(result.entries, { last, entry[2][2] })
 end
 attach_rows(keys, wants_object)
-if request.usage and last == result.head then
-  result.usage = read_hash(K.usage)
+if last == result.head then
+  result.opened, result.usage = read_hash(K.opened), request.usage and read_hash(K.usage)
 end
 return result

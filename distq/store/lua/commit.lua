@@ -1,84 +1,199 @@
--- commit: the only judge. For each leased key, check the lease, the object's version and the
--- room; then write the decision and the ledger, and end the lease.
--- Request nonce, epoch, seen (how much of the log the worker had read), and entries, in order:
---           key, token, version, priority
---           decision  the blob to store; absent if the key has nothing to decide
---           charges   what the decision holds
---           plan      how the lease ends (see `end_lease`) if the decision is stored
---           wait      how it ends if the key must wait for room
---         An entry without a version was not decided, and its lease just ends by `plan`.
--- Reply   {outcomes = [stored | waiting | refused | lost | ended]}
--- include queue/lua/settle.lua
--- include store/lua/line.lua
+-- commit: the only judge. For each job, check the lease, the versions and the room; then write
+-- the decisions and the ledger, all or none, and end the lease.
+-- Request nonce, epoch; seen and tick (the log's length and the tick when the worker last synced);
+--         and jobs, in order:
+--   key, token, priority
+--   under      "Line" if the job is a waiter's, and the token is that key's; with cause
+--   version    absent if nothing was decided: then the lease just ends by `plan`
+--   decision   the blob to store, with charges (what it holds), reserve and release (changes to
+--              its reservations), and soft (reserve even without room)
+--   members    a gang's: each has key and version, and may have the fields above and plan
+--   keep       room that it must leave, as it is kept for a waiter
+--   short      the kinds of cluster in whose lines it stands even if its decision is stored
+--   expect     the outcome that the worker assumed for the rest of its batch
+--   plan, wait how its lease ends (see `end_lease`) if it is stored, and if it must wait
+--   let_go     [[key, priority]]: members that now go alone
+--   gang       [key, priority]: the gang to enqueue, which decides for this member
+--   served     for "Line": what it read in `opened`, with failed [[key, priority]]
+-- Reply   {outcomes = [stored | waiting | refused | lost | ended | served]}
+-- include store/lua/queueing.lua
+-- include store/lua/reservations.lua
 
--- Those who are being served go first, even if the room would do for a newcomer too.
-local function line_ahead(ask)
-  for name, amounts in pairs(ask) do
-    if unserved[name] then
-      return name, (next(amounts))
+-- Whether all has gone as the worker assumed, so far.
+local as_expected = true
+
+local function is_current(parts)
+  for _, part in ipairs(parts) do
+    if part.version ~= version_of(part.key) then
+      return false
     end
   end
+  return request.epoch == (meta.epoch or "") and is_counted()
 end
 
--- A waiter that fails passes its turn on. It keeps its age for when it is tried again.
-local function rest(key)
-  local claim = load_claim(key)
-  if claim.wait and claim.wait.turn then
-    local wait = stop_waiting(key, claim)
-    wait.turn, wait.resting, claim.wait = nil, true, wait
-    save_claim(key, claim)
+local function total_ask(parts, claims)
+  local ask = {}
+  for i, part in ipairs(parts) do
+    add_charges(ask, growth(part.charges or {}, claims[i].held))
+    add_charges(ask, not part.soft and part.reserve or {})
+  end
+  return ask
+end
+
+local function store(part, claim)
+  set_held(claim, part.charges or {})
+  for cluster, amounts in pairs(part.release or {}) do
+    unreserve(part.key, claim, cluster, amounts)
+  end
+  for cluster, amounts in pairs(part.reserve or {}) do
+    reserve(part.key, claim, cluster, amounts)
+  end
+  redis.call("HSET", K.decisions, part.key, blob(part.decision))
+  redis.call("HSET", K.versions, part.key, nonce)
+  log_change(part.key, "touched")
+end
+
+local function wait_for(ask, short, rank)
+  local throttles, rooms, listed = {}, { unpack(short or {}) }, {}
+  for _, line in ipairs(rooms) do
+    listed[line] = true
+  end
+  for account, amounts in pairs(ask) do
+    local line = line_of(account)
+    if is_throttle(account) then
+      throttles[account] = amounts
+    elseif not listed[line] then
+      rooms[#rooms + 1], listed[line] = line, true
+    end
+  end
+  return { ask = or_nil(throttles), rooms = or_nil(rooms), rank = rank }
+end
+
+local function judge(job, parts)
+  local claims = {}
+  for i, part in ipairs(parts) do
+    claims[i] = load_claim(part.key)
+  end
+  local ask = total_ask(parts, claims)
+  local rank = (next(ask) or job.short) and rank_of(job.priority, claims[1].wait)
+  local fits = has_room(ask, job.keep or {})
+  local behind = fits and not job.under and is_behind(ask, rank)
+  local outcome = fits and not behind and "stored" or "waiting"
+  as_expected = as_expected and outcome == job.expect
+
+  local wait
+  if outcome == "waiting" or job.short then
+    wait = wait_for(outcome == "waiting" and ask or {}, job.short, rank)
+  end
+  set_wait(job.key, claims[1], wait)
+  for i, part in ipairs(parts) do
+    if outcome == "stored" and part.decision then
+      store(part, claims[i])
+      if i > 1 then
+        set_wait(part.key, claims[i], nil)
+      end
+    end
+    if i == 1 or (outcome == "stored" and part.decision) then
+      save_claim(part.key, claims[i])
+    end
+  end
+
+  -- A throttle's room was just looked at. Clusters' room and kept room are the worker's word,
+  -- so if its snapshot may be out of date, the line gets another look.
+  local outdated = not as_expected or request.tick < meta_number("last_opening")
+  if wait and (behind or (outdated and (wait.rooms or job.keep))) then
+    open_lines(wait, "joined_line")
+  end
+  return outcome
+end
+
+-- For a key that was decided under another's lease. If it is due for a cycle, it still gets one.
+local function settle_unleased(key, priority, plan)
+  local entry = load_entry(key)
+  if plan.to == "parked" and (not entry or entry.state == "parked") then
+    plan.at = now
+    make_parked(key, entry or new_entry(priority, RECHECK), plan)
+  elseif entry and (entry.state == "parked" or entry.state == "backoff") then
+    remove_key(key, entry)
   end
 end
 
-local function judge(key, job)
-  local claim = load_claim(key)
-  local earlier = stop_waiting(key, claim)
-  local charges = job.charges or {}
-  local ask = growth(charges, claim.held)
-  local name, resource = shortage(ask)
-  if not name and not (earlier and earlier.turn) then
-    name, resource = line_ahead(ask)
+local function carry_out(job, lease)
+  cause = "gang_scheduled"
+  for _, member in ipairs(job.members or {}) do
+    if member.decision then
+      settle_unleased(member.key, job.priority, member.plan)
+    end
   end
-  if name then
-    local wait = { ask = ask, account = name, resource = resource, priority = job.priority }
-    start_waiting(key, claim, wait, earlier)
-  elseif job.decision then
-    set_held(claim, charges)
-    redis.call("HSET", K.decisions, key, blob(job.decision))
-    redis.call("HSET", K.versions, key, nonce)
-    log_change(key, "touched")
+  for _, member in ipairs(job.let_go or {}) do
+    if not load_entry(member[1]) then
+      local entry = new_entry(member[2], NEW)
+      entry.arrival = job.under and 0 or lease.arrival
+      make_ready(member[1], entry, true)
+    end
   end
-  save_claim(key, claim)
-  return not name
+  if job.gang then
+    cause = "added"
+    enqueue_gang(unpack(job.gang))
+  end
+  if job.under then
+    cause = job.cause
+    count_move("served")
+    settle_unleased(job.key, job.priority, job.plan)
+  end
+end
+
+local function finish_serving(job, lease)
+  cause = "attempt_failed"
+  for _, waiter in ipairs(job.failed) do
+    recheck(unpack(waiter))
+  end
+  local whole = as_expected and job.plan.to == "done" and is_current({})
+  for line, opening in pairs(whole and job.served or {}) do
+    if opened[line] == opening then
+      opened[line] = nil
+      redis.call("HDEL", K.opened, line)
+    end
+  end
+  end_lease(job.key, lease, whole and job.plan or { to = "back" })
 end
 
 local function commit(job)
-  local key = job.key
-  local entry = held_entry(key, job.token)
-  if not entry then
+  local lease = held_entry(job.under or job.key, job.token)
+  if not lease then
+    as_expected = false
     return "lost"
+  elseif job.served then
+    finish_serving(job, lease)
+    return "served"
   elseif not job.version then
-    if job.plan.to ~= "back" then
-      rest(key)
-    end
-    end_lease(key, entry, job.plan)
+    end_lease(job.key, lease, job.plan)
     return "ended"
-  elseif job.version ~= version_of(key) or request.epoch ~= (meta.epoch or "") or not is_counted() then
-    end_lease(key, entry, { to = "back" })
-    return "refused"
   end
-  local stored = judge(key, job)
-  if not entry.note.again then
-    entry.priority, entry.lane = job.priority, RECHECK
+
+  local parts = { job }
+  for i, member in ipairs(job.members or {}) do
+    parts[i + 1] = member
   end
-  end_lease(key, entry, stored and job.plan or job.wait)
-  return stored and "stored" or "waiting"
+  local outcome = is_current(parts) and judge(job, parts) or "refused"
+  as_expected = as_expected and outcome ~= "refused"
+  if outcome == "stored" then
+    carry_out(job, lease)
+  end
+  if not job.under then
+    if outcome ~= "refused" and not lease.note.again then
+      lease.priority, lease.lane = job.priority, RECHECK
+    end
+    local plans = { stored = job.plan, waiting = job.wait, refused = { to = "back" } }
+    end_lease(job.key, lease, plans[outcome])
+  end
+  return outcome
 end
 
+fire_overrides() -- If the leader is late, a newcomer must still not pass the line.
 local outcomes = {}
-for i, job in ipairs(request.entries) do
+for i, job in ipairs(request.jobs) do
   outcomes[i] = commit(job)
-  serve_lines()
 end
 close_books()
 return { outcomes = outcomes }

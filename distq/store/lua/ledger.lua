@@ -1,8 +1,8 @@
--- Accounts, and the claims on them. An account's usage is the sum of its claims.
+-- Accounts (throttles and clusters), and the claims on them. Usage is the sum of the claims.
 --
 --   limits  hash  account -> [[from (ms), {resource: amount}], ...] in order of time
---   usage   hash  account -> {used, promised}, each {resource: amount}
---   claims  hash  key -> {held = charges, wait (see line.lua)}
+--   usage   hash  account -> {used, reserved}, each {resource: amount}
+--   claims  hash  key -> {held = charges}, and see line.lua and reservations.lua
 --
 -- Charges are {account: {resource: amount}}. All of this is JSON.
 -- include store/lua/amounts.lua
@@ -12,7 +12,7 @@ local accounts = {}
 local function account_of(name)
   if not accounts[name] then
     local usage = cjson.decode(redis.call("HGET", K.usage, name) or "{}")
-    local account = { used = usage.used or {}, promised = usage.promised or {}, limits = {} }
+    local account = { used = usage.used or {}, reserved = usage.reserved or {}, limits = {} }
     -- The whole schedule is stored, so the right limit applies however late the leader is.
     for i, step in ipairs(cjson.decode(redis.call("HGET", K.limits, name) or "[]")) do
       if i > 1 and step[1] > now then
@@ -32,7 +32,7 @@ end
 
 local function write_accounts()
   for name, account in pairs(accounts) do
-    local usage = { used = or_nil(account.used), promised = or_nil(account.promised) }
+    local usage = { used = or_nil(account.used), reserved = or_nil(account.reserved) }
     if account.changed and next(usage) then
       redis.call("HSET", K.usage, name, cjson.encode(usage))
     elseif account.changed then
@@ -41,7 +41,7 @@ local function write_accounts()
   end
 end
 
--- Add charges to (or with sign -1, take them from) the `used` or `promised` of their accounts.
+-- Add charges to (or with sign -1, take them from) the `used` or `reserved` of their accounts.
 local function book(column, charges, sign)
   for name, amounts in pairs(charges) do
     local account = account_of(name)
@@ -50,24 +50,32 @@ local function book(column, charges, sign)
   end
 end
 
-local function has_room(name, resource, amount)
-  local account = account_of(name)
-  local limit = account.limits[resource]
-  if not limit then
-    return true
-  end
-  local total = add(add(account.used[resource] or "0", account.promised[resource] or "0"), amount)
-  return exceeds(limit, total) or (total == limit and meta.on_equal ~= "1")
+local function is_throttle(account)
+  return string.find(account, "^%a*Throttle/") ~= nil
 end
 
--- An account and resource that lack room for `ask`, or nothing if all of it fits.
-local function shortage(ask)
+-- Does all of `ask` fit, and leave room for `keep`?
+local function has_room(ask, keep)
   for name, amounts in pairs(ask) do
-    for resource, amount in pairs(amounts) do
-      if not has_room(name, resource, amount) then
-        return name, resource
+    local account, kept = account_of(name), keep[name] or {}
+    local exact_fit = meta.on_equal ~= "1" or not is_throttle(name)
+    for resource, total in pairs(amounts) do
+      local limit = account.limits[resource]
+      for _, taken in ipairs(limit and { account.used, account.reserved, kept } or {}) do
+        total = add(total, taken[resource] or "0")
+      end
+      if limit and not (exceeds(limit, total) or (total == limit and exact_fit)) then
+        return false
       end
     end
+  end
+  return true
+end
+
+local function add_charges(total, charges)
+  for name, amounts in pairs(charges) do
+    total[name] = total[name] or {}
+    add_amounts(total[name], amounts, 1)
   end
 end
 
@@ -88,11 +96,16 @@ end
 local function load_claim(key)
   local text = redis.call("HGET", K.claims, key)
   local claim = text and cjson.decode(text) or {}
-  return { held = claim.held or {}, wait = claim.wait, stored = text }
+  claim.held, claim.stored = claim.held or {}, text
+  claim.reserved, claim.reserved_at = claim.reserved or {}, claim.reserved_at or {}
+  return claim
 end
 
 local function save_claim(key, claim)
-  local fields = { held = or_nil(claim.held), wait = claim.wait }
+  local fields = {
+    held = or_nil(claim.held), wait = claim.wait,
+    reserved = or_nil(claim.reserved), reserved_at = or_nil(claim.reserved_at),
+  }
   if next(fields) then
     redis.call("HSET", K.claims, key, cjson.encode(fields))
   elseif claim.stored then

@@ -1,177 +1,138 @@
--- The lines of those who wait for room.
+-- The lines of those who wait for room. Each throttle has one, and so has each kind of cluster.
 --
--- A waiter stands in the line of one account that has no room for it. When room is freed, the
--- best waiters that fit get a turn: the room is promised to them and they are made ready. Nobody
--- else is woken, and no newcomer can take what is promised.
+-- Only a worker can tell who fits, as that may take a placement. So a script that frees room
+-- *opens* the line and enqueues the key "Line". Whoever pops it commits the best waiters that fit.
+-- Until then nobody who ranks below a waiter may take from that line's accounts.
 --
---   lines      zset  "account rank key", in text order: best first
---   asks       zset  "account resource amount key", in text order: is any ask small enough?
---   unserved   hash  account -> how far its line was served, if that outlasted a script
---   overrides  zset  account -> when its limits next change
+--   lines      zset  "line rank key", in text order: best first
+--   opened     hash  line -> "tick cause", until it has been served
+--   overrides  zset  throttle -> when its limits next change
 --
--- A claim's wait is {ask = charges, account, resource, rank, priority, since}, and also `turn`
--- while room is promised to it, or `resting` while it is out of line after a failed turn.
+-- A claim's wait is {ask = what it needs of throttles, rooms = [kinds of cluster], rank, since}.
 -- include queue/lua/state.lua
 -- include store/lua/ledger.lua
-local STEPS_PER_CALL = 300
+local LINE_KEY, LINE_PRIORITY = "Line", 2 ^ 31
+local OVERRIDES_PER_CALL = 200
+local KEEP_ROOM_AFTER = tonumber(meta.keep_room_after) or 300000
 
-local steps_left, unserved, was_unserved = STEPS_PER_CALL, read_hash(K.unserved), {}
-for name in pairs(unserved) do
-  was_unserved[name] = true
+local opened, newly_opened = read_hash(K.opened), {}
+
+local function line_of(account)
+  return is_throttle(account) and account or string.match(account, "^[^/]+")
 end
 
-local function line_member(key, wait)
-  return wait.account .. " " .. wait.rank .. " " .. key
+local function lines_of(wait)
+  local lines = { unpack(wait.rooms or {}) }
+  for throttle in pairs(wait.ask or {}) do
+    lines[#lines + 1] = throttle
+  end
+  return lines
 end
 
-local function ask_member(key, wait)
-  local amount = sortable(wait.ask[wait.account][wait.resource])
-  return table.concat({ wait.account, wait.resource, amount, key }, " ")
+local function line_member(line, key, wait)
+  return line .. " " .. wait.rank .. " " .. key
 end
 
--- What follows `prefix` in the first member after `prefix .. after`. Names have no spaces, and
--- "!" is the character after the space.
-local function first_after(zset, prefix, after)
-  local from, to = "(" .. prefix .. " " .. after, "(" .. prefix .. "!"
-  local member = redis.call("ZRANGEBYLEX", zset, from, to, "LIMIT", 0, 1)[1]
-  return member and string.sub(member, #prefix + 2)
+local function best_in(line)
+  return with_prefix(K.lines, line .. " ", 1)[1]
 end
 
-local function stand_in_line(key, wait)
-  redis.call("ZADD", K.lines, 0, line_member(key, wait))
-  redis.call("ZADD", K.asks, 0, ask_member(key, wait))
-  -- Serving must not have passed its place already.
-  if unserved[wait.account] and unserved[wait.account] >= wait.rank then
-    unserved[wait.account] = ""
+local function open_line(line, why)
+  set_meta("last_opening", next_tick())
+  if not newly_opened[line] and best_in(line) then
+    opened[line], newly_opened[line] = int(meta.tick) .. " " .. why, true
+    redis.call("HSET", K.opened, line, opened[line])
   end
 end
 
-local function step_out_of_line(key, wait)
-  redis.call("ZREM", K.lines, line_member(key, wait))
-  redis.call("ZREM", K.asks, ask_member(key, wait))
+local function open_accounts(charges)
+  for account in pairs(charges) do
+    open_line(line_of(account), is_throttle(account) and "quota_freed" or "capacity_freed")
+  end
 end
 
--- Could anybody in this line be served? The smallest ask for each resource tells.
-local function has_hope(name)
-  local smallest = first_after(K.asks, name, "")
-  while smallest do
-    local resource, amount = string.match(smallest, "^(%S+) %d%d%d(%d+)")
-    if has_room(name, resource, amount) then
+local function open_lines(wait, why)
+  for _, line in ipairs(lines_of(wait)) do
+    open_line(line, why)
+  end
+end
+
+-- By priority, then age. A waiter that stands in line again keeps its age.
+local function rank_of(priority, earlier)
+  local arrival = earlier and string.sub(earlier.rank, -TICK_WIDTH) or tick_text(next_tick())
+  return string.format("%010d", 2 ^ 31 - 1 - priority) .. arrival
+end
+
+-- Is room that `ask` would take still to be offered to somebody of a better rank?
+local function is_behind(ask, rank)
+  for account in pairs(ask) do
+    local best = opened[line_of(account)] and best_in(line_of(account))
+    if best and string.sub(best, 1, #rank) < rank then
       return true
     end
-    smallest = first_after(K.asks, name, resource .. "!")
   end
   return false
 end
 
-local freed = {}
+local function same_wait(a, b)
+  local one, other = a.ask or {}, b.ask or {}
+  return a.rank == b.rank and not next(growth(one, other)) and not next(growth(other, one))
+end
 
-local function note_freed(charges)
-  for name in pairs(charges) do
-    freed[name] = true
+-- Join the lines of `wait`, or with nil leave them all.
+local function set_wait(key, claim, wait)
+  local earlier = claim.wait
+  if earlier then
+    for _, line in ipairs(lines_of(earlier)) do
+      redis.call("ZREM", K.lines, line_member(line, key, earlier))
+    end
+    if now - earlier.since >= KEEP_ROOM_AFTER and not (wait and same_wait(wait, earlier)) then
+      open_accounts(earlier.ask or {}) -- Room may have been kept for it.
+    end
   end
+  if wait then
+    wait.since = earlier and earlier.since or now
+    for _, line in ipairs(lines_of(wait)) do
+      redis.call("ZADD", K.lines, 0, line_member(line, key, wait))
+    end
+  end
+  claim.wait = wait
 end
 
 local function set_held(claim, charges)
-  note_freed(growth(claim.held, charges))
+  open_accounts(growth(claim.held, charges))
   book("used", claim.held, -1)
   book("used", charges, 1)
   claim.held = charges
 end
 
--- Leave the line, or give up the turn. Returns the wait that has ended, if there was one.
-local function stop_waiting(key, claim)
-  local wait = claim.wait
-  if wait and wait.turn then
-    book("promised", wait.ask, -1)
-    note_freed(wait.ask)
-  elseif wait and not wait.resting then
-    step_out_of_line(key, wait)
-  end
-  claim.wait = nil
-  return wait
-end
-
--- A waiter that stands in line again keeps its age.
-local function start_waiting(key, claim, wait, earlier)
-  local arrival = earlier and string.sub(earlier.rank, -TICK_WIDTH) or tick_text(next_tick())
-  wait.rank = string.format("%010d", 2 ^ 31 - 1 - wait.priority) .. arrival
-  wait.since = earlier and earlier.since or now
-  claim.wait = wait
-  stand_in_line(key, wait)
-end
-
-local function serve_one(key)
-  local claim = load_claim(key)
-  local wait = claim.wait
-  if not has_room(wait.account, wait.resource, wait.ask[wait.account][wait.resource]) then
-    return
-  end
-  step_out_of_line(key, wait)
-  local name, resource = shortage(wait.ask)
-  if name then
-    wait.account, wait.resource = name, resource
-    stand_in_line(key, wait)
-  else
-    wait.turn = true
-    book("promised", wait.ask, 1)
-    local entry = load_entry(key)
-    if not entry or entry.state ~= "leased" then -- else the commit under way will use the turn
-      enqueue(key, wait.priority, NEW)
-    end
-  end
-  save_claim(key, claim)
-end
-
--- Serve the lines of the accounts that have gained room. They are merged by rank, as a waiter
--- may need several of them. What this call has no steps for, the leader carries on.
-local function serve_lines()
-  for name in pairs(freed) do
-    unserved[name], freed[name] = has_hope(name) and "" or nil, nil
-  end
-  while steps_left > 0 and next(unserved) and is_counted() do
-    local best, best_account
-    for name, served in pairs(unserved) do
-      steps_left = steps_left - 1
-      local waiter = has_hope(name) and first_after(K.lines, name, served)
-      if not waiter then
-        unserved[name] = nil
-      elseif not best or waiter < best then
-        best, best_account = waiter, name
-      end
-    end
-    if best then
-      unserved[best_account] = best
-      serve_one(string.match(best, " (.+)$"))
-    end
-  end
-end
-
--- The account's limits were set, or an override has begun or ended.
-local function limits_changed(name)
-  local changes_at = account_of(name).changes_at
+-- A throttle's limits were set, or an override has begun or ended.
+local function threshold_changed(throttle)
+  local changes_at = account_of(throttle).changes_at
   if changes_at then
-    redis.call("ZADD", K.overrides, int(changes_at), name)
+    redis.call("ZADD", K.overrides, int(changes_at), throttle)
     wake_leader_by(changes_at)
   else
-    redis.call("ZREM", K.overrides, name)
+    redis.call("ZREM", K.overrides, throttle)
   end
-  freed[name] = true
+  open_line(throttle, "threshold_changed")
+end
+
+-- Returns whether more are due.
+local function fire_overrides()
+  local limit = OVERRIDES_PER_CALL
+  local due = redis.call("ZRANGEBYSCORE", K.overrides, "-inf", int(now), "LIMIT", 0, limit)
+  for _, throttle in ipairs(due) do
+    threshold_changed(throttle)
+  end
+  return #due == limit
 end
 
 -- Every script that changes the store ends with this.
 local function close_books()
-  serve_lines()
-  for name in pairs(was_unserved) do
-    if not unserved[name] then
-      redis.call("HDEL", K.unserved, name)
-    end
-  end
-  for name, served in pairs(unserved) do
-    redis.call("HSET", K.unserved, name, served)
-  end
-  if next(unserved) and is_counted() then
-    wake_leader_by(now)
+  if next(newly_opened) then
+    cause = "line_opened"
+    enqueue(LINE_KEY, LINE_PRIORITY, NEW)
   end
   write_accounts()
   write_log()

@@ -1,19 +1,22 @@
--- recheck: give outdated decisions another cycle, behind new work and without cutting a backoff.
--- Request keys [[key, version, priority]], cursor (the log is now followed up to this entry)
--- A key that is leased is left alone: the leader looks at it again when its commit is logged.
--- include queue/lua/state.lua
+-- recheck: give outdated decisions another cycle, and waiters that would fit another look.
+-- Request keys [[key, version, priority, cause, whether to open its lines instead]],
+--         cursor (the log is now followed up to this entry)
+-- include store/lua/queueing.lua
+-- include store/lua/line.lua
 for _, job in ipairs(request.keys) do
-  local key, version, priority = job[1], job[2], job[3]
-  if redis.call("HGET", K.versions, key) == version then
-    local entry = load_entry(key)
-    if not entry then
-      make_ready(key, new_entry(priority, RECHECK))
-    elseif entry.state == "parked" then
-      entry.priority = priority
-      wake(key, entry)
-    end
+  local key, version, priority, why, in_line = unpack(job)
+  local wait = version_of(key) == version and load_claim(key).wait
+  local entry = wait and wait.ask and load_entry(key)
+  cause = why
+  if wait and in_line then
+    open_lines(wait, why)
+  elseif entry and entry.state == "parked" then
+    make_ready(key, entry) -- Its line is served by what it asked for, so that must not lag.
+  elseif version_of(key) == version and not in_line then
+    recheck(key, priority)
   end
 end
 if request.cursor then
   set_meta("cursor", request.cursor)
 end
+close_books()

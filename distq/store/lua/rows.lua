@@ -10,9 +10,10 @@ local function attach_rows(keys, wants_object)
     local decisions = redis.call("HMGET", K.decisions, unpack(some))
     local claims = redis.call("HMGET", K.claims, unpack(some))
     for i, key in ipairs(some) do
+      local wanted = versions[i] and (not wants_object or wants_object[key])
       attach(key)
       attach(versions[i])
-      attach(versions[i] and (not wants_object or wants_object[key]) and redis.call("HGET", K.objects, key))
+      attach(wanted and redis.call("HGET", K.objects, key))
       attach(decisions[i])
       attach(claims[i])
     end
@@ -22,6 +23,6 @@ end
 local function position()
   return {
     now = now, head = log_head(), cursor = meta.cursor or "0-0", epoch = meta.epoch or "",
-    counted = is_counted(),
+    counted = is_counted(), tick = meta_number("tick"),
   }
 end

@@ -4,17 +4,20 @@
 --           object | remove   the blob to store; or true. Neither: only the fields below apply
 --           quiet             the change cannot alter a decision, so nobody is told
 --           group, ungroup    the members of `groups` to add and to remove
---           limits            a throttle's schedule as JSON, or "" for none
---           on_equal          the setting of that name, "1" or "0"
+--           limits            an account's schedule as JSON, or "" for none
+--           roomier           a cluster may fit more than before
+--           grown             a cluster has a new status, whose usage has grown by this much
+--           settings          {field of meta: value}
 --           recount           raise the epoch
---           reset             drop the decision, as its workload is gone or replaced
+--           reset             drop the decision and reservations, as its workload is gone or replaced
 --           charges           what the key holds from now on, whether or not it fits
 --           queue             new, edited, out, or later and then now (see below); with priority
+--           gangs             [[key, priority]] of the gangs that it is or was a member of
 -- Reply   {stale = [positions, from 0, of the entries not written], epoch}
 --
 --   groups  zset  "group key", in text order: the policies, and each workload's seeds
--- include queue/lua/settle.lua
--- include store/lua/line.lua
+-- include store/lua/queueing.lua
+-- include store/lua/reservations.lua
 local LATER_MS = 30000
 
 local function write_object(key, job)
@@ -40,19 +43,27 @@ local function write_object(key, job)
   end
 end
 
-local function write_policy(key, job)
-  if job.limits then
-    write_accounts()
-    accounts = {}
-    if job.limits == "" then
-      redis.call("HDEL", K.limits, key)
-    else
-      redis.call("HSET", K.limits, key, job.limits)
-    end
-    limits_changed(key)
+local function write_account(key, job)
+  write_accounts()
+  accounts = {}
+  if job.limits == "" then
+    redis.call("HDEL", K.limits, key)
+  else
+    redis.call("HSET", K.limits, key, job.limits)
   end
-  if job.on_equal then
-    set_meta("on_equal", job.on_equal)
+  if is_throttle(key) then
+    threshold_changed(key)
+  elseif job.roomier then
+    open_line(line_of(key), "cluster_capacity_changed")
+  end
+  if job.grown then
+    note_report(key, job.grown)
+  end
+end
+
+local function write_policy(job)
+  for field, value in pairs(job.settings or {}) do
+    set_meta(field, value)
   end
   if job.recount then
     set_meta("epoch", nonce)
@@ -62,7 +73,10 @@ end
 local function write_claim(key, job)
   local claim = load_claim(key)
   if job.reset or job.queue == "out" then
-    stop_waiting(key, claim)
+    set_wait(key, claim, nil)
+  end
+  for cluster in pairs(job.reset and claim.reserved or {}) do
+    unreserve(key, claim, cluster)
   end
   set_held(claim, job.charges)
   save_claim(key, claim)
@@ -90,12 +104,18 @@ for i, job in ipairs(request.entries) do
   local key = job.key
   if job.queue == "now" or (same_epoch and job.version == version_of(key)) then
     write_object(key, job)
-    write_policy(key, job)
+    write_policy(job)
+    if job.limits then
+      write_account(key, job)
+    end
     if job.charges then
       write_claim(key, job)
     end
     if job.queue then
       write_queue(key, job)
+    end
+    for _, gang in ipairs(job.gangs or {}) do
+      enqueue_gang(unpack(gang))
     end
   else
     stale[#stale + 1] = i - 1
@@ -103,5 +123,6 @@ for i, job in ipairs(request.entries) do
     same_epoch = same_epoch and not job.recount
   end
 end
+absorb_reports()
 close_books()
 return { stale = stale, epoch = meta.epoch or "" }

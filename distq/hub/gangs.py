@@ -1,0 +1,127 @@
+"""A gang as it stands, and the choice of the members that start it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from distq.hub.admission import check_throttles, crowded, rank, refusals
+from distq.hub.planning import Assumptions, Plan, make_plan
+from distq.hub.snapshot import Snapshot
+from distq.model.decision import UNDECIDED, Decision, Misconfigured
+
+
+def is_placed(snapshot: Snapshot, key: str) -> bool:
+    standing = snapshot.standing(key)
+    return standing.state == "scheduled" or bool(standing.clusters) or bool(standing.held)
+
+
+def is_left_to_gang(snapshot: Snapshot, key: str) -> bool:
+    """Whether a member has never had a cycle of its own. It is then queued by way of its gang."""
+    return (
+        snapshot.workloads[key].gang is not None
+        and key not in snapshot.decisions
+        and snapshot.ledger.claim(key).wait is None
+        and not is_placed(snapshot, key)
+    )
+
+
+def holding_gang(snapshot: Snapshot, key: str) -> str | None:
+    """The gang without which this workload may not start, if there is one."""
+    gang = snapshot.workloads[key].gang
+    if gang is None or is_placed(snapshot, key):
+        return None
+    if snapshot.decisions.get(gang, UNDECIDED).state == "scheduled" and any(
+        member.counts(snapshot.settings) and is_placed(snapshot, other)
+        for other, member in snapshot.members[gang].items()
+    ):
+        return None  # The usual case for a large gang, found without counting it.
+    return None if look_at_gang(snapshot, gang).started else gang
+
+
+def class_priority(snapshot: Snapshot, gang: str) -> int | None:
+    """The PodGroup's own priority, if it has one."""
+    name = snapshot.gangs[gang].spec.priority_class_name if gang in snapshot.gangs else ""
+    try:
+        return snapshot.priorities.of_class(name) if name else None
+    except Misconfigured:
+        return None  # Its members' priorities are the best guess.
+
+
+@dataclass(frozen=True, slots=True)
+class Gang:
+    key: str
+    min_member: int | None
+    """None if there is no such PodGroup."""
+    placed: list[str]
+    pending: list[str]
+    """By priority, then by key."""
+    priority: int
+    decision: Decision
+
+    @property
+    def started(self) -> bool:
+        """From reaching minMember until its last member is gone, newcomers go alone."""
+        reached = self.decision.state == "scheduled" and bool(self.placed)
+        return self.min_member is not None and (reached or len(self.placed) >= self.min_member)
+
+    @property
+    def needed(self) -> int:
+        return (self.min_member or 0) - len(self.placed)
+
+    @property
+    def missing(self) -> int:
+        return max(self.needed - len(self.pending), 0)
+
+
+def look_at_gang(snapshot: Snapshot, key: str) -> Gang:
+    placed, priorities = [], {}
+    for member_key, member in snapshot.members.get(key, {}).items():
+        if member.counts(snapshot.settings) and is_placed(snapshot, member_key):
+            placed.append(member_key)
+        elif snapshot.is_schedulable(member_key):
+            priorities[member_key] = snapshot.priority(member_key)
+    own = class_priority(snapshot, key)
+    return Gang(
+        key,
+        snapshot.gangs[key].spec.min_member if key in snapshot.gangs else None,
+        sorted(placed),
+        sorted(priorities, key=lambda member: (-priorities[member], member)),
+        max(priorities.values(), default=0) if own is None else own,
+        snapshot.decisions.get(key, UNDECIDED),
+    )
+
+
+def choose_members(snapshot: Snapshot, gang: Gang, now: int) -> tuple[list[Plan], list[Plan]]:
+    """Plans for as many members as it needs, or as can be placed; and for those that cannot be.
+
+    Only so many are chosen, or spare members could keep the gang from starting.
+    """
+    if len(gang.pending) > gang.needed:
+        chosen, unplaced = _take(snapshot, gang, now, only_if_room=True)
+        if len(chosen) == gang.needed:
+            return chosen, unplaced
+    return _take(snapshot, gang, now, only_if_room=False)
+
+
+def _take(
+    snapshot: Snapshot, gang: Gang, now: int, *, only_if_room: bool
+) -> tuple[list[Plan], list[Plan]]:
+    chosen: list[Plan] = []
+    unplaced: list[Plan] = []
+    its_rank = rank(snapshot, gang.key, gang.priority)
+    with Assumptions(snapshot) as assume:
+        for key in gang.pending:
+            if len(chosen) == gang.needed:
+                break
+            plan = make_plan(snapshot, key, now)
+            if plan.decision.state != "scheduled":
+                unplaced.append(plan)
+            elif not only_if_room or not (
+                refusals(
+                    check_throttles(snapshot, gang.key, its_rank, plan.ask, plan.throttles, now)
+                )
+                or crowded(snapshot, plan.ask)
+            ):
+                chosen.append(plan)
+                assume.plan(plan)
+    return chosen, unplaced

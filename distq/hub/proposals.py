@@ -1,0 +1,103 @@
+"""What a worker asks the commit for, for one key of the queue: all of it, or none."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from distq.hub.admission import Check, check_throttles, crowded, rank, refusals
+from distq.hub.gangs import Gang, choose_members, holding_gang, look_at_gang
+from distq.hub.planning import Plan, make_plan
+from distq.hub.snapshot import Snapshot
+from distq.model.decision import Decision
+from distq.model.quantity import Charges, add_charges
+
+
+@dataclass(slots=True)
+class Proposal:
+    """With nothing but a key, it takes the key out of the queue and of any line."""
+
+    key: str
+    priority: int = 0
+    plans: list[Plan] = field(default_factory=list)
+    """The workload's own, or those of a gang's members."""
+    ask: Charges = field(default_factory=dict)
+    checks: list[Check] = field(default_factory=list)
+    crowded: list[str] = field(default_factory=list)
+    short: tuple[str, ...] = ()
+    # Only for gangs:
+    decision: Decision | None = None
+    relies_on: list[str] = field(default_factory=list)
+    """Members that count towards minMember as they are."""
+    let_go: list[str] = field(default_factory=list)
+    """Members that go alone from now on."""
+    defers_to: str | None = None
+    """The gang that decides for this member."""
+
+    @property
+    def blocked(self) -> bool:
+        return bool(self.crowded) or any(check.refuses for check in self.checks)
+
+    @property
+    def refusals(self) -> list[Check]:
+        return refusals(self.checks)
+
+    @property
+    def quota_ask(self) -> Charges:
+        return {check.throttle: check.asked for check in self.checks if check.asked}
+
+
+def propose(snapshot: Snapshot, key: str, now: int) -> Proposal:
+    if key in snapshot.gangs:
+        return _for_gang(snapshot, look_at_gang(snapshot, key), now)
+    if not snapshot.is_schedulable(key):
+        return Proposal(key)
+    priority = snapshot.priority(key)
+    if gang := holding_gang(snapshot, key):
+        return Proposal(key, priority, defers_to=gang)
+    plan = make_plan(snapshot, key, now)
+    return _checked(snapshot, Proposal(key, priority, [plan], short=plan.short), now)
+
+
+def _checked(snapshot: Snapshot, proposal: Proposal, now: int) -> Proposal:
+    throttles: set[str] = set()
+    for plan in proposal.plans:
+        add_charges(proposal.ask, plan.ask)
+        throttles.update(plan.throttles)
+    if throttles:
+        its_rank = rank(snapshot, proposal.key, proposal.priority)
+        proposal.checks = check_throttles(
+            snapshot, proposal.key, its_rank, proposal.ask, sorted(throttles), now
+        )
+    proposal.crowded = crowded(snapshot, proposal.ask)
+    return proposal
+
+
+def _for_gang(snapshot: Snapshot, gang: Gang, now: int) -> Proposal:
+    """A gang's decision says whether it has started, or else since when and why it has not."""
+    proposal = Proposal(gang.key, gang.priority)
+    wait = snapshot.ledger.claim(gang.key).wait
+    since = gang.decision.since or (wait.since if wait else now)
+    if not gang.started and gang.missing:
+        proposal.decision = Decision(
+            "waiting", "MissingMembers", since=since if gang.pending else None
+        )
+        return proposal
+
+    chosen, unplaced = ([], []) if gang.started else choose_members(snapshot, gang, now)
+    if not gang.started and len(chosen) < gang.needed:
+        faults = {
+            p.key: [p.decision.state, p.decision.reason, p.decision.message] for p in unplaced
+        }
+        proposal.decision = Decision("waiting", "MembersUnschedulable", since=since, memo=faults)
+        proposal.short = tuple(sorted({kind for plan in unplaced for kind in plan.short}))
+        return proposal
+
+    starting = {plan.key for plan in chosen}
+    proposal.decision, proposal.plans = Decision("scheduled"), chosen
+    proposal.relies_on = gang.placed if chosen else []
+    proposal.let_go = [
+        key for key in gang.pending if key not in starting and not snapshot.ledger.claim(key).wait
+    ]
+    # Those who would take more room must stand in its line, which takes a cycle of their own.
+    proposal.let_go += [plan.key for plan in chosen if plan.short]
+    return _checked(snapshot, proposal, now)

@@ -1,0 +1,88 @@
+"""Which decisions a change has outdated."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from typing import Literal
+
+from distq.hub.gangs import is_left_to_gang
+from distq.hub.planning import make_plan
+from distq.hub.proposals import propose
+from distq.hub.snapshot import POLICY, Snapshot
+from distq.model.decision import UNDECIDED, Decision, Misconfigured
+from distq.model.resource import Cluster, Policy, Resource
+from distq.model.taint import TAINT
+
+Remedy = Literal["cycle", "serve"]
+"""Another cycle for the key, or another look at the lines that it stands in."""
+
+
+def watched(snapshot: Snapshot, key: str, aspects: Set[str]) -> Set[str]:
+    """Those of the aspects that could matter to a workload or gang. It is cheap to ask."""
+    decision = snapshot.decisions.get(key)
+    if key in snapshot.gangs:
+        return aspects & {POLICY} if decision and decision.state == "scheduled" else aspects
+    workload = snapshot.workloads[key]
+    dialect = snapshot.dialects[workload.dialect]
+    if snapshot.ledger.claim(key).wait or (decision and decision.state == "misconfigured"):
+        return aspects & {POLICY, *dialect.aspects}
+    if decision is None:
+        return aspects & {POLICY}  # Settings may have left it out until now.
+    return aspects & dialect.watches(workload, decision)
+
+
+def remedy(snapshot: Snapshot, key: str, now: int) -> Remedy | None:
+    """What a workload or gang needs, if anything. Balance's drift never calls for a cycle."""
+    if snapshot.ledger.claim(key).wait or key in snapshot.gangs:
+        return _by_proposing(snapshot, key, now)
+    return "cycle" if _is_outdated(snapshot, key, now) else None
+
+
+def _by_proposing(snapshot: Snapshot, key: str, now: int) -> Remedy | None:
+    wait, proposal = snapshot.ledger.claim(key).wait, propose(snapshot, key, now)
+    if proposal.blocked:
+        return None if wait and proposal.quota_ask == wait.ask else "cycle"
+    if wait and proposal.ask:
+        return "serve" if wait.ask in ({}, proposal.quota_ask) else "cycle"
+    decision = proposal.decision or (proposal.plans[0].decision if proposal.plans else UNDECIDED)
+    stored = snapshot.decisions.get(key, UNDECIDED)
+    same = _faults(decision) == _faults(stored) if proposal.decision else True
+    same = same and decision.same_result(stored) and bool(wait) == bool(proposal.short)
+    forgotten = any(member not in snapshot.decisions for member in proposal.let_go)
+    return (
+        None if same and not forgotten and not (proposal.decision and proposal.plans) else "cycle"
+    )
+
+
+def _faults(gang: Decision) -> dict[str, str]:
+    return {member: reason for member, (_, reason, _) in gang.memo.items()}
+
+
+def _is_outdated(snapshot: Snapshot, key: str, now: int) -> bool:
+    if not snapshot.is_schedulable(key) or is_left_to_gang(snapshot, key):
+        return False
+    workload, decision = snapshot.workloads[key], snapshot.decisions.get(key)
+    if decision is None:
+        return True
+    if decision.state == "misconfigured":
+        again = make_plan(snapshot, key, now).decision
+        return (again.state, again.message) != (decision.state, decision.message)
+    try:
+        return snapshot.dialects[workload.dialect].outdated(workload, decision, now)
+    except Misconfigured:
+        return True
+
+
+def cause_of(old: Resource | None, new: Resource | None) -> str:
+    """The name under which the moves that a change brings about are counted."""
+    if not isinstance(new or old, Cluster):
+        return "policy_changed" if isinstance(new or old, Policy) else "configuration_changed"
+    if not isinstance(new, Cluster) or new.deleting:
+        return "cluster_deleted"
+    if not isinstance(old, Cluster):
+        return "cluster_added"
+    if old.labels != new.labels:
+        return "cluster_labels_changed"
+    if any(facet == TAINT for facet, _ in set(old.facets()) ^ set(new.facets())):
+        return "cluster_taints_changed"
+    return "cluster_capacity_changed" if old.capacity() != new.capacity() else "cluster_changed"
