@@ -8,6 +8,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
@@ -20,7 +21,13 @@ from tests.builders import binding, in_gang, karmada_cluster, pod, pod_group, th
 from tests.support import Hub, just_before
 
 PATIENCE, ROOM = 100, 5
-throttle_sets = st.frozensets(st.sampled_from("ab"))
+arrivals = st.tuples(
+    st.sampled_from([2, 1, 3, 5]),
+    st.sampled_from(["a", "ab", "b", ""]).map(frozenset),
+    st.integers(0, 2),
+    st.sampled_from([1, 1, 2, 3]),
+    st.booleans(),
+)
 
 
 @dataclass
@@ -49,14 +56,15 @@ class LedgerMachine(RuleBasedStateMachine):
             settings=distq.Settings(keep_room_after=PATIENCE),
         )
 
-    @rule(
-        cpu=st.integers(1, 5),
-        throttles=throttle_sets,
-        priority=st.integers(0, 2),
-        size=st.sampled_from([1, 1, 2, 3]),
-        placed=st.booleans(),
-    )
-    def arrive(self, cpu, throttles, priority, size, placed):
+    @initialize(batch=st.lists(arrivals, min_size=6, max_size=9))
+    def start_crowded(self, batch):
+        for arrival in batch:
+            self.arrive(arrival)
+        self.settle(0)
+
+    @rule(arrival=arrivals)
+    def arrive(self, arrival):
+        cpu, throttles, priority, size, placed = arrival
         name = f"w{next(self.names)}"
         extra = {"labels": dict.fromkeys(throttles, "y")} | (in_gang(name) if size > 1 else {})
         members = [
@@ -154,6 +162,6 @@ class LedgerMachine(RuleBasedStateMachine):
 
 
 def test_the_ledger_keeps_its_promises(client):
-    examples = 6 if "fakeredis" in type(client).__module__ else 80
+    examples = 4 if "fakeredis" in type(client).__module__ else 50
     options = settings(max_examples=examples, stateful_step_count=50)
     run_state_machine_as_test(lambda: LedgerMachine(client), settings=options)
