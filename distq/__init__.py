@@ -7,11 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from distq.bridges.rq.drafting import Gang
+    from distq.bridges.rq.serializer import MsgpackSerializer
+    from distq.bridges.rq.submission import submit, submit_many
     from distq.clock import ManualClock
     from distq.errors import DistqError, FormatError, InputError, LeaseLost, NotFound, QueueClosed
     from distq.hub.explanation import Explanation, explain
     from distq.hub.report import Report
     from distq.manifests.files import load
+    from distq.manifests.shorthand import pool, throttle
     from distq.model.settings import Settings
     from distq.queue.binder import BinderQueue
     from distq.queue.item import Item
@@ -29,10 +33,12 @@ __all__ = [
     "Explanation",
     "ExponentialBackoff",
     "FormatError",
+    "Gang",
     "InputError",
     "Item",
     "LeaseLost",
     "ManualClock",
+    "MsgpackSerializer",
     "NotFound",
     "QueueClosed",
     "RateLimiter",
@@ -45,18 +51,26 @@ __all__ = [
     "delete",
     "explain",
     "load",
+    "pool",
     "prioritizer",
     "simulate",
     "status",
+    "submit",
+    "submit_many",
+    "throttle",
 ]
 
 # Imported on first use: a queue's user needs no numpy, and `distq --help` no redis.
 _HOMES = {
+    "bridges.rq.drafting": ["Gang"],
+    "bridges.rq.serializer": ["MsgpackSerializer"],
+    "bridges.rq.submission": ["submit", "submit_many"],
     "clock": ["ManualClock"],
     "errors": ["DistqError", "FormatError", "InputError", "LeaseLost", "NotFound", "QueueClosed"],
     "hub.explanation": ["Explanation", "explain"],
     "hub.report": ["Report"],
     "manifests.files": ["load"],
+    "manifests.shorthand": ["pool", "throttle"],
     "model.settings": ["Settings"],
     "queue.binder": ["BinderQueue"],
     "queue.item": ["Item"],

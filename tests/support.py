@@ -7,6 +7,7 @@ from unittest import mock
 
 import redis
 
+import distq
 from distq.manifests.parsing import parse_objects
 from distq.queue.leader import flush
 from distq.queue.scripts import LOOK
@@ -58,6 +59,10 @@ class Hub:
     def advance(self, seconds):
         self.tick(seconds)
         self.settle()
+
+    def submit(self, func="tests.rq.jobs.nothing", *args, **options):
+        with mock.patch("distq.bridges.rq.submission.open_partition", return_value=self.space):
+            return distq.submit(self.client, func, args, **options)
 
     def report(self):
         return report_on(Mirror(self.space)).to_dict()

@@ -130,6 +130,12 @@ def settings(command: Command) -> Command:
         type=Seconds(min=0),
         help="How late a Karmada cluster's status may be. Default: 60.",
     )
+    @click.option(
+        "--require-throttle",
+        is_flag=True,
+        default=None,
+        help="Refuse jobs that no throttle selects.",
+    )
     @functools.wraps(command)
     def with_settings(**arguments: Any) -> None:
         from distq.model.settings import Settings

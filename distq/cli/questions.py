@@ -77,7 +77,7 @@ def explain(
 def wait(timeout: float | None, url: str, partition: str) -> None:
     """Wait until the workers have nothing left to do.
 
-    That is, every change is followed up, and nothing is ready, leased or backing off.
+    That is, every change is followed up, and nothing is ready, leased, backing off or undelivered.
     """
     from distq.store.reading import wait_until_settled
 

@@ -105,9 +105,13 @@ def _result(proposal: Proposal, standing: Decision, planned: Decision) -> Decisi
     if proposal.refusals:
         return throttled(standing, proposal.refusals)
     if proposal.crowded:
-        return crowded_out(standing)
+        return crowded_out(standing, sorted({a.partition("/")[0] for a in proposal.crowded}))
     alone = proposal.decision is None
-    return crowded_out(planned) if alone and proposal.short and not planned.unsatisfied else planned
+    return (
+        crowded_out(planned, proposal.short)
+        if alone and proposal.short and not planned.unsatisfied
+        else planned
+    )
 
 
 def _steps(outcome: Outcome) -> dict[str, Any]:

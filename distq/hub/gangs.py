@@ -30,6 +30,8 @@ def holding_gang(snapshot: Snapshot, key: str) -> str | None:
     gang = snapshot.workloads[key].gang
     if gang is None or is_placed(snapshot, key):
         return None
+    if gang in snapshot.gangs and snapshot.gangs[gang].in_waves:
+        return gang
     if snapshot.decisions.get(gang, UNDECIDED).state == "scheduled" and any(
         member.counts(snapshot.settings) and is_placed(snapshot, other)
         for other, member in snapshot.members[gang].items()
@@ -57,6 +59,7 @@ class Gang:
     """By priority, then by key."""
     priority: int
     decision: Decision
+    in_waves: bool
 
     @property
     def started(self) -> bool:
@@ -80,15 +83,14 @@ def look_at_gang(snapshot: Snapshot, key: str) -> Gang:
             placed.append(member_key)
         elif snapshot.is_schedulable(member_key):
             priorities[member_key] = snapshot.priority(member_key)
-    own = class_priority(snapshot, key)
-    return Gang(
-        key,
-        snapshot.gangs[key].spec.min_member if key in snapshot.gangs else None,
-        sorted(placed),
-        sorted(priorities, key=lambda member: (-priorities[member], member)),
-        max(priorities.values(), default=0) if own is None else own,
-        snapshot.decisions.get(key, UNDECIDED),
-    )
+    own, group = class_priority(snapshot, key), snapshot.gangs.get(key)
+    pending = sorted(priorities, key=lambda member: (-priorities[member], member))
+    least, in_waves = group.spec.min_member if group else None, bool(group and group.in_waves)
+    if in_waves:
+        least, placed = max((snapshot.workloads[m].wave_size for m in pending), default=1), []
+    priority = max(priorities.values(), default=0) if own is None else own
+    decision = snapshot.decisions.get(key, UNDECIDED)
+    return Gang(key, least, sorted(placed), pending, priority, decision, in_waves)
 
 
 def choose_members(snapshot: Snapshot, gang: Gang, now: int) -> tuple[list[Plan], list[Plan]]:
@@ -96,6 +98,12 @@ def choose_members(snapshot: Snapshot, gang: Gang, now: int) -> tuple[list[Plan]
 
     Only so many are chosen, or spare members could keep the gang from starting.
     """
+    if gang.in_waves:
+        wave = [snapshot.workloads[key] for key in gang.pending[: gang.needed]]
+        outcomes = snapshot.dialects[wave[0].dialect].decide_together(wave, now)
+        plans = [make_plan(snapshot, w.key, now, o) for w, o in zip(wave, outcomes, strict=True)]
+        unplaced = [plan for plan in plans if plan.decision.state != "scheduled"]
+        return [] if unplaced else plans, unplaced
     if len(gang.pending) > gang.needed:
         chosen, unplaced = _take(snapshot, gang, now, only_if_room=True)
         if len(chosen) == gang.needed:

@@ -20,6 +20,8 @@ class Wait(msgspec.Struct, frozen=True, kw_only=True):
     """What it needs of its throttles, beyond what it holds."""
     rooms: tuple[str, ...] = ()
     """The kinds of cluster on which it needs room."""
+    like: str = ""
+    """Shared by waiters that the same clusters would suit."""
     rank: str
     since: int
 
@@ -70,7 +72,7 @@ class Lines:
 
 
 def _likeness(key: str, wait: Wait) -> Hashable:
-    if wait.rooms:  # Whether it fits takes a placement of its own.
+    if wait.rooms and not wait.like:  # Whether it fits takes a placement of its own.
         return key
     amounts = frozenset((a, *entry) for a, asked in wait.ask.items() for entry in asked.items())
-    return wait.rank[:_PRIORITY_WIDTH], amounts
+    return wait.rank[:_PRIORITY_WIDTH], amounts, wait.rooms, wait.like

@@ -28,7 +28,8 @@ class Plan:
     """The kinds of cluster on which more room would improve it."""
 
 
-def make_plan(snapshot: Snapshot, key: str, now: int) -> Plan:
+def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = None) -> Plan:
+    """``outcome`` is given if the workload was placed together with others."""
     workload, previous = snapshot.workloads[key], snapshot.standing(key)
     dialect = snapshot.dialects[workload.dialect]
     selection = snapshot.throttles.selecting(workload, snapshot.settings.throttler_name)
@@ -36,7 +37,12 @@ def make_plan(snapshot: Snapshot, key: str, now: int) -> Plan:
         snapshot.priorities.of(workload)
         if selection.problem:
             raise Misconfigured(selection.problem, "InvalidThrottle")
-        outcome = dialect.decide(workload, previous, now)
+        needs_throttle = workload.may_need_throttle and snapshot.settings.require_throttle
+        if needs_throttle and not (selection.keys or previous.clusters):
+            raise Misconfigured(
+                "no throttle selects it, and the settings require one", "NoThrottle"
+            )
+        outcome = outcome or dialect.decide(workload, previous, now)
         held = workload.demand(outcome.decision)
     except Misconfigured as error:
         outcome = Outcome(previous.misconfigured(error.reason, str(error)))

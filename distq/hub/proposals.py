@@ -24,14 +24,16 @@ class Proposal:
     checks: list[Check] = field(default_factory=list)
     crowded: list[str] = field(default_factory=list)
     short: tuple[str, ...] = ()
+    relies_on: list[str] = field(default_factory=list)
+    """Objects that must not have changed: members that count as they are, or a job's pool."""
     # Only for gangs:
     decision: Decision | None = None
-    relies_on: list[str] = field(default_factory=list)
-    """Members that count towards minMember as they are."""
     let_go: list[str] = field(default_factory=list)
     """Members that go alone from now on."""
     defers_to: str | None = None
-    """The gang that decides for this member."""
+    """A gang to enqueue: the one that decides for this member, or itself for its next wave."""
+    dissolves: bool = False
+    """The gang existed for its members' sake, and they are gone."""
 
     @property
     def blocked(self) -> bool:
@@ -68,6 +70,8 @@ def _checked(snapshot: Snapshot, proposal: Proposal, now: int) -> Proposal:
         proposal.checks = check_throttles(
             snapshot, proposal.key, its_rank, proposal.ask, sorted(throttles), now
         )
+    if proposal.plans and proposal.plans[0].outcome.deliver_to:  # A release cannot be taken back.
+        proposal.relies_on = [account for account in proposal.ask if snapshot.capacity(account)]
     proposal.crowded = crowded(snapshot, proposal.ask)
     return proposal
 
@@ -77,6 +81,8 @@ def _for_gang(snapshot: Snapshot, gang: Gang, now: int) -> Proposal:
     proposal = Proposal(gang.key, gang.priority)
     wait = snapshot.ledger.claim(gang.key).wait
     since = gang.decision.since or (wait.since if wait else now)
+    if gang.in_waves and gang.key not in snapshot.members:
+        return Proposal(gang.key, dissolves=True)
     if not gang.started and gang.missing:
         proposal.decision = Decision(
             "waiting", "MissingMembers", since=since if gang.pending else None
@@ -94,6 +100,9 @@ def _for_gang(snapshot: Snapshot, gang: Gang, now: int) -> Proposal:
 
     starting = {plan.key for plan in chosen}
     proposal.decision, proposal.plans = Decision("scheduled"), chosen
+    if gang.in_waves:
+        proposal.defers_to = gang.key if len(gang.pending) > len(chosen) else None
+        return _checked(snapshot, proposal, now)
     proposal.relies_on = gang.placed if chosen else []
     proposal.let_go = [
         key for key in gang.pending if key not in starting and not snapshot.ledger.claim(key).wait

@@ -21,7 +21,8 @@ def watched(snapshot: Snapshot, key: str, aspects: Set[str]) -> Set[str]:
     """Those of the aspects that could matter to a workload or gang. It is cheap to ask."""
     decision = snapshot.decisions.get(key)
     if key in snapshot.gangs:
-        return aspects & {POLICY} if decision and decision.state == "scheduled" else aspects
+        started = decision and decision.state == "scheduled" and not snapshot.ledger.claim(key).wait
+        return aspects & {POLICY} if started else aspects
     workload = snapshot.workloads[key]
     dialect = snapshot.dialects[workload.dialect]
     if snapshot.ledger.claim(key).wait or (decision and decision.state == "misconfigured"):

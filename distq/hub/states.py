@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from distq.hub.admission import Check, check_waiter, refusals
@@ -88,7 +90,7 @@ class States:
             message = "there is room now, and its line is about to be served"
             return replace(standing, state="throttled", reason="insufficient", message=message)
         if wait and not (standing.unsatisfied or (standing.memo and standing.state == "waiting")):
-            return crowded_out(standing)
+            return crowded_out(standing, wait.rooms)
         if standing.state == "pending":
             return replace(standing, reason=_QUEUED.reason, message=_QUEUED.message)
         return standing
@@ -100,6 +102,8 @@ def throttled(standing: Decision, refusing: list[Check]) -> Decision:
     return replace(standing, state="throttled", reason=refusing[0].verdict, message=message)
 
 
-def crowded_out(standing: Decision) -> Decision:
+def crowded_out(standing: Decision, kinds: Iterable[str]) -> Decision:
     state = "partial" if standing.clusters else "unschedulable"
-    return replace(standing, state=state, reason="NoRoom", message="it waits for room on a cluster")
+    return replace(
+        standing, state=state, reason="NoRoom", message=f"no {' or '.join(kinds)} has room for it"
+    )

@@ -89,5 +89,5 @@ def _wakes_on(state: Decision, proposal: Proposal, gang: Gang | None) -> str:
     if state.state == "misconfigured":
         return "it is edited, or what the message names is put right"
     if proposal.short or proposal.crowded:
-        return "room is freed on a cluster, or a cluster is added or changed"
-    return "a cluster that could take it is added or changed"
+        return "room is freed on a cluster or pool, or one is added or changed"
+    return "a cluster or pool that could take it is added or changed"

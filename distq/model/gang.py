@@ -21,6 +21,8 @@ class PodGroup(Resource, frozen=True):
     group: ClassVar[str] = "scheduling.godel.kubewharf.io"
     kind: ClassVar[str] = "PodGroup"
     namespaced: ClassVar[bool] = True
+    in_waves: ClassVar[bool] = False
+    """Members always wait for a full wave, which is placed as one. Nobody ever goes alone."""
 
     spec: PodGroupSpec = PodGroupSpec()
 

@@ -30,6 +30,8 @@ class Settings:
     """How long a workload waits for a throttle before freed room is kept for it."""
     status_lag: Duration = 60
     """How long a cluster's status may take to show what was placed on it."""
+    require_throttle: bool = False
+    """Whether a job that no throttle selects is refused."""
 
     def __post_init__(self) -> None:
         if isinstance(self.scheduler_names, str):
@@ -48,6 +50,7 @@ class SettingsSpec(Shape, frozen=True, forbid_unknown_fields=True):
     throttled_on_equal: bool = False
     keep_room_after: Seconds = field(default=300, name="keepRoomAfterSeconds")
     status_lag: Seconds = field(default=60, name="statusLagSeconds")
+    require_throttle: bool = False
 
 
 class StoredSettings(Policy, frozen=True):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from distq.model.decision import Decision, Misconfigured
 from distq.model.gang import gang_of
 from distq.model.quantity import PODS, UNIT, Amounts, parse_amounts
@@ -13,6 +15,9 @@ REQUESTS_ANNOTATION = "distq/requests"
 
 class Workload(Resource, frozen=True):
     """The defaults suit a placement: one replica on each chosen cluster."""
+
+    may_need_throttle: ClassVar[bool] = False
+    """Whether the setting ``require_throttle`` applies."""
 
     def counts(self, settings: Settings) -> bool:
         """False for work that is over or not ours. It holds nothing and is not reported."""
@@ -41,6 +46,15 @@ class Workload(Resource, frozen=True):
     def gang(self) -> str | None:
         """The key of the PodGroup that it names."""
         return gang_of(self.metadata)
+
+    @property
+    def wave_size(self) -> int:
+        """For a member of a gang that goes in waves: how many go together."""
+        return 1
+
+    def likeness(self) -> str:
+        """The same for workloads of which either all would find room or none. "" if unknown."""
+        return ""
 
     def requests(self) -> Amounts:
         """What one replica asks for."""

@@ -9,7 +9,7 @@ from distq.clock import Clock, Duration, millis
 from distq.queue.base import Queue, checked_list, checked_priority, checked_text
 from distq.queue.item import Item
 from distq.queue.limiter import ExponentialBackoff
-from distq.queue.scripts import JOIN, LOOK_AT_UNITS, SET_UNIT, UNITS, chunks
+from distq.queue.scripts import FORGET, JOIN, LOOK_AT_UNITS, SET_UNIT, UNITS, chunks
 from distq.scripting.keyspace import Client
 
 _MEMBERS_PER_CALL = 250
@@ -88,6 +88,11 @@ class BinderQueue(Queue):
     def delete_unit_status(self, unit: str) -> None:
         """New members of the unit wait for each other again."""
         self._change(unit, "unit_status_changed", unset=["status"])
+
+    def forget(self, key: str) -> None:
+        """Let the backoff of this unit, or of this member on its own, start from the beginning."""
+        for prefix in "um":
+            self._space.send(FORGET(key=prefix + checked_text(key), restart=True))
 
     def pending_members(self) -> list[str]:
         """The members that are waiting, ready or backing off, in order of arrival."""

@@ -20,7 +20,7 @@ from distq.queue.item import Item
 from distq.scheduler.extensions import load_entry_points
 from distq.store.commit import Commit, Result
 from distq.store.mirror import Mirror
-from distq.store.scripts import LINE_KEY
+from distq.store.scripts import BRIDGE_KEY, LINE_KEY, QUEUE
 
 log = logging.getLogger("distq")
 
@@ -37,7 +37,7 @@ class Worker:
         """How each cycle ended, and how often the lines were served."""
         self._mirror = mirror
         self._batch = batch
-        self._consumer = Consumer(mirror.space, positive_millis(lease, "lease"))
+        self._consumer = Consumer(mirror.space, positive_millis(lease, "lease"), QUEUE)
 
     @property
     def cycles(self) -> int:
@@ -69,10 +69,14 @@ class Worker:
     def step(self, timeout: float | None = 0) -> int:
         """Work on one batch, and return its size."""
         items = self._consumer.pop(self._batch, timeout)
-        if left := deque(items):
-            with self._consumer.leases.hold(items), self._mirror.lock:
-                while left:
-                    self._work_on(left)
+        with self._consumer.leases.hold(items):
+            if left := deque(item for item in items if item.key != BRIDGE_KEY):
+                with self._mirror.lock:
+                    while left:
+                        self._work_on(left)
+            for item in items:
+                if item.key == BRIDGE_KEY:
+                    self._run_bridge(item)
         return len(items)
 
     def _work_on(self, items: deque[Item]) -> None:
@@ -93,9 +97,28 @@ class Worker:
         with Assumptions(mirror.snapshot) as assume:
             while items and not commit.is_full:
                 self._decide(items.popleft(), commit, assume)
-            for keys, result in self._send(commit):
-                for key in keys if result == "stored" else ():
-                    assume.confirm(key)
+            stored = [
+                key for keys, result in self._send(commit) if result == "stored" for key in keys
+            ]
+            for key in stored:
+                assume.confirm(key)
+        if deliveries := {
+            key: commit.deliveries[key] for key in stored if key in commit.deliveries
+        }:
+            from distq.bridges.rq.bridge import release
+
+            release(mirror.space, deliveries)
+
+    def _run_bridge(self, item: Item) -> None:
+        from distq.bridges.rq.bridge import ROUND_EVERY_MS, run_round
+
+        try:
+            pause = run_round(self._mirror.space)
+        except Exception as error:  # The next round tries again.
+            log.warning("could not compare the jobs with RQ: %s", error, exc_info=True)
+            pause = ROUND_EVERY_MS
+        again = {"to": "parked", "backoff": 0, "timeout": pause, "cause": "round", "timer": "round"}
+        self._consumer.leases.end([item], {"to": "done"} if pause is None else again)
 
     def _decide(self, item: Item, commit: Commit, assume: Assumptions) -> None:
         if self._consumer.closed or item.lost:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, Generic, Protocol
 
 import numpy as np
@@ -30,13 +30,20 @@ class Capacity(Generic[C]):
     """
 
     def __init__(
-        self, kind: str, table: Table[C], usage: Usage, *, self_reporting: bool = False
+        self,
+        kind: str,
+        table: Table[C],
+        usage: Usage,
+        *,
+        self_reporting: bool = False,
+        counts_pods: bool = False,
     ) -> None:
         self.kind = kind
         self._table = table
         self._usage = usage
         self._self_reporting = self_reporting
-        self._columns: set[tuple[str, str, int]] = set()
+        self._counts_pods = counts_pods
+        self._columns: set[Hashable] = {"load"}
 
     def account(self, name: str) -> str:
         return f"{self.kind}/{name}"
@@ -50,6 +57,10 @@ class Capacity(Generic[C]):
         self._columns.add(column := ("free", resource, unlisted))
         return self._table.column(column, read, np.int64)
 
+    def load(self) -> NDArray[np.int64]:
+        """How many replicas each cluster has, in thousandths, if pods are counted."""
+        return self._table.column("load", lambda c: self._usage.taken(c.key).get(PODS, 0), np.int64)
+
     def refresh(self, account: str) -> None:
         for column in self._columns:
             self._table.refresh(column, account.partition("/")[2])
@@ -62,7 +73,8 @@ class Capacity(Generic[C]):
     def charges(self, clusters: Sequence[str], held: Amounts) -> Charges:
         if self._self_reporting or not clusters:
             return {}
-        each = {name: amount // len(clusters) for name, amount in held.items() if name != PODS}
+        counted = (name for name in held if name != PODS or self._counts_pods)
+        each = {name: held[name] // len(clusters) for name in counted}
         return {self.account(name): each for name in clusters} if each else {}
 
     def filters(self, workload: Workload) -> list[Filter]:

@@ -69,11 +69,11 @@ class Ranking:
         counts = ((before & ~after).bit_count() for before, after in pairwise(left))
         return {name: n for (name, _), n in zip(self.filtered, counts, strict=True) if n}
 
-    def funnel(self) -> str:
+    def funnel(self, noun: str = "cluster") -> str:
         """Such as "9 candidate clusters, Predicate removed 7, TaintToleration removed 1"."""
         count = self.candidates.bit_count()
         steps = (f"{name} removed {removed}" for name, removed in self.removed().items())
-        return ", ".join([f"{count} candidate cluster{'' if count == 1 else 's'}", *steps])
+        return ", ".join([f"{count} candidate {noun}{'' if count == 1 else 's'}", *steps])
 
 
 def run_cycle(

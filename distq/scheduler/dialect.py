@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Set
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic
 
@@ -29,6 +29,8 @@ class Outcome:
     release: Charges = field(default_factory=dict)
     soft: bool = False
     """The reservation is made even where there is no room."""
+    deliver_to: str | None = None
+    """Where a bridge is to take it, once the decision is stored."""
 
 
 class Dialect(Generic[W]):
@@ -60,6 +62,10 @@ class Dialect(Generic[W]):
     def decide(self, workload: W, previous: Decision, now: int) -> Outcome:
         """Run the cycle. Raises Misconfigured to leave the previous choice as it is."""
         return Outcome(Decision("scheduled", "Admitted"))
+
+    def decide_together(self, workloads: Sequence[W], now: int) -> list[Outcome]:
+        """Place a wave of a gang, none of which is placed yet."""
+        return [self.decide(workload, UNDECIDED, now) for workload in workloads]
 
     def watches(self, workload: W, decision: Decision) -> Set[str]:
         return self.aspects

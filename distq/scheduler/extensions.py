@@ -21,6 +21,7 @@ PLACED_KINDS = (
     "ClusterResourcePlacement",
     "ResourceBinding",
     "ClusterResourceBinding",
+    "Job",
 )
 _SCORE_LIMIT = 1_000_000
 

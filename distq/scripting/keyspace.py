@@ -88,18 +88,19 @@ class Keyspace:
         arguments = [msgspec.json.encode(request), *call.blobs]
         for pause in _RESEND_PAUSES:
             try:
-                return self._evaluate(call.script, arguments)
+                return self._evaluate(call, arguments)
             except redis.AuthenticationError:
                 raise
             except (redis.ConnectionError, redis.TimeoutError):
                 time.sleep(pause * random.uniform(0.5, 1.5))
-        return self._evaluate(call.script, arguments)
+        return self._evaluate(call, arguments)
 
-    def _evaluate(self, script: Script, arguments: list[bytes]) -> Reply:
+    def _evaluate(self, call: Call, arguments: list[bytes]) -> Reply:
+        script = call.script
         keys = self._keys.get(script)
         if keys is None:
             keys = self._keys[script] = [self.key(name) for name in script.keys]
-        rest = (len(keys), *keys, *arguments)
+        rest = (len(keys) + len(call.keys), *keys, *call.keys, *arguments)
         as_bytes = {NEVER_DECODE: True}  # Blobs are binary, whatever the client decodes.
         try:
             try:

@@ -64,6 +64,10 @@ local function with_prefix(zset, prefix, limit)
   return members
 end
 
+local function extra_key(number)
+  return KEYS[FIXED_KEYS + number]
+end
+
 local function blob(number)
   return ARGV[number + 2]
 end

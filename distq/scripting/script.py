@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.resources import files
 from typing import Any
@@ -42,7 +42,7 @@ class Script:
     @cached_property
     def source(self) -> bytes:
         names = ", ".join(f"{name} = KEYS[{i}]" for i, name in enumerate(self.keys, 1))
-        return f"local K = {{ {names} }}\n{self._text}".encode()
+        return f"local K, FIXED_KEYS = {{ {names} }}, {len(self.keys)}\n{self._text}".encode()
 
     @cached_property
     def sha(self) -> bytes:
@@ -61,6 +61,8 @@ class Call:
     script: Script
     request: dict[str, Any]
     blobs: Sequence[bytes]
+    keys: list[str] = field(default_factory=list)
+    """Extra keys, from outside the keyspace."""
 
 
 def _gather(path: str, parts: dict[str, str]) -> None:

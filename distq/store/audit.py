@@ -14,7 +14,7 @@ from distq.store.codec import read_usage
 from distq.store.mirror import Mirror
 from distq.store.scripts import AUDIT
 
-_PARTS = ("objects", "versions", "decisions", "claims", "lines", "reservations", "opened")
+_PARTS = ("objects", "versions", "decisions", "claims", "lines", "reservations", "opened", "jobs")
 
 
 def audit(space: Keyspace) -> list[str]:

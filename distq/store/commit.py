@@ -28,6 +28,8 @@ class Commit:
     def __init__(self, mirror: Mirror) -> None:
         self.items: list[Item] = []
         """Those whose leases it ends."""
+        self.deliveries: dict[str, str] = {}
+        """What goes in the outbox for each key, if it is stored."""
         self._mirror = mirror
         self._jobs: list[Job] = []
         self._blobs: list[bytes] = []
@@ -44,11 +46,16 @@ class Commit:
         if proposal.decision is not None:
             job |= self._storing(proposal.decision, item)
             job["members"] = [self._part(plan, item) for plan in proposal.plans]
-            job["members"] += map(self._reference, proposal.relies_on)
             job["let_go"] = [(k, mirror.snapshot.priority(k)) for k in proposal.let_go]
         elif proposal.plans:
             job |= self._part(proposal.plans[0], item)
-        elif proposal.defers_to:
+            if proposal.ask:
+                job["like"] = mirror.snapshot.workloads[key].likeness()
+        if proposal.relies_on:
+            job["members"] = [*job.get("members", ()), *map(self._reference, proposal.relies_on)]
+        if proposal.dissolves:
+            job["dissolve"] = True
+        if proposal.defers_to:
             job["gang"] = proposal.defers_to, proposal.priority
         if proposal.short:
             job["short"] = proposal.short
@@ -110,6 +117,8 @@ class Commit:
             if charges:
                 part[field] = spell_charges(charges)
                 self._size += len(charges)
+        if outcome.deliver_to is not None:
+            part["deliver"] = self.deliveries[plan.key] = outcome.deliver_to
         return part | {"soft": True} if outcome.soft else part
 
     def _afterwards(self, item: Item, decision: Decision) -> Job:
@@ -118,7 +127,13 @@ class Commit:
         left = max(millis((decision.recheck_at - self._mirror.now) / 1000), 1)
         if decision.unsatisfied:
             return _parked(item, min(left, _MAX_UNSCHEDULABLE_MS))
-        return {"to": "parked", "backoff": 0, "timeout": left, "cause": "toleration_running_out"}
+        return {
+            "to": "parked",
+            "backoff": 0,
+            "timeout": left,
+            "cause": "toleration_running_out",
+            "timer": "toleration_expired",
+        }
 
     def _cause(self, waiter: str) -> str:
         wait, opened = self._mirror.snapshot.ledger.claim(waiter).wait, self._mirror.opened

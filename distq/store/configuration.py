@@ -58,6 +58,7 @@ def _resized(old: Cluster | None, new: Cluster) -> Entry:
 def _for_lua(settings: Settings) -> dict[str, str]:
     return {
         "on_equal": "1" if settings.throttled_on_equal else "0",
+        "require_throttle": "1" if settings.require_throttle else "0",
         "keep_room_after": str(millis(settings.keep_room_after)),
         "status_lag": str(millis(settings.status_lag)),
     }

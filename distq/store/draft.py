@@ -28,6 +28,23 @@ def _fetch(space: Keyspace, keys: Sequence[str]) -> Iterable[Row]:
         yield from rows_of(space.send(FETCH(keys=chunk)).blobs)
 
 
+def _fetch_policies(space: Keyspace, wanted: bool = True) -> tuple[str, int, list[Row]]:
+    """The epoch, the time and, if wanted, the policies' rows."""
+    page, blobs = space.send(FETCH(after="") if wanted else FETCH(keys=[]))
+    epoch, now, rows = page["epoch"], page["now"], list(rows_of(blobs))
+    while "after" in page:
+        page, blobs = space.send(FETCH(after=page["after"]))
+        rows += rows_of(blobs)
+    return epoch, now, rows
+
+
+def read_policies(space: Keyspace) -> Snapshot:
+    snapshot, (_, now, rows) = Snapshot(), _fetch_policies(space)
+    for row in rows:
+        snapshot.put(row.key, row.resource(), now)
+    return snapshot
+
+
 class Draft:
     """Its snapshot has only the policies, the keys that change, their seeds and their gangs."""
 
@@ -65,12 +82,7 @@ class Draft:
         kinds = set(map(kind_of_key, self._changes))
         needs_policies = any(issubclass(kind, Workload | Throttle | PodGroup) for kind in kinds)
         # The epoch is read first, so that any later change to the policies fails the write.
-        page, blobs = self._space.send(FETCH(after="") if needs_policies else FETCH(keys=[]))
-        self._epoch, self._now = page["epoch"], page["now"]
-        rows = list(rows_of(blobs))
-        while "after" in page:
-            page, blobs = self._space.send(FETCH(after=page["after"]))
-            rows += rows_of(blobs)
+        self._epoch, self._now, rows = _fetch_policies(self._space, needs_policies)
         resources = (manifest.resource for manifest in self._changes.values() if manifest)
         gangs = {r.gang for r in resources if isinstance(r, Workload) and r.gang}
         for row in [*rows, *_fetch(self._space, [*self._changes, *gangs - self._changes.keys()])]:

@@ -49,13 +49,15 @@ class Progress(NamedTuple):
     leased: int
     backoff: int
     due: int
+    undelivered: int
     unfollowed: bool
     leader: bool
     objects: int
 
     @property
     def settled(self) -> bool:
-        return not (self.ready or self.leased or self.backoff or self.due or self.unfollowed)
+        queued = self.ready or self.leased or self.backoff
+        return not (queued or self.due or self.undelivered or self.unfollowed)
 
 
 def read_progress(space: Keyspace) -> Progress:

@@ -3,6 +3,7 @@
 import secrets
 
 from distq.clock import Clock
+from distq.queue.scripts import KEYS
 from distq.scripting.keyspace import Client, Keyspace
 from distq.scripting.script import Script
 
@@ -18,10 +19,14 @@ PROGRESS = Script("store/lua/progress.lua", repeatable=True)
 TROUBLES = Script("store/lua/troubles.lua", repeatable=True)
 AUDIT = Script("store/lua/audit.lua", repeatable=True)
 
+QUEUE = KEYS._replace(pop=KEYS.pop.including("store/lua/jobs.lua"))
+
 DEFAULT_PARTITION = "default"
 ENTRIES_PER_CALL = 250
 LINE_KEY = "Line"
 """Is in the queue while there are lines to serve."""
+BRIDGE_KEY = "Jobs"
+"""Is in the queue while there are jobs to compare with RQ."""
 
 
 def open_partition(client: Client, partition: str, clock: Clock | None = None) -> Keyspace:

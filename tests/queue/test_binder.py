@@ -49,7 +49,9 @@ def test_who_joins_a_scheduled_unit_goes_at_once_and_alone(queue):
 
 def test_a_preemptor_backs_off_from_one_second_to_ten(queue, clock):
     queue.add("a")
-    for wait in (1, 2, 4, 8, 10, 10):
+    for wait in (1, 2, 4, 8, 10, 10, 1):
+        if wait == 1:
+            queue.forget("a")
         queue.add_unit_preemptor(queue.pop(timeout=0))
         for step, ready in ((wait - 0.001, 0), (0.001, 1)):
             clock.advance(step)

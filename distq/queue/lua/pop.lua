@@ -14,6 +14,8 @@ if finished then
   end
 end
 
+local more = hooks.before_pop and hooks.before_pop()
+
 -- One more than asked for shows whether any stay behind.
 local keys = redis.call("ZRANGE", K.ready, 0, request.limit)
 local available, taken = #keys, 0
@@ -46,7 +48,7 @@ if available > 0 and request.limit > 0 then
   wake_leader_by(now + request.lease)
 end
 
-if taken < available then
+if taken < available or more then
   ring(K.marker)
 else
   redis.call("DEL", K.marker)

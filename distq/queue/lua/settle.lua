@@ -18,7 +18,7 @@ end
 local function make_parked(key, entry, plan)
   leave_place(key, entry)
   entry.tick = next_tick()
-  entry.note = { events = plan.events, not_before = plan.at + plan.backoff }
+  entry.note = { events = plan.events, not_before = plan.at + plan.backoff, timer = plan.timer }
   for _, event in ipairs(plan.events or {}) do
     redis.call("ZADD", K.waiters, 0, waiter_of(key, entry, event))
   end
@@ -31,7 +31,8 @@ end
 --   done     the key leaves, unless an earlier plan was recorded
 --   back     it was not tried, and returns to its place in line
 --   backoff  it returns after `backoff` ms
---   parked   it returns after `timeout` ms, or on one of `events` once `backoff` ms are over
+--   parked   it returns after `timeout` ms, or on one of `events` once `backoff` ms are over;
+--            `timer` names the time-out, if it is not a failed key's
 --   dead     it stays until added again
 -- A key that was added during the lease runs again at once, unless `plan.firm`. `plan.cause` is
 -- what to count the move under, if not a failed attempt.

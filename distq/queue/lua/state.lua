@@ -21,6 +21,7 @@ local KINDS_OF_MOVE = 256 -- callers name events, so their number needs a bound
 --   leased(key, entry)    returns what to tell the holder besides
 --   finished(key, entry)  takes over when a lease ends as done
 --   died(key)
+--   before_pop()          returns true if it has more to do at the next pop
 local hooks = {}
 
 -- Why keys are moving. Set it before moving any.

@@ -47,8 +47,10 @@ local function fire_timers()
   for _, key in due(K.backoff, "backoff_complete") do
     make_ready(key, load_entry(key))
   end
-  for _, key in due(K.parked, "unschedulable_timeout") do
-    make_ready(key, load_entry(key))
+  for _, key in due(K.parked) do
+    local entry = load_entry(key)
+    cause = entry.note.timer or "unschedulable_timeout"
+    make_ready(key, entry)
   end
   for _, key in due(K.delayed, "delay_complete") do
     redis.call("ZREM", K.delayed, key)

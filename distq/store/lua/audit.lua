@@ -1,7 +1,7 @@
 -- audit: check one page of the store. Each key is judged in one step, so a busy store passes.
 -- Request part (a name below), cursor; or part "undecided" and keys [[key, version, its gang]]
 -- Reply   {cursor, breaches = [text]}
--- include store/lua/reservations.lua
+-- include store/lua/jobs.lua
 local breaches = {}
 local function breach(key, text)
   breaches[#breaches + 1] = key .. ": " .. text
@@ -56,6 +56,13 @@ local function check_opening(line)
   end
 end
 
+local function check_job(key)
+  has_object(key, "a job's record")
+  if not redis.call("ZSCORE", K.checks, key) or not load_entry(BRIDGE_KEY) then
+    breach(key, "nobody would notice the end of this job")
+  end
+end
+
 if request.part == "undecided" then
   for _, job in ipairs(request.keys) do
     local key, version, gang = unpack(job)
@@ -73,6 +80,7 @@ local command, source, check = unpack(({
   claims = { "HSCAN", K.claims, check_claim },
   lines = { "ZSCAN", K.lines, check_waiter },
   reservations = { "ZSCAN", K.reservations, check_reservation },
+  jobs = { "HSCAN", K.jobs, check_job },
   opened = { "HSCAN", K.opened, check_opening },
 })[request.part])
 local page = redis.call(command, source, request.cursor, "COUNT", 500)

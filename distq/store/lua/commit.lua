@@ -6,18 +6,19 @@
 --   under      "Line" if the job is a waiter's, and the token is that key's; with cause
 --   version    absent if nothing was decided: then the lease just ends by `plan`
 --   decision   the blob to store, with charges (what it holds), reserve and release (changes to
---              its reservations), and soft (reserve even without room)
---   members    a gang's: each has key and version, and may have the fields above and plan
+--              its reservations), soft (reserve even without room), and deliver (for the outbox)
+--   members    each has key and version; a gang's may also have the fields above, and plan
 --   keep       room that it must leave, as it is kept for a waiter
 --   short      the kinds of cluster in whose lines it stands even if its decision is stored
+--   like       what it has in common with other waiters
+--   dissolve   remove this gang, unless a member has come meanwhile
 --   expect     the outcome that the worker assumed for the rest of its batch
 --   plan, wait how its lease ends (see `end_lease`) if it is stored, and if it must wait
 --   let_go     [[key, priority]]: members that now go alone
---   gang       [key, priority]: the gang to enqueue, which decides for this member
+--   gang       [key, priority]: a gang to enqueue
 --   served     for "Line": what it read in `opened`, with failed [[key, priority]]
 -- Reply   {outcomes = [stored | waiting | refused | lost | ended | served]}
--- include store/lua/queueing.lua
--- include store/lua/reservations.lua
+-- include store/lua/jobs.lua
 
 -- Whether all has gone as the worker assumed, so far.
 local as_expected = true
@@ -51,6 +52,9 @@ local function store(part, claim)
   redis.call("HSET", K.decisions, part.key, blob(part.decision))
   redis.call("HSET", K.versions, part.key, nonce)
   log_change(part.key, "touched")
+  if part.deliver and redis.call("HEXISTS", K.jobs, part.key) == 1 then
+    redis.call("HSET", K.outbox, part.key, part.deliver)
+  end
 end
 
 local function wait_for(ask, short, rank)
@@ -84,6 +88,7 @@ local function judge(job, parts)
   local wait
   if outcome == "waiting" or job.short then
     wait = wait_for(outcome == "waiting" and ask or {}, job.short, rank)
+    wait.like = job.like
   end
   set_wait(job.key, claims[1], wait)
   for i, part in ipairs(parts) do
@@ -132,9 +137,11 @@ local function carry_out(job, lease)
       make_ready(member[1], entry, true)
     end
   end
-  if job.gang then
-    cause = "added"
-    enqueue_gang(unpack(job.gang))
+  if job.dissolve and not job.under and not lease.note.again then
+    for _, hash in ipairs({ K.objects, K.versions, K.decisions }) do
+      redis.call("HDEL", hash, job.key)
+    end
+    log_change(job.key, "removed")
   end
   if job.under then
     cause = job.cause
@@ -186,6 +193,10 @@ local function commit(job)
     end
     local plans = { stored = job.plan, waiting = job.wait, refused = { to = "back" } }
     end_lease(job.key, lease, plans[outcome])
+  end
+  if outcome == "stored" and job.gang then
+    cause = "added"
+    enqueue_gang(unpack(job.gang))
   end
   return outcome
 end

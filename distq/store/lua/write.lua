@@ -15,9 +15,8 @@
 --           gangs             [[key, priority]] of the gangs that it is or was a member of
 -- Reply   {stale = [positions, from 0, of the entries not written], epoch}
 --
---   groups  zset  "group key", in text order: the policies, and each workload's seeds
--- include store/lua/queueing.lua
--- include store/lua/reservations.lua
+--   groups  zset  "group key", in text order: the policies, workloads' seeds, gangs' jobs
+-- include store/lua/jobs.lua
 local LATER_MS = 30000
 
 local function write_object(key, job)
@@ -102,7 +101,10 @@ end
 local stale, same_epoch = {}, request.epoch == (meta.epoch or "")
 for i, job in ipairs(request.entries) do
   local key = job.key
-  if job.queue == "now" or (same_epoch and job.version == version_of(key)) then
+  if job.remove and load_job(key) then -- It keeps its room until RQ has let go of it.
+    stop_job(key)
+    call_bridge()
+  elseif job.queue == "now" or (same_epoch and job.version == version_of(key)) then
     write_object(key, job)
     write_policy(job)
     if job.limits then

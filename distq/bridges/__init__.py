@@ -1,0 +1,1 @@
+"""Bridges carry decisions out to the systems that act on them."""

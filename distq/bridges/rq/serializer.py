@@ -1,0 +1,22 @@
+"""A serializer for RQ that, unlike pickle, runs no code when it reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgpack
+
+
+class MsgpackSerializer:
+    """Give it to ``submit``, and to the workers as ``rq worker -S distq.MsgpackSerializer``.
+
+    Tuples come back as lists, and a datetime needs a time zone.
+    """
+
+    @staticmethod
+    def dumps(value: Any) -> bytes:
+        return bytes(msgpack.packb(value, datetime=True))
+
+    @staticmethod
+    def loads(data: bytes) -> Any:
+        return msgpack.unpackb(data, strict_map_key=False, timestamp=3)

@@ -1,0 +1,1 @@
+"""distq's own kinds: Jobs on Pools of RQ workers."""

@@ -1,0 +1,106 @@
+"""Manifests from a line of Python, for ``apply``."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from distq.errors import InputError
+from distq.manifests.parsing import parse_document
+from distq.model.selector import Selector
+from distq.model.throttle import Throttle
+
+Selecting = Mapping[str, str] | str | None
+"""Labels that must all match, or a selector as kubectl takes it: "region in (eu, uk), !spot"."""
+
+_WORD = r"[^\s,=!()]"
+_REQUIREMENT = re.compile(
+    rf"\s*(?:!\s*(?P<absent>{_WORD}+)|(?P<key>{_WORD}+)"
+    rf"(?:\s*(?P<sign>==?|!=)\s*(?P<value>{_WORD}*)|\s+(?P<set>in|notin)\s*\((?P<values>[^()]*)\))?)"
+    r"\s*(?:,(?!\s*\Z)|\Z)"
+)
+_OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn"}
+
+
+def pool(
+    name: str,
+    *,
+    labels: Mapping[str, str] | None = None,
+    capacity: Mapping[str, str | float] | None = None,
+    slots: int | None = None,
+    queue: str | None = None,
+    taints: Sequence[Mapping[str, str] | str] = (),
+) -> dict[str, Any]:
+    """A Pool: the RQ workers on one queue. A taint may be just its key."""
+    if isinstance(taints, str | Mapping):
+        raise InputError("pool: taints must be a list")
+    spelt = [{"effect": "NoSchedule", **({"key": t} if isinstance(t, str) else t)} for t in taints]
+    spec = {"queue": queue, "capacity": capacity, "slots": slots, "taints": spelt}
+    return _checked("distq/v1", "Pool", {"name": name, "labels": labels}, spec)
+
+
+def throttle(
+    name: str,
+    *,
+    selector: Selecting = None,
+    requests: Mapping[str, str | float] | None = None,
+    count: int | None = None,
+    namespace: str | None = "default",
+    throttler_name: str = "kube-throttler",
+) -> dict[str, Any]:
+    """A Throttle: the work with these labels may hold ``requests`` in all, and number ``count``.
+
+    With ``namespace=None`` it is a ClusterThrottle, and spans all namespaces.
+    """
+    counts = None if count is None else {"pod": count}
+    spec = {
+        "throttlerName": throttler_name,
+        "selector": {"selectorTerms": [{"podSelector": spell_selector(selector)}]},
+        "threshold": {"resourceRequests": requests, "resourceCounts": counts},
+    }
+    kind = "ClusterThrottle" if namespace is None else "Throttle"
+    return _checked(
+        f"{Throttle.group}/v1alpha1", kind, {"name": name, "namespace": namespace}, spec
+    )
+
+
+def spell_selector(selecting: Selecting) -> dict[str, Any]:
+    if not selecting:
+        return {}
+    if isinstance(selecting, str):
+        spelt: dict[str, Any] = {"matchExpressions": _requirements(selecting.strip())}
+    else:
+        spelt = {"matchLabels": selecting}
+    try:
+        problem = msgspec.convert(spelt, Selector).problem()
+    except msgspec.ValidationError:
+        problem = "expected a dict of strings, or a string"
+    if problem:
+        raise InputError(f"{selecting!r} is not a selector: {problem}")
+    return spelt
+
+
+def _requirements(text: str) -> list[dict[str, Any]]:
+    requirements, position = [], 0
+    while position < len(text):
+        if (match := _REQUIREMENT.match(text, position)) is None:
+            raise InputError(f"{text!r} is not a selector, such as 'region in (eu, uk), !spot'")
+        requirement = {"key": match["absent"] or match["key"]}
+        if sign := match["sign"] or match["set"]:
+            values = (match["values"] or match["value"] or "").split(",")
+            requirement |= {"operator": _OPERATORS[sign], "values": [v.strip() for v in values]}
+        else:
+            requirement["operator"] = "DoesNotExist" if match["absent"] else "Exists"
+        requirements.append(requirement)
+        position = match.end()
+    return requirements
+
+
+def _checked(
+    version: str, kind: str, metadata: dict[str, Any], spec: dict[str, Any]
+) -> dict[str, Any]:
+    body = {"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}
+    return next(parse_document(body, kind.lower(), "its arguments")).body

@@ -1,0 +1,43 @@
+"""What the tests' RQ workers run."""
+
+import json
+import os
+import time
+
+from rq import get_current_job
+
+
+def nothing(*args):
+    return list(args)
+
+
+def fail(times=99):
+    job = get_current_job()
+    if job.connection.incr(f"tries:{job.id}") <= times:
+        raise ValueError("on purpose")
+
+
+def record(seconds):
+    """Log its start and its end. The list's order is the order in time."""
+    job = get_current_job()
+    job.connection.rpush("records", json.dumps([job.id, job.origin, 1]))
+    time.sleep(seconds)  # The job's own work, so that jobs overlap.
+    job.connection.rpush("records", json.dumps([job.id, job.origin, -1]))
+
+
+def block():
+    """Announce its process, and run until told to end, or how to fail."""
+    job = get_current_job()
+    job.connection.rpush(f"started:{job.id}", os.getpid())
+    while not (order := job.connection.blpop([f"end:{job.id}"], timeout=1)):
+        pass
+    if order[1] == b"fail":
+        raise ValueError("on purpose")
+
+
+def note(job, connection, *details):
+    connection.rpush(f"callbacks:{job.id}", len(details))
+
+
+def object_to_result(job, connection, result):
+    raise ValueError("on purpose")
