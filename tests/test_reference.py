@@ -23,10 +23,6 @@ def cases(suite):
         return [json.loads(line) for line in lines]
 
 
-def supported(suite):
-    return [case for case in cases(suite) if case["topic"] != "cel"]
-
-
 def context(case):
     settings = distq.Settings(scheduler_names=["my-scheduler"])
     return {"now": datetime.fromisoformat(case["now"]), "settings": settings}
@@ -39,8 +35,8 @@ def recorded(amounts):
 
 @pytest.mark.parametrize("suite", SUITES)
 def test_one_cycle_gives_upstreams_answer(suite):
-    assert len(supported(suite)) >= 327
-    for case in supported(suite):
+    assert len(cases(suite)) == 400
+    for case in cases(suite):
         got = distq.explain(case["objects"], case["key"], **context(case)).to_dict()
         for throttle in got["throttles"].values():
             throttle |= {field: recorded(throttle[field]) for field in ("used", "threshold")}
@@ -50,21 +46,13 @@ def test_one_cycle_gives_upstreams_answer(suite):
 @pytest.mark.parametrize("shard", range(SHARDS))
 @pytest.mark.parametrize("suite", SUITES)
 def test_the_queue_and_the_commit_give_it_too(client, suite, shard):
-    for case in supported(suite)[shard::SHARDS]:
+    for case in cases(suite)[shard::SHARDS]:
         report = distq.simulate(
             case["objects"], redis=client, partition=case["id"], **context(case)
         )
         got = report.to_dict()["workloads"][case["key"]]
         for field in {"state", "clusters", "replicas"} & case["expect"].keys():
             assert got[field] == case["expect"][field], case["id"]
-
-
-def test_a_cel_selector_is_reported_and_never_ignored():
-    using_cel = [c for c in cases("ocm") if '"celExpressions": ["' in json.dumps(c["objects"])]
-    assert using_cel
-    for case in using_cel:
-        got = distq.explain(case["objects"], case["key"], **context(case)).to_dict()
-        assert (got["state"], "CEL" in got["message"]) == ("misconfigured", True), case["id"]
 
 
 def replay(trace, client, clock):

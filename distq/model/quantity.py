@@ -28,9 +28,10 @@ _LONGEST = 64
 class Quantity:
     """A number such as ``500m`` or ``4Gi``."""
 
-    __slots__ = ("approximate", "nanos")
+    __slots__ = ("approximate", "nanos", "text")
 
-    def __init__(self, nanos: int, approximate: float) -> None:
+    def __init__(self, nanos: int, approximate: float, text: str) -> None:
+        self.text = text
         self.nanos = nanos
         # What Go's AsApproximateFloat64 gives. Scores depend on its very rounding errors.
         self.approximate = approximate
@@ -76,7 +77,23 @@ def _parse(text: str) -> Quantity:
     )
     if fraction and suffix in _BINARY:
         digits, power = nanos, -9
-    return Quantity(nanos, float(digits) * float(f"1e{power}"))
+    return Quantity(nanos, float(digits) * float(f"1e{power}"), text)
+
+
+def canonical(quantity: Quantity) -> str:
+    """As Kubernetes writes it back: whole digits, and the kind of suffix that it came with."""
+    digits, power = quantity.nanos, -9
+    if quantity.text.endswith("i") and digits % 10**9 == 0 and abs(digits) >= 1024 * 10**9:
+        units = digits // 10**9
+        fitting = [f"{units // size}{name}" for name, size in _BINARY.items() if units % size == 0]
+        return fitting[-1] if fitting else str(units)
+    while digits and digits % 1000 == 0 and power < 18:
+        digits, power = digits // 1000, power + 3
+    if not digits or not power:
+        return str(digits)
+    if re.search(r"[eE][-+\d]", quantity.text):
+        return f"{digits}e{power}"
+    return f"{digits}{next(name for name, p in _POWERS_OF_TEN.items() if p == power)}"
 
 
 def amounts_of(quantities: Mapping[str, Quantity]) -> Amounts:

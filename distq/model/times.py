@@ -32,3 +32,8 @@ def parse_time(text: object, *, round_up: bool = False) -> Time:
     zone = (int(zone_hours) * 60 + int(zone_minutes)) * (-60_000 if sign == "-" else 60_000)
     millis = int(fraction[:3].ljust(3, "0")) + (round_up and bool(fraction[3:9].strip("0")))
     return Time((local - _EPOCH) // timedelta(milliseconds=1) - zone + millis)
+
+
+def format_time(millis: int) -> str:
+    """To the second, as Kubernetes writes times."""
+    return (_EPOCH + timedelta(seconds=millis // 1000)).isoformat().replace("+00:00", "Z")

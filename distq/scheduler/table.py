@@ -17,7 +17,7 @@ Rows = NDArray[np.intp]
 
 C = TypeVar("C", bound=Cluster)
 
-_COLUMNS_KEPT = 256  # Workloads choose which columns exist, so their number needs a bound.
+_COLUMNS_KEPT = 1024  # Workloads choose which columns exist, so their number needs a bound.
 
 
 class Table(Generic[C]):
@@ -108,6 +108,12 @@ class Table(Generic[C]):
         if key in self._columns and name in self.row_of:
             (values, read), row = self._columns[key], self.row_of[name]
             values[row] = read(self._clusters[row])
+
+    def refresh_family(self, family: str, name: str) -> None:
+        """Refresh the cells of the columns whose keys are tuples that start with ``family``."""
+        for key in self._columns:
+            if isinstance(key, tuple) and key[0] == family:
+                self.refresh(key, name)
 
     @property
     def rank(self) -> NDArray[np.int64]:

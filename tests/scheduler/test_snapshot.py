@@ -7,13 +7,13 @@ import pytest
 from distq.hub.explanation import explain_in
 from distq.hub.snapshot import Snapshot
 from distq.manifests.parsing import parse_objects
-from tests.test_reference import SUITES, context, supported
+from tests.test_reference import SUITES, cases, context
 
 
 @pytest.mark.parametrize("suite", SUITES)
 def test_history_leaves_no_trace(suite):
     rng, worn, present = random.Random(1), Snapshot(), set()
-    for case in supported(suite):
+    for case in cases(suite):
         now = int(context(case)["now"].timestamp() * 1000)
         manifests = parse_objects(case["objects"], context(case)["settings"])
         fresh = Snapshot()

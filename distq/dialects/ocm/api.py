@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from distq.model.quantity import Amounts, Quantity, limits_of
 from distq.model.resource import Cluster, Facet, Int32, Resource, Seed, Shape
@@ -25,12 +25,19 @@ class Claim(Shape, frozen=True):
 
 class ClusterSpec(Shape, frozen=True):
     taints: tuple[Taint, ...] = ()
+    # Only CEL reads these:
+    hub_accepts_client: bool = False
+    lease_duration_seconds: int = 0
+    managed_cluster_client_configs: list[dict[str, Any]] = []
 
 
 class ClusterStatus(Shape, frozen=True):
     allocatable: dict[str, Quantity] = {}
     capacity: dict[str, Quantity] = {}
     cluster_claims: tuple[Claim, ...] = ()
+    # Only CEL reads these:
+    version: dict[str, str] = {}
+    conditions: list[dict[str, Any]] = []
 
 
 class ManagedCluster(Cluster, frozen=True):
@@ -174,6 +181,11 @@ class PlacementSpec(Shape, frozen=True):
     prioritizer_policy: PrioritizerPolicy = PrioritizerPolicy()
     tolerations: tuple[Toleration, ...] = ()
     decision_strategy: DecisionStrategy = DecisionStrategy()
+
+    @property
+    def uses_cel(self) -> bool:
+        selectors = (term.required_cluster_selector for term in self.predicates)
+        return any(selector.cel_selector.cel_expressions for selector in selectors)
 
 
 class Placement(Workload, frozen=True):

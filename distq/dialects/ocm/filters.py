@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from distq.dialects.ocm.api import CLAIM, ClusterSelector, ManagedCluster, Placement
+from distq.dialects.ocm.cel.selectors import CelSelectors
 from distq.model.decision import Misconfigured
 from distq.model.taint import TAINT, Taint, Toleration
 from distq.plugins.selectors import matching
@@ -27,11 +28,15 @@ def selected(table: Table[ManagedCluster], selector: ClusterSelector) -> Bits:
     return bits
 
 
-def predicate(cycle: OcmCycle, candidates: Bits) -> Bits:
+def predicate(cel: CelSelectors, cycle: OcmCycle, candidates: Bits) -> Bits:
     predicates = cycle.workload.spec.predicates
     bits = 0 if predicates else candidates
     for term in predicates:
-        bits |= selected(cycle.table, term.required_cluster_selector)
+        selector = term.required_cluster_selector
+        matches = selected(cycle.table, selector)
+        for expression in selector.cel_selector.cel_expressions:
+            matches = cel.matching(expression, matches & candidates & ~bits)
+        bits |= matches
     return bits
 
 
@@ -96,4 +101,8 @@ def _tolerated_until(taint: Taint, tolerations: tuple[Toleration, ...], now: int
     return now
 
 
-FILTERS = (Filter("Predicate", predicate), Filter("TaintToleration", taint_toleration))
+def make_filters(cel: CelSelectors) -> list[Filter]:
+    return [
+        Filter("Predicate", partial(predicate, cel)),
+        Filter("TaintToleration", taint_toleration),
+    ]

@@ -107,6 +107,9 @@ class AddOnScores:
         for score in old.status.scores + scores.status.scores:
             self._table.refresh(("score", scores.name, score.name), scores.namespace)
 
+    def get(self, cluster: str, name: str) -> AddOnPlacementScore | None:
+        return self._objects.get((cluster, name))
+
     def score(self, resource: str, name: str, cycle: OcmCycle, rows: Rows) -> Scores:
         def value(cluster: ManagedCluster) -> int:
             found = self._objects.get((cluster.name, resource))

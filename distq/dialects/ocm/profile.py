@@ -15,7 +15,8 @@ from distq.dialects.ocm.api import (
     Placement,
     PlacementDecision,
 )
-from distq.dialects.ocm.filters import FILTERS, OcmCycle, first_expiry
+from distq.dialects.ocm.cel.selectors import CelSelectors, CelUnavailable
+from distq.dialects.ocm.filters import OcmCycle, first_expiry, make_filters
 from distq.dialects.ocm.groups import make_groups
 from distq.dialects.ocm.prioritizers import Prioritizers
 from distq.dialects.ocm.sets import NO_CANDIDATES, ClusterSets
@@ -49,11 +50,14 @@ class Ocm(Dialect[Placement]):
         self.capacity: Capacity[ManagedCluster] = Capacity(ManagedCluster.kind, self._table, usage)
         self._sets = ClusterSets(self._table)
         self._prioritizers = Prioritizers(self._table)
+        self._cel = CelSelectors(self._table, self._prioritizers.add_ons.get)
+        self._filters = make_filters(self._cel)
 
     def put(self, old: Resource | None, new: Resource | None, now: int) -> Set[str]:
         match resource := new or old:
             case AddOnPlacementScore():
                 self._prioritizers.add_ons.put(resource, new is not None)
+                self._cel.scores_changed(resource.namespace)
                 return {_SCORES}
             case ManagedClusterSet():
                 self._sets.put_set(resource, new is not None)
@@ -78,11 +82,14 @@ class Ocm(Dialect[Placement]):
     def decide(self, workload: Placement, previous: Decision, now: int) -> Outcome:
         spec, table = workload.spec, self._table
         wanted = spec.number_of_clusters
-        _refuse_unsupported(workload)
+        if (wanted or 0) < 0:
+            raise Misconfigured("numberOfClusters cannot be negative")
         cycle = Cycle(workload, table, previous, now)
         candidates, no_candidates = self._sets.candidates(workload)
         try:
             ranking = self._rank(cycle, candidates)
+        except CelUnavailable:
+            raise
         except Misconfigured as error:  # Upstream then withdraws the existing decisions.
             reason = no_candidates or "NoManagedClusterMatched"
             return Outcome(Decision("misconfigured", reason, str(error)))
@@ -113,7 +120,8 @@ class Ocm(Dialect[Placement]):
         return Outcome(replace(decision, memo=memo), cycle, ranking, details, short)
 
     def watches(self, workload: Placement, decision: Decision) -> Set[str]:
-        return self.aspects if workload.spec.prioritizer_policy.configurations else {_MEMBERSHIP}
+        reads_more = workload.spec.prioritizer_policy.configurations or workload.spec.uses_cel
+        return self.aspects if reads_more else {_MEMBERSHIP}
 
     def outdated(self, workload: Placement, decision: Decision, now: int) -> bool:
         # Deciding again would not do: Balance drifts with every other decision. So compare what
@@ -132,7 +140,7 @@ class Ocm(Dialect[Placement]):
     def _rank(self, cycle: OcmCycle, candidates: Bits, *, drifting: bool = True) -> Ranking:
         plugins = [p for p in self._prioritizers.of(cycle.workload) if drifting or not p.drifts]
         room = self.capacity.filters(cycle.workload) if drifting else []
-        filters = [*FILTERS, *user_filters(Placement.kind), *room]
+        filters = [*self._filters, *user_filters(Placement.kind), *room]
         return run_cycle(cycle, candidates, filters, plugins)
 
 
@@ -147,14 +155,6 @@ def _only_resized(old: ManagedCluster, new: ManagedCluster) -> bool:
         and old.spec == new.spec
         and old.status.cluster_claims == new.status.cluster_claims
     )
-
-
-def _refuse_unsupported(placement: Placement) -> None:
-    if (placement.spec.number_of_clusters or 0) < 0:
-        raise Misconfigured("numberOfClusters cannot be negative")
-    for term in placement.spec.predicates:
-        if term.required_cluster_selector.cel_selector.cel_expressions:
-            raise Misconfigured("CEL selectors are not supported yet", "CELNotSupported")
 
 
 def _judge(
