@@ -27,6 +27,9 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-redis", action="store_true", help="fail if redis-server is missing")
+    parser.addoption(
+        "--require-kubernetes", action="store_true", help="likewise for kube-apiserver"
+    )
 
 
 @pytest.fixture(scope="session")

@@ -29,6 +29,10 @@ def report_text(report: Fields) -> list[str]:
     if throttles:
         rows = [[key, _usage(throttle)] for key, throttle in throttles.items()]
         parts.append(table(["THROTTLE", "USED/LIMIT"], rows))
+    if differences := report.get("differences"):
+        parts.append(table(["DIFFERS", "HOW"], [[k, d["message"]] for k, d in differences.items()]))
+    elif differences is not None:
+        parts.append("No differences from the hub.")
     states = Counter(workload["state"] for workload in workloads.values())
     parts.append(", ".join(f"{n} {state}" for state, n in states.most_common()) or "No workloads.")
     return parts

@@ -8,16 +8,13 @@ from typing import Any
 
 from distq.clock import epoch_millis
 from distq.errors import NotFound
-from distq.hub.admission import check_throttles
-from distq.hub.planning import make_plan
-from distq.hub.proposals import Proposal, propose
 from distq.hub.report import summary, throttle_summary
 from distq.hub.snapshot import Snapshot
-from distq.hub.states import States, crowded_out, throttled
+from distq.hub.states import States
+from distq.hub.trial import try_out
 from distq.hub.waiting import why_waiting
 from distq.manifests.kinds import checked_key
 from distq.manifests.parsing import Objects, parse_objects
-from distq.model.decision import Decision
 from distq.model.settings import Settings
 from distq.scheduler.dialect import Outcome
 from distq.scheduler.extensions import load_entry_points
@@ -62,21 +59,7 @@ def explain_in(snapshot: Snapshot, key: str, now: int) -> Explanation:
         raise NotFound(f"{key} has finished, or names a scheduler that the settings leave out")
 
     states = States(snapshot, now, {})
-    gang = states.gang_holding(key) if snapshot.is_schedulable(key) else None
-    proposal = propose(snapshot, gang.key if gang else key, now)
-    if not snapshot.is_schedulable(key):
-        outcome = Outcome(state := states.of(key))
-        held = [name for name in snapshot.charges(key) if name in snapshot.throttles.by_key]
-        proposal.checks = check_throttles(snapshot, key, "", {}, held, now)
-    else:
-        own = (plan for plan in proposal.plans if plan.key == key)
-        outcome = (next(own, None) or make_plan(snapshot, key, now)).outcome
-        state = _result(proposal, snapshot.standing(key), outcome.decision)
-        if gang and (proposal.blocked or not proposal.plans):
-            state = states.of_member(
-                key, gang, state if proposal.blocked else proposal.decision or state
-            )
-
+    state, outcome, proposal, gang = try_out(snapshot, key, now, states)
     waiting = None
     if state.state != "scheduled" and snapshot.is_schedulable(key):
         waited = states.waited(proposal.key)
@@ -98,19 +81,6 @@ def explain_in(snapshot: Snapshot, key: str, now: int) -> Explanation:
             **outcome.details,
             "throttles": throttles,
         }
-    )
-
-
-def _result(proposal: Proposal, standing: Decision, planned: Decision) -> Decision:
-    if proposal.refusals:
-        return throttled(standing, proposal.refusals)
-    if proposal.crowded:
-        return crowded_out(standing, sorted({a.partition("/")[0] for a in proposal.crowded}))
-    alone = proposal.decision is None
-    return (
-        crowded_out(planned, proposal.short)
-        if alone and proposal.short and not planned.unsatisfied
-        else planned
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from copy import deepcopy
 from typing import Any
 
+from distq.hub.shadow import differences, would_decide
 from distq.hub.snapshot import Snapshot
 from distq.hub.states import States, Troubles
 from distq.model.decision import Decision
@@ -27,8 +28,9 @@ class Report:
 
 def make_report(snapshot: Snapshot, now: int, troubles: Troubles) -> Report:
     states = States(snapshot, now, troubles)
+    tried = would_decide(snapshot, now) if snapshot.shadow else {}
     workloads = {
-        key: summary(states.of(key))
+        key: summary(tried.get(key) or states.of(key))
         for key, workload in sorted(snapshot.workloads.items())
         if workload.counts(snapshot.settings)
     }
@@ -37,7 +39,10 @@ def make_report(snapshot: Snapshot, now: int, troubles: Troubles) -> Report:
         for key, throttle in sorted(snapshot.throttles.by_key.items())
         if throttle.spec.throttler_name == snapshot.settings.throttler_name
     }
-    return Report({"version": 1, "workloads": workloads, "throttles": throttles})
+    fields = {"version": 1, "workloads": workloads, "throttles": throttles}
+    return Report(
+        fields | {"differences": differences(snapshot, now, tried)} if snapshot.shadow else fields
+    )
 
 
 def summary(decision: Decision) -> dict[str, Any]:

@@ -34,6 +34,8 @@ def watched(snapshot: Snapshot, key: str, aspects: Set[str]) -> Set[str]:
 
 def remedy(snapshot: Snapshot, key: str, now: int) -> Remedy | None:
     """What a workload or gang needs, if anything. Balance's drift never calls for a cycle."""
+    if snapshot.shadow:
+        return None
     if snapshot.ledger.claim(key).wait or key in snapshot.gangs:
         return _by_proposing(snapshot, key, now)
     return "cycle" if _is_outdated(snapshot, key, now) else None

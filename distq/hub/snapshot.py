@@ -31,6 +31,8 @@ class Snapshot:
         self.workloads: dict[str, Workload] = {}
         self.decisions: dict[str, Decision] = {}
         self.settings = Settings()
+        self.shadow = False
+        """The partition only looks on, so the input's decisions are always the ones in force."""
         self.priorities = Priorities()
         self.throttles = Throttles()
         self.gangs: dict[str, PodGroup] = {}
@@ -118,7 +120,7 @@ class Snapshot:
         if workload is None or not workload.counts(self.settings):
             return {}
         standing = self.standing(key)
-        if standing is self.decisions.get(key):
+        if standing.held or standing is self.decisions.get(key):
             return standing.held
         try:
             return workload.demand(standing)

@@ -12,7 +12,9 @@ from distq.hub.snapshot import Snapshot
 from distq.model.decision import Decision
 
 Troubles = dict[str, tuple[str, str]]
-"""A reason and a message for each key whose last cycle crashed."""
+"""A reason and a message for each key whose last cycle or delivery failed."""
+
+UNDELIVERED = "DeliveryFailed"
 
 _QUEUED = Decision("pending", "Queued", "no worker has tried it yet")
 
@@ -27,6 +29,8 @@ class States:
         workload, standing = snapshot.workloads[key], snapshot.standing(key)
         if workload.running:
             return standing
+        if standing.state == "scheduled" and self._troubles.get(key, ("", ""))[0] == UNDELIVERED:
+            return replace(standing, reason=UNDELIVERED, message=self._troubles[key][1])
         if workload.paused:
             state = (
                 "scheduled" if standing.clusters and standing.state == "pending" else standing.state
@@ -81,7 +85,7 @@ class States:
 
     def _in_queue(self, key: str, standing: Decision) -> Decision:
         wait = self._snapshot.ledger.claim(key).wait
-        if key in self._troubles:
+        if key in self._troubles and self._troubles[key][0] != UNDELIVERED:
             reason, message = self._troubles[key]
             return replace(standing, state="pending", reason=reason, message=message)
         if wait and (refusing := refusals(check_waiter(self._snapshot, key, self._now))):

@@ -123,6 +123,8 @@ class Worker:
     def _decide(self, item: Item, commit: Commit, assume: Assumptions) -> None:
         if self._consumer.closed or item.lost:
             commit.not_tried(item)
+        elif self._mirror.snapshot.shadow:
+            commit.proposed(item, Proposal(item.key))
         elif item.key == LINE_KEY:
             self._serve(item, commit, assume)
         else:

@@ -67,6 +67,10 @@ class Dialect(Generic[W]):
         """Place a wave of a gang, none of which is placed yet."""
         return [self.decide(workload, UNDECIDED, now) for workload in workloads]
 
+    def caveat(self, workload: W) -> str | None:
+        """Why upstream may rightly decide otherwise for this workload, if it may."""
+        return None
+
     def watches(self, workload: W, decision: Decision) -> Set[str]:
         return self.aspects
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import random
 import secrets
@@ -53,6 +54,12 @@ class Keyspace:
         self.clock = clock
         self._prefix = f"distq:{{{family}:{quote(name, safe='')}}}:"
         self._keys: dict[Script, list[bytes]] = {}
+
+    def within(self, prefix: str) -> Keyspace:
+        """The keys that start with ``prefix``, under the same hash tag."""
+        inner = copy.copy(self)
+        inner._prefix, inner._keys = self._prefix + prefix, {}
+        return inner
 
     def key(self, name: str) -> bytes:
         return (self._prefix + name).encode()

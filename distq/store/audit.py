@@ -12,7 +12,7 @@ from distq.queue.scripts import chunks
 from distq.scripting.keyspace import Keyspace
 from distq.store.codec import read_usage
 from distq.store.mirror import Mirror
-from distq.store.scripts import AUDIT
+from distq.store.scripts import AUDIT, outbox_of
 
 _PARTS = ("objects", "versions", "decisions", "claims", "lines", "reservations", "opened", "jobs")
 
@@ -22,7 +22,14 @@ def audit(space: Keyspace) -> list[str]:
     mirror = Mirror(space)
     mirror.sync(with_usage=True)
     found = [*_wrong_totals(mirror), *_wrong_claims(mirror), *_lost_keys(mirror)]
-    return sorted({*found, *breaches(space, AUDIT, _PARTS), *audit_queue(space)})
+    return sorted(
+        {
+            *found,
+            *breaches(space, AUDIT, _PARTS),
+            *audit_queue(space),
+            *audit_queue(outbox_of(space)),
+        }
+    )
 
 
 def _wrong_totals(mirror: Mirror) -> Iterator[str]:
@@ -45,6 +52,8 @@ def _lost_keys(mirror: Mirror) -> Iterator[str]:
     snapshot = mirror.snapshot
     # Pods that new settings take in are queued only once the leader has followed that change.
     if mirror.cursor != mirror.position and SETTINGS_KEY in snapshot.resources:
+        return
+    if snapshot.shadow:
         return
     states = States(snapshot, mirror.now, {})
     undecided = [

@@ -36,8 +36,6 @@ def consequences(key: str, old: Resource | None, new: Resource | None) -> Entry:
         case Namespace():
             labels = [resource.labels if resource else {} for resource in (old, new)]
             entry["recount"] = labels[0] != labels[1]
-        case Seed():
-            entry["recount"] = True
     return entry
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 
+from distq.errors import DistqError
 from distq.hub.gangs import class_priority, is_left_to_gang
 from distq.hub.ledger import NO_CLAIM
 from distq.hub.snapshot import Snapshot
@@ -21,6 +22,11 @@ from distq.store.configuration import Entry, consequences
 from distq.store.scripts import ENTRIES_PER_CALL, FETCH, WRITE, new_nonce
 
 log = logging.getLogger("distq")
+
+
+class Superseded(DistqError):
+    def __init__(self) -> None:
+        super().__init__("Redis was emptied, or another replica watches the API server now")
 
 
 def _fetch(space: Keyspace, keys: Sequence[str]) -> Iterable[Row]:
@@ -58,7 +64,7 @@ class Draft:
         self._epoch, self._now = "", 0
         self._load()
 
-    def send(self) -> set[str]:
+    def send(self, generation: str | None) -> set[str]:
         """Write everything, and return the keys that somebody else changed meanwhile."""
         stale: set[str] = set()
         for chunk in chunks(self._entries(), ENTRIES_PER_CALL):
@@ -67,8 +73,12 @@ class Draft:
                 if "object" in entry:
                     blobs.append(entry["object"])
                     entry["object"] = len(blobs) - 1
-            call = WRITE(blobs, nonce=new_nonce(), epoch=self._epoch, entries=chunk)
+            call = WRITE(
+                blobs, nonce=new_nonce(), epoch=self._epoch, entries=chunk, generation=generation
+            )
             reply = self._space.send(call).data
+            if reply.get("superseded"):
+                raise Superseded
             refused = [chunk[position] for position in reply["stale"]]
             stale.update(entry["key"] for entry in refused)
             # Charges still hold under a new epoch only if this very call raised it.
@@ -83,13 +93,19 @@ class Draft:
         needs_policies = any(issubclass(kind, Workload | Throttle | PodGroup) for kind in kinds)
         # The epoch is read first, so that any later change to the policies fails the write.
         self._epoch, self._now, rows = _fetch_policies(self._space, needs_policies)
-        resources = (manifest.resource for manifest in self._changes.values() if manifest)
+        resources = [manifest.resource for manifest in self._changes.values() if manifest]
         gangs = {r.gang for r in resources if isinstance(r, Workload) and r.gang}
-        for row in [*rows, *_fetch(self._space, [*self._changes, *gangs - self._changes.keys()])]:
-            self._rows[row.key], self._old[row.key] = row, row.resource()
-            self._put(row.key, self._old[row.key])
-            self._snapshot.set_decision(row.key, row.decision())
-            self._snapshot.ledger.set(row.key, row.claim())
+        self._take([*rows, *_fetch(self._space, [*self._changes, *gangs - self._changes.keys()])])
+        owners = {r.owner for r in (*resources, *self._old.values()) if isinstance(r, Seed)}
+        self._take(_fetch(self._space, list(owners - self._rows.keys())))
+
+    def _take(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            if row.key not in self._rows:
+                self._rows[row.key], self._old[row.key] = row, row.resource()
+                self._put(row.key, self._old[row.key])
+                self._snapshot.set_decision(row.key, row.decision())
+                self._snapshot.ledger.set(row.key, row.claim())
 
     def _put(self, key: str, resource: Resource | None) -> None:
         if issubclass(kind_of_key(key), Policy | Seed | Workload | PodGroup):
@@ -100,9 +116,8 @@ class Draft:
         snapshot = self._snapshot
         for key, manifest in list(self._changes.items()):
             if self._ends(key, manifest):  # As Kubernetes collects what an object owned.
-                self._changes |= {
-                    k: None for k in snapshot.seed_keys(key) if k not in self._changes
-                }
+                seeds = [k for k in snapshot.seed_keys(key) if k not in self._changes]
+                self._changes |= dict.fromkeys(seeds)
                 snapshot.set_decision(key, None)
             self.results[key] = "deleted" if self._old[key] else "absent"
         for key, manifest in self._changes.items():
@@ -126,7 +141,10 @@ class Draft:
                 entry |= self._workload_fields(key, manifest)
                 early = running
             else:
-                configuration.append(entry | consequences(key, self._old[key], new))
+                entry |= consequences(key, self._old[key], new)
+                if issubclass(kind, Seed):
+                    entry["recount"] = any(map(self._is_in_force, (self._old[key], new)))
+                configuration.append(entry)
                 continue
             if "priority" not in entry:
                 early.append(entry)
@@ -137,6 +155,12 @@ class Draft:
                 queued.append(entry)
         queued.sort(key=lambda entry: -entry["priority"])
         return [*configuration, *running, *queued]
+
+    def _is_in_force(self, seed: Resource | None) -> bool:
+        """Whether it is what a stored workload is charged for, as that has no decision yet."""
+        owner = seed.owner if isinstance(seed, Seed) else ""
+        undecided = owner in self._snapshot.workloads and owner not in self._snapshot.decisions
+        return undecided and self._old.get(owner) is not None
 
     def _ends(self, key: str, manifest: Manifest | None) -> bool:
         """Whether the stored object is deleted, or replaced by another of the same name."""

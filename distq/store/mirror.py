@@ -81,6 +81,7 @@ class Mirror:
             if position == page["head"]:
                 self.epoch, self.counted = page["epoch"], page["counted"]
                 self.cursor, self.tick = page["cursor"], page["tick"]
+                self.snapshot.shadow = page["shadow"]
                 self.opened, self.usage = page["opened"] or {}, page["usage"] or {}
                 return
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from distq.hub.explanation import Explanation, explain_in
 from distq.hub.report import Report, make_report
-from distq.hub.states import Troubles
+from distq.hub.states import UNDELIVERED, Troubles
 from distq.scripting.keyspace import Client, Keyspace
 from distq.store.mirror import Mirror
-from distq.store.scripts import DEFAULT_PARTITION, PROGRESS, TROUBLES, open_partition
+from distq.store.scripts import DEFAULT_PARTITION, PROGRESS, TROUBLES, open_partition, outbox_of
 
 _LOOK_EVERY = 0.02
 
@@ -38,8 +38,13 @@ def _read(mirror: Mirror) -> None:
 
 def read_troubles(space: Keyspace) -> Troubles:
     troubles: Troubles = {}
-    for part, reason in (("backoff", "Error"), ("dead", "Dead")):
-        for page in space.pages(TROUBLES, part=part):
+    sources = (
+        (outbox_of(space), "backoff", UNDELIVERED),
+        (space, "backoff", "Error"),
+        (space, "dead", "Dead"),
+    )
+    for queue, part, reason in sources:
+        for page in queue.pages(TROUBLES, part=part):
             troubles |= {key: (reason, text) for key, text in (page["reasons"] or {}).items()}
     return troubles
 

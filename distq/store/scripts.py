@@ -34,6 +34,11 @@ def open_partition(client: Client, partition: str, clock: Clock | None = None) -
     return Keyspace(client, "partition", partition, clock)
 
 
+def outbox_of(partition: Keyspace) -> Keyspace:
+    """The queue of keys whose state is to be written to an API server."""
+    return partition.within("out_")
+
+
 def new_nonce() -> str:
     """Random, because a counter repeats itself after a failover. Decimal, to fit a stream's id."""
     return str(secrets.randbits(62))

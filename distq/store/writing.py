@@ -43,12 +43,14 @@ def delete(
     return [key for key in doomed if results[key] == "deleted"]
 
 
-def write(space: Keyspace, changes: Mapping[str, Manifest | None]) -> dict[str, str]:
+def write(
+    space: Keyspace, changes: Mapping[str, Manifest | None], *, generation: str | None = None
+) -> dict[str, str]:
     """Store each manifest, or remove the key if it has None."""
     results: dict[str, str] = {}
     for _ in range(_MOST_ROUNDS):
         draft = Draft(space, changes)
-        stale = draft.send()
+        stale = draft.send(generation)
         results |= {k: v for k, v in draft.results.items() if v != "unchanged" or k not in results}
         if not (changes := {key: change for key, change in changes.items() if key in stale}):
             return results

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Set
 
 import numpy as np
+from msgspec.structs import replace
 
 from distq.dialects.fleet.api import (
     Binding,
@@ -55,6 +56,11 @@ class Fleet(Dialect[ClusterResourcePlacement]):
         if stored is None and seeds:
             picks = adopt(workload.spec.policy, seeds)
             return Decision(clusters=tuple(sorted(picks)), memo=memo_of(picks))
+        if stored is not None and seeds:  # The rollout binds picks, and a scale-down spares those.
+            live, picks = adopt(workload.spec.policy, seeds), picks_of(stored)
+            bound = {n: p._replace(bound=live[n].bound) for n, p in picks.items() if n in live}
+            if picks | bound != picks:
+                return replace(stored, memo=memo_of(picks | bound))
         return stored or UNDECIDED
 
     def decide(self, workload: ClusterResourcePlacement, previous: Decision, now: int) -> Outcome:

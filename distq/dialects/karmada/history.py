@@ -37,7 +37,9 @@ def identity(placement: Placement, affinity: str) -> str:
 
 
 def given_clusters(binding: ResourceBinding) -> str:
-    return ",".join(f"{target.name}={target.replicas}" for target in binding.spec.clusters)
+    """Empty if the binding says nothing of them. One that a scheduler has written does."""
+    listed = ",".join(f"{target.name}={target.replicas}" for target in binding.spec.clusters)
+    return listed or ("none" if APPLIED_ANNOTATION in binding.annotations else "")
 
 
 def adopt(binding: ResourceBinding) -> Decision:

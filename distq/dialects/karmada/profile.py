@@ -60,14 +60,21 @@ class Karmada(Dialect[ResourceBinding]):
         self, workload: ResourceBinding, seeds: Collection[Seed], stored: Decision | None
     ) -> Decision:
         # A file that never mentions spec.clusters, or still has the old ones, undoes nothing.
-        if stored is not None and given_clusters(workload) in ("", History.of(stored).given):
-            return stored
-        return adopt(workload)
+        # Nor does distq's own decision, when it comes back from the hub.
+        listed = {target.name: target.replicas for target in workload.spec.clusters}
+        if stored is None:
+            return adopt(workload)
+        known = (
+            given_clusters(workload) in ("", History.of(stored).given) or listed == stored.replicas
+        )
+        return stored if known else adopt(workload)
 
     def decide(self, workload: ResourceBinding, previous: Decision, now: int) -> Outcome:
         placement, history = workload.spec.placement, History.of(previous)
         if placement is None:
             raise Misconfigured("spec.placement is missing")
+        history = history._replace(given=given_clusters(workload) or history.given)
+        previous = replace(previous, memo=history.memo())
         asked_at, last = workload.spec.reschedule_triggered_at, history.scheduled_at
         fresh = asked_at is not None and last is not None and asked_at > last
         if not fresh and self._is_settled(workload, placement, previous):
@@ -89,6 +96,15 @@ class Karmada(Dialect[ResourceBinding]):
                 short |= isinstance(error, NoRoom)
         failures[0].short = short
         return failures[0]
+
+    def caveat(self, workload: ResourceBinding) -> str | None:
+        placement = workload.spec.placement or Placement()
+        overflows = any(term.overflow_affinities for term in placement.cluster_affinities)
+        if workload.spec.replicas and (
+            placement.heeds_capacity or placement.spread_constraints or overflows
+        ):
+            return "this may come from Karmada's resource models or estimator servers"
+        return None
 
     def watches(self, workload: ResourceBinding, decision: Decision) -> Set[str]:
         settled = decision.state == "scheduled" and _stays_put(workload)

@@ -92,7 +92,7 @@ class Ocm(Dialect[Placement]):
             raise
         except Misconfigured as error:  # Upstream then withdraws the existing decisions.
             reason = no_candidates or "NoManagedClusterMatched"
-            return Outcome(Decision("misconfigured", reason, str(error)))
+            return Outcome(Decision("misconfigured", reason, str(error), memo={"groups": []}))
 
         rows = ranking.rows
         if wanted is not None:

@@ -56,6 +56,8 @@ class Pod(Workload, frozen=True):
 
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
+    ungated: bool = False
+    """Set by the watcher for a live pod without distq's gate, which nothing can hold back."""
 
     def counts(self, settings: Settings) -> bool:
         names = settings.scheduler_names
@@ -64,7 +66,7 @@ class Pod(Workload, frozen=True):
 
     @property
     def running(self) -> bool:
-        return bool(self.spec.node_name)
+        return self.ungated or bool(self.spec.node_name)
 
     @property
     def own_priority(self) -> int | None:

@@ -100,6 +100,7 @@ local function judge(job, parts)
     end
     if i == 1 or (outcome == "stored" and part.decision) then
       save_claim(part.key, claims[i])
+      deliver(part.key)
     end
   end
 

@@ -30,6 +30,10 @@ local function or_nil(values)
   return values and next(values) and values or nil
 end
 
+local function is_throttle(account)
+  return string.find(account, "^%a*Throttle/") ~= nil
+end
+
 local function write_accounts()
   for name, account in pairs(accounts) do
     local usage = { used = or_nil(account.used), reserved = or_nil(account.reserved) }
@@ -37,6 +41,9 @@ local function write_accounts()
       redis.call("HSET", K.usage, name, cjson.encode(usage))
     elseif account.changed then
       redis.call("HDEL", K.usage, name)
+    end
+    if account.changed and is_throttle(name) then
+      deliver(name)
     end
   end
 end
@@ -48,10 +55,6 @@ local function book(column, charges, sign)
     add_amounts(account[column], amounts, sign)
     account.changed = true
   end
-end
-
-local function is_throttle(account)
-  return string.find(account, "^%a*Throttle/") ~= nil
 end
 
 -- Does all of `ask` fit, and leave room for `keep`?

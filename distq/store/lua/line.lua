@@ -116,6 +116,7 @@ local function threshold_changed(throttle)
     redis.call("ZREM", K.overrides, throttle)
   end
   open_line(throttle, "threshold_changed")
+  deliver(throttle)
 end
 
 -- Returns whether more are due.

@@ -40,6 +40,14 @@ local function write_log()
   ring(K.bell)
 end
 
+-- Have the key's state written to the API server, if there is one (see inbox.lua).
+local function deliver(key)
+  if meta.bridge == "kubernetes" then
+    redis.call("ZADD", K.out_inbox, "NX", int(now), key)
+    ring(K.out_marker)
+  end
+end
+
 local function version_of(key)
   return redis.call("HGET", K.versions, key) or ""
 end

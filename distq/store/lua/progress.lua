@@ -10,7 +10,8 @@ return {
     + redis.call("ZCOUNT", K.overrides, "-inf", int(now))
     + redis.call("HLEN", K.reports)
     + redis.call("LLEN", K.ended),
-  undelivered = redis.call("HLEN", K.outbox) + redis.call("SCARD", K.stopping),
+  undelivered = redis.call("HLEN", K.outbox) + redis.call("SCARD", K.stopping)
+    + redis.call("ZCARD", K.out_inbox) + redis.call("HLEN", K.out_entries),
   unfollowed = log_head() ~= (meta.cursor or "0-0") or not is_counted(),
   leader = redis.call("EXISTS", K.leader) == 1,
   objects = redis.call("HLEN", K.versions),

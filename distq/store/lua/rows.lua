@@ -23,6 +23,6 @@ end
 local function position()
   return {
     now = now, head = log_head(), cursor = meta.cursor or "0-0", epoch = meta.epoch or "",
-    counted = is_counted(), tick = meta_number("tick"),
+    counted = is_counted(), tick = meta_number("tick"), shadow = meta.bridge == "shadow",
   }
 end

@@ -1,5 +1,5 @@
 -- write: store and remove objects, charge what runs, and enqueue what needs a cycle.
--- Request nonce, epoch (as it was read), and entries, in order:
+-- Request nonce, epoch (as it was read), generation (a watcher's), and entries, in order:
 --           key, version (as it was read; "" if there was none)
 --           object | remove   the blob to store; or true. Neither: only the fields below apply
 --           quiet             the change cannot alter a decision, so nobody is told
@@ -13,11 +13,15 @@
 --           charges           what the key holds from now on, whether or not it fits
 --           queue             new, edited, out, or later and then now (see below); with priority
 --           gangs             [[key, priority]] of the gangs that it is or was a member of
--- Reply   {stale = [positions, from 0, of the entries not written], epoch}
+-- Reply   {stale = [positions, from 0, of the entries not written], epoch}; or {superseded}
 --
 --   groups  zset  "group key", in text order: the policies, workloads' seeds, gangs' jobs
 -- include store/lua/jobs.lua
 local LATER_MS = 30000
+
+if request.generation and request.generation ~= meta.generation then
+  return { superseded = true }
+end
 
 local function write_object(key, job)
   if job.object then

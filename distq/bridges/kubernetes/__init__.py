@@ -1,0 +1,1 @@
+"""The bridge to a Kubernetes API server, which needs the extra ``kubernetes``."""

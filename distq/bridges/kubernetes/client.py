@@ -1,0 +1,160 @@
+"""Requests to the API server. The ``kubernetes`` package supplies only credentials and TLS."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import urllib3
+from kubernetes import client, config
+
+from distq.errors import DistqError, InputError
+
+Object = dict[str, Any]
+
+_PAGE = 500
+_TIMEOUT = 30
+_TRIES = 6
+_CONNECTIONS = 32
+
+
+class ApiError(DistqError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"the API server: {message}")
+        self.status = status
+        """0 if there was no answer."""
+
+    @property
+    def is_stale(self) -> bool:
+        """The request rested on a version of the object that is no longer the latest."""
+        return self.status in (404, 409, 410)
+
+
+class Api:
+    def __init__(self, kubeconfig: str | None, qps: float) -> None:
+        self._kubeconfig, self._interval = kubeconfig, 1 / qps
+        self._lock = threading.Lock()
+        self._next_turn = 0.0
+        self._connection: tuple[Any, Any]
+        self._connect()
+
+    def request(self, method: str, path: str, body: Object | None = None, **query: Any) -> Object:
+        """A PATCH is a merge patch."""
+        response = self._open(method, path, body, query, _TIMEOUT, preload=True)
+        answer: Object = json.loads(response.data)
+        return answer
+
+    def list(self, path: str) -> tuple[list[Object], str]:
+        """Every page, and the version to watch from."""
+        items: list[Object] = []
+        query: dict[str, Any] = {"limit": _PAGE}
+        while True:
+            page = self.request("GET", path, **query)
+            items += page["items"] or []
+            if not page["metadata"].get("continue"):
+                return items, page["metadata"]["resourceVersion"]
+            query["continue"] = page["metadata"]["continue"]
+
+    def watch(self, path: str, version: str, silence: float) -> Any:
+        """The server is asked to end it well within ``silence``, so to hear nothing is a fault."""
+        query: Object = {"watch": 1, "resourceVersion": version, "allowWatchBookmarks": "true"}
+        query["timeoutSeconds"] = max(int(silence * 0.6), 1)
+        return self._open("GET", path, None, query, silence, preload=False)
+
+    def _open(
+        self,
+        method: str,
+        path: str,
+        body: Object | None,
+        query: Object,
+        timeout: float,
+        *,
+        preload: bool,
+    ) -> Any:
+        for tries_left in reversed(range(_TRIES)):
+            self._wait_for_turn()
+            settings, pool = self._connection
+            patch = "merge-patch+" if method == "PATCH" else ""
+            headers = {"Content-Type": f"application/{patch}json", "User-Agent": "distq"}
+            # Asking anew each time is what refreshes a token that is about to expire.
+            headers |= {auth["key"]: auth["value"] for auth in settings.auth_settings().values()}
+            try:
+                response = pool.request(
+                    method,
+                    f"{settings.host}{path}?{urlencode(query)}",
+                    body=None if body is None else json.dumps(body),
+                    headers=headers,
+                    timeout=urllib3.Timeout(connect=5, read=timeout),
+                    retries=False,
+                    preload_content=preload,
+                )
+                if response.status < 300:
+                    return response
+                message = _message(response.status, response.data)
+            except urllib3.exceptions.HTTPError as error:
+                raise ApiError(0, str(error)) from None
+            if response.status == 429 and tries_left:
+                self._hold_off(response.headers.get("Retry-After", ""))
+            elif response.status == 401 and tries_left == _TRIES - 1:
+                self._connect()  # The credentials may have been rotated.
+            else:
+                break
+        raise ApiError(response.status, message)
+
+    def _connect(self) -> None:
+        settings = client.Configuration()
+        named = self._kubeconfig or os.environ.get("KUBECONFIG")
+        try:
+            if named or Path("~/.kube/config").expanduser().exists():
+                config.load_kube_config(named, client_configuration=settings, persist_config=False)
+            else:
+                config.load_incluster_config(settings)
+        except Exception as error:  # A YAML error would quote the file, token and all.
+            cause = error if isinstance(error, config.ConfigException) else type(error).__name__
+            raise InputError(f"no usable kubeconfig or in-cluster credentials: {cause}") from None
+        settings.connection_pool_maxsize = _CONNECTIONS
+        self._connection = settings, client.ApiClient(settings).rest_client.pool_manager
+
+    def _wait_for_turn(self) -> None:
+        with self._lock:
+            now = time.monotonic()
+            # An idle second's worth of requests may go at once.
+            turn = self._next_turn = max(self._next_turn, now - 1) + self._interval
+        time.sleep(max(turn - now, 0))
+
+    def _hold_off(self, retry_after: str) -> None:
+        """All threads wait, as the server is refusing the process and not the request."""
+        seconds = min(int(retry_after), 300) if retry_after.isdecimal() else 1
+        with self._lock:
+            self._next_turn = max(self._next_turn, time.monotonic() + seconds)
+
+
+def events(response: Any) -> Iterator[Object]:
+    """A watch's events, until the server ends it."""
+    pending = b""
+    try:
+        for chunk in response.stream(None if response.chunked else 1):
+            *lines, pending = (pending + chunk).split(b"\n")
+            for event in map(json.loads, filter(bytes.strip, lines)):
+                if event["type"] == "ERROR":
+                    raise ApiError(
+                        event["object"].get("code", 0), event["object"].get("message", "")
+                    )
+                yield event
+    except urllib3.exceptions.HTTPError as error:
+        raise ApiError(0, f"a watch broke off or went silent: {error}") from None
+    finally:
+        response.close()
+
+
+def _message(status: int, data: bytes) -> str:
+    try:
+        return f"{status} {json.loads(data)['message']}"
+    except (ValueError, KeyError, TypeError):
+        return f"{status} {data[:200].decode(errors='replace')}"

@@ -1,0 +1,23 @@
+"""What to write for each kind.
+
+A writer is called with the snapshot locked. It reads what it needs, and returns a function that
+makes the requests later, or None if it has nothing to write.
+"""
+
+from collections.abc import Callable
+
+from distq.bridges.kubernetes.writers import fleet, gangs, karmada, ocm, pods, throttles
+from distq.bridges.kubernetes.writers.parcel import Parcel, Write
+from distq.hub.snapshot import Snapshot
+from distq.hub.states import States
+
+WRITERS: dict[str, Callable[[Parcel, Snapshot, States], Write | None]] = {
+    "Placement": ocm.prepare,
+    "ResourceBinding": karmada.prepare,
+    "ClusterResourceBinding": karmada.prepare,
+    "ClusterResourcePlacement": fleet.prepare,
+    "Pod": pods.prepare,
+    "PodGroup": gangs.prepare,
+    "Throttle": throttles.prepare,
+    "ClusterThrottle": throttles.prepare,
+}

@@ -1,0 +1,36 @@
+"""A PodGroup's phase."""
+
+from __future__ import annotations
+
+from distq.bridges.kubernetes.writers.parcel import Parcel, Write
+from distq.hub.gangs import look_at_gang
+from distq.hub.snapshot import Snapshot
+from distq.hub.states import States
+from distq.model.gang import CoschedulingPodGroup
+
+# The later phases, such as Running, belong to the PodGroup's own controller.
+_OURS = ("", "Pending", "PreScheduling", "Scheduling", "Scheduled", "Timeout")
+
+
+def prepare(parcel: Parcel, snapshot: Snapshot, states: States) -> Write | None:
+    group, gang = snapshot.gangs[parcel.key], look_at_gang(snapshot, parcel.key)
+    timeout = group.spec.schedule_timeout_seconds
+    left = 1000 * timeout - states.waited(gang.key) if timeout and gang.pending else None
+    godel = not isinstance(group, CoschedulingPodGroup)
+    if gang.started:
+        phase = "Scheduled" if godel else "Scheduling"
+    elif godel and gang.pending and left is not None and left <= 0:
+        phase = "Timeout"
+    else:
+        phase = "PreScheduling" if godel and not gang.missing else "Pending"
+
+    def write() -> None:
+        if not gang.started:
+            parcel.remind(gang.pending, 0)  # Their Events say what the gang waits for.
+            if left is not None and left > 0:
+                parcel.remind([gang.key], left)
+        status = parcel.body.get("status", {})
+        if status.get("phase", "") in _OURS:
+            parcel.set_status(parcel.body, status | {"phase": phase})
+
+    return write

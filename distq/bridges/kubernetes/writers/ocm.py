@@ -1,0 +1,120 @@
+"""A Placement's PlacementDecisions and its status."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Set
+from itertools import count
+
+from distq.bridges.kubernetes.client import Object
+from distq.bridges.kubernetes.writers.parcel import Parcel, Write, condition, reason_and_message
+from distq.dialects.ocm.api import GROUP, PLACEMENT_LABEL
+from distq.hub.snapshot import Snapshot
+from distq.hub.states import States
+from distq.model.decision import Decision
+from distq.queue.scripts import chunks
+
+PAGE_SIZE = 100
+
+Pages = Mapping[str, list[str]]
+"""Clusters by the name of their PlacementDecision."""
+
+
+def prepare(parcel: Parcel, snapshot: Snapshot, states: States) -> Write | None:
+    state, stored = states.of(parcel.key), snapshot.decisions.get(parcel.key)
+    if state.state == "pending" or snapshot.workloads[parcel.key].paused:
+        return None
+    # Without groups there was no new choice, and what the hub has stands.
+    groups = stored.memo.get("groups") if stored else None
+    return lambda: _write(parcel, state, groups)
+
+
+def _write(parcel: Parcel, state: Decision, groups: list[Object] | None) -> None:
+    status = dict(parcel.body.get("status", {}))
+    if groups is not None:
+        summaries = _write_pages(parcel, groups or [{"name": "", "clusters": []}])
+        status["decisionGroups"] = summaries
+        status["numberOfSelectedClusters"] = sum(group["clusterCount"] for group in summaries)
+    status.setdefault("numberOfSelectedClusters", 0)
+    wrong = state.state == "misconfigured"
+    configured = ("Misconfigured", state.message) if wrong else ("Succeedconfigured", "")
+    satisfied = state.reason == "AllDecisionsScheduled" and state.state != "throttled"
+    conditions = (
+        condition("PlacementMisconfigured", wrong, *configured),
+        condition("PlacementSatisfied", satisfied, *reason_and_message(state)),
+    )
+    parcel.set_status(parcel.body, parcel.with_conditions(status, *conditions))
+
+
+def _write_pages(parcel: Parcel, groups: list[Object]) -> list[Object]:
+    """Returns the groups as the Placement's status lists them."""
+    owner = parcel.body["metadata"]["name"]
+    names = (f"{owner}-decision-{number}" for number in count(1))
+    wanted: dict[str, list[str]] = {}
+    labels: dict[str, Object] = {}
+    summaries = []
+    for index, group in enumerate(groups):
+        pages = {
+            next(names): list(page) for page in [*chunks(group["clusters"], PAGE_SIZE)] or [[]]
+        }
+        identity = {
+            f"{GROUP}/decision-group-name": group["name"],
+            f"{GROUP}/decision-group-index": str(index),
+        }
+        wanted |= pages
+        labels |= dict.fromkeys(pages, identity)
+        summary = {"decisionGroupIndex": index, "decisionGroupName": group["name"]}
+        summaries.append(
+            summary | {"decisions": list(pages), "clusterCount": len(group["clusters"])}
+        )
+
+    bodies = {seed["metadata"]["name"]: seed for seed in parcel.seeds}
+    present = {name: _clusters(body) for name, body in bodies.items()}
+    for name, clusters in safe_order(present, wanted, (n for n in names if n not in present)):
+        if clusters is None:
+            parcel.delete(bodies[name])
+            continue
+        its_labels = {PLACEMENT_LABEL: owner} | labels.get(name, {})
+        if name not in bodies:
+            bodies[name] = parcel.create(_new_page(parcel.body, name, its_labels))
+        elif not its_labels.items() <= bodies[name]["metadata"].get("labels", {}).items():
+            bodies[name] = parcel.patch(bodies[name], {"metadata": {"labels": its_labels}})
+        decisions = [{"clusterName": cluster, "reason": ""} for cluster in clusters]
+        bodies[name] = parcel.set_status(bodies[name], {"decisions": decisions})
+    return summaries
+
+
+def safe_order(
+    present: Pages, wanted: Pages, spare_names: Iterator[str]
+) -> Iterator[tuple[str, list[str] | None]]:
+    """Pages to write, or with None to delete, so that no cluster which stays is ever on none."""
+    pages = {name: set(clusters) for name, clusters in present.items()}
+    staying = {cluster for clusters in wanted.values() for cluster in clusters}
+    left: dict[str, list[str] | None] = {**wanted, **dict.fromkeys(present.keys() - wanted.keys())}
+
+    def at_risk(name: str) -> Set[str]:
+        dropped = pages.get(name, set()).difference(left[name] or ()) & staying
+        return dropped.difference(*(clusters for other, clusters in pages.items() if other != name))
+
+    while left:
+        name = next((name for name in left if not at_risk(name)), None)
+        if name is None:  # Pages trade clusters in a ring, which takes a spare one to break.
+            name, clusters = next(spare_names), sorted(at_risk(next(iter(left))))
+            pages[name], left[name] = set(clusters), None
+            yield name, clusters
+        else:
+            content = left.pop(name)
+            pages[name] = set(content or ())
+            yield name, content
+
+
+def _clusters(page: Object) -> list[str]:
+    return [decision["clusterName"] for decision in page.get("status", {}).get("decisions", ())]
+
+
+def _new_page(placement: Object, name: str, labels: Object) -> Object:
+    metadata = placement["metadata"]
+    owner = {"apiVersion": placement["apiVersion"], "kind": "Placement", "controller": True}
+    owner |= {"name": metadata["name"], "uid": metadata["uid"], "blockOwnerDeletion": True}
+    page = {"name": name, "namespace": metadata["namespace"], "labels": labels}
+    typed = {"apiVersion": placement["apiVersion"], "kind": "PlacementDecision"}
+    return typed | {"metadata": page | {"ownerReferences": [owner]}}

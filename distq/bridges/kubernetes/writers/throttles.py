@@ -1,0 +1,52 @@
+"""A throttle's status, in kube-throttler's own form."""
+
+from __future__ import annotations
+
+from distq.bridges.kubernetes.client import Object
+from distq.bridges.kubernetes.writers.parcel import Parcel, Write
+from distq.hub.snapshot import Snapshot
+from distq.hub.states import States
+from distq.model.quantity import PODS, UNIT, Amounts, format_amounts
+from distq.model.throttle import Throttle
+from distq.model.times import format_time, parse_time
+
+
+def prepare(parcel: Parcel, snapshot: Snapshot, states: States) -> Write | None:
+    throttle = snapshot.throttles.by_key[parcel.key]
+    if throttle.spec.throttler_name != snapshot.settings.throttler_name:
+        return None
+    used, limits = (
+        snapshot.ledger.used.get(parcel.key, {}),
+        snapshot.throttles.limits(parcel.key, parcel.now),
+    )
+    full = {name: name in used and used[name] >= limit for name, limit in limits.items()}
+    throttled: Object = {"resourceCounts": {"pod": full.pop(PODS, False)}}
+    if full:
+        throttled["resourceRequests"] = full
+    calculated: Object = {"threshold": _spelt(limits)}
+    if messages := _unreadable(throttle):
+        calculated["messages"] = messages
+    old = dict(parcel.body.get("status", {}).get("calculatedThreshold", {}))
+    at = old.pop("calculatedAt", None)
+    calculated["calculatedAt"] = at if at and old == calculated else format_time(parcel.now)
+    status = {"used": _spelt(used), "throttled": throttled, "calculatedThreshold": calculated}
+    return lambda: parcel.set_status(parcel.body, status)
+
+
+def _spelt(amounts: Amounts) -> Object:
+    spelt: Object = {"resourceCounts": {"pod": amounts[PODS] // UNIT}} if PODS in amounts else {}
+    if requests := {name: amount for name, amount in amounts.items() if name != PODS}:
+        spelt["resourceRequests"] = format_amounts(requests)
+    return spelt
+
+
+def _unreadable(throttle: Throttle) -> list[str]:
+    messages = []
+    for index, override in enumerate(throttle.spec.temporary_threshold_overrides):
+        for field, text in (("Begin", override.begin), ("End", override.end)):
+            try:
+                parse_time(text or "2000-01-01T00:00:00Z")
+            except ValueError as error:
+                messages.append(f"index {index}: Failed to parse {field}: {error}")
+                break
+    return messages

@@ -1,0 +1,79 @@
+# All that `distq worker --kubernetes` needs. For --shadow, bind only distq-read.
+apiVersion: v1
+kind: Namespace
+metadata: {name: distq}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: distq, namespace: distq}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: distq-read}
+rules:
+  - {apiGroups: [""], resources: [namespaces, pods], verbs: &read [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: *read}
+  - apiGroups: [schedule.k8s.everpeace.github.com]
+    resources: [throttles, clusterthrottles]
+    verbs: *read
+  - apiGroups: [scheduling.godel.kubewharf.io, scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: *read
+  - apiGroups: [cluster.open-cluster-management.io]
+    resources:
+      - addonplacementscores
+      - managedclusters
+      - managedclustersetbindings
+      - managedclustersets
+      - placementdecisions
+      - placements
+    verbs: *read
+  - {apiGroups: [cluster.karmada.io], resources: [clusters], verbs: *read}
+  - {apiGroups: [work.karmada.io], resources: [resourcebindings, clusterresourcebindings], verbs: *read}
+  - {apiGroups: [cluster.kubernetes-fleet.io], resources: [memberclusters], verbs: *read}
+  - apiGroups: [placement.kubernetes-fleet.io]
+    resources: [clusterresourcebindings, clusterresourceplacements, clusterschedulingpolicysnapshots]
+    verbs: *read
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: distq-write}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [update]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - apiGroups: [schedule.k8s.everpeace.github.com]
+    resources: [throttles/status, clusterthrottles/status]
+    verbs: [update]
+  - apiGroups: [scheduling.godel.kubewharf.io, scheduling.x-k8s.io]
+    resources: [podgroups/status]
+    verbs: [update]
+  - apiGroups: [cluster.open-cluster-management.io]
+    resources: [placementdecisions]
+    verbs: [create, patch, delete]
+  - apiGroups: [cluster.open-cluster-management.io]
+    resources: [placementdecisions/status, placements/status, placements/finalizers]
+    verbs: [update]
+  - {apiGroups: [work.karmada.io], resources: [resourcebindings, clusterresourcebindings], verbs: [patch]}
+  - apiGroups: [work.karmada.io]
+    resources: [resourcebindings/status, clusterresourcebindings/status]
+    verbs: [update]
+  - apiGroups: [placement.kubernetes-fleet.io]
+    resources: [clusterresourcebindings]
+    verbs: [create, patch, delete]
+  - {apiGroups: [placement.kubernetes-fleet.io], resources: [clusterresourceplacements], verbs: [patch]}
+  - apiGroups: [placement.kubernetes-fleet.io]
+    resources: [clusterschedulingpolicysnapshots/status]
+    verbs: [update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: distq-read}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: distq-read}
+subjects: [{kind: ServiceAccount, name: distq, namespace: distq}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: distq-write}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: distq-write}
+subjects: [{kind: ServiceAccount, name: distq, namespace: distq}]
