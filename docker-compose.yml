@@ -19,6 +19,11 @@ services:
   worker:
     <<: *distq
     command: [worker, --no-leader]
+  rq-worker:  # Serves distq.pool("default", slots=1).
+    <<: *distq
+    entrypoint: [rq]
+    command: [worker, default, --with-scheduler]
+    environment: {RQ_REDIS_URL: "redis://redis:6379/0"}
 
 volumes:
   redis:

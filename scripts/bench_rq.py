@@ -31,7 +31,7 @@ def running(*command: str) -> Iterator[None]:
         try:
             yield
         finally:
-            process.terminate()
+            process.kill()
 
 
 def finish(client: Any) -> None:

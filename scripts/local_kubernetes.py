@@ -16,8 +16,9 @@ from typing import Any
 from local_redis import free_port
 
 import distq
-from distq.bridges.kubernetes.client import Api, ApiError, Object
+from distq.bridges.kubernetes.client import Api
 from distq.bridges.kubernetes.intake import Endpoint, path_of
+from distq.bridges.kubernetes.protocol import ApiError, Object
 
 ROOT = Path(__file__).parent.parent
 PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "openssl")

@@ -149,3 +149,58 @@ def test_what_upstream_would_store_is_stored_and_misconfigured():
     ]
     workloads = distq.simulate(objects).to_dict()["workloads"].values()
     assert [workload["state"] for workload in workloads] == ["misconfigured"] * 2
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "words"),
+    [
+        (
+            "selectorTerms",
+            "selecterTerms",
+            "spec.selector.selecterTerms is ignored. Did you mean selectorTerms?",
+        ),
+        ("matchLabels", "matchlabels", "Did you mean matchLabels?"),
+        ("numberOfClusters", "numberOfCluster", "Did you mean numberOfClusters?"),
+        ("threshold", "treshold", "Did you mean threshold?"),
+        ("labels", "lables", "Did you mean labels?"),
+        ("kind: Throttle", "kind: Throtle", "Did you mean Throttle"),
+        ("kind: Placement", "kind: placement", "Did you mean Placement"),
+        ("everpeace.github.com", "everpeace.gihub.com", "Did you mean"),
+    ],
+)
+def test_a_likely_misspelling_is_never_ignored_in_silence(saved, caplog, right, wrong, words):
+    text = "---\n".join(
+        (ROOT / f"examples/{name}.yaml").read_text() for name in ("throttles", "ocm")
+    )
+    distq.load(saved(text))
+    assert caplog.text == ""
+    distq.load(saved(text.replace(right, wrong)))
+    assert words in caplog.text
+
+
+def test_an_override_that_drops_a_limit_gets_a_warning(saved, caplog):
+    overrides = [{"threshold": {"resourceRequests": {"cpu": 5}}}]
+    distq.load(saved(json.dumps(throttle(pods=1, cpu=1, memory=1, overrides=overrides))))
+    assert "lifts the limit on memory, pods" in caplog.text
+
+
+def bomb():
+    levels = (f"l{n + 1}: &l{n + 1} [{', '.join([f'*l{n}'] * 9)}]\n" for n in range(12))
+    return POD + "l0: &l0 [x]\n" + "".join(levels)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (lambda: POD + "spec: " + "[" * 200_000, "nested more than 100|nesting depth"),
+        (lambda: POD + "spec: " + "[" * 200 + "]" * 200, "nested more than 100"),
+        (lambda: "[" * 200_000 + "]" * 200_000, "nested too deep"),
+        (bomb, "aliases expand"),
+        (lambda: json.dumps(pod("a", labels={"k" * 2000: ""})), "longer than 1,024"),
+        (lambda: "#" * 2**21, "larger than 1 MiB"),
+    ],
+)
+def test_past_the_limits_comes_a_clear_refusal(saved, monkeypatch, content, words):
+    monkeypatch.setattr("distq.manifests.files._LARGEST_MIB", 1)
+    with pytest.raises(distq.InputError, match=words):
+        distq.load(saved(content()))

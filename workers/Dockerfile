@@ -1,10 +1,12 @@
-# Build from the repository's root: docker build -f workers/Dockerfile .
+# Build from the repository's root: docker build -t distq:0.1.0 -f workers/Dockerfile .
 FROM python:3.12-slim
 COPY pyproject.toml README.md /src/
 COPY distq /src/distq
-RUN pip install --no-cache-dir /src && rm -rf /src
+RUN pip install --no-cache-dir "/src[cel,kubernetes]" && rm -rf /src
 WORKDIR /app
+# To use the template's plugins, also set DISTQ_PLUGINS=my_plugins.
 COPY workers/my_plugins.py .
+ENV DISTQ_METRICS_ADDRESS=0.0.0.0
 USER 65532:65532
 ENTRYPOINT ["distq"]
 CMD ["worker"]

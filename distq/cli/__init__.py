@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from distq.cli import manifests, processes, questions
+from distq.cli import get, manifests, processes, questions, queues, top
 from distq.cli.errors import Group
 
 
@@ -21,6 +21,10 @@ def main() -> None:
       distq apply examples/ && distq wait && distq status
 
     Exit status: 0 done (waiting work is a normal result), 1 failed, 2 bad usage or input.
+
+    \b
+    For shell completion, with zsh or fish in place of bash if you like:
+      eval "$(_DISTQ_COMPLETE=bash_source distq)"
     """
 
 
@@ -32,6 +36,9 @@ for _command in (
     questions.explain,
     questions.wait,
     questions.check,
+    get.get,
+    top.top,
+    queues.queue,
     processes.worker,
     processes.leader,
 ):

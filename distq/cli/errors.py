@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import sys
+from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -20,12 +22,15 @@ class Failure(click.ClickException):
 
 class Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        logger, notes = logging.getLogger("distq"), _Notes()
+        logger, notes = logging.getLogger("distq"), Notes()
         logger.addHandler(notes)
+        ctx.obj = notes
         try:
             return super().invoke(ctx)
         except DistqError as error:
             raise Failure(str(error), 2 if isinstance(error, InputError) else 1) from None
+        except UnicodeEncodeError:
+            raise Failure("an argument or the output is not valid text in this locale", 2) from None
         except Exception as error:
             redis = sys.modules.get("redis")
             if redis is not None and isinstance(error, redis.RedisError):
@@ -36,10 +41,23 @@ class Group(click.Group):
             logger.setLevel(logging.NOTSET)
 
 
-class _Notes(logging.Handler):
+class Notes(logging.Handler):
     """Plain notes for a command, and a log with times for a process that logs at INFO."""
 
+    as_json = False
+
     def emit(self, record: logging.LogRecord) -> None:
+        if self.as_json:
+            time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+            fields = {
+                "time": time,
+                "level": record.levelname.lower(),
+                "message": record.getMessage(),
+            }
+            if record.exc_info:
+                fields["exception"] = logging.Formatter().formatException(record.exc_info)
+            click.echo(json.dumps(fields), err=True)
+            return
         text, formatter = printable(record.getMessage()), logging.Formatter()
         if not logging.getLogger("distq").isEnabledFor(logging.INFO):
             click.echo(f"Warning: {text}", err=True)

@@ -9,7 +9,8 @@ import click
 
 from distq.cli import options
 from distq.cli.errors import Failure
-from distq.cli.output import report_text, show
+from distq.cli.output import moves_text, report_text, show
+from distq.cli.progress import progress
 from distq.cli.text import some
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ _files = click.argument("files", nargs=-1, required=True, type=click.Path(allow_
 @_files
 @options.output
 @options.now
+@click.option("--without", multiple=True, metavar="KEY", help="Delete this object. Repeatable.")
+@click.option("--diff", is_flag=True, help="Show only what would move, from where to where.")
 @click.option("--redis", "url", metavar="URL", help="Run in an empty partition of this Redis.")
 @options.partition
 @options.plugins
@@ -30,6 +33,8 @@ def run(
     files: tuple[str, ...],
     output: str,
     now: datetime | None,
+    without: tuple[str, ...],
+    diff: bool,
     url: str | None,
     partition: str,
     settings: Settings | None,
@@ -37,19 +42,32 @@ def run(
     """Schedule FILES until settled, and report.
 
     FILES are YAML or JSON files, folders, or - for standard input. No server is needed.
+    With --diff or --without, the first is the hub as it is, and the others are edits to it.
 
     \b
       distq run examples/
       kubectl get pods,throttles -A -o yaml | distq run - -o json
+      distq run hub.yaml edit.yaml --without ManagedCluster/eu-1 --diff
     """
     from distq.manifests.files import read_files
-    from distq.runtime.simulation import simulate
+    from distq.manifests.kinds import checked_key
+    from distq.manifests.parsing import parse_objects
+    from distq.runtime.simulation import Simulation
+    from distq.runtime.what_if import what_if
 
-    client = None if url is None else options.connect(url)
-    report = simulate(
-        read_files(files), now=now, settings=settings, redis=client, partition=partition
-    )
-    show(report.to_dict(), output, report_text)
+    client, staged = None if url is None else options.connect(url), diff or bool(without)
+    hub = parse_objects(read_files(files[:1] if staged else files), settings)
+    edits = parse_objects(read_files(files[1:] if staged else []))
+    with progress() as on_progress:
+        simulation = Simulation(client, partition, now, on_progress)
+        if staged:
+            report, moves = what_if(simulation, hub, edits, [*map(checked_key, without)])
+        else:
+            report = simulation.run(hub)
+    if diff:
+        show(moves, output, moves_text)
+    else:
+        show(report.to_dict(), output, report_text)
 
 
 @click.command()
@@ -66,9 +84,12 @@ def apply(files: tuple[str, ...], url: str, partition: str, settings: Settings |
       distq apply throttles.yaml pods/
     """
     from distq.manifests.files import read_files
-    from distq.store.writing import apply
+    from distq.manifests.parsing import parse_objects
+    from distq.store.writing import write
 
-    results = apply(options.connect(url), read_files(files), partition=partition, settings=settings)
+    manifests = parse_objects(read_files(files), settings)
+    with progress() as on_progress:
+        results = write(options.open_space(url, partition), manifests, on_progress=on_progress)
     click.echo("\n".join(f"{key} {result}" for key, result in results.items()) or "No objects.")
 
 

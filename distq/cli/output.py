@@ -21,14 +21,43 @@ def show(fields: Fields, output: str, as_text: Callable[[Fields], list[str]]) ->
     click.echo(json.dumps(fields, indent=2) if output == "json" else "\n\n".join(as_text(fields)))
 
 
+def workload_table(workloads: Fields) -> str:
+    rows = [[key, w["state"], _where(w), _why(w)] for key, w in workloads.items()]
+    return table(["WORKLOAD", "STATE", "CLUSTERS", "REASON"], rows)
+
+
+def throttle_table(throttles: Fields) -> str:
+    return table(["THROTTLE", "USED/LIMIT"], [[key, _usage(t)] for key, t in throttles.items()])
+
+
+def moves_text(fields: Fields) -> list[str]:
+    rows = []
+    for key, move in fields["moves"].items():
+        before, after = move["from"], move["to"]
+        rows.append([key, _side(before, after), _side(after, before), _why(after) if after else ""])
+    return [table(["WORKLOAD", "FROM", "TO", "REASON"], rows) if rows else "Nothing would move."]
+
+
+def _side(workload: Fields | None, other: Fields | None) -> str:
+    """Only the clusters that differ, and the state if that does."""
+    if workload is None:
+        return "(absent)"
+    theirs = {name: other["replicas"].get(name) for name in other["clusters"]} if other else {}
+    own = [
+        n for n in workload["clusters"] if (n, workload["replicas"].get(n)) not in theirs.items()
+    ]
+    where = _where(workload | {"clusters": own}, most=10)
+    if other and other["state"] == workload["state"]:
+        return where
+    return f"{where} ({workload['state']})" if own else f"({workload['state']})"
+
+
 def report_text(report: Fields) -> list[str]:
     workloads, throttles, parts = report["workloads"], report["throttles"], []
     if workloads:
-        rows = [[key, w["state"], _where(w), _why(w)] for key, w in workloads.items()]
-        parts.append(table(["WORKLOAD", "STATE", "CLUSTERS", "REASON"], rows))
+        parts.append(workload_table(workloads))
     if throttles:
-        rows = [[key, _usage(throttle)] for key, throttle in throttles.items()]
-        parts.append(table(["THROTTLE", "USED/LIMIT"], rows))
+        parts.append(throttle_table(throttles))
     if differences := report.get("differences"):
         parts.append(table(["DIFFERS", "HOW"], [[k, d["message"]] for k, d in differences.items()]))
     elif differences is not None:

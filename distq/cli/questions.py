@@ -10,6 +10,7 @@ import click
 from distq.cli import options
 from distq.cli.errors import Failure
 from distq.cli.output import explanation_text, report_text, show
+from distq.cli.progress import progress
 from distq.cli.text import printable
 
 if TYPE_CHECKING:
@@ -21,7 +22,11 @@ if TYPE_CHECKING:
 @options.url
 @options.partition
 def status(output: str, url: str, partition: str) -> None:
-    """Show every workload and throttle, and why work waits."""
+    """Show every workload and throttle, and why work waits.
+
+    \b
+      distq status -o json
+    """
     from distq.store.reading import status
 
     show(status(options.connect(url), partition=partition).to_dict(), output, report_text)
@@ -78,14 +83,21 @@ def wait(timeout: float | None, url: str, partition: str) -> None:
     """Wait until the workers have nothing left to do.
 
     That is, every change is followed up, and nothing is ready, leased, backing off or undelivered.
+
+    \b
+      distq apply pods/ && distq wait --timeout 60
     """
     from distq.store.reading import wait_until_settled
 
-    progress = wait_until_settled(options.open_space(url, partition), timeout)
-    if not progress.settled:
-        left = f"{progress.ready} ready, {progress.leased} leased, {progress.backoff} backing off"
-        hint = "" if progress.leader else "; no leader is running (start `distq worker`)"
-        raise Failure(f"not settled after {timeout:g} s: {left}{hint}")
+    with progress() as on_progress:
+        left = wait_until_settled(options.open_space(url, partition), timeout, on_progress)
+    if not left.settled:
+        counts = f"{left.ready} ready, {left.leased} leased, {left.backoff} backing off"
+        hint = "" if left.leader else "; no leader is running (start `distq worker`)"
+        hint += "; the queue is paused" * left.paused
+        raise Failure(
+            f"not settled after {timeout:g} s: {counts}, {left.undelivered} undelivered{hint}"
+        )
 
 
 @click.command()
@@ -96,6 +108,9 @@ def check(url: str, partition: str) -> None:
 
     Each key must be in one place, and each account equal to the sum of the claims on it.
     Workers may go on running.
+
+    \b
+      distq check --partition tenant-a
     """
     from distq.store.audit import audit
 

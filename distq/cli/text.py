@@ -23,3 +23,12 @@ def some(names: Sequence[str], most: int = 4) -> str:
     if len(names) <= most:
         return ", ".join(names) or "-"
     return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{int(seconds // size)}{unit}"
+    return f"{max(seconds, 0):.0f}s"

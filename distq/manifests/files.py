@@ -8,6 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ log = logging.getLogger("distq")
 
 StrPath = str | os.PathLike[str]
 
+_LARGEST_MIB = 512
 _SUFFIXES = (".yaml", ".yml", ".json")
 _NOT_SPACE = re.compile(r"\S")
 
@@ -61,7 +63,10 @@ def _files(path: Path) -> list[Path]:
 def _read(file: Path | None) -> Iterator[Manifest]:
     source = "standard input" if file is None else str(file)
     try:
-        data = sys.stdin.buffer.read() if file is None else file.read_bytes()
+        with nullcontext(sys.stdin.buffer) if file is None else file.open("rb") as stream:
+            data = stream.read(_LARGEST_MIB * 2**20 + 1)
+        if len(data) > _LARGEST_MIB * 2**20:
+            raise ValueError(f"it is larger than {_LARGEST_MIB} MiB: split it")
         for number, document in enumerate(_documents(data.decode(json.detect_encoding(data))), 1):
             yield from parse_document(document, source, f"document {number}")
     except InputError:

@@ -26,6 +26,13 @@ KINDS: tuple[type[Resource], ...] = (
 )
 _BY_NAME = {(kind.group, kind.kind): kind for kind in KINDS}
 _BY_KEY = {kind.key_kind().lower(): kind for kind in KINDS}
+_SHORT_NAMES = {
+    "po": "pod",
+    "ns": "namespace",
+    "crp": "clusterresourceplacement",
+    "rb": "resourcebinding",
+    "crb": "clusterresourcebinding",
+}
 
 # kubectl's copy of the whole manifest would make every edit look like one that matters.
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -41,6 +48,18 @@ def kind_of_key(key: str) -> type[Resource]:
         known = ", ".join(sorted(kind.key_kind() for kind in KINDS))
         raise InputError(f"{key!r} is not a key: it must start with one of {known}")
     return kind
+
+
+def kinds_called(name: str) -> list[type[Resource]]:
+    """By a kind's name, its plural or its short name, in any case."""
+    wanted = _SHORT_NAMES.get(name.lower(), name.lower())
+    forms = {wanted, wanted.removesuffix("s"), wanted.removesuffix("es")}
+    kinds = [kind for kind in KINDS if forms & {kind.kind.lower(), kind.key_kind().lower()}]
+    if not kinds:
+        raise InputError(
+            f"{name!r} is not a kind: use one of {', '.join(sorted({k.kind for k in KINDS}))}"
+        )
+    return kinds
 
 
 def checked_key(text: str) -> str:

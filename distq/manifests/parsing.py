@@ -13,10 +13,10 @@ import msgspec
 
 from distq.errors import InputError
 from distq.manifests.kinds import convert, kind_of
+from distq.manifests.slips import slips
 from distq.manifests.tidy import tidy
 from distq.model.resource import Resource
 from distq.model.settings import Settings, settings_manifest
-from distq.model.throttle import Throttle
 
 log = logging.getLogger("distq")
 
@@ -104,8 +104,8 @@ def _parse(document: Mapping[str, Any], source: str, position: str) -> Manifest:
         raise InputError(f"{source}: {position}: {_describe(error, body)}") from None
     except ValueError as error:
         raise InputError(f"{source}: {position}: {error}") from None
-    if isinstance(resource, Throttle):
-        _warn_of_unreadable_overrides(resource, source)
+    for slip in slips(body, resource):
+        log.warning("%s: %s: %s", source, position, slip)
     return Manifest(source, body, resource)
 
 
@@ -159,12 +159,3 @@ def _name_the_key(path: str, body: dict[str, Any]) -> str:
             if f"{prefix}[...]" in str(error):
                 return f"{prefix}[{key}]{rest}"
     return path
-
-
-def _warn_of_unreadable_overrides(throttle: Throttle, source: str) -> None:
-    for index, override in enumerate(throttle.spec.temporary_threshold_overrides):
-        try:
-            override.span()
-        except ValueError as error:
-            field = f"spec.temporaryThresholdOverrides[{index}]"
-            log.warning("%s: %s: %s is ignored: %s", source, throttle.key, field, error)

@@ -9,7 +9,8 @@ from datetime import UTC, date, datetime
 from typing import Any
 
 _TEXT_MAPS = ("labels", "annotations", "matchLabels")
-_DEEPEST = 100
+_LONGEST_KEY = 1024
+DEEPEST = 100
 _MOST_VALUES = 2_000_000
 
 
@@ -24,8 +25,8 @@ def tidy(manifest: Mapping[Any, Any]) -> dict[str, Any]:
         if not isinstance(value, Mapping | list | tuple):
             return _scalar(value, field)
         budget -= len(value)
-        if depth > _DEEPEST:
-            raise ValueError(f"it is nested more than {_DEEPEST} deep")
+        if depth > DEEPEST:
+            raise ValueError(f"it is nested more than {DEEPEST} deep")
         if budget < 0:
             raise ValueError(f"it has more than {_MOST_VALUES:,} values")
         if not isinstance(value, Mapping):
@@ -33,6 +34,8 @@ def tidy(manifest: Mapping[Any, Any]) -> dict[str, Any]:
         result = {}
         for key, item in value.items():
             name = copy(key, depth, field) if isinstance(key, str) else _key(key, field)
+            if len(name) > _LONGEST_KEY:
+                raise ValueError(f"{field}: a key is longer than {_LONGEST_KEY:,} characters")
             if item is not None:
                 result[name] = copy(item, depth + 1, name)
             elif field in _TEXT_MAPS:  # `canary:` is a label with an empty value.

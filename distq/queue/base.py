@@ -22,11 +22,14 @@ from distq.scripting.keyspace import Client, Keyspace
 log = logging.getLogger("distq")
 
 PRIORITIES = range(-(2**31), 2**31)
+_LONGEST_TEXT = 65_536
 
 
 def checked_text(text: str, what: str = "a key") -> str:
     if not isinstance(text, str):
         raise TypeError(f"{what} must be a string, not {text!r}")
+    if len(text) > _LONGEST_TEXT and what != "a reason":
+        raise ValueError(f"{what} may have {_LONGEST_TEXT:,} characters, not {len(text):,}")
     if not text.isascii():
         text.encode()  # Refuses a lone surrogate now, before part of a batch is stored.
     return text
@@ -71,7 +74,8 @@ class Queue(ABC):
 
     def __len__(self) -> int:
         """How many keys ``pop`` could return now."""
-        return int(self._space.send(LOOK()).data["depth"]["ready"])
+        seen = self._space.send(LOOK()).data
+        return 0 if seen["paused"] else int(seen["depth"]["ready"])
 
     def __iter__(self) -> Iterator[Item]:
         """Yield items until the handle is closed, holding each while the loop's body runs.

@@ -12,6 +12,7 @@ from distq.queue.item import Item
 from distq.queue.leases import Leases
 from distq.queue.scripts import KEYS, KEYS_PER_CALL, Machine
 from distq.scripting.bell import Bell
+from distq.scripting.identity import process_name
 from distq.scripting.keyspace import Keyspace
 
 log = logging.getLogger("distq")
@@ -59,7 +60,7 @@ class Consumer:
             rang = self._marker.wait(left)
 
     def _lease(self, limit: int, finished: Item | None) -> list[Item]:
-        token, deadline = secrets.token_hex(8), self.leases.next_deadline()
+        token, deadline = f"{process_name()}/{secrets.token_hex(8)}", self.leases.next_deadline()
         ending = finished and {
             "key": finished._id,
             "token": finished._token,

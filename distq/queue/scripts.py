@@ -17,6 +17,8 @@ RESIGN = Script("queue/lua/resign.lua", repeatable=True)
 LOOK = Script("queue/lua/look.lua", repeatable=True)
 AUDIT = Script("queue/lua/audit.lua", repeatable=True)
 
+INSPECT = Script("queue/lua/inspect.lua", repeatable=True)
+ADMINISTER = Script("queue/lua/administer.lua")
 JOIN = Script("queue/lua/join.lua")
 SET_UNIT = Script("queue/lua/set_unit.lua")
 LOOK_AT_UNITS = Script("queue/lua/look_at_units.lua", repeatable=True)

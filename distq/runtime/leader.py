@@ -25,7 +25,7 @@ class Leader:
         self._campaign = Campaign(mirror.space, TICK, self._ticked)
         self._thread = threading.Thread(target=self._follow, name="distq-follow", daemon=True)
         self._wake = threading.Event()
-        self._leading = False
+        self.leading = False
         self._stopped = False
 
     def start(self) -> None:
@@ -41,7 +41,7 @@ class Leader:
         self._campaign.join()
 
     def _ticked(self, reply: dict[str, Any]) -> None:
-        changed, self._leading = self._leading != reply["leading"], reply["leading"]
+        changed, self.leading = self.leading != reply["leading"], reply["leading"]
         if changed or reply.get("behind"):
             self._wake.set()
 
@@ -51,7 +51,7 @@ class Leader:
             if self._stopped:
                 return
             try:
-                if self._leading:
+                if self.leading:
                     self._follower.step()
                 else:
                     self._follower.stand_down()

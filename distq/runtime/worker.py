@@ -6,6 +6,7 @@ import logging
 import random
 import time
 from collections import Counter, deque
+from collections.abc import Callable
 
 import redis
 
@@ -35,13 +36,16 @@ class Worker:
         load_entry_points()
         self.results: Counter[Result] = Counter()
         """How each cycle ended, and how often the lines were served."""
+        self.on_pop: Callable[[Item, int], None] | None = None
+        """Told of each item, with the time."""
         self._mirror = mirror
         self._batch = batch
         self._consumer = Consumer(mirror.space, positive_millis(lease, "lease"), QUEUE)
 
     @property
     def cycles(self) -> int:
-        return self.results.total() - self.results["served"]
+        results = self.results.copy()  # Other threads ask too.
+        return results.total() - results["served"]
 
     def run(self) -> None:
         """Work until stopped, riding out trouble with Redis."""
@@ -121,6 +125,8 @@ class Worker:
         self._consumer.leases.end([item], {"to": "done"} if pause is None else again)
 
     def _decide(self, item: Item, commit: Commit, assume: Assumptions) -> None:
+        if self.on_pop is not None:
+            self.on_pop(item, self._mirror.now)
         if self._consumer.closed or item.lost:
             commit.not_tried(item)
         elif self._mirror.snapshot.shadow:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,6 +16,7 @@ from distq.model.workload import Workload
 from distq.scheduler.table import Bits, C, Rows, Table
 
 W = TypeVar("W", bound=Workload)
+T = TypeVar("T")
 Scores = NDArray[np.int64]
 
 MAX_SCORE = 100
@@ -76,6 +78,23 @@ class Ranking:
         return ", ".join([f"{count} candidate {noun}{'' if count == 1 else 's'}", *steps])
 
 
+_observers: list[Callable[[str, float], None]] = []
+
+
+def observe_plugins(observer: Callable[[str, float], None]) -> None:
+    """Tell ``observer`` each plugin's name and seconds. Until then nothing is timed."""
+    _observers[:] = [observer]
+
+
+def _call(name: str, plugin: Callable[[Any, Any], T], cycle: Any, clusters: Any) -> T:
+    if not _observers:
+        return plugin(cycle, clusters)
+    start = time.perf_counter()
+    result = plugin(cycle, clusters)
+    _observers[0](name.partition("/")[0], time.perf_counter() - start)  # All AddOn scores are one.
+    return result
+
+
 def run_cycle(
     cycle: Cycle[Any, Any],
     candidates: Bits,
@@ -85,12 +104,12 @@ def run_cycle(
     feasible, filtered = candidates, []
     for name, allows in filters:
         if feasible:
-            feasible &= allows(cycle, feasible)
+            feasible &= _call(name, allows, cycle, feasible)
         filtered.append((name, feasible))
     rows = cycle.table.rows(feasible)
     totals, scored = np.zeros(len(rows), np.int64), []
     for prioritizer in prioritizers:
-        scores = prioritizer.score(cycle, rows) if feasible else totals
+        scores = _call(prioritizer.name, prioritizer.score, cycle, rows) if feasible else totals
         totals += scores if prioritizer.weight == 1 else prioritizer.weight * scores
         scored.append((prioritizer, scores))
     return Ranking(cycle.table, candidates, filtered, feasible, rows, scored, totals)

@@ -18,7 +18,8 @@ Result = Literal["stored", "waiting", "refused", "lost", "ended", "served"]
 Job = dict[str, Any]
 
 # Karmada's figures.
-_BACKOFF = ExponentialBackoff(1, 10)
+MAX_BACKOFF = 10
+_BACKOFF = ExponentialBackoff(1, MAX_BACKOFF)
 _MAX_UNSCHEDULABLE_MS = 300_000
 
 _FULL = 400  # Workloads and accounts, together. A gang is never split, and may go beyond it.

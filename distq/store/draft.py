@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from distq.errors import DistqError
 from distq.hub.gangs import class_priority, is_left_to_gang
@@ -23,13 +23,16 @@ from distq.store.scripts import ENTRIES_PER_CALL, FETCH, WRITE, new_nonce
 
 log = logging.getLogger("distq")
 
+OnProgress = Callable[[str, int, int], None]
+"""Told what is being done, how much of it is done, and how much there is."""
+
 
 class Superseded(DistqError):
     def __init__(self) -> None:
         super().__init__("Redis was emptied, or another replica watches the API server now")
 
 
-def _fetch(space: Keyspace, keys: Sequence[str]) -> Iterable[Row]:
+def fetch_rows(space: Keyspace, keys: Sequence[str]) -> Iterable[Row]:
     for chunk in chunks(keys, 2 * ENTRIES_PER_CALL):
         yield from rows_of(space.send(FETCH(keys=chunk)).blobs)
 
@@ -64,10 +67,13 @@ class Draft:
         self._epoch, self._now = "", 0
         self._load()
 
-    def send(self, generation: str | None) -> set[str]:
+    def send(self, generation: str | None, on_progress: OnProgress | None) -> set[str]:
         """Write everything, and return the keys that somebody else changed meanwhile."""
         stale: set[str] = set()
-        for chunk in chunks(self._entries(), ENTRIES_PER_CALL):
+        entries = self._entries()
+        for number, chunk in enumerate(chunks(entries, ENTRIES_PER_CALL)):
+            if on_progress is not None:
+                on_progress("Storing", number * ENTRIES_PER_CALL, len(entries))
             blobs: list[bytes] = []
             for entry in chunk:
                 if "object" in entry:
@@ -95,9 +101,11 @@ class Draft:
         self._epoch, self._now, rows = _fetch_policies(self._space, needs_policies)
         resources = [manifest.resource for manifest in self._changes.values() if manifest]
         gangs = {r.gang for r in resources if isinstance(r, Workload) and r.gang}
-        self._take([*rows, *_fetch(self._space, [*self._changes, *gangs - self._changes.keys()])])
+        self._take(
+            [*rows, *fetch_rows(self._space, [*self._changes, *gangs - self._changes.keys()])]
+        )
         owners = {r.owner for r in (*resources, *self._old.values()) if isinstance(r, Seed)}
-        self._take(_fetch(self._space, list(owners - self._rows.keys())))
+        self._take(fetch_rows(self._space, list(owners - self._rows.keys())))
 
     def _take(self, rows: Iterable[Row]) -> None:
         for row in rows:

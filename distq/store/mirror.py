@@ -46,6 +46,8 @@ class Mirror:
         """The last log entry taken in, or None if the next sync must reload."""
         self.news: News | None = None
         """Collected only while somebody has put one here."""
+        self.loaded = False
+        """Whether it has ever caught up."""
         # As of the last sync:
         self.now = 0
         self.epoch = ""
@@ -81,7 +83,7 @@ class Mirror:
             if position == page["head"]:
                 self.epoch, self.counted = page["epoch"], page["counted"]
                 self.cursor, self.tick = page["cursor"], page["tick"]
-                self.snapshot.shadow = page["shadow"]
+                self.snapshot.shadow, self.loaded = page["shadow"], True
                 self.opened, self.usage = page["opened"] or {}, page["usage"] or {}
                 return
 

@@ -9,6 +9,7 @@ from distq.hub.explanation import Explanation, explain_in
 from distq.hub.report import Report, make_report
 from distq.hub.states import UNDELIVERED, Troubles
 from distq.scripting.keyspace import Client, Keyspace
+from distq.store.draft import OnProgress
 from distq.store.mirror import Mirror
 from distq.store.scripts import DEFAULT_PARTITION, PROGRESS, TROUBLES, open_partition, outbox_of
 
@@ -57,6 +58,7 @@ class Progress(NamedTuple):
     undelivered: int
     unfollowed: bool
     leader: bool
+    paused: bool
     objects: int
 
     @property
@@ -70,9 +72,16 @@ def read_progress(space: Keyspace) -> Progress:
     return Progress(**fields)
 
 
-def wait_until_settled(space: Keyspace, timeout: float | None) -> Progress:
+def wait_until_settled(
+    space: Keyspace, timeout: float | None, on_progress: OnProgress | None = None
+) -> Progress:
     """Returns the last progress seen, which is not settled if the time ran out."""
     give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
+    most = 0
     while not (progress := read_progress(space)).settled and time.monotonic() < give_up:
+        left = progress.ready + progress.leased + progress.backoff + progress.undelivered
+        most = max(most, left)
+        if on_progress is not None:
+            on_progress("Waiting", most - left, most)
         time.sleep(_LOOK_EVERY)
     return progress

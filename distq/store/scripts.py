@@ -17,6 +17,7 @@ SCAN = Script("store/lua/scan.lua", repeatable=True)
 FETCH = Script("store/lua/fetch.lua", repeatable=True)
 PROGRESS = Script("store/lua/progress.lua", repeatable=True)
 TROUBLES = Script("store/lua/troubles.lua", repeatable=True)
+PRESENCE = Script("store/lua/presence.lua", repeatable=True)
 AUDIT = Script("store/lua/audit.lua", repeatable=True)
 
 QUEUE = KEYS._replace(pop=KEYS.pop.including("store/lua/jobs.lua"))

@@ -9,7 +9,7 @@ from distq.manifests.kinds import checked_key, namesakes
 from distq.manifests.parsing import Manifest, Objects, parse_objects
 from distq.model.settings import Settings
 from distq.scripting.keyspace import Client, Keyspace
-from distq.store.draft import Draft
+from distq.store.draft import Draft, OnProgress
 from distq.store.scripts import DEFAULT_PARTITION, open_partition
 
 _MOST_ROUNDS = 50
@@ -44,13 +44,17 @@ def delete(
 
 
 def write(
-    space: Keyspace, changes: Mapping[str, Manifest | None], *, generation: str | None = None
+    space: Keyspace,
+    changes: Mapping[str, Manifest | None],
+    *,
+    generation: str | None = None,
+    on_progress: OnProgress | None = None,
 ) -> dict[str, str]:
     """Store each manifest, or remove the key if it has None."""
     results: dict[str, str] = {}
     for _ in range(_MOST_ROUNDS):
         draft = Draft(space, changes)
-        stale = draft.send(generation)
+        stale = draft.send(generation, on_progress)
         results |= {k: v for k, v in draft.results.items() if v != "unchanged" or k not in results}
         if not (changes := {key: change for key, change in changes.items() if key in stale}):
             return results

@@ -64,7 +64,7 @@ def main() -> None:
                 command, cwd=Path(__file__).parent, stdout=subprocess.DEVNULL
             )
             stack.enter_context(process)
-            stack.callback(process.terminate)
+            stack.callback(process.kill)  # All is done by then, and nothing here is worth keeping.
 
         socket = Path(stack.enter_context(tempfile.TemporaryDirectory()), "redis.sock")
         url = f"unix://{socket}"

@@ -4,8 +4,8 @@ from contextlib import suppress
 import pytest
 from local_kubernetes import LocalKubernetes, stand_in_crd, what_is_missing
 
-from distq.bridges.kubernetes.client import ApiError
 from distq.bridges.kubernetes.intake import Endpoint, Options, endpoints, path_of
+from distq.bridges.kubernetes.protocol import ApiError
 from distq.store.audit import audit
 from distq.store.reading import wait_until_settled
 from distq.store.scripts import open_partition

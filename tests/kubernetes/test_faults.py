@@ -8,15 +8,16 @@ import urllib3
 
 import distq
 from distq.bridges.kubernetes import client
-from distq.bridges.kubernetes.client import Api, ApiError
+from distq.bridges.kubernetes.client import Api
 from distq.bridges.kubernetes.delivery import Courier
-from distq.bridges.kubernetes.intake import Options
+from distq.bridges.kubernetes.intake import Endpoint, Options
+from distq.bridges.kubernetes.protocol import ApiError
 from distq.bridges.kubernetes.watching import Session
 from distq.queue.item import Item
 from distq.store.mirror import Mirror
 from tests.builders import STATIC, karmada_cluster, managed_cluster, ocm_hub, throttle
 from tests.kubernetes.objects import binding, crp, gated, member, ours, pages, pod, policy_snapshot
-from tests.support import wait_for
+from tests.support import ROOT, wait_for
 
 
 def test_an_emptied_redis_is_rebuilt_and_nothing_moves(live):
@@ -154,3 +155,10 @@ def test_an_older_decision_cannot_overwrite_a_newer_one(live):
     with pytest.raises(ApiError, match="409"):
         frozen()
     assert live.get(web)["status"]["numberOfSelectedClusters"] == 1
+
+
+def test_the_shipped_manifests_pass_a_server_side_dry_run(server):
+    for body in distq.load(ROOT / "workers/deployment.yaml"):
+        path = Endpoint(body["apiVersion"], body["kind"]).path("distq")
+        answer = server.admin.request("POST", path, body, dryRun="All", fieldValidation="Strict")
+        assert answer["metadata"]["name"] == "distq-worker"

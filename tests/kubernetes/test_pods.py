@@ -4,7 +4,7 @@ import pytest
 from local_kubernetes import stand_in_crd
 
 import distq
-from distq.bridges.kubernetes.client import ApiError
+from distq.bridges.kubernetes.protocol import ApiError
 from tests.builders import COSCHEDULING, in_gang, manifest, pod_group, throttle
 from tests.kubernetes.objects import conditions, gated, pod
 from tests.support import wait_for

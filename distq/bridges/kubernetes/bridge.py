@@ -9,9 +9,10 @@ from typing import Any
 
 import redis
 
-from distq.bridges.kubernetes.client import Api, ApiError
+from distq.bridges.kubernetes.client import Api
 from distq.bridges.kubernetes.delivery import Courier
 from distq.bridges.kubernetes.intake import Options
+from distq.bridges.kubernetes.protocol import ApiError
 from distq.bridges.kubernetes.scripts import REGISTER
 from distq.bridges.kubernetes.watching import Session
 from distq.clock import Duration, positive_millis

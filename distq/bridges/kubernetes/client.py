@@ -14,26 +14,13 @@ from urllib.parse import urlencode
 import urllib3
 from kubernetes import client, config
 
-from distq.errors import DistqError, InputError
-
-Object = dict[str, Any]
+from distq.bridges.kubernetes.protocol import ApiError, Object
+from distq.errors import InputError
 
 _PAGE = 500
 _TIMEOUT = 30
 _TRIES = 6
 _CONNECTIONS = 32
-
-
-class ApiError(DistqError):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(f"the API server: {message}")
-        self.status = status
-        """0 if there was no answer."""
-
-    @property
-    def is_stale(self) -> bool:
-        """The request rested on a version of the object that is no longer the latest."""
-        return self.status in (404, 409, 410)
 
 
 class Api:

@@ -15,7 +15,8 @@ from typing import Any
 import msgpack
 import redis
 
-from distq.bridges.kubernetes.client import Api, ApiError
+from distq.bridges.kubernetes.client import Api
+from distq.bridges.kubernetes.protocol import ApiError
 from distq.bridges.kubernetes.scripts import DOUBT, GATHER, OUTBOX
 from distq.bridges.kubernetes.writers import WRITERS
 from distq.bridges.kubernetes.writers.parcel import Parcel, Write

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
+
+from distq.bridges.kubernetes.protocol import Object
 
 GATE = "distq/admission"
 OCM_DISABLED = "cluster.open-cluster-management.io/experimental-scheduling-disable"
-
-Object = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,8 +10,9 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from distq.bridges.kubernetes.client import Api, ApiError, Object, events
+from distq.bridges.kubernetes.client import Api, events
 from distq.bridges.kubernetes.intake import Endpoint, Options, endpoints, take
+from distq.bridges.kubernetes.protocol import ApiError, Object
 from distq.bridges.kubernetes.scripts import REGISTER, REMIND
 from distq.errors import InputError
 from distq.manifests.kinds import kind_of, kind_of_key

@@ -2,6 +2,7 @@
 -- Request members, and unit (optional), priority (for those on their own), again (a member that
 --         is leased runs once more); or members and leave
 -- include queue/lua/units.lua
+set_meta("kind", "binder")
 local name = request.unit
 local unit = name and load_unit(name) or {}
 local priority = unit.priority or request.priority or 0

@@ -1,8 +1,8 @@
 -- look: read the depth of each place and, given a key, where it is.
 -- Request key (optional), moves (send them too)
--- Reply   {depth = {place: count}, state, failures, moves}
+-- Reply   {depth = {place: count}, paused, state, failures, moves}
 -- include queue/lua/state.lua
-local result = { depth = { delayed = redis.call("ZCARD", K.delayed) } }
+local result = { depth = { delayed = redis.call("ZCARD", K.delayed) }, paused = meta.paused == "1" }
 for state, place in pairs(PLACES) do
   result.depth[state] = redis.call("ZCARD", place)
 end

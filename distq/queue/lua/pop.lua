@@ -17,7 +17,7 @@ end
 local more = hooks.before_pop and hooks.before_pop()
 
 -- One more than asked for shows whether any stay behind.
-local keys = redis.call("ZRANGE", K.ready, 0, request.limit)
+local keys = meta.paused ~= "1" and redis.call("ZRANGE", K.ready, 0, request.limit) or {}
 local available, taken = #keys, 0
 if available > 0 and request.limit > 0 then
   for i, member in ipairs(keys) do

@@ -2,6 +2,7 @@
 -- Request unit, cause, and set {field: value}, unset [field], or activate
 -- Reply   {activated}
 -- include queue/lua/units.lua
+set_meta("kind", "binder")
 local name, key = request.unit, "u" .. request.unit
 local unit, entry = load_unit(name), load_entry(key)
 for field, value in pairs(request.set or {}) do

@@ -20,7 +20,7 @@ local KINDS_OF_MOVE = 256 -- callers name events, so their number needs a bound
 --   divert(key, entry)    returns true if it has put the key elsewhere than ready or backoff
 --   leased(key, entry)    returns what to tell the holder besides
 --   finished(key, entry)  takes over when a lease ends as done
---   died(key)
+--   died(key), removed(key) (by an operator)
 --   before_pop()          returns true if it has more to do at the next pop
 local hooks = {}
 
@@ -59,7 +59,7 @@ local function decode(text)
     return nil
   end
   local state, priority, lane, arrival, attempts, lapses, since, first, tick, token, note =
-    string.match(text, "^(%a+) (%S+) (%d) (%d+) (%d+) (%d+) (%S+) (%S+) (%d+) (%x*) (.*)$")
+    string.match(text, "^(%a+) (%S+) (%d) (%d+) (%d+) (%d+) (%S+) (%S+) (%d+) (%S*) (.*)$")
   return {
     state = state, priority = tonumber(priority), lane = tonumber(lane),
     arrival = tonumber(arrival), attempts = tonumber(attempts), lapses = tonumber(lapses),

@@ -109,6 +109,12 @@ function hooks.died(key)
   end
 end
 
+function hooks.removed(key)
+  for member, tick in each_member(key) do
+    unlist_member(member, key, tick)
+  end
+end
+
 function hooks.leased(key)
   local members = {}
   for member in each_member(key) do

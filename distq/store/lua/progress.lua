@@ -1,6 +1,6 @@
 -- progress: what is left to do.
 -- Reply   {ready, leased, backoff, due (timers and notices), undelivered, unfollowed (the log or
---         the ledger), leader, objects}
+--         the ledger), leader, paused, objects}
 -- include store/lua/log.lua
 return {
   ready = redis.call("ZCARD", K.ready),
@@ -14,5 +14,6 @@ return {
     + redis.call("ZCARD", K.out_inbox) + redis.call("HLEN", K.out_entries),
   unfollowed = log_head() ~= (meta.cursor or "0-0") or not is_counted(),
   leader = redis.call("EXISTS", K.leader) == 1,
+  paused = meta.paused == "1",
   objects = redis.call("HLEN", K.versions),
 }

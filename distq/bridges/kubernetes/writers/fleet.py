@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 
-from distq.bridges.kubernetes.client import Object
+from distq.bridges.kubernetes.protocol import Object
 from distq.bridges.kubernetes.writers.parcel import Parcel, Write, condition, reason_and_message
 from distq.dialects.fleet.api import LATEST_LABEL, PARENT_LABEL, Binding, PolicySnapshot
 from distq.dialects.fleet.picks import Pick, picks_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 
-from distq.bridges.kubernetes.client import Object
+from distq.bridges.kubernetes.protocol import Object
 from distq.bridges.kubernetes.writers.parcel import Parcel, Write, condition, reason_and_message
 from distq.dialects.karmada.history import APPLIED_ANNOTATION, History
 from distq.hub.snapshot import Snapshot

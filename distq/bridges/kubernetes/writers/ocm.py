@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Set
 from itertools import count
 
-from distq.bridges.kubernetes.client import Object
+from distq.bridges.kubernetes.protocol import Object
 from distq.bridges.kubernetes.writers.parcel import Parcel, Write, condition, reason_and_message
 from distq.dialects.ocm.api import GROUP, PLACEMENT_LABEL
 from distq.hub.snapshot import Snapshot

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from distq.bridges.kubernetes.client import Api, ApiError, Object
 from distq.bridges.kubernetes.intake import Endpoint, path_of
+from distq.bridges.kubernetes.protocol import ApiError, Object, Server
 from distq.bridges.kubernetes.scripts import REMIND
 from distq.errors import LeaseLost
 from distq.model.decision import Decision
@@ -21,7 +21,7 @@ Write = Callable[[], object]
 
 @dataclass(slots=True)
 class Parcel:
-    api: Api
+    api: Server
     space: Keyspace
     item: Item
     version: str

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import logging
 
-from distq.bridges.kubernetes.client import ApiError
 from distq.bridges.kubernetes.intake import GATE, has_gate
+from distq.bridges.kubernetes.protocol import ApiError
 from distq.bridges.kubernetes.scripts import DOUBT, REVOKE
 from distq.bridges.kubernetes.writers.parcel import Parcel, Write, condition
 from distq.hub.snapshot import Snapshot

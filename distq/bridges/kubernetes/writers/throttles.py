@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from distq.bridges.kubernetes.client import Object
+from distq.bridges.kubernetes.protocol import Object
 from distq.bridges.kubernetes.writers.parcel import Parcel, Write
 from distq.hub.snapshot import Snapshot
 from distq.hub.states import States

@@ -1,0 +1,25 @@
+"""What the writers share with the client. Unlike it, they work without the extra."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from distq.errors import DistqError
+
+Object = dict[str, Any]
+
+
+class ApiError(DistqError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"the API server: {message}")
+        self.status = status
+        """0 if there was no answer."""
+
+    @property
+    def is_stale(self) -> bool:
+        """The request rested on a version of the object that is no longer the latest."""
+        return self.status in (404, 409, 410)
+
+
+class Server(Protocol):
+    def request(self, method: str, path: str, body: Object) -> Object: ...

@@ -1,0 +1,82 @@
+"""The objects that a hub would have for a decision: the writers' requests, applied in memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from distq.bridges.kubernetes.intake import path_of
+from distq.bridges.kubernetes.protocol import Object
+from distq.bridges.kubernetes.writers import WRITERS
+from distq.bridges.kubernetes.writers.parcel import Parcel
+from distq.dialects.fleet.api import (
+    LATEST_LABEL,
+    PARENT_LABEL,
+    ClusterResourcePlacement,
+    PolicySnapshot,
+)
+from distq.hub.states import States
+from distq.queue.item import Item
+from distq.store.mirror import Mirror
+
+_SERVERS_OWN = {"uid": "", "resourceVersion": "", "generation": 1}
+
+
+class _Memory:
+    def __init__(self, bodies: list[Object]) -> None:
+        self.objects = {path_of(body): _completed(body) for body in bodies}
+
+    def request(self, method: str, path: str, body: Object) -> Object:
+        path = path_of(body) if method == "POST" else path.removesuffix("/status")
+        if method == "DELETE":
+            return self.objects.pop(path)
+        self.objects[path] = _completed(
+            _merged(self.objects[path], body) if method == "PATCH" else body
+        )
+        return self.objects[path]
+
+
+def render(
+    mirror: Mirror, states: States, key: str, body: Object, seeds: list[Object]
+) -> list[Object]:
+    """The object with its status, and then those that record its decision."""
+    kind = body["kind"]
+    if kind == ClusterResourcePlacement.kind and all(
+        s["kind"] != PolicySnapshot.kind for s in seeds
+    ):
+        seeds = [*seeds, _first_snapshot(body)]
+    memory = _Memory([body, *seeds])
+    if kind in WRITERS and kind not in ("Pod", "PodGroup") and key in mirror.snapshot.resources:
+        own, *others = memory.objects.values()
+        item = Item(key, 0, 0, 0, 0, key, "", 0)
+        parcel = Parcel(memory, mirror.space, item, "", mirror.now, own, others)
+        if write := WRITERS[kind](parcel, mirror.snapshot, states):
+            write()
+    return [_without_blanks(found) for found in memory.objects.values()]
+
+
+def _first_snapshot(placement: Object) -> Object:
+    name = placement["metadata"]["name"]
+    return {
+        "apiVersion": placement["apiVersion"],
+        "kind": PolicySnapshot.kind,
+        "metadata": {"name": f"{name}-0", "labels": {PARENT_LABEL: name, LATEST_LABEL: "true"}},
+        "spec": {"policy": placement.get("spec", {}).get("policy", {})},
+    }
+
+
+def _completed(body: Object) -> Object:
+    return body | {"metadata": body["metadata"] | _SERVERS_OWN | body["metadata"]}
+
+
+def _without_blanks(body: Object) -> Object:
+    return body | {
+        "metadata": {name: value for name, value in body["metadata"].items() if value != ""}
+    }
+
+
+def _merged(old: Any, patch: Any) -> Any:
+    if not isinstance(patch, dict):
+        return patch
+    base = old if isinstance(old, dict) else {}
+    merged = base | {name: _merged(base.get(name), value) for name, value in patch.items()}
+    return {name: value for name, value in merged.items() if value is not None}

@@ -1,0 +1,124 @@
+"""``distq top``: a partition, live."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+import click
+
+from distq.cli import options
+from distq.cli.output import Fields
+from distq.cli.text import duration, printable, table
+
+_BAR = 20
+_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"  # The alternate screen, no cursor.
+_HOME, _ERASE_LINE, _ERASE_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
+
+
+@click.command()
+@click.option("--interval", type=options.Seconds(0.1, 3600), default=2, help="Between updates.")
+@options.url
+@options.partition
+def top(interval: float, url: str, partition: str) -> None:
+    """Watch queue depths, rates, workers, the leader and the throttles.
+
+    When piped, it prints one view after one interval.
+
+    \b
+      distq top --interval 1
+    """
+    import redis
+
+    from distq.store.overview import overview
+
+    space = options.open_space(url, partition)
+    before, then = overview(space), time.monotonic()
+    if not sys.stdout.isatty():
+        time.sleep(interval)
+        click.echo(_view(partition, overview(space), before, time.monotonic() - then))
+        return
+    click.echo(_ENTER, nl=False)
+    try:
+        with suppress(KeyboardInterrupt):
+            while True:
+                try:
+                    seen, now = overview(space), time.monotonic()
+                    _draw(_view(partition, seen, before, max(now - then, interval)))
+                    before, then = seen, now
+                except redis.RedisError as error:
+                    _draw(printable(f"Redis: {error}"))
+                time.sleep(interval)
+    finally:
+        click.echo(_LEAVE, nl=False)
+
+
+def _draw(text: str) -> None:
+    width, height = shutil.get_terminal_size()
+    lines = text.splitlines()
+    if len(lines) > height:
+        lines[height - 1 :] = [f"(and {len(lines) - height + 1} more lines)"]
+    screen = "\n".join(line[: width - 1] + _ERASE_LINE for line in lines)
+    click.echo(_HOME + screen + _ERASE_BELOW, nl=False)
+
+
+def _view(partition: str, seen: Fields, before: Fields, seconds: float) -> str:
+    def rate(now: int, then: int) -> str:
+        return f"{max(now - then, 0) / seconds:,.1f}"
+
+    state = "  PAUSED" if seen["paused"] else ""
+    depth = {
+        place: str(n) for place, n in seen["depth"].items() if place not in ("waiting", "delayed")
+    }
+    depth |= {"undelivered": str(seen["undelivered"]), "oldest": duration(seen["oldestSeconds"])}
+    moves, earlier = (
+        Counter({p: sum(e.values()) for p, e in s["moves"].items()}) for s in (seen, before)
+    )
+    rates = ", ".join(
+        f"{p} {rate(moves[p], earlier[p])}" for p in ("ready", "served", "parked", "backoff")
+    )
+    processes = [
+        [
+            name,
+            fields["role"] + ", leading" * (name == seen["leader"]),
+            str(fields["cycles"]),
+            rate(fields["cycles"], before["processes"].get(name, fields)["cycles"]),
+        ]
+        for name, fields in sorted(seen["processes"].items())
+    ]
+    parts = [
+        printable(f"Partition: {partition}  Leader: {seen['leader'] or 'none'}{state}"),
+        table([*map(str.upper, depth)], [[*depth.values()]]) + f"\nMoves a second: {rates}",
+        table(["PROCESS", "ROLE", "CYCLES", "A SECOND"], processes) if processes else "No workers.",
+    ]
+    if bars := sorted(_bars(seen["throttles"]), key=lambda bar: -bar[0]):
+        parts.append(table(["THROTTLE", "RESOURCE", "", "USED/LIMIT"], [row for _, row in bars]))
+    return "\n\n".join(parts)
+
+
+def _bars(throttles: Fields) -> Iterator[tuple[float, list[str]]]:
+    """One for each throttle, on its fullest resource."""
+    from distq.model.quantity import format_amount
+
+    for key, (used, limits) in throttles.items():
+        shares = [
+            (used.get(name, 0) / limit if limit else 1, name) for name, limit in limits.items()
+        ]
+        if not shares:
+            yield 0, [key, "-", "", "no limit"]
+            continue
+        share, name = max(shares)
+        bar = ("#" * min(round(share * _BAR), _BAR)).ljust(_BAR, ".")
+        yield (
+            share,
+            [
+                key,
+                name,
+                f"[{bar}]",
+                f"{format_amount(name, used.get(name, 0))}/{format_amount(name, limits[name])}",
+            ],
+        )

@@ -1,0 +1,29 @@
+# Prometheus rules. Every replica reports the partition's figures, hence max and not sum.
+groups:
+  - name: distq
+    rules:
+      - record: distq:ready_keys
+        expr: max by (job, namespace) (distq_queue_depth{queue="scheduler", state="ready"})
+      - alert: DistqNoLeader
+        expr: max by (job) (distq_leader) == 0
+        for: 1m
+        annotations: {summary: "No process leads, so no timer fires and no change is followed up."}
+      - alert: DistqRedisDown
+        expr: max by (job) (distq_redis_up) == 0
+        for: 1m
+        annotations: {summary: No replica can reach Redis.}
+      - alert: DistqBacklog
+        expr: max by (job, queue) (distq_queue_oldest_seconds) > 120
+        for: 5m
+        annotations: {summary: "Ready keys are not taken. See `distq top`, and whether the queue is paused."}
+      - alert: DistqDeadKeys
+        expr: max by (job, queue) (distq_queue_depth{state="dead"}) > 0
+        annotations: {summary: "A key keeps killing its workers. See `distq queue show`."}
+      - alert: DistqLeasesLapsing
+        expr: max by (job, queue) (increase(distq_lapsed_leases_total[15m])) > 0
+        for: 30m
+        annotations: {summary: Workers keep dying or stalling while they hold keys.}
+      - alert: DistqDeliveriesFailing
+        expr: max by (job) (distq_queue_depth{queue="outbox", state="backoff"}) > 0
+        for: 15m
+        annotations: {summary: "The API server keeps refusing writes. See `distq status`."}
