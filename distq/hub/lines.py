@@ -21,7 +21,9 @@ class Wait(msgspec.Struct, frozen=True, kw_only=True):
     rooms: tuple[str, ...] = ()
     """The kinds of cluster on which it needs room."""
     like: str = ""
-    """Shared by waiters that the same clusters would suit."""
+    """Shared by waiters that the same clusters would suit. It is the waiter's own key for a gang
+    with spare members, which may fit with others than those that it asked for.
+    """
     rank: str
     since: int
 

@@ -24,6 +24,8 @@ class Proposal:
     checks: list[Check] = field(default_factory=list)
     crowded: list[str] = field(default_factory=list)
     short: tuple[str, ...] = ()
+    like: str = ""
+    """What it shares with the waiters that fit exactly when it does (see ``Wait.like``)."""
     relies_on: list[str] = field(default_factory=list)
     """Objects that must not have changed: members that count as they are, or a job's pool."""
     # Only for gangs:
@@ -57,7 +59,8 @@ def propose(snapshot: Snapshot, key: str, now: int) -> Proposal:
     if gang := holding_gang(snapshot, key):
         return Proposal(key, priority, defers_to=gang)
     plan = make_plan(snapshot, key, now)
-    return _checked(snapshot, Proposal(key, priority, [plan], short=plan.short), now)
+    like = snapshot.workloads[key].likeness() if plan.ask else ""
+    return _checked(snapshot, Proposal(key, priority, [plan], short=plan.short, like=like), now)
 
 
 def _checked(snapshot: Snapshot, proposal: Proposal, now: int) -> Proposal:
@@ -103,6 +106,7 @@ def _for_gang(snapshot: Snapshot, gang: Gang, now: int) -> Proposal:
     if gang.in_waves:
         proposal.defers_to = gang.key if len(gang.pending) > len(chosen) else None
         return _checked(snapshot, proposal, now)
+    proposal.like = gang.key if len(gang.pending) > len(chosen) else ""
     proposal.relies_on = gang.placed if chosen else []
     proposal.let_go = [
         key for key in gang.pending if key not in starting and not snapshot.ledger.claim(key).wait

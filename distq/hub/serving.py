@@ -25,7 +25,8 @@ def serve(snapshot: Snapshot, lines: Iterable[str], now: int) -> Iterator[Propos
     while heap:
         place, group = heapq.heappop(heap)
         key = place[1]
-        if refusals(check_waiter(snapshot, key, now)):
+        wait = snapshot.ledger.claim(key).wait
+        if wait is None or (wait.like != key and refusals(check_waiter(snapshot, key, now))):
             continue
         try:
             proposal = propose(snapshot, key, now)

@@ -50,8 +50,10 @@ class Commit:
             job["let_go"] = [(k, mirror.snapshot.priority(k)) for k in proposal.let_go]
         elif proposal.plans:
             job |= self._part(proposal.plans[0], item)
-            if proposal.ask:
-                job["like"] = mirror.snapshot.workloads[key].likeness()
+            if gang := mirror.snapshot.workloads[key].gang:
+                job["follows"] = gang
+        if proposal.like:
+            job["like"] = proposal.like
         if proposal.relies_on:
             job["members"] = [*job.get("members", ()), *map(self._reference, proposal.relies_on)]
         if proposal.dissolves:

@@ -149,3 +149,24 @@ def test_other_placements_filling_a_cluster_is_no_reason_to_decide_again(hub):
     hub.apply(*(placement(name, 1, annotations=TWO_CPUS) for name in "ab"))
     hub.apply(managed_cluster("x", cpu=3, labels={"an": "edit"}))
     assert hub.cycles == 2
+
+
+def test_a_waiter_that_is_served_in_part_while_it_backs_off_stays_in_the_queue(hub):
+    faults = []
+
+    @distq.cluster_filter("Flaky")
+    def flaky(workload, clusters):
+        return faults.pop() if faults else True
+
+    hub.apply(*ocm_hub(*(managed_cluster(name, cpu=2) for name in "xy")))
+    hub.apply(
+        *(
+            placement(name, n, annotations=TWO_CPUS)
+            for name, n in zip("abc", (1, 1, 2), strict=True)
+        )
+    )
+    faults.append(None)
+    hub.apply(placement("c", 2, annotations=TWO_CPUS, labels={"an": "edit"}))
+    assert hub.depth == {"backoff": 1}
+    hub.delete("Placement/default/a")
+    assert (hub["c"]["state"], hub.depth) == ("partial", {"parked": 1})

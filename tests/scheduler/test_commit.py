@@ -4,8 +4,9 @@ import pytest
 import redis
 
 import distq
+from distq.queue.admin import Admin
 from distq.store import scripts
-from tests.builders import managed_cluster, ocm_hub, placement, pod, throttle
+from tests.builders import gang, managed_cluster, ocm_hub, placement, pod, throttle
 from tests.support import Hub, dropping_reply, intercepting, just_before
 
 
@@ -159,3 +160,26 @@ def test_partitions_are_apart(client):
     with pytest.raises(distq.InputError, match="in use"):
         distq.simulate([], redis=client, partition="one")
     assert distq.delete(client, "pod/a", partition="one") == ["Pod/default/a"]
+
+
+def steal_the_room(hub):
+    return before_commit(hub, lambda: hub.store(pod("thief", nodeName="n")))
+
+
+def test_a_cycle_that_built_on_its_own_keys_failed_commit_is_refused(hub):
+    hub.apply(throttle(pods=1), pod("holder"), pod("a"))
+    hub.remove("Pod/default/holder")
+    hub.store(pod("a", labels={"an": "edit"}))  # One batch serves it, and gives it its own cycle.
+    with steal_the_room(hub):
+        hub.worker.step()
+    hub.settle()
+    assert (hub.named("throttled"), hub.used()) == ({"a"}, {"pods": "1"})
+
+
+def test_a_member_does_not_go_alone_on_the_strength_of_a_gang_that_did_not_start(hub):
+    hub.store(throttle(pods=2), *gang("g", 3, least=2))
+    Admin(hub.space).add(["Pod/default/g2"], 0)
+    with steal_the_room(hub):
+        hub.worker.step()
+    hub.settle()
+    assert hub.named("scheduled") == {"thief"}

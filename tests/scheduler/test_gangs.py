@@ -160,3 +160,11 @@ def test_a_gang_of_a_thousand_is_one_commit(hub):
     assert hub.used() == {}
     hub.apply(throttle(pods=1000))
     assert (hub.used(), hub.cycles) == ({"pods": "1000"}, 2)
+
+
+def test_a_gang_starts_with_whichever_of_its_members_fit_the_freed_room(hub):
+    hub.apply(throttle(cpu=6), pod("holder", 4), pod("leaves", 2), pod("ahead", 6))
+    sizes = {"big": 5, "small-1": 1, "small-2": 1}
+    hub.apply(pod_group("g", 2), *(pod(name, cpu, **in_gang("g")) for name, cpu in sizes.items()))
+    hub.delete(*keys("leaves"))
+    assert hub.named("scheduled") == {"holder", "small-1", "small-2"}

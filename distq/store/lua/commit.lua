@@ -10,6 +10,7 @@
 --   members    each has key and version; a gang's may also have the fields above, and plan
 --   keep       room that it must leave, as it is kept for a waiter
 --   short      the kinds of cluster in whose lines it stands even if its decision is stored
+--   follows    the gang whose start lets it go alone
 --   like       what it has in common with other waiters
 --   dissolve   remove this gang, unless a member has come meanwhile
 --   expect     the outcome that the worker assumed for the rest of its batch
@@ -23,9 +24,13 @@
 -- Whether all has gone as the worker assumed, so far.
 local as_expected = true
 
+-- The keys that earlier jobs were about. A later job has built on what the worker assumed for them,
+-- and their versions show that only if they were stored.
+local assumed = {}
+
 local function is_current(parts)
   for _, part in ipairs(parts) do
-    if part.version ~= version_of(part.key) then
+    if assumed[part.key] or assumed[part.follows] or part.version ~= version_of(part.key) then
       return false
     end
   end
@@ -116,10 +121,11 @@ end
 -- For a key that was decided under another's lease. If it is due for a cycle, it still gets one.
 local function settle_unleased(key, priority, plan)
   local entry = load_entry(key)
-  if plan.to == "parked" and (not entry or entry.state == "parked") then
+  local idle = entry and (entry.state == "parked" or entry.state == "backoff")
+  if plan.to == "parked" and (idle or not entry) then
     plan.at = now
     make_parked(key, entry or new_entry(priority, RECHECK), plan)
-  elseif entry and (entry.state == "parked" or entry.state == "backoff") then
+  elseif idle then
     remove_key(key, entry)
   end
 end
@@ -185,6 +191,9 @@ local function commit(job)
   end
   local outcome = is_current(parts) and judge(job, parts) or "refused"
   as_expected = as_expected and outcome ~= "refused"
+  for _, part in ipairs(parts) do
+    assumed[part.key] = assumed[part.key] or part.decision ~= nil
+  end
   if outcome == "stored" then
     carry_out(job, lease)
   end
@@ -192,8 +201,8 @@ local function commit(job)
     if outcome ~= "refused" and not lease.note.again then
       lease.priority, lease.lane = job.priority, RECHECK
     end
-    local plans = { stored = job.plan, waiting = job.wait, refused = { to = "back" } }
-    end_lease(job.key, lease, plans[outcome])
+    local plans = { stored = job.plan, waiting = job.wait }
+    end_lease(job.key, lease, plans[outcome] or { to = "back" })
   end
   if outcome == "stored" and job.gang then
     cause = "added"
