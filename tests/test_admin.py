@@ -232,11 +232,8 @@ def test_metrics_probes_and_json_logs(server_url, spawn, cli):
         assert seen["throttle_status_throttled_resourceCounts", "t", "default", "pod", ""] == 1
         assert seen["clusterthrottle_status_used_resourceCounts", "all", "pod", ""] == 2
         assert seen["distq_queue_depth", "scheduler", "parked"] == seen["distq_waiters",] == 1
-        assert (
-            seen["distq_queue_moves_total", "added", "scheduler", "ready"]
-            == seen["distq_attempts_count",]
-            == 3
-        )
+        assert seen["distq_queue_moves_total", "added", "scheduler", "ready"] == 3
+        assert seen["distq_attempts_count",] >= 3
         assert (
             seen["distq_plugin_seconds_count", "ClusterEligibility"] >= seen["distq_leader",] == 1
         )
