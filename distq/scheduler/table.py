@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from distq.model.resource import DELETING, Cluster
+from distq.model.resource import DELETING, Cluster, Resource
 
 Bits = int
 """A set of clusters: bit n stands for row n."""
@@ -34,15 +34,17 @@ class Table(Generic[C]):
         self._columns: dict[Hashable, tuple[NDArray[Any], Callable[[C], Any]]] = {}
         self._rank: NDArray[np.int64] | None = None
 
-    def put(self, name: str, cluster: C | None) -> None:
-        """Add, replace or (with None) remove a cluster."""
-        row = self.row_of.get(name)
+    def change(self, old: Resource | None, new: Resource | None) -> None:
+        """Add, replace or (with no ``new``) remove a cluster of this table's kind."""
+        either = new or old
+        assert either is not None
+        row = self.row_of.get(either.name)
         if row is not None:
             self._unindex(row)
-        if cluster is not None:
-            self._index(self._new_row(name) if row is None else row, cluster)
+        if new is not None:
+            self._index(self._new_row(new.name) if row is None else row, cast(C, new))
         elif row is not None:
-            self._free_rows.append(self.row_of.pop(name))
+            self._free_rows.append(self.row_of.pop(either.name))
 
     def get(self, name: str) -> C | None:
         row = self.row_of.get(name)

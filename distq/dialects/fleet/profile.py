@@ -39,12 +39,8 @@ class Fleet(Dialect[ClusterResourcePlacement]):
         self.capacity: Capacity[MemberCluster] = Capacity(MemberCluster.kind, self._table, usage)
 
     def put(self, old: Resource | None, new: Resource | None, now: int) -> Set[str]:
-        if not isinstance(new, MemberCluster):
-            assert old is not None
-            self._table.put(old.name, None)
-            return self.aspects
-        self._table.put(new.name, new)
-        if new.deleting:
+        self._table.change(old, new)
+        if not isinstance(new, MemberCluster) or new.deleting:
             return self.aspects
         if isinstance(old, MemberCluster) and _only_a_heartbeat(old, new, now):
             return frozenset()

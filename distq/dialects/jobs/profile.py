@@ -61,9 +61,7 @@ class Jobs(Dialect[Job]):
         self.capacity: Capacity[Pool] = Capacity(Pool.kind, self._table, usage, counts_pods=True)
 
     def put(self, old: Resource | None, new: Resource | None, now: int) -> Set[str]:
-        either = new or old
-        assert either is not None
-        self._table.put(either.name, new if isinstance(new, Pool) else None)
+        self._table.change(old, new)
         return self.aspects
 
     def decide(self, workload: Job, previous: Decision, now: int) -> Outcome:

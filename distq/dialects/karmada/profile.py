@@ -43,12 +43,8 @@ class Karmada(Dialect[ResourceBinding]):
         )
 
     def put(self, old: Resource | None, new: Resource | None, now: int) -> Set[str]:
-        if not isinstance(new, KarmadaCluster):
-            assert old is not None
-            self._table.put(old.name, None)
-            return self.aspects
-        self._table.put(new.name, new)
-        if new.deleting:
+        self._table.change(old, new)
+        if not isinstance(new, KarmadaCluster) or new.deleting:
             return self.aspects
         if isinstance(old, KarmadaCluster):
             resized = replace(old.status, resource_summary=new.status.resource_summary)

@@ -64,7 +64,7 @@ class Ocm(Dialect[Placement]):
             case ManagedClusterSetBinding():
                 self._sets.put_binding(resource, new is not None)
             case ManagedCluster():
-                self._table.put(resource.name, resource if new else None)
+                self._table.change(old, new)
                 if new and isinstance(old, ManagedCluster) and _only_resized(old, resource):
                     return {_SCORES}
         return {_MEMBERSHIP}
