@@ -25,10 +25,10 @@ PRIORITIES = range(-(2**31), 2**31)
 _LONGEST_TEXT = 65_536
 
 
-def checked_text(text: str, what: str = "a key") -> str:
+def checked_text(text: str, what: str = "a key", *, any_length: bool = False) -> str:
     if not isinstance(text, str):
         raise TypeError(f"{what} must be a string, not {text!r}")
-    if len(text) > _LONGEST_TEXT and what != "a reason":
+    if len(text) > _LONGEST_TEXT and not any_length:
         raise ValueError(f"{what} may have {_LONGEST_TEXT:,} characters, not {len(text):,}")
     if not text.isascii():
         text.encode()  # Refuses a lone surrogate now, before part of a batch is stored.
@@ -131,7 +131,8 @@ class Queue(ABC):
 
     def fail(self, item: Item, reason: str) -> None:
         """End the lease, and keep the key as dead until it is added again."""
-        self._end([item], {"to": "dead", "reason": checked_text(reason, "a reason")})
+        reason = checked_text(reason, "a reason", any_length=True)
+        self._end([item], {"to": "dead", "reason": reason})
 
     @contextmanager
     def hold(self, item: Item) -> Iterator[Item]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import secrets
 import time
 from collections.abc import Callable
 
@@ -12,7 +11,7 @@ from distq.queue.item import Item
 from distq.queue.leases import Leases
 from distq.queue.scripts import KEYS, KEYS_PER_CALL, Machine
 from distq.scripting.bell import Bell
-from distq.scripting.identity import process_name
+from distq.scripting.identity import new_token
 from distq.scripting.keyspace import Keyspace
 
 log = logging.getLogger("distq")
@@ -60,7 +59,7 @@ class Consumer:
             rang = self._marker.wait(left)
 
     def _lease(self, limit: int, finished: Item | None) -> list[Item]:
-        token, deadline = f"{process_name()}/{secrets.token_hex(8)}", self.leases.next_deadline()
+        token, deadline = new_token(), self.leases.next_deadline()
         ending = finished and {
             "key": finished._id,
             "token": finished._token,

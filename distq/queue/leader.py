@@ -6,7 +6,6 @@ Safety never depends on this: two leaders, or a late one, only change when timer
 from __future__ import annotations
 
 import logging
-import secrets
 import threading
 import time
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from distq.clock import watch
 from distq.errors import DistqError
 from distq.queue.scripts import RESIGN, TICK
 from distq.scripting.bell import Bell
-from distq.scripting.identity import process_name
+from distq.scripting.identity import new_token
 from distq.scripting.keyspace import Keyspace
 from distq.scripting.script import Script
 
@@ -57,7 +56,7 @@ class Campaign:
     def start(self) -> None:
         with self._starting:
             if not self._stopped and (self._thread is None or not self._thread.is_alive()):
-                self._candidate = f"{process_name()}/{secrets.token_hex(8)}"
+                self._candidate = new_token()
                 self._thread = threading.Thread(target=self._run, name="distq-leader", daemon=True)
                 self._thread.start()
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import socket
 from functools import cache
 
@@ -9,6 +10,11 @@ from functools import cache
 def process_name() -> str:
     """Such as "distq-worker-7f9c/1". It has no spaces."""
     return f"{_host()}/{os.getpid()}"
+
+
+def new_token() -> str:
+    """Unique to one lease or candidacy, and shows operators which process holds it."""
+    return f"{process_name()}/{secrets.token_hex(8)}"
 
 
 @cache
