@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from distq.queue.work import WorkQueue
     from distq.runtime.simulation import simulate
     from distq.scheduler.extensions import cluster_filter, prioritizer
+    from distq.scripting.connection import connect
     from distq.store.reading import status
     from distq.store.writing import apply, delete
 
@@ -48,6 +49,7 @@ __all__ = [
     "WorkQueue",
     "apply",
     "cluster_filter",
+    "connect",
     "delete",
     "explain",
     "load",
@@ -79,6 +81,7 @@ _HOMES = {
     "queue.work": ["WorkQueue"],
     "runtime.simulation": ["simulate"],
     "scheduler.extensions": ["cluster_filter", "prioritizer"],
+    "scripting.connection": ["connect"],
     "store.reading": ["status"],
     "store.writing": ["apply", "delete"],
 }

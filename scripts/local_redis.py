@@ -1,49 +1,201 @@
-"""A throwaway redis-server on loopback, for tests and benchmarks."""
+"""Throwaway Redis servers on loopback, for tests, benchmarks and the chaos run.
+
+They run the first ``redis-server`` on PATH.
+"""
 
 from __future__ import annotations
 
+import random
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
 
 import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+HOST = "127.0.0.1"
+SLOTS = 16384
+
+_REPLICATING = "--repl-diskless-sync-delay", "0"
+_IMPATIENT = ("INFO-PERIOD", 200, "PING-PERIOD", 100, "PUBLISH-PERIOD", 200, "ASK-PERIOD", 100)
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """Below the ephemeral ports, so that no client takes it while its server restarts."""
+    while True:
+        port = random.SystemRandom().randrange(12000, 32000)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind((HOST, port))
+            return port
+
+
+def wait_until(condition: Callable[[], object], what: str, timeout: float = 60) -> None:
+    give_up = time.monotonic() + timeout
+    while time.monotonic() < give_up:
+        with suppress(redis.RedisError):
+            if condition():
+                return
+        time.sleep(0.02)
+    raise RuntimeError(f"gave up waiting until {what}")
+
+
+class Server:
+    """It keeps its port and its files when it is killed and started again."""
+
+    def __init__(self, *options: str, config: str = "", password: str | None = None) -> None:
+        self.port = free_port()
+        self.url = f"redis://{HOST}:{self.port}"
+        self.client: Any = redis.Redis(
+            HOST, self.port, password=password, retry=Retry(NoBackoff(), 1), protocol=2
+        )
+        self._folder = tempfile.TemporaryDirectory()
+        Path(self._folder.name, "redis.conf").write_text(config)
+        self._options = [*options, *(["--requirepass", password] if password else [])]
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.kill()
+        self.client.close()
+        self._folder.cleanup()
+
+    def start(self, *options: str) -> None:
+        address = "--bind", HOST, "--port", str(self.port), "--save", ""
+        command = ["redis-server", "redis.conf", *address, *self._options, *options]
+        self.process = subprocess.Popen(command, cwd=self._folder.name, stdout=subprocess.DEVNULL)
+        wait_until(lambda: self.process.poll() is not None or self.client.ping(), "Redis answers")
+        if self.process.returncode is not None:
+            raise RuntimeError(f"this did not start: {' '.join(command)}")
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def is_primary(self) -> bool:
+        return self.process.poll() is None and self.client.role()[0] == b"master"
+
+    def follow(self, primary: Server) -> None:
+        self.client.replicaof(HOST, primary.port)
+        self.wait_in_step(primary)
+
+    def wait_in_step(self, primary: Server) -> None:
+        wanted = [b"slave", HOST.encode(), primary.port, b"connected"]
+        wait_until(lambda: self.client.role()[:4] == wanted, "the replica is in step")
 
 
 @contextmanager
 def local_redis(*options: str) -> Iterator[str]:
     """Yields the server's URL."""
-    port = free_port()
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", *options]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server,
-    ):
-        try:
-            url = f"redis://127.0.0.1:{port}"
-            _wait_for(url, server)
-            yield url
-        finally:
-            server.kill()
+    with Server(*options) as server:
+        yield server.url
 
 
-def _wait_for(url: str, server: subprocess.Popen[bytes]) -> None:
-    give_up = time.monotonic() + 20
-    while server.poll() is None and time.monotonic() < give_up:
+def replica_pair(stack: ExitStack, *options: str) -> tuple[Server, Server]:
+    primary, replica = (stack.enter_context(Server(*_REPLICATING, *options)) for _ in range(2))
+    replica.follow(primary)
+    return primary, replica
+
+
+class Watched(ExitStack):
+    """A primary, a replica, and a Sentinel that fails over after a second's silence."""
+
+    def __init__(self, *options: str) -> None:
+        super().__init__()
+        with ExitStack() as stack:
+            self.servers = replica_pair(stack, *options)
+            config = (
+                f"sentinel monitor main {HOST} {self.servers[0].port} 1\n"
+                "sentinel down-after-milliseconds main 1000\n"
+                "sentinel failover-timeout main 2000\n"
+            )
+            self.sentinel = stack.enter_context(Server("--sentinel", config=config))
+            self.sentinel.client.execute_command("SENTINEL", "DEBUG", *_IMPATIENT)
+            self.url = f"redis+sentinel://{HOST}:{self.sentinel.port}/main"
+            self.wait_until_whole()
+            self.push(stack.pop_all())
+
+    @property
+    def primary(self) -> Server:
+        _, port = self.sentinel.client.execute_command(
+            "SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main"
+        )
+        return next(server for server in self.servers if server.port == int(port))
+
+    def fail_over(self) -> None:
+        old, command = self.primary, ("SENTINEL", "FAILOVER", "main")
+        wait_until(lambda: self.sentinel.client.execute_command(*command), "a failover begins")
+        self.wait_until_replaced(old)
+
+    def wait_until_replaced(self, old: Server) -> None:
+        wait_until(lambda: self.primary is not old, "the replica is promoted")
+
+    def wait_until_whole(self) -> None:
+        def is_whole() -> bool:
+            replicas = self.sentinel.client.sentinel_slaves("main")
+            states = [(r["flags"], r.get("master-link-status")) for r in replicas]
+            primary = self.sentinel.client.sentinel_master("main")
+            roles = [server.is_primary for server in self.servers]
+            return (primary["flags"], states, sum(roles)) == ("master", [("slave", "ok")], 1)
+
+        wait_until(is_whole, "the Sentinel has a primary and a replica")
+
+
+class Cluster(ExitStack):
+    """Three primaries, with a third of the slots each."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.nodes: list[Server] = []
         try:
-            with redis.Redis.from_url(url) as client:
-                client.ping()
-            return
-        except redis.AuthenticationError:
-            return
-        except redis.ConnectionError:
-            time.sleep(0.01)
-    raise RuntimeError("redis-server did not start")
+            for third in range(3):
+                slots = SLOTS * third // 3, SLOTS * (third + 1) // 3 - 1
+                self._add_node().client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
+            self._wait_until_agreed()
+        except BaseException:
+            self.close()
+            raise
+        self.url = "redis+cluster://" + ",".join(f"{HOST}:{node.port}" for node in self.nodes)
+
+    def add_replica(self, primary: Server) -> Server:
+        replica = self._add_node()
+        self._wait_until_agreed()
+        replica.client.execute_command("CLUSTER", "REPLICATE", node_id(primary))
+        replica.wait_in_step(primary)
+        for node in self.nodes:
+            self._wait_until_known(node, primary)
+        return replica
+
+    def _add_node(self) -> Server:
+        bus = free_port()
+        options = "--cluster-enabled", "yes", "--cluster-node-timeout", "1000", *_REPLICATING
+        node = self.enter_context(Server(*options, "--cluster-port", str(bus)))
+        node.client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", len(self.nodes) + 1)
+        for other in self.nodes:
+            other.client.execute_command("CLUSTER", "MEET", HOST, node.port, bus)
+        self.nodes.append(node)
+        return node
+
+    def _wait_until_agreed(self) -> None:
+        def agrees(node: Server) -> bool:
+            known = node.client.execute_command("CLUSTER", "NODES")
+            works = b"cluster_state:ok" in node.client.execute_command("CLUSTER", "INFO")
+            return works and all(node_id(other) in known for other in self.nodes)
+
+        wait_until(lambda: all(map(agrees, self.nodes)), "the cluster has formed")
+
+    def _wait_until_known(self, node: Server, primary: Server) -> None:
+        command = "CLUSTER", "REPLICAS", node_id(primary)
+        wait_until(lambda: node.client.execute_command(*command), "all know of the replica")
+
+
+def node_id(node: Server) -> bytes:
+    return bytes(node.client.execute_command("CLUSTER", "MYID"))

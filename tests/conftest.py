@@ -1,6 +1,9 @@
+import os
 import shutil
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import fakeredis
@@ -87,16 +90,18 @@ def closing():
 
 @pytest.fixture
 def spawn():
-    """Starts Python processes, and kills those that are left."""
+    """Starts Python processes, and kills those that are left, with their children."""
     processes = []
 
     def start(*arguments, **options):
-        processes.append(subprocess.Popen([sys.executable, *arguments], text=True, **options))
+        command = [sys.executable, *arguments]
+        processes.append(subprocess.Popen(command, text=True, start_new_session=True, **options))
         return processes[-1]
 
     yield start
     for process in processes:
-        process.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
 

@@ -4,6 +4,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
 
 import redis
 
@@ -16,9 +18,10 @@ from distq.runtime.simulation import settle
 from distq.runtime.worker import Worker
 from distq.store.audit import audit
 from distq.store.mirror import Mirror
-from distq.store.reading import report_on
+from distq.store.reading import report_on, wait_until_settled
 from distq.store.scripts import TICK, open_partition
 from distq.store.writing import write
+from tests.builders import pod, throttle
 
 ROOT = Path(__file__).parent.parent
 
@@ -96,6 +99,37 @@ def wait_for(condition, timeout=60):
         assert time.monotonic() < give_up, "the condition never held"
         time.sleep(0.005)
     return result
+
+
+def fetch(port, path):
+    try:
+        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}{path}") as response:
+            return response.read().decode()
+    except HTTPError as error:
+        return error.code
+    except OSError:
+        return None
+
+
+def calls(client, command):
+    return client.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0)
+
+
+def scheduled(client):
+    """The names that are scheduled, once the running workers have settled."""
+    assert wait_until_settled(open_partition(client, "default"), 90).settled
+    workloads = distq.status(client).to_dict()["workloads"]
+    return {key.rpartition("/")[2] for key, w in workloads.items() if w["state"] == "scheduled"}
+
+
+def assert_schedules(client, partition="default"):
+    report = distq.simulate(
+        [throttle(pods=1), pod("a"), pod("b")], redis=client, partition=partition
+    )
+    assert [w["state"] for w in report.to_dict()["workloads"].values()] == [
+        "scheduled",
+        "throttled",
+    ]
 
 
 @contextmanager

@@ -5,8 +5,6 @@ import os
 import pty
 import re
 import subprocess
-from urllib.error import HTTPError
-from urllib.request import ProxyHandler, build_opener
 
 import pytest
 import redis
@@ -18,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import distq
 from distq.scripting.identity import process_name
 from tests.builders import STATIC, binding, crp, karmada_cluster, member, pod, throttle
-from tests.support import ROOT, wait_for
+from tests.support import ROOT, fetch, wait_for
 
 EXAMPLES = ROOT / "examples"
 
@@ -188,16 +186,6 @@ def test_top_shows_workers_the_leader_and_a_bar_for_each_throttle(run, url, spaw
     assert re.search(rf"/{worker.pid} +worker, leading", view)
     assert re.search(r"Throttle/ml/gpus +nvidia.com/gpu +\[#{15}\.{5}\] +3/4", view)
     assert on_a_terminal(spawn, "top", "--redis", url, until="3/4").startswith("\x1b[?1049h")
-
-
-def fetch(port, path):
-    try:
-        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}{path}") as response:
-            return response.read().decode()
-    except HTTPError as error:
-        return error.code
-    except OSError:
-        return None
 
 
 def scrape(port):

@@ -11,6 +11,7 @@ from distq.store.audit import audit
 from distq.store.reading import wait_until_settled
 from distq.store.scripts import open_partition
 from tests.builders import binding, gang, karmada_cluster, pod, throttle
+from tests.support import scheduled
 
 # Decides one key, and commits it when told to.
 WORKER = """
@@ -61,7 +62,7 @@ class Fleet:
         return distq.status(self.client).to_dict()["workloads"]
 
     def scheduled(self):
-        return {k.rpartition("/")[2] for k, w in self.report().items() if w["state"] == "scheduled"}
+        return scheduled(self.client)
 
 
 @pytest.fixture

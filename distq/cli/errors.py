@@ -32,8 +32,8 @@ class Group(click.Group):
         except UnicodeEncodeError:
             raise Failure("an argument or the output is not valid text in this locale", 2) from None
         except Exception as error:
-            redis = sys.modules.get("redis")
-            if redis is not None and isinstance(error, redis.RedisError):
+            outage = sys.modules.get("distq.scripting.outage")
+            if outage is not None and isinstance(error, outage.FAILURES):
                 raise Failure(f"Redis: {error}") from None
             raise
         finally:

@@ -13,24 +13,21 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-if TYPE_CHECKING:
-    import redis
+from distq.errors import InputError
 
-    from distq.scripting.keyspace import Keyspace
+if TYPE_CHECKING:
+    from distq.scripting.keyspace import Client, Keyspace
 
 Command = Callable[..., None]
 
 
-def connect(url: str) -> redis.Redis:
-    import redis
+def connect(url: str) -> Client:
+    from distq.scripting.connection import connect
 
     try:
-        return redis.Redis.from_url(url, socket_connect_timeout=5, socket_timeout=10)
-    except ValueError:  # Its text may quote a part of the password.
-        example = "redis://host:6379/0, rediss://... or unix:///path"
-        raise click.BadParameter(
-            f"expected a URL such as {example}", param_hint="--redis"
-        ) from None
+        return connect(url)
+    except InputError as error:
+        raise click.BadParameter(str(error), param_hint="--redis") from None
 
 
 def open_space(url: str, partition: str) -> Keyspace:
@@ -83,7 +80,7 @@ url = click.option(
     envvar="DISTQ_REDIS_URL",
     default="redis://localhost:6379/0",
     show_envvar=True,
-    help="The Redis to use, if not the one on localhost.",
+    help="One server, a Sentinel's service or a cluster. Default: localhost.",
 )
 partition = click.option(
     "--partition",

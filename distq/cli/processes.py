@@ -185,7 +185,7 @@ def _open_mirror(url: str, partition: str) -> Mirror:
     space = options.open_space(url, partition)
     read_progress(space)  # A wrong address or password is an error now; an outage later is not.
     log.setLevel(logging.INFO)
-    return Mirror(space)
+    return Mirror(space.hurried())
 
 
 def _open_bridge(mirror: Mirror, lease: float, hub: dict[str, Any]) -> Bridge:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ from distq.queue.item import Item
 from distq.queue.leader import Campaign, flush
 from distq.queue.scripts import KEYS, LOOK
 from distq.scripting.keyspace import Client, Keyspace
+from distq.scripting.outage import OUTAGE_PAUSE, is_outage, jittered
 
 log = logging.getLogger("distq")
 
@@ -81,14 +83,10 @@ class Queue(ABC):
         """Yield items until the handle is closed, holding each while the loop's body runs.
 
         The next turn finishes an item that the body did not settle, and resets its backoff.
-        An exception or ``break`` retries it.
+        An exception or ``break`` retries it. The loop outlasts any outage of Redis.
         """
         finished = None
-        while True:
-            try:
-                (item,) = self._consumer.pop(1, None, finished=finished, on_block=self._on_block)
-            except QueueClosed:
-                return
+        while item := self._next(finished):
             try:
                 with self._leases.hold([item]):
                     yield item
@@ -169,6 +167,25 @@ class Queue(ABC):
     def _end(self, items: Sequence[Item], plan: dict[str, Any], **options: Any) -> None:
         if lost := self._leases.end(items, plan, **options):
             raise _lease_lost(lost)
+
+    def _next(self, finished: Item | None) -> Item | None:
+        """Finish one item of the loop and wait for another, or return None once closed."""
+        failing = False
+        while True:
+            try:
+                return self._consumer.pop(1, None, finished=finished, on_block=self._on_block)[0]
+            except QueueClosed:
+                return None
+            except redis.RedisError as error:
+                if not is_outage(error):
+                    raise
+                if self._consumer.closed:
+                    return None
+                if not failing:
+                    log.warning("Redis failed, and will be tried again: %s", error)
+                failing = True
+                time.sleep(jittered(OUTAGE_PAUSE))
+                finished = finished if finished and not finished._ended else None
 
     def _abandon(self, item: Item) -> None:
         try:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
+from typing import Any
+
+import redis
 
 from distq.errors import QueueClosed
 from distq.queue.item import Item
 from distq.queue.leases import Leases
-from distq.queue.scripts import KEYS, KEYS_PER_CALL, Machine
+from distq.queue.scripts import KEYS, KEYS_PER_CALL, LOOK, Machine
 from distq.scripting.bell import Bell
 from distq.scripting.identity import new_token
 from distq.scripting.keyspace import Keyspace
+from distq.scripting.script import Call
 
 log = logging.getLogger("distq")
 
@@ -23,6 +27,7 @@ class Consumer:
         self._pop = machine.pop
         self._space = space
         self._marker = Bell(space, "marker")
+        self._failed = False
 
     @property
     def closed(self) -> bool:
@@ -66,7 +71,7 @@ class Consumer:
             "forget": not finished._keeps_failures,
         }
         call = self._pop(limit=limit, lease=self.leases.lease_ms, token=token, finished=ending)
-        reply = self._space.send(call).data
+        reply = self._send(call)
         if finished is not None:
             self.leases.ended([finished], lost=reply["lost"])
             if reply["lost"]:
@@ -78,3 +83,16 @@ class Consumer:
                 item.key, item.members = unit[0]["name"], tuple(unit[0]["members"])
             items.append(item)
         return items
+
+    def _send(self, call: Call) -> Any:
+        # A pop that is not confirmed has still leased its keys, and a key dies of too many lapses.
+        # So after one has failed, something harmless goes first.
+        try:
+            if self._failed:
+                self._space.hurried().send(LOOK(), safe=True)
+            reply = self._space.send(call, patient=lambda: not self.closed)
+        except redis.RedisError:
+            self._failed = True
+            raise
+        self._failed = False
+        return reply.data

@@ -20,6 +20,7 @@ from distq.queue.scripts import RESIGN, TICK
 from distq.scripting.bell import Bell
 from distq.scripting.identity import new_token
 from distq.scripting.keyspace import Keyspace
+from distq.scripting.outage import jittered
 from distq.scripting.script import Script
 
 log = logging.getLogger("distq")
@@ -42,7 +43,7 @@ class Campaign:
         tick: Script = TICK,
         on_tick: Callable[[dict[str, Any]], None] | None = None,
     ) -> None:
-        self._space = space
+        self._space = space.hurried()
         self._tick = tick
         self._on_tick = on_tick
         self._candidate = ""
@@ -83,7 +84,7 @@ class Campaign:
             except (redis.RedisError, DistqError) as error:
                 if not failing:
                     log.warning("cannot fire the timers of %r: %s", self._space.name, error)
-                sleep, failing = _STANDBY_SLEEP, True
+                sleep, failing = jittered(_STANDBY_SLEEP), True
                 self._set_leading(False)
             if not self._stopped:
                 self._wake.wait(sleep)

@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeVar
 
 from distq.scripting.script import Script
 
-PUSH = Script("queue/lua/push.lua")
-DELAY = Script("queue/lua/delay.lua")
+PUSH = Script("queue/lua/push.lua", effect="adds")
+DELAY = Script("queue/lua/delay.lua", effect="adds")
 POP = Script("queue/lua/pop.lua")
 END = Script("queue/lua/end.lua")
 NOTIFY = Script("queue/lua/notify.lua")
@@ -14,14 +14,14 @@ FORGET = Script("queue/lua/forget.lua")
 RENEW = Script("queue/lua/renew.lua", repeatable=True)
 TICK = Script("queue/lua/tick.lua", repeatable=True)
 RESIGN = Script("queue/lua/resign.lua", repeatable=True)
-LOOK = Script("queue/lua/look.lua", repeatable=True)
-AUDIT = Script("queue/lua/audit.lua", repeatable=True)
+LOOK = Script("queue/lua/look.lua", effect="reads")
+AUDIT = Script("queue/lua/audit.lua", effect="reads")
 
-INSPECT = Script("queue/lua/inspect.lua", repeatable=True)
+INSPECT = Script("queue/lua/inspect.lua", effect="reads")
 ADMINISTER = Script("queue/lua/administer.lua")
-JOIN = Script("queue/lua/join.lua")
-SET_UNIT = Script("queue/lua/set_unit.lua")
-LOOK_AT_UNITS = Script("queue/lua/look_at_units.lua", repeatable=True)
+JOIN = Script("queue/lua/join.lua", effect="adds")
+SET_UNIT = Script("queue/lua/set_unit.lua", effect="adds")
+LOOK_AT_UNITS = Script("queue/lua/look_at_units.lua", effect="reads")
 
 
 class Machine(NamedTuple):

@@ -12,7 +12,6 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from distq.errors import DistqError
 from distq.runtime.metrics import Metrics
 from distq.store.mirror import Mirror
-from distq.store.reading import read_progress
 
 
 class Probes:
@@ -25,7 +24,7 @@ class Probes:
 
         def unready() -> str | None:
             try:
-                read_progress(mirror.space)
+                mirror.space.probe()
             except (redis.RedisError, DistqError) as error:
                 return f"Redis: {error}"
             return "loading" if loads and not mirror.loaded else None

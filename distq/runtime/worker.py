@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import random
 import time
 from collections import Counter, deque
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from distq.hub.serving import hopeful, serve
 from distq.queue.consumer import Consumer
 from distq.queue.item import Item
 from distq.scheduler.extensions import load_entry_points
+from distq.scripting.outage import OUTAGE_PAUSE, jittered
 from distq.store.commit import Commit, Result
 from distq.store.mirror import Mirror
 from distq.store.scripts import BRIDGE_KEY, LINE_KEY, QUEUE
@@ -28,7 +28,6 @@ log = logging.getLogger("distq")
 BATCH = 100
 _LAPSES_WHILE_SERVING = 2
 _IDLE_SYNC = 2.0
-_OUTAGE_PAUSE = 0.5
 
 
 class Worker:
@@ -64,7 +63,7 @@ class Worker:
                 if not failing:
                     log.warning("Redis failed, and will be tried again: %s", error)
                 failing = True
-                time.sleep(_OUTAGE_PAUSE * random.uniform(0.5, 1.5))
+                time.sleep(jittered(OUTAGE_PAUSE))
 
     def stop(self) -> None:
         """Commit what is decided and hand back the rest. Safe in a signal handler."""

@@ -6,11 +6,10 @@ import _thread
 import secrets
 from contextlib import suppress
 
-import redis
-
 from distq.scripting.keyspace import Keyspace
+from distq.scripting.link import longest_block
+from distq.scripting.outage import FAILURES, is_outage
 
-_LONGEST_BLOCK = 2.0
 _SHORTEST_BLOCK = 0.002  # Redis reads a time-out that rounds to zero as "for ever".
 _HUSH_TTL = 10
 
@@ -22,10 +21,9 @@ class Bell:
         self._shared = space.key(name)
         self._own = space.key(f"hush:{secrets.token_hex(8)}")
         self._waiting: set[object] = set()
-        socket_timeout = self._client.get_connection_kwargs().get("socket_timeout")
-        self._longest = min(_LONGEST_BLOCK, socket_timeout / 2 if socket_timeout else float("inf"))
+        self._longest = longest_block(self._client)
 
-    def wait(self, seconds: float = _LONGEST_BLOCK) -> bool:
+    def wait(self, seconds: float = float("inf")) -> bool:
         """Say whether it rang. May return early, to stay inside the socket's time-out."""
         seconds = max(min(seconds, self._longest), _SHORTEST_BLOCK)
         waiter = object()
@@ -34,7 +32,9 @@ class Bell:
             if self.hushed:
                 return False
             popped = self._client.blpop([self._own, self._shared], timeout=seconds)
-        except (redis.ConnectionError, redis.TimeoutError):
+        except FAILURES as error:
+            if not is_outage(error):
+                raise
             return True  # A ring may have been lost. The caller's next call finds out.
         finally:
             self._waiting.discard(waiter)
@@ -42,7 +42,7 @@ class Bell:
 
     def pass_on(self) -> None:
         """Ring again, for a waiter that took the ring and will not act on it."""
-        with suppress(redis.RedisError):
+        with suppress(*FAILURES):
             self._client.rpush(self._shared, 1)
 
     def hush(self) -> None:
@@ -52,6 +52,6 @@ class Bell:
             _thread.start_new_thread(self._release, (len(self._waiting),))
 
     def _release(self, waiters: int) -> None:
-        with suppress(redis.RedisError):  # Then the waits end at their own time-outs.
+        with suppress(*FAILURES):  # Then the waits end at their own time-outs.
             pipeline = self._client.pipeline(transaction=False)
             pipeline.rpush(self._own, *[1] * waiters).expire(self._own, _HUSH_TTL).execute()

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import copy
 import os
-import random
 import secrets
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import msgspec
 import redis
-from redis.client import NEVER_DECODE
 
 from distq.clock import Clock, epoch_millis
 from distq.errors import FormatError
+from distq.scripting.link import Client as Client
+from distq.scripting.link import Link
 from distq.scripting.script import Call, Script
 
-Client = redis.Redis | redis.RedisCluster
-
-_RESEND_PAUSES = (0.0, 0.05, 0.25)
+_PROBE = Script("scripting/probe.lua", effect="adds", repeatable=True)
 
 
 class Reply(NamedTuple):
@@ -54,6 +51,8 @@ class Keyspace:
         self.clock = clock
         self._prefix = f"distq:{{{family}:{quote(name, safe='')}}}:"
         self._keys: dict[Script, list[bytes]] = {}
+        self._link = Link(client, self.key("meta"))
+        self._hurried = False
 
     def within(self, prefix: str) -> Keyspace:
         """The keys that start with ``prefix``, under the same hash tag."""
@@ -61,16 +60,34 @@ class Keyspace:
         inner._prefix, inner._keys = self._prefix + prefix, {}
         return inner
 
+    def hurried(self) -> Keyspace:
+        """For a loop that will try again by itself: its repeatable calls give up in a moment."""
+        same = copy.copy(self)
+        same._hurried = True
+        return same
+
     def key(self, name: str) -> bytes:
         return (self._prefix + name).encode()
 
-    def send(self, call: Call) -> Reply:
-        """Run a call exactly once, sending it again if the connection drops."""
+    def probe(self) -> None:
+        """Raise unless Redis takes new work, and keeps it as safely as was asked for."""
+        self.send(_PROBE(), safe=True)
+
+    def send(
+        self, call: Call, *, safe: bool = False, patient: Callable[[], bool] = lambda: True
+    ) -> Reply:
+        """Run a call exactly once, sending it again through an outage while ``patient()``.
+
+        On a durable client a numbered call waits until it cannot be lost. With ``safe`` a
+        repeatable one does too, and so nothing that it has read can be lost either.
+        """
         request = dict(call.request)
         if self.clock is not None:
             request["now"] = epoch_millis(self.clock.now())
+        if (safe or not call.script.repeatable) and self._link.is_durable:
+            request["safe"] = True
         if call.script.repeatable:
-            return self._resend(call, request)
+            return self._run(call, request, lambda: not self._hurried)
         try:
             caller = _idle_callers.pop()
         except IndexError:
@@ -78,7 +95,7 @@ class Keyspace:
         caller.number += 1
         request["call"] = caller
         try:
-            return self._resend(call, request)
+            return self._run(call, request, patient)
         finally:
             _idle_callers.append(caller)
 
@@ -91,29 +108,15 @@ class Keyspace:
             if (cursor := page["cursor"]) == "0":
                 return
 
-    def _resend(self, call: Call, request: dict[str, Any]) -> Reply:
-        arguments = [msgspec.json.encode(request), *call.blobs]
-        for pause in _RESEND_PAUSES:
-            try:
-                return self._evaluate(call, arguments)
-            except redis.AuthenticationError:
-                raise
-            except (redis.ConnectionError, redis.TimeoutError):
-                time.sleep(pause * random.uniform(0.5, 1.5))
-        return self._evaluate(call, arguments)
-
-    def _evaluate(self, call: Call, arguments: list[bytes]) -> Reply:
+    def _run(self, call: Call, request: dict[str, Any], patient: Callable[[], bool]) -> Reply:
         script = call.script
         keys = self._keys.get(script)
         if keys is None:
             keys = self._keys[script] = [self.key(name) for name in script.keys]
-        rest = (len(keys) + len(call.keys), *keys, *call.keys, *arguments)
-        as_bytes = {NEVER_DECODE: True}  # Blobs are binary, whatever the client decodes.
+        count, encoded = len(keys) + len(call.keys), msgspec.json.encode(request)
+        arguments = (count, *keys, *call.keys, encoded, *call.blobs)
         try:
-            try:
-                reply = self.client.execute_command("EVALSHA", script.sha, *rest, **as_bytes)
-            except redis.exceptions.NoScriptError:
-                reply = self.client.execute_command("EVAL", script.source, *rest, **as_bytes)
+            reply = self._link.run(script, arguments, "safe" in request, patient)
         except redis.ResponseError as error:
             if "DISTQ_FORMAT" not in str(error):
                 raise

@@ -105,22 +105,44 @@ end
 -- Functions that write what the script has gathered, when it ends.
 local finishers = { write_meta }
 
+-- A full Redis judges a script by its first write, so no script is stopped half-way. These two
+-- writes change nothing, but the first is always let through, and the second never.
+local function carry_on_when_full()
+  redis.call("HDEL", K.meta, "")
+end
+
+local function stop_when_full()
+  redis.call("HSETNX", K.meta, "format", int(FORMAT))
+end
+
+local function first_reply(call)
+  local last = redis.call("HGET", K.calls, call.caller)
+  local number, rest = string.match(last or "0 0 ", "^(%d+) %d+ ()")
+  return tonumber(number) >= call.number and string.sub(last, rest)
+end
+
 -- Run the script's body. A numbered call that comes again gets its first reply instead.
 local function run(body)
   local call = request.call
-  local last = call and redis.call("HGET", K.calls, call.caller)
-  if last then
-    local number, rest = string.match(last, "^(%d+) %d+ ()")
-    if tonumber(number) >= call.number then
-      return { string.sub(last, rest) }
+  reply[1] = call and first_reply(call) or false
+  if not reply[1] then
+    if EFFECT == "adds" then
+      stop_when_full()
+    elseif EFFECT == "moves" then
+      carry_on_when_full()
+    end
+    reply[1] = cjson.encode(body() or {})
+    for _, finish in ipairs(finishers) do
+      finish()
+    end
+    if call then
+      remember(call, reply[1])
     end
   end
-  reply[1] = cjson.encode(body() or {})
-  for _, finish in ipairs(finishers) do
-    finish()
-  end
-  if call then
-    remember(call, reply[1])
+  -- The WAIT that follows covers only what precedes its own connection's last write.
+  if request.safe then
+    carry_on_when_full()
+    redis.call("HINCRBY", K.meta, "waits", 1)
   end
   return reply
 end

@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.resources import files
-from typing import Any
+from typing import Any, Literal
 
 _INCLUDE = re.compile(r"^-- include (\S+)$", re.MULTILINE)
 _COMMENT = re.compile(r"^\s*--.*\n", re.MULTILINE)
 _KEY = re.compile(r"\bK\.(\w+)")
+
+Effect = Literal["reads", "moves", "adds"]
+"""A full Redis refuses what adds work. It still moves the work that it has, and so can drain."""
 
 
 class Script:
@@ -22,10 +25,18 @@ class Script:
     which is sent again returns its first reply. ``also`` is one more file to include.
     """
 
-    def __init__(self, path: str, *, repeatable: bool = False, also: str | None = None) -> None:
+    def __init__(
+        self,
+        path: str,
+        *,
+        effect: Effect = "moves",
+        repeatable: bool = False,
+        also: str | None = None,
+    ) -> None:
         self.path = path
         self.also = also
-        self.repeatable = repeatable
+        self.effect = effect
+        self.repeatable = repeatable or effect == "reads"
 
     @cached_property
     def _text(self) -> str:
@@ -37,19 +48,22 @@ class Script:
 
     @cached_property
     def keys(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(_KEY.findall(self._text)))
+        # With one key that never exists, a cluster says "try again" for all of a slot's migration.
+        # Otherwise the script might start, and fail half-way at a key that it had just emptied.
+        return (*dict.fromkeys(_KEY.findall(self._text)), "absent")
 
     @cached_property
     def source(self) -> bytes:
         names = ", ".join(f"{name} = KEYS[{i}]" for i, name in enumerate(self.keys, 1))
-        return f"local K, FIXED_KEYS = {{ {names} }}, {len(self.keys)}\n{self._text}".encode()
+        values = f"{{ {names} }}, {len(self.keys)}, '{self.effect}'"
+        return f"local K, FIXED_KEYS, EFFECT = {values}\n{self._text}".encode()
 
     @cached_property
     def sha(self) -> bytes:
         return hashlib.sha1(self.source, usedforsecurity=False).hexdigest().encode()
 
     def including(self, path: str) -> Script:
-        return Script(self.path, repeatable=self.repeatable, also=path)
+        return Script(self.path, effect=self.effect, repeatable=self.repeatable, also=path)
 
     def __call__(self, blobs: Sequence[bytes] = (), /, **request: Any) -> Call:
         # JSON's null is not nil in Lua, so what is absent is left out.

@@ -95,10 +95,12 @@ class Commit:
     def send(self) -> list[tuple[list[str], Result]]:
         """For each job, the keys that it was about and its result."""
         mirror = self._mirror
-        position = {"epoch": mirror.epoch, "seen": mirror.seen, "tick": mirror.tick}
-        call = COMMIT(self._blobs, nonce=new_nonce(), jobs=self._jobs, **position)
+        synced = {"position": mirror.position or "0-0", "seen": mirror.seen, "tick": mirror.tick}
+        call = COMMIT(self._blobs, nonce=new_nonce(), epoch=mirror.epoch, jobs=self._jobs, **synced)
         keys = ([part["key"] for part in (job, *job.get("members", ()))] for job in self._jobs)
-        return list(zip(keys, mirror.space.send(call).data["outcomes"], strict=True))
+        reply = mirror.space.send(call).data
+        mirror.committed = reply["head"]
+        return list(zip(keys, reply["outcomes"], strict=True))
 
     def _add(self, item: Item, job: Job) -> None:
         self.items.append(item)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from distq.errors import DistqError
 from distq.hub.gangs import class_priority, is_left_to_gang
@@ -19,7 +20,7 @@ from distq.queue.scripts import chunks
 from distq.scripting.keyspace import Keyspace
 from distq.store.codec import Row, pack_manifest, rows_of, spell_charges
 from distq.store.configuration import Entry, consequences
-from distq.store.scripts import ENTRIES_PER_CALL, FETCH, WRITE, new_nonce
+from distq.store.scripts import ENTRIES_PER_CALL, FETCH, REMOVE, WRITE, new_nonce
 
 log = logging.getLogger("distq")
 
@@ -29,7 +30,14 @@ OnProgress = Callable[[str, int, int], None]
 
 class Superseded(DistqError):
     def __init__(self) -> None:
-        super().__init__("Redis was emptied, or another replica watches the API server now")
+        super().__init__("Redis has lost writes, or another replica watches the API server now")
+
+
+@dataclass
+class Generation:
+    """A watcher's right to write. Each write uses it up, and leaves the next."""
+
+    token: str = field(default_factory=new_nonce)
 
 
 def fetch_rows(space: Keyspace, keys: Sequence[str]) -> Iterable[Row]:
@@ -67,7 +75,7 @@ class Draft:
         self._epoch, self._now = "", 0
         self._load()
 
-    def send(self, generation: str | None, on_progress: OnProgress | None) -> set[str]:
+    def send(self, generation: Generation | None, on_progress: OnProgress | None) -> set[str]:
         """Write everything, and return the keys that somebody else changed meanwhile."""
         stale: set[str] = set()
         entries = self._entries()
@@ -79,12 +87,18 @@ class Draft:
                 if "object" in entry:
                     blobs.append(entry["object"])
                     entry["object"] = len(blobs) - 1
-            call = WRITE(
-                blobs, nonce=new_nonce(), epoch=self._epoch, entries=chunk, generation=generation
+            call = (WRITE if blobs else REMOVE)(
+                blobs,
+                nonce=new_nonce(),
+                epoch=self._epoch,
+                entries=chunk,
+                generation=generation and generation.token,
             )
             reply = self._space.send(call).data
             if reply.get("superseded"):
                 raise Superseded
+            if generation is not None:
+                generation.token = call.request["nonce"]
             refused = [chunk[position] for position in reply["stale"]]
             stale.update(entry["key"] for entry in refused)
             # Charges still hold under a new epoch only if this very call raised it.

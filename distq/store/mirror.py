@@ -44,10 +44,12 @@ class Mirror:
         self.versions: dict[str, str] = {}
         self.position: str | None = None
         """The last log entry taken in, or None if the next sync must reload."""
+        self.committed: str | None = None
+        """The log entry of a commit whose results the snapshot has taken in ahead of the log."""
         self.news: News | None = None
         """Collected only while somebody has put one here."""
         self.loaded = False
-        """Whether it has ever caught up."""
+        """Whether it has caught up since it last began to load."""
         # As of the last sync:
         self.now = 0
         self.epoch = ""
@@ -62,15 +64,19 @@ class Mirror:
         """How many changes it has taken in."""
         return int((self.position or "0").partition("-")[0])
 
-    def sync(self, *, with_usage: bool = False) -> None:
-        """Catch up. Afterwards the snapshot is exactly the store at one moment."""
+    def sync(self, *, with_usage: bool = False, safe: bool = False) -> None:
+        """Catch up. Afterwards the snapshot is exactly the store at one moment.
+
+        With ``safe``, and a durable client, no failover can take that moment back.
+        """
         while True:
-            if self.position is None:
+            while self.position is None:
                 self._reload()
-            page, blobs = self.space.send(CHANGES(after=self.position, usage=with_usage))
+            call = CHANGES(after=self.position, committed=self.committed, usage=with_usage)
+            page, blobs = self.space.send(call, safe=safe)
             self.now = page["now"]
             if page.get("gap"):
-                log.info("the change log of %r has moved on: reloading", self.space.name)
+                log.info("the change log of %r was trimmed or rewound: reloading", self.space.name)
                 self.position = None
                 continue
             position, self.position = self.position, None  # Half a page must not pass for whole.
@@ -80,10 +86,12 @@ class Mirror:
                 if self.news is not None:
                     self._note(self.news, position, msgspec.json.decode(changes))
             self.position = position
-            if position == page["head"]:
+            if position == page["head"] and page["objects"] != len(self.versions):
+                self.position = None  # A scan skips keys if another server takes it over.
+            elif position == page["head"]:
                 self.epoch, self.counted = page["epoch"], page["counted"]
                 self.cursor, self.tick = page["cursor"], page["tick"]
-                self.snapshot.shadow, self.loaded = page["shadow"], True
+                self.snapshot.shadow, self.loaded, self.committed = page["shadow"], True, None
                 self.opened, self.usage = page["opened"] or {}, page["usage"] or {}
                 return
 
@@ -99,22 +107,25 @@ class Mirror:
                 }
                 for key, charges in self.snapshot.miscounted().items()
             ]
-            batches = list(chunks(fixes, ENTRIES_PER_CALL)) or [[]]
+            batches, after = list(chunks(fixes, ENTRIES_PER_CALL)) or [[]], self.position
             for batch in batches:
-                last = batch is batches[-1]
-                self.space.send(
-                    RECOUNT(nonce=new_nonce(), epoch=self.epoch, fixes=batch, last=last)
-                )
+                fields = {"epoch": self.epoch, "after": after, "last": batch is batches[-1]}
+                reply = self.space.send(RECOUNT(nonce=new_nonce(), fixes=batch, **fields))
+                if (after := reply.data.get("head")) is None:
+                    break
             self.sync()
 
     def _reload(self) -> None:
-        self.snapshot, self.versions = Snapshot(), {}
+        self.snapshot, self.versions, self.loaded = Snapshot(), {}, False
+        self.committed = None
         if self.news is not None:
             self.news.everything = True
-        cursor, start = "0", None
+        cursor, start, head = "0", None, None
         while True:
-            page, blobs = self.space.send(SCAN(cursor=cursor))
-            start, self.now = start or page["head"], page["now"]
+            page, blobs = self.space.send(SCAN(cursor=cursor, after=head))
+            if page.get("gap"):
+                return
+            start, head, self.now = start or page["head"], page["head"], page["now"]
             for row in rows_of(blobs):
                 self._take(row)
             if (cursor := page["next"]) == "0":

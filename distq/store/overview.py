@@ -12,11 +12,11 @@ from distq.scripting.keyspace import Keyspace
 from distq.store.codec import read_usage
 from distq.store.draft import read_policies
 from distq.store.reading import read_progress
-from distq.store.scripts import PRESENCE
+from distq.store.scripts import PRESENT
 
 
 def overview(space: Keyspace) -> dict[str, Any]:
-    present, policies = space.send(PRESENCE()).data, read_policies(space)
+    present, policies = space.send(PRESENT()).data, read_policies(space)
     usage, now = present["usage"] or {}, epoch_millis(None)
     return Admin(space).inspect() | {
         "undelivered": read_progress(space).undelivered,

@@ -8,17 +8,19 @@ from distq.scripting.keyspace import Client, Keyspace
 from distq.scripting.script import Script
 
 COMMIT = Script("store/lua/commit.lua")
-WRITE = Script("store/lua/write.lua")
+WRITE = Script("store/lua/write.lua", effect="adds")
+REMOVE = Script("store/lua/write.lua")
 RECHECK = Script("store/lua/recheck.lua")
 RECOUNT = Script("store/lua/recount.lua", repeatable=True)
 TICK = Script("store/lua/tick.lua", repeatable=True)
-CHANGES = Script("store/lua/changes.lua", repeatable=True)
-SCAN = Script("store/lua/scan.lua", repeatable=True)
-FETCH = Script("store/lua/fetch.lua", repeatable=True)
-PROGRESS = Script("store/lua/progress.lua", repeatable=True)
-TROUBLES = Script("store/lua/troubles.lua", repeatable=True)
+CHANGES = Script("store/lua/changes.lua", effect="reads")
+SCAN = Script("store/lua/scan.lua", effect="reads")
+FETCH = Script("store/lua/fetch.lua", effect="reads")
+PROGRESS = Script("store/lua/progress.lua", effect="reads")
+TROUBLES = Script("store/lua/troubles.lua", effect="reads")
 PRESENCE = Script("store/lua/presence.lua", repeatable=True)
-AUDIT = Script("store/lua/audit.lua", repeatable=True)
+PRESENT = Script("store/lua/presence.lua", effect="reads")
+AUDIT = Script("store/lua/audit.lua", effect="reads")
 
 QUEUE = KEYS._replace(pop=KEYS.pop.including("store/lua/jobs.lua"))
 

@@ -9,7 +9,7 @@ from distq.manifests.kinds import checked_key, namesakes
 from distq.manifests.parsing import Manifest, Objects, parse_objects
 from distq.model.settings import Settings
 from distq.scripting.keyspace import Client, Keyspace
-from distq.store.draft import Draft, OnProgress
+from distq.store.draft import Draft, Generation, OnProgress
 from distq.store.scripts import DEFAULT_PARTITION, open_partition
 
 _MOST_ROUNDS = 50
@@ -47,7 +47,7 @@ def write(
     space: Keyspace,
     changes: Mapping[str, Manifest | None],
     *,
-    generation: str | None = None,
+    generation: Generation | None = None,
     on_progress: OnProgress | None = None,
 ) -> dict[str, str]:
     """Store each manifest, or remove the key if it has None."""

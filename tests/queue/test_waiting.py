@@ -10,8 +10,8 @@ import redis
 
 import distq
 from distq.queue.audit import audit_queue
-from distq.scripting import bell
-from tests.support import wait_for
+from distq.scripting import link
+from tests.support import calls, wait_for
 
 
 @pytest.fixture
@@ -23,15 +23,11 @@ def pool():
 @pytest.fixture
 def endless_blocks(monkeypatch):
     """With these, a waiter that is not woken stays blocked, and its test fails."""
-    monkeypatch.setattr(bell, "_LONGEST_BLOCK", 100)
+    monkeypatch.setattr(link, "_LONGEST_WAIT", 100)
 
 
 def blocked(client, count):
     return wait_for(lambda: client.info("clients")["blocked_clients"] >= count)
-
-
-def calls(client, command):
-    return client.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0)
 
 
 def test_a_blocked_pop_gets_a_key_from_another_handle(client, pool, closing):

@@ -85,7 +85,7 @@ def test_lost_replies_charge_and_free_once(hub):
     with dropping_reply(hub.client, scripts.COMMIT):
         hub.worker.step()
     assert (hub.worker.results, hub.used()) == ({"stored": 2}, {"pods": "2"})
-    with dropping_reply(hub.client, scripts.WRITE):
+    with dropping_reply(hub.client, scripts.REMOVE):
         hub.remove("Pod/default/a")
     assert hub.used() == {"pods": "1"}
 

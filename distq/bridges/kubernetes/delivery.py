@@ -26,6 +26,7 @@ from distq.hub.states import States
 from distq.queue.consumer import Consumer
 from distq.queue.item import Item
 from distq.queue.limiter import ExponentialBackoff
+from distq.scripting.outage import OUTAGE_PAUSE, jittered
 from distq.store.codec import rows_of
 from distq.store.mirror import Mirror
 from distq.store.scripts import outbox_of
@@ -34,7 +35,6 @@ log = logging.getLogger("distq")
 
 _BATCH, _THREADS = 48, 8
 _BACKOFF = ExponentialBackoff(0.25, 30)
-_OUTAGE_PAUSE = 0.5
 
 
 class Courier:
@@ -53,7 +53,7 @@ class Courier:
                     return
                 except (redis.RedisError, DistqError) as error:  # The leases will lapse.
                     log.warning("could not deliver: %s", error)
-                    time.sleep(_OUTAGE_PAUSE)
+                    time.sleep(jittered(OUTAGE_PAUSE))
 
     def stop(self) -> None:
         self._consumer.close()
@@ -64,7 +64,7 @@ class Courier:
         rows = {row.key: row for row in rows_of(blobs) if row.manifest}
         writes: list[Write | Exception | None] = []
         with mirror.lock:
-            mirror.sync()
+            mirror.sync(safe=True)  # A write to the API server cannot be taken back.
             snapshot, states = mirror.snapshot, States(mirror.snapshot, mirror.now, {})
             for item in items:
                 resource, row = snapshot.resources.get(item.key), rows.get(item.key)

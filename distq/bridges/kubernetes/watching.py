@@ -22,9 +22,9 @@ from distq.model.resource import Resource, Seed
 from distq.model.throttle import Throttle
 from distq.model.workload import Workload
 from distq.queue.scripts import chunks
-from distq.store.draft import Superseded
+from distq.store.draft import Generation, Superseded
 from distq.store.mirror import Mirror
-from distq.store.scripts import new_nonce, outbox_of
+from distq.store.scripts import outbox_of
 from distq.store.writing import write
 
 log = logging.getLogger("distq")
@@ -43,7 +43,7 @@ class Session:
     def __init__(self, api: Api, mirror: Mirror, options: Options) -> None:
         self._api, self._mirror, self._options = api, mirror, options
         self._space = mirror.space
-        self._generation = new_nonce()
+        self._generation = Generation()
         self._inbox: SimpleQueue[Change | Exception] = SimpleQueue()
         self._watches: dict[Endpoint, Any] = {}
         self._over = False
@@ -101,7 +101,7 @@ class Session:
 
     def _store_everything(self, lists: dict[Endpoint, list[Object]]) -> None:
         bridge = "shadow" if self._options.shadow else "kubernetes"
-        self._space.send(REGISTER(bridge=bridge, generation=self._generation))
+        self._space.send(REGISTER(bridge=bridge, generation=self._generation.token))
         with self._mirror.lock:
             self._mirror.sync()
             stored = list(self._mirror.versions)
@@ -122,7 +122,7 @@ class Session:
                 changes.append(event)
         if changes:
             self._store(changes, {})
-        elif self._space.send(REGISTER()).data.get("generation") != self._generation:
+        elif self._space.send(REGISTER()).data.get("generation") != self._generation.token:
             raise Superseded
 
     def _store(self, changes: Iterable[Change], gone: dict[str, None]) -> None:

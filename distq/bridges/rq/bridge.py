@@ -31,7 +31,7 @@ def run_round(space: Keyspace) -> int | None:
 
     Returns the milliseconds until the next round, or None if no job is left.
     """
-    due = space.send(DUE()).data
+    due = space.send(DUE(), safe=True).data  # Its decisions may be another worker's, and new.
     if due["outbox"]:
         release(space, due["outbox"])
     checks = [Check(*row) for row in due["jobs"]]

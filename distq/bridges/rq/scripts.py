@@ -2,7 +2,7 @@
 
 from distq.scripting.script import Script
 
-SUBMIT = Script("bridges/rq/lua/submit.lua")
+SUBMIT = Script("bridges/rq/lua/submit.lua", effect="adds")
 RELEASE = Script("bridges/rq/lua/release.lua", repeatable=True)
-DUE = Script("bridges/rq/lua/due.lua", repeatable=True)
+DUE = Script("bridges/rq/lua/due.lua", effect="reads")
 CHECKED = Script("bridges/rq/lua/checked.lua")

@@ -1,13 +1,18 @@
 -- changes: the log entries after one, and the present rows of the keys that they name.
--- Request after (an entry's id), usage (also send the accounts' totals, with the last page)
+-- Request after (an entry's id), usage (also send the accounts' totals, with the last page),
+--         committed (a later entry that the reader counts on)
 -- Reply   `position()`, with entries [[id, changes as JSON]], or gap if the log does not go on
 --         from there. Once the last entry is the head, the reader has the exact present state,
---         and also gets opened (see line.lua).
+--         and also gets opened (see line.lua) and objects (how many there are).
 -- include store/lua/rows.lua
 local KEYS_PER_PAGE = 500
 
 local result, keys, listed, wants_object = position(), {}, {}, {}
 result.entries = {}
+if request.committed and not in_log(request.committed) then
+  result.gap = true
+  return result
+end
 local last = request.after
 while last ~= result.head and #keys < KEYS_PER_PAGE and #result.entries < KEYS_PER_PAGE do
   local entry = redis.call("XRANGE", K.log, "(" .. last, "+", "COUNT", 1)[1]
@@ -30,5 +35,6 @@ end
 attach_rows(keys, wants_object)
 if last == result.head then
   result.opened, result.usage = read_hash(K.opened), request.usage and read_hash(K.usage)
+  result.objects = redis.call("HLEN", K.versions)
 end
 return result

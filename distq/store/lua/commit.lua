@@ -1,7 +1,7 @@
 -- commit: the only judge. For each job, check the lease, the versions and the room; then write
 -- the decisions and the ledger, all or none, and end the lease.
--- Request nonce, epoch; seen and tick (the log's length and the tick when the worker last synced);
---         and jobs, in order:
+-- Request nonce, epoch; position, seen and tick (the log's last entry, its length and the tick when
+--         the worker last synced); and jobs, in order:
 --   key, token, priority
 --   under      "Line" if the job is a waiter's, and the token is that key's; with cause
 --   version    absent if nothing was decided: then the lease just ends by `plan`
@@ -18,7 +18,7 @@
 --   let_go     [[key, priority]]: members that now go alone
 --   gang       [key, priority]: a gang to enqueue
 --   served     for "Line": what it read in `opened`, with failed [[key, priority]]
--- Reply   {outcomes = [stored | waiting | refused | lost | ended | served]}
+-- Reply   {outcomes = [stored | waiting | refused | lost | ended | served], head}
 -- include store/lua/jobs.lua
 
 -- Whether all has gone as the worker assumed, so far.
@@ -28,13 +28,15 @@ local as_expected = true
 -- and their versions show that only if they were stored.
 local assumed = {}
 
+local same_history = in_log(request.position)
+
 local function is_current(parts)
   for _, part in ipairs(parts) do
     if assumed[part.key] or assumed[part.follows] or part.version ~= version_of(part.key) then
       return false
     end
   end
-  return request.epoch == (meta.epoch or "") and is_counted()
+  return same_history and request.epoch == (meta.epoch or "") and is_counted()
 end
 
 local function total_ask(parts, claims)
@@ -217,4 +219,4 @@ for i, job in ipairs(request.jobs) do
   outcomes[i] = commit(job)
 end
 close_books()
-return { outcomes = outcomes }
+return { outcomes = outcomes, head = log_head() }

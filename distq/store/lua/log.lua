@@ -27,6 +27,11 @@ local function log_head()
   return meta.head or "0-0"
 end
 
+-- Whether the caller's snapshot is of this history. After a failover it may be of a lost one.
+local function in_log(id)
+  return id == log_head() or redis.call("XRANGE", K.log, id, id)[1] ~= nil
+end
+
 local function write_log()
   local count = #changes.put + #changes.removed + #changes.touched
   if count == 0 then

@@ -21,6 +21,8 @@ local LATER_MS = 30000
 
 if request.generation and request.generation ~= meta.generation then
   return { superseded = true }
+elseif request.generation then
+  set_meta("generation", nonce) -- So its watcher also notices if a failover loses this write.
 end
 
 local function write_object(key, job)

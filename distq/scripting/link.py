@@ -1,0 +1,167 @@
+"""Getting one script to the server that has its keys: again after an outage, and to stay."""
+
+from __future__ import annotations
+
+import logging
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import redis
+from redis.client import NEVER_DECODE
+from redis.exceptions import MovedError, NoScriptError, OutOfMemoryError
+from redis.sentinel import SentinelConnectionPool
+
+from distq.scripting.outage import FAILURES, is_outage, pause_after
+from distq.scripting.script import Script
+
+log = logging.getLogger("distq")
+
+Client = redis.Redis | redis.RedisCluster
+
+LONGEST_RETRY = 240  # Redis remembers a call for 300 s. After that it would run twice.
+_RETRY_ALONE, _RETRY_WITH_FAILOVER = 5.0, 45.0
+_FEW_TRIES = 4
+_LONGEST_WAIT = 2.0
+_AS_BYTES = {NEVER_DECODE: True}  # Blobs are binary, whatever the client decodes.
+
+
+@dataclass
+class Terms:
+    """How one client is used. ``connect`` reads the first three from the URL."""
+
+    retry_for: float | None = None
+    wait_replicas: int = 0
+    wait_aof: bool = False
+    reached: bool = False
+    """Until a server has answered, a wrong address is likelier than an outage."""
+    vetted: bool = False
+
+
+_terms: weakref.WeakKeyDictionary[Client, Terms] = weakref.WeakKeyDictionary()
+
+
+def terms_of(client: Client) -> Terms:
+    return _terms.setdefault(client, Terms())
+
+
+def longest_block(client: Client) -> float:
+    """How long a command may block, to stay inside the socket's time-out."""
+    socket_timeout = client.get_connection_kwargs().get("socket_timeout")
+    return min(_LONGEST_WAIT, socket_timeout / 2 if socket_timeout else _LONGEST_WAIT)
+
+
+class Link:
+    """The way to the server that has ``key``."""
+
+    def __init__(self, client: Client, key: bytes) -> None:
+        self._client: Any = client
+        self._key = key
+        self._terms = terms_of(client)
+        self._clustered = isinstance(client, redis.RedisCluster)
+
+    @property
+    def is_durable(self) -> bool:
+        return bool(self._terms.wait_replicas or self._terms.wait_aof)
+
+    def run(
+        self, script: Script, arguments: Sequence[Any], safe: bool, patient: Callable[[], bool]
+    ) -> Any:
+        """With ``safe``, return only once the replicas or the disk have all that it saw and did.
+
+        An outage is waited out while ``patient()``, and for the client's ``retry_for`` at most.
+        """
+        began, terms, failures = time.monotonic(), self._terms, 0
+        while True:
+            try:
+                if not terms.vetted and script.effect != "reads":
+                    self._vet()
+                reply = self._evaluate(script, arguments, safe)
+            except FAILURES as error:
+                terms.reached |= isinstance(error, redis.ResponseError)
+                if not is_outage(error) or self._has_moved_for_good(error):
+                    raise _explained(error) from None
+                time.sleep(pause_after(failures := failures + 1))
+                hopeful = failures < _FEW_TRIES or (terms.reached and patient())
+                if not hopeful or time.monotonic() - began > self._retry_for():
+                    raise _explained(error) from None
+                self._look_again(error)
+            else:
+                terms.reached = True
+                return reply
+
+    def _evaluate(self, script: Script, arguments: Sequence[Any], safe: bool) -> Any:
+        execute = self._execute_and_wait if safe else self._client.execute_command
+        try:
+            return execute("EVALSHA", script.sha, *arguments, **_AS_BYTES)
+        except NoScriptError:
+            return execute("EVAL", script.source, *arguments, **_AS_BYTES)
+
+    def _execute_and_wait(self, *command: Any, **options: Any) -> Any:
+        # A wait covers only its own connection's writes, hence the pipeline.
+        terms, timeout = self._terms, max(int(1000 * longest_block(self._client)), 1)
+        pipeline = self._server().pipeline(transaction=False).execute_command(*command, **options)
+        if terms.wait_aof:
+            pipeline.execute_command("WAITAOF", 1, terms.wait_replicas, timeout)
+        else:
+            pipeline.execute_command("WAIT", terms.wait_replicas, timeout)
+        reply, waited = replies = pipeline.execute(raise_on_error=False)
+        for result in replies:
+            if isinstance(result, Exception):
+                raise result
+        terms.reached = True
+        on_disk, replicas = waited if terms.wait_aof else (True, waited)
+        if not on_disk or replicas < terms.wait_replicas:
+            lacking = f"{replicas} of {terms.wait_replicas} replicas" if on_disk else "no disk"
+            raise redis.TimeoutError(f"the write has reached {lacking}, so it may yet be lost")
+        return reply
+
+    def _server(self) -> Any:
+        if not self._clustered:
+            return self._client
+        return self._client.get_redis_connection(self._client.get_node_from_key(self._key))
+
+    def _retry_for(self) -> float:
+        if self._terms.retry_for is not None:
+            return self._terms.retry_for
+        fails_over = self._clustered or isinstance(
+            self._client.connection_pool, SentinelConnectionPool
+        )
+        return _RETRY_WITH_FAILOVER if fails_over else _RETRY_ALONE
+
+    def _has_moved_for_good(self, error: Exception) -> bool:
+        return isinstance(error, MovedError) and not self._clustered
+
+    def _look_again(self, error: Exception) -> None:
+        """The server that we talk to may no longer be the primary."""
+        with suppress(*FAILURES):
+            if self._clustered:
+                self._client.nodes_manager.initialize()
+            elif isinstance(error, redis.ReadOnlyError | redis.TimeoutError):
+                self._client.connection_pool.disconnect(inuse_connections=False)
+
+    def _vet(self) -> None:
+        """Warn, once for each client, of a Redis that may evict. INFO works where CONFIG won't."""
+        with suppress(redis.ResponseError):  # It is forbidden, or this is fakeredis.
+            policy = self._server().info("memory").get("maxmemory_policy", "noeviction")
+            if policy.startswith("volatile"):
+                _warn(policy, "forget a call, so that one whose reply was lost runs twice")
+            elif policy != "noeviction":
+                _warn(policy, "drop queued keys and the ledger")
+        self._terms.vetted = True
+
+
+def _warn(policy: str, harm: str) -> None:
+    log.warning("a full Redis may %s: set maxmemory-policy to noeviction, not %s", harm, policy)
+
+
+def _explained(error: Exception) -> Exception:
+    if isinstance(error, OutOfMemoryError):
+        return OutOfMemoryError("its memory is full (maxmemory), so it takes no new work")
+    if isinstance(error, MovedError):
+        return redis.ResponseError("this is one node of a Redis Cluster: use distq.connect(url)")
+    # So that callers have one root to catch.
+    return error if isinstance(error, redis.RedisError) else redis.ConnectionError(str(error))

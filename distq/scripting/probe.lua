@@ -1,0 +1,2 @@
+-- probe: succeeds if Redis would take new work. The prelude does all that this needs.
+-- Resent  It has no effect.

@@ -1,0 +1,36 @@
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+from local_redis import Server
+
+
+@pytest.fixture
+def stack(server_url):
+    """For a test's own servers."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def server(stack):
+    return stack.enter_context(Server("--appendonly", "yes"))
+
+
+@pytest.fixture
+def background():
+    pool = ThreadPoolExecutor()
+    yield pool.submit
+    pool.shutdown(wait=False)
+
+
+@pytest.fixture
+def worker(spawn):
+    def start(url, *options):
+        command = "-m", "distq", "worker", "--redis", url, "--lease=2", *options
+        process = spawn(*command, stderr=subprocess.PIPE)
+        assert "working on" in process.stderr.readline()
+        return process
+
+    return start

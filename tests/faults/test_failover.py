@@ -1,0 +1,231 @@
+"""A replica takes over: what is lost without the durability option, and what is kept with it."""
+
+import threading
+
+import pytest
+import redis
+from local_redis import HOST, Watched, replica_pair
+
+import distq
+from distq.bridges.kubernetes.delivery import Courier
+from distq.bridges.kubernetes.scripts import REGISTER
+from distq.bridges.rq.bridge import run_round
+from distq.manifests.parsing import parse_objects
+from distq.store.audit import audit
+from distq.store.draft import Generation, Superseded
+from distq.store.mirror import Mirror
+from distq.store.scripts import CHANGES, COMMIT, RECOUNT, SCAN, open_partition
+from distq.store.writing import write
+from tests.builders import gang, ocm_hub, placement, pod, throttle
+from tests.support import Hub, intercepting, just_before, scheduled, wait_for
+
+
+def test_waiting_workers_follow_a_sentinels_failover_and_two_cuts(stack, worker, closing):
+    watched = stack.enter_context(Watched())
+    url = f"{watched.url}?wait_replicas=1"
+    client, processes = distq.connect(url), [worker(url), worker(url)]
+    queue, seen = closing(distq.WorkQueue(client, "q")), []
+    loop = threading.Thread(target=lambda: seen.extend(item.key for item in queue), daemon=True)
+    loop.start()
+    distq.apply(client, [throttle(pods=1), pod("a", priority=1), pod("b")])
+    assert scheduled(client) == {"a"}
+
+    next(s for s in watched.servers if not s.is_primary).client.script_flush()
+    watched.fail_over()
+    queue.add("during")  # The old primary still takes writes, which the new one will never have.
+    watched.wait_until_whole()
+    for cut in ("first", "second"):
+        assert watched.primary.client.client_kill_filter(_type="normal", skipme=True)
+        queue.add(cut)
+    distq.delete(client, "Pod/default/a")
+    assert scheduled(client) == {"b"}
+    wait_for(lambda: set(seen) == {"during", "first", "second"})
+    assert [process.poll() for process in processes] == [None, None]
+    assert audit(open_partition(client, "default")) == []
+
+
+def test_a_call_outlasts_the_crash_of_a_sentinels_primary(stack):
+    watched = stack.enter_context(Watched())
+    queue = distq.WorkQueue(distq.connect(watched.url), "q")
+    distq.WorkQueue(distq.connect(watched.url, wait_replicas=1), "q").add("before")
+    item = queue.pop(timeout=0)
+    distq.WorkQueue(distq.connect(watched.url, wait_replicas=1), "q").add("covers the pop")
+    watched.primary.kill()
+    queue.done(item)
+    assert [item.key for item in queue.pop_many(9, timeout=0)] == ["covers the pop"]
+
+
+class Pair:
+    def __init__(self, stack):
+        self.primary, self.replica = replica_pair(stack)
+        self._catch_up()
+
+    def connect(self, **options):
+        return distq.connect(self.primary.url, **{"socket_timeout": 0.5, "retry_for": 0} | options)
+
+    def split(self):
+        """The replica stops following, with all that was written so far."""
+        self._catch_up()
+        self.replica.client.replicaof("NO", "ONE")
+
+    def rejoin(self):
+        self.replica.follow(self.primary)
+        self._catch_up()
+
+    def rewind(self):
+        """All that was written since the split is lost."""
+        self.primary.follow(self.replica)
+        self.primary.client.replicaof("NO", "ONE")
+
+    def _catch_up(self):
+        self.primary.client.incr("mark")
+        assert self.primary.client.wait(1, 30_000) == 1
+
+
+@pytest.fixture
+def pair(stack):
+    return Pair(stack)
+
+
+@pytest.fixture
+def hub(pair, clock):
+    hub = Hub(distq.connect(pair.primary.url), clock)
+    yield hub
+    assert hub.breaches() == []
+
+
+def test_a_write_is_acknowledged_only_once_the_replica_has_it(pair):
+    queue = distq.WorkQueue(pair.connect(wait_replicas=1, retry_for=60), "q")
+    queue.add("safe")
+    assert len(distq.WorkQueue(pair.replica.client, "q")) == 1
+    pair.split()
+    with pytest.raises(redis.TimeoutError, match="0 of 1 replicas"):
+        distq.WorkQueue(pair.connect(wait_replicas=1), "q").add("in doubt")
+
+
+def test_a_call_that_is_sent_again_waits_again(pair):
+    queue = distq.WorkQueue(pair.connect(wait_replicas=1, retry_for=1), "q")
+    pair.split()
+    with pytest.raises(redis.TimeoutError, match="0 of 1 replicas"):
+        queue.add("in doubt")
+    assert pair.primary.client.info("commandstats")["cmdstat_wait"]["calls"] > 2
+
+
+def test_no_key_is_popped_to_death_while_the_replica_is_away(pair, clock):
+    distq.WorkQueue(pair.connect(), "q", clock=clock).add("a")
+    queue = distq.WorkQueue(pair.connect(wait_replicas=1), "q", clock=clock)
+    pair.split()
+    for _ in range(5):
+        with pytest.raises(redis.TimeoutError):
+            queue.pop(timeout=0)
+        clock.advance(31)
+        queue.flush()
+    pair.rejoin()
+    assert queue.pop(timeout=0).attempts == 2
+
+
+def test_a_job_is_not_released_on_a_decision_that_could_be_lost(pair, clock):
+    hub = Hub(pair.connect(wait_replicas=1, retry_for=1), clock)
+    hub.apply(distq.pool("p"))
+    job = hub.submit()
+    with pytest.raises(redis.TimeoutError):
+        hub.worker.on_pop = lambda item, now: pair.split()
+        hub.worker.step()
+    assert hub[job.id]["state"] == "scheduled"
+    with pytest.raises(
+        redis.TimeoutError
+    ):  # As another worker would, which finds it in the outbox.
+        run_round(hub.space)
+    assert job.get_status() == "created"
+    pair.rejoin()
+    run_round(hub.space)
+    assert job.get_status() == "queued"
+
+
+def test_nothing_is_prepared_for_an_api_server_from_what_could_be_lost(pair):
+    courier = Courier(None, Mirror(open_partition(pair.connect(wait_replicas=1), "default")), 1000)
+    pair.split()
+    distq.apply(pair.connect(), [pod("a")])
+    with pytest.raises(redis.TimeoutError, match="0 of 1 replicas"):
+        courier._prepare([])
+
+
+def test_the_append_only_file_can_be_waited_for_where_redis_can(server):
+    if not server.client.execute_command("COMMAND", "DOCS", "WAITAOF"):
+        with pytest.raises(distq.InputError, match=r"Redis 7\.2 or newer"):
+            distq.connect(server.url, wait_aof=True)
+        return
+    distq.WorkQueue(distq.connect(f"{server.url}?wait_aof=true"), "q").add("a")
+    assert server.client.info("commandstats")["cmdstat_waitaof"]["calls"] >= 2
+    server.client.config_set("appendonly", "no")
+    with pytest.raises(distq.InputError, match="appendonly yes"):
+        distq.connect(server.url, wait_aof=True)
+
+
+def test_a_decision_from_a_lost_history_is_refused(pair, hub):
+    hub.apply(*ocm_hub("kept"))
+    hub.store(placement("p"))
+
+    def add_a_cluster():
+        pair.split()
+        hub.store(*ocm_hub("lost"))
+
+    with (
+        just_before(hub.client, CHANGES, add_a_cluster),
+        just_before(hub.client, COMMIT, pair.rewind),
+    ):
+        hub.worker.step()
+    assert hub.worker.results["refused"] == 1
+    hub.settle()
+    assert hub["p"]["clusters"] == ["kept"]
+
+
+def test_a_worker_forgets_its_own_commit_if_that_was_lost(pair, hub):
+    hub.store(throttle(pods=2), *gang("g", 2))
+    with just_before(hub.client, COMMIT, pair.split):
+        hub.worker.step()
+    assert hub.named("scheduled") == {"g0", "g1"}
+    pair.rewind()
+    hub.worker._mirror.sync()
+    assert hub.worker._mirror.snapshot.decisions == {}
+    hub.advance(31)
+    assert hub.used() == {"pods": "2"}
+
+
+def test_a_recount_whose_first_part_was_lost_starts_again(pair, hub):
+    hub.apply(*(pod(f"p{n}") for n in range(300)))
+    hub.store(throttle(pods=300))
+
+    def lose(send):
+        pair.split()
+        reply = send()
+        pair.rewind()
+        return reply
+
+    with intercepting(hub.client, RECOUNT, lose):
+        hub.settle()
+    assert hub.used() == {"pods": "300"}
+
+
+def test_a_load_that_another_server_takes_over_misses_nothing(pair, hub):
+    hub.store(*(pod(f"p{n}") for n in range(2000)))
+    pair.split()
+
+    def change_servers(send):
+        reply = send()
+        hub.client.connection_pool = redis.ConnectionPool(host=HOST, port=pair.replica.port)
+        return reply
+
+    with intercepting(hub.client, SCAN, change_servers):
+        assert len(hub.report()["workloads"]) == 2000
+
+
+def test_a_watcher_notices_that_its_last_write_was_lost(pair, hub):
+    generation = Generation()
+    hub.space.send(REGISTER(bridge="kubernetes", generation=generation.token))
+    write(hub.space, parse_objects([pod("kept")]), generation=generation)
+    pair.split()
+    write(hub.space, parse_objects([pod("lost")]), generation=generation)
+    pair.rewind()
+    with pytest.raises(Superseded):
+        write(hub.space, parse_objects([pod("next")]), generation=generation)
