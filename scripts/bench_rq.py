@@ -5,15 +5,12 @@ from __future__ import annotations
 import argparse
 import json
 import statistics
-import subprocess
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
 import redis
+from benchmarking import running
 from local_redis import local_redis
 from rq import Queue
 from rq.job import Job
@@ -22,16 +19,6 @@ import distq
 from distq.bridges.rq import hooks
 from distq.store.audit import audit
 from distq.store.scripts import open_partition
-
-
-@contextmanager
-def running(*command: str) -> Iterator[None]:
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen([sys.executable, "-m", *command], stdout=quiet, stderr=quiet) as process:
-        try:
-            yield
-        finally:
-            process.kill()
 
 
 def finish(client: Any) -> None:

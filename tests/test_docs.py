@@ -34,3 +34,9 @@ def test_the_readme_shows_real_output(cli):
     shown = re.search(r"```text\n(.*?)```", PAGES[0].read_text(), re.DOTALL)[1]
     real = [line.split() for line in cli("run", ROOT / "examples").stdout.splitlines()]
     assert all(line.split() in real for line in shown.splitlines() if line != "...")
+
+
+def test_the_tests_that_the_guarantees_name_exist():
+    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/guarantees.md").read_text()))
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    assert named - set(re.findall(r"def (test_\w+)", tests)) == set()

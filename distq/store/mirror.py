@@ -18,9 +18,12 @@ from distq.model.workload import Workload
 from distq.queue.scripts import chunks
 from distq.scripting.keyspace import Keyspace
 from distq.store.codec import Row, rows_of, spell_charges
+from distq.store.memory import release_memory
 from distq.store.scripts import CHANGES, ENTRIES_PER_CALL, RECOUNT, SCAN, new_nonce
 
 log = logging.getLogger("distq")
+
+_FEW = 1000  # Objects whose memory is not worth a reload.
 
 
 @dataclass
@@ -50,6 +53,7 @@ class Mirror:
         """Collected only while somebody has put one here."""
         self.loaded = False
         """Whether it has caught up since it last began to load."""
+        self._most = 0
         # As of the last sync:
         self.now = 0
         self.epoch = ""
@@ -93,7 +97,9 @@ class Mirror:
                 self.cursor, self.tick = page["cursor"], page["tick"]
                 self.snapshot.shadow, self.loaded, self.committed = page["shadow"], True, None
                 self.opened, self.usage = page["opened"] or {}, page["usage"] or {}
-                return
+                if not self._has_shrunk():
+                    return
+                self.position = None  # A dict never gets smaller, so start with new ones.
 
     def sync_and_recount(self) -> None:
         """Catch up and, if throttles now select other workloads, correct the ledger in Redis."""
@@ -115,9 +121,16 @@ class Mirror:
                     break
             self.sync()
 
+    def _has_shrunk(self) -> bool:
+        self._most = max(self._most, len(self.versions))
+        return self._most > _FEW and len(self.versions) < self._most // 4
+
     def _reload(self) -> None:
         self.snapshot, self.versions, self.loaded = Snapshot(), {}, False
         self.committed = None
+        if self._most > _FEW:
+            release_memory()
+        self._most = 0
         if self.news is not None:
             self.news.everything = True
         cursor, start, head = "0", None, None

@@ -151,7 +151,7 @@ def test_nothing_is_prepared_for_an_api_server_from_what_could_be_lost(pair):
 
 
 def test_the_append_only_file_can_be_waited_for_where_redis_can(server):
-    if not server.client.execute_command("COMMAND", "DOCS", "WAITAOF"):
+    if server.client.info()["redis_version"].startswith("7.0."):
         with pytest.raises(distq.InputError, match=r"Redis 7\.2 or newer"):
             distq.connect(server.url, wait_aof=True)
         return

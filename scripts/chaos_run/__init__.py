@@ -1,0 +1,1 @@
+"""The chaos run: actors work, faults strike, and a checker reads what the actors recorded."""

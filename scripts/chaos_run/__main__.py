@@ -1,0 +1,103 @@
+"""Producers, four workers and two would-be leaders use queues, throttles and gangs, while they
+and their Redis are killed, frozen and cut off. Then their history is checked.
+"""
+
+from __future__ import annotations
+
+import argparse
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from local_redis import Watched
+
+import distq
+from chaos_run.actors import QUEUES, Stage, throttles
+from chaos_run.checker import violations
+from chaos_run.faults import ROLES, Havoc
+from chaos_run.history import Recorder, now, read_history
+from chaos_run.tampering import SAFEGUARDS, remove_safeguard
+from distq.queue.admin import Admin
+from distq.queue.audit import audit_queue
+from distq.scripting.keyspace import Client, Keyspace
+from distq.store.audit import audit
+from distq.store.scripts import open_partition
+
+_TIME_TO_DRAIN = 60
+
+
+def run(seed: int, faults: int, folder: Path, durable: bool) -> Counter[str]:
+    """Leaves the history in ``folder``, and returns how often each fault struck."""
+    with Watched("--appendonly", "yes", "--appendfsync", "always") as servers:
+        stage = Stage(f"{servers.url}?wait_replicas={int(durable)}", folder)
+        client = distq.connect(stage.url)
+        distq.apply(client, list(throttles()))
+        havoc = Havoc(seed, stage, servers)
+        try:
+            havoc.wreak(faults)
+            havoc.stop("producer")
+            stage.closing.touch()
+            give_up = now() + _TIME_TO_DRAIN
+            while what_is_left(client) and now() < give_up:
+                havoc.pass_time(0.2)
+        finally:
+            havoc.stop(*ROLES)
+        used = {key: t["used"] for key, t in distq.status(client).to_dict()["throttles"].items()}
+        breaches = audit(open_partition(client, "default"))
+        breaches += (b for name in QUEUES for b in audit_queue(Keyspace(client, "queue", name)))
+        Recorder(folder)("ended", left=what_is_left(client), used=used, breaches=breaches)
+    return havoc.faults
+
+
+def what_is_left(client: Client) -> list[str]:
+    left = list(distq.status(client).to_dict()["workloads"])
+    for space in (
+        open_partition(client, "default"),
+        *(Keyspace(client, "queue", q) for q in QUEUES),
+    ):
+        for place, rows in Admin(space).inspect(limit=10)["keys"].items():
+            left += (f"{row['key']} ({place} in {space.name})" for row in rows)
+    return left
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/chaos", description=__doc__)
+    parser.add_argument("--seed", type=int, default=1, help="the first seed")
+    parser.add_argument("--seeds", type=int, default=1, help="how many to run")
+    parser.add_argument("--faults", type=int, default=50, help="for each seed")
+    parser.add_argument(
+        "--without",
+        choices=[*SAFEGUARDS, "durability"],
+        help="take this away, and succeed only if the checker notices",
+    )
+    args = parser.parse_args()
+    if args.without in SAFEGUARDS:
+        remove_safeguard(args.without)
+
+    total, broken = Counter[str](), set[str]()
+    for seed in range(args.seed, args.seed + args.seeds):
+        folder = Path(tempfile.mkdtemp(prefix=f"distq-chaos-{seed}-"))
+        total += run(seed, args.faults, folder, durable=args.without != "durability")
+        history = read_history(folder)
+        found = violations(history)
+        broken.update(found)
+        kinds = "added", "ran", "wrote", "admitted", "dropped"
+        counts = ", ".join(f"{len(history[kind])} {kind}" for kind in kinds)
+        print(f"seed {seed}: {counts}; {sum(map(len, found.values()))} violations", flush=True)
+        for check, texts in found.items():
+            print(f"  {check} ({len(texts)}): {texts[0]}", flush=True)
+        if found and not args.without:
+            print(f"  The history and the log are in {folder}")
+        else:
+            shutil.rmtree(folder)
+    print(f"{total.total()} faults: {', '.join(f'{n} {f}' for f, n in total.most_common())}")
+
+    expected = {"token-check": "two_holders", "quota-check": "overshot_quota"}
+    passed = expected.get(args.without, "lost_work") in broken if args.without else not broken
+    sys.exit(not passed)
+
+
+if __name__ == "__main__":
+    main()
