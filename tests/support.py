@@ -16,6 +16,7 @@ from distq.queue.scripts import LOOK
 from distq.runtime.follower import Follower
 from distq.runtime.simulation import settle
 from distq.runtime.worker import Worker
+from distq.scripting.link import Link
 from distq.store.audit import audit
 from distq.store.mirror import Mirror
 from distq.store.reading import report_on, wait_until_settled
@@ -135,16 +136,16 @@ def assert_schedules(client, partition="default"):
 @contextmanager
 def intercepting(client, script, handler):
     """Pass the first call of a script to `handler(send)`, which may send it any number of times."""
-    execute, calls = client.execute_command, []
+    exchange, calls = Link._exchange, []
     client.script_load(script.source)
 
-    def wrapper(*arguments, **options):
-        if arguments[:2] != ("EVALSHA", script.sha) or calls:
-            return execute(*arguments, **options)
-        calls.append(arguments)
-        return handler(lambda: execute(*arguments, **options))
+    def wrapper(link, command, wait):
+        if link._client is not client or command[1] != script.sha or calls:
+            return exchange(link, command, wait)
+        calls.append(command)
+        return handler(lambda: exchange(link, command, wait))
 
-    with mock.patch.object(client, "execute_command", wrapper):
+    with mock.patch.object(Link, "_exchange", wrapper):
         yield
     assert calls, "the script was never called"
 

@@ -53,7 +53,7 @@ class Admin:
         }
 
     def add(self, keys: Sequence[str], priority: int, unit: str | None = None) -> None:
-        for chunk in chunks(keys, 250):
+        for chunk in chunks(list(dict.fromkeys(keys)), 250):
             if self.has_units:
                 self.space.send(JOIN(members=chunk, unit=unit, priority=priority, again=True))
             else:

@@ -88,11 +88,13 @@ class Queue(ABC):
         finished = None
         while item := self._next(finished):
             try:
-                with self._leases.hold([item]):
-                    yield item
+                self._leases.start_holding([item])  # As `hold` does, but a good deal quicker.
+                yield item
             except BaseException:
                 self._abandon(item)
                 raise
+            finally:
+                self._leases.stop_holding({item})
             finished = None if item._ended else item
 
     def pop(self, timeout: Duration | None = None) -> Item | None:

@@ -48,10 +48,14 @@ class Consumer:
         give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
         rang = False
         while True:
-            with self.leases.acquiring() as items:
+            items: list[Item] = []
+            self.leases.expect()
+            try:
                 closed = self.closed
                 if finished is not None or not closed:
-                    items += self._lease(0 if closed else min(limit, KEYS_PER_CALL), finished)
+                    items = self._lease(0 if closed else min(limit, KEYS_PER_CALL), finished)
+            finally:
+                self.leases.acquired(items)
             finished = None
             if closed:
                 if rang:
@@ -76,12 +80,17 @@ class Consumer:
             self.leases.ended([finished], lost=reply["lost"])
             if reply["lost"]:
                 log.warning("the lease on %r had passed on before its work ended", finished.key)
-        items = []
-        for key, priority, attempts, since, first, *unit in reply["items"]:
-            item = Item(key, priority, attempts, since / 1000, first / 1000, key, token, deadline)
-            if unit:
-                item.key, item.members = unit[0]["name"], tuple(unit[0]["members"])
+        items, now = [], reply["now"] / 1000
+        for key, entry in zip(reply["keys"], reply["entries"], strict=True):
+            order, _, progress = entry.partition("|")  # See state.lua.
+            priority, _, _, since = order.split()
+            item = Item(key, int(priority), 1, int(since) / 1000, now, key, token, deadline)
+            if progress:
+                _, attempts, _, first, _ = progress.split(maxsplit=4)
+                item.attempts, item.initial_attempt_timestamp = int(attempts), int(first) / 1000
             items.append(item)
+        for item, unit in zip(items, reply.get("extras", ()), strict=False):
+            item.key, item.members = unit["name"], tuple(unit["members"])
         return items
 
     def _send(self, call: Call) -> Any:

@@ -28,7 +28,9 @@ class Leases:
         self.lease_ms = lease_ms
         self._space = space
         self._now = time.monotonic if space.clock is None else space.clock.now
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._draining = False
         self._open: dict[str, Item] = {}
         self._prune_at = 1024
         self._pops_under_way = 0
@@ -43,28 +45,28 @@ class Leases:
     def get(self, key: str) -> Item | None:
         return self._open.get(key)
 
-    @contextmanager
-    def acquiring(self) -> Iterator[list[Item]]:
-        """Surround a pop, so that a drain also waits for the items that it is about to get."""
-        items: list[Item] = []
-        with self._changed:
+    def expect(self) -> None:
+        """Precedes a pop, so that a drain also waits for the items that it is about to get."""
+        with self._lock:
             self._pops_under_way += 1
-        try:
-            yield items
-        finally:
-            with self._changed:
-                self._pops_under_way -= 1
-                self._open.update((item._id, item) for item in items)
-                if len(self._open) > self._prune_at:
-                    self._prune()
+
+    def acquired(self, items: Sequence[Item]) -> None:
+        """Follows each ``expect``, whatever became of the pop."""
+        with self._lock:
+            self._pops_under_way -= 1
+            for item in items:
+                self._open[item._id] = item
+            if len(self._open) > self._prune_at:
+                self._prune()
+            if self._draining:
                 self._changed.notify_all()
 
     def end(self, items: Sequence[Item], plan: dict[str, Any], **options: Any) -> list[Item]:
         """End leases as ``end.lua`` describes, and return those that had passed on."""
         lost = self._send(self._end, items, plan=plan, **options)
         if not options.get("intend"):
-            self.ended([item for item in items if item not in lost])
-        return [item for item in items if item in lost]
+            self.ended([item for item in items if item not in lost] if lost else items)
+        return [item for item in items if item in lost] if lost else []
 
     def renew(self, items: Sequence[Item]) -> bool:
         deadline = self.next_deadline()
@@ -75,7 +77,7 @@ class Leases:
 
     def ended(self, items: Sequence[Item], *, lost: bool = False) -> None:
         """Note that Redis no longer has these leases."""
-        with self._changed:
+        with self._lock:
             for item in items:
                 if not lost:
                     item._ended, item.lost = True, False
@@ -84,32 +86,42 @@ class Leases:
                 self._held.discard(item)
                 if self._open.get(item._id) is item:
                     del self._open[item._id]
-            self._changed.notify_all()
+            if self._draining:
+                self._changed.notify_all()
 
     @contextmanager
     def hold(self, items: Sequence[Item]) -> Iterator[None]:
         """Renew the items in the background while the block runs."""
-        margin = self.lease_ms / 1000 / 2
-        if late := [i for i in items if not i._ended and i._deadline - self._now() < margin]:
+        added = self.start_holding(items)
+        try:
+            yield
+        finally:
+            self.stop_holding(added)
+
+    def start_holding(self, items: Sequence[Item]) -> set[Item]:
+        """Returns those that were not held already."""
+        soon = self._now() + self.lease_ms / 1000 / 2
+        if late := [item for item in items if not item._ended and item._deadline < soon]:
             self.renew(late)
-        with self._changed:
-            added = [item for item in items if not item._ended and item not in self._held]
-            self._held.update(added)
+        with self._lock:
+            added = {item for item in items if not item._ended} - self._held
+            self._held |= added
             if self._renewer is None or not self._renewer.is_alive():
                 self._renewer = threading.Thread(
                     target=self._keep_renewing, name="distq-renew", daemon=True
                 )
                 self._renewer.start()
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._held.difference_update(added)
+        return added
+
+    def stop_holding(self, items: set[Item]) -> None:
+        with self._lock:
+            self._held -= items
 
     def drain(self, timeout: float | None) -> bool:
         """Wait until every lease has ended or lapsed, and say whether they did."""
         give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
-        with self._changed:
+        with self._lock:
+            self._draining = True
             while True:
                 self._prune()
                 if not self._open and not self._pops_under_way:
@@ -121,7 +133,7 @@ class Leases:
 
     def clock_moved(self) -> None:
         self._renew_held()
-        with self._changed:
+        with self._lock:
             self._changed.notify_all()
 
     def _prune(self) -> None:
@@ -132,8 +144,8 @@ class Leases:
     def _send(self, script: Script, items: Sequence[Item], **request: Any) -> set[Item]:
         lost: list[Item] = []
         for chunk in chunks(items):
-            leases = [(item._id, item._token) for item in chunk]
-            reply = self._space.send(script(leases=leases, **request))
+            keys, tokens = [item._id for item in chunk], [item._token for item in chunk]
+            reply = self._space.send(script(keys=keys, tokens=tokens, **request))
             lost += [chunk[position] for position in reply.data["lost"]]
         if lost:
             self.ended(lost, lost=True)
@@ -142,14 +154,14 @@ class Leases:
     def _keep_renewing(self) -> None:
         while True:
             time.sleep(self.lease_ms / 1000 / _RENEWALS_PER_LEASE)
-            with self._changed:
+            with self._lock:
                 if not self._held:
                     self._renewer = None
                     return
             self._renew_held()
 
     def _renew_held(self) -> None:
-        with self._changed:
+        with self._lock:
             held = list(self._held)
         now = self._now()
         self.ended([item for item in held if item._deadline <= now], lost=True)

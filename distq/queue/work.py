@@ -38,7 +38,7 @@ class WorkQueue(Queue):
 
     def add_many(self, keys: Iterable[str]) -> None:
         """Add the keys in order."""
-        for chunk in chunks(checked_list(keys)):
+        for chunk in chunks(list(dict.fromkeys(checked_list(keys)))):
             self._space.send(PUSH(keys=chunk))
 
     def add_after(self, key: str, delay: Duration) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import redis
-from redis.client import NEVER_DECODE
+from hiredis import pack_command
 from redis.exceptions import MovedError, NoScriptError, OutOfMemoryError
 from redis.sentinel import SentinelConnectionPool
 
@@ -26,7 +26,6 @@ LONGEST_RETRY = 240  # Redis remembers a call for 300 s. After that it would run
 _RETRY_ALONE, _RETRY_WITH_FAILOVER = 5.0, 45.0
 _FEW_TRIES = 4
 _LONGEST_WAIT = 2.0
-_AS_BYTES = {NEVER_DECODE: True}  # Blobs are binary, whatever the client decodes.
 
 
 @dataclass
@@ -79,7 +78,7 @@ class Link:
             try:
                 if not terms.vetted and script.effect != "reads":
                     self._vet()
-                reply = self._evaluate(script, arguments, safe)
+                return self._evaluate(script, arguments, safe)
             except FAILURES as error:
                 terms.reached |= isinstance(error, redis.ResponseError)
                 if not is_outage(error) or self._has_moved_for_good(error):
@@ -89,35 +88,41 @@ class Link:
                 if not hopeful or time.monotonic() - began > self._retry_for():
                     raise _explained(error) from None
                 self._look_again(error)
-            else:
-                terms.reached = True
-                return reply
 
     def _evaluate(self, script: Script, arguments: Sequence[Any], safe: bool) -> Any:
-        execute = self._execute_and_wait if safe else self._client.execute_command
+        wait = self._wait_command() if safe else b""
         try:
-            return execute("EVALSHA", script.sha, *arguments, **_AS_BYTES)
+            reply, waited = self._exchange((b"EVALSHA", script.sha, *arguments), wait)
         except NoScriptError:
-            return execute("EVAL", script.source, *arguments, **_AS_BYTES)
-
-    def _execute_and_wait(self, *command: Any, **options: Any) -> Any:
-        # A wait covers only its own connection's writes, hence the pipeline.
-        terms, timeout = self._terms, max(int(1000 * longest_block(self._client)), 1)
-        pipeline = self._server().pipeline(transaction=False).execute_command(*command, **options)
-        if terms.wait_aof:
-            pipeline.execute_command("WAITAOF", 1, terms.wait_replicas, timeout)
-        else:
-            pipeline.execute_command("WAIT", terms.wait_replicas, timeout)
-        reply, waited = replies = pipeline.execute(raise_on_error=False)
-        for result in replies:
-            if isinstance(result, Exception):
-                raise result
+            reply, waited = self._exchange((b"EVAL", script.source, *arguments), wait)
+        terms = self._terms
         terms.reached = True
-        on_disk, replicas = waited if terms.wait_aof else (True, waited)
-        if not on_disk or replicas < terms.wait_replicas:
-            lacking = f"{replicas} of {terms.wait_replicas} replicas" if on_disk else "no disk"
-            raise redis.TimeoutError(f"the write has reached {lacking}, so it may yet be lost")
+        if safe:
+            on_disk, replicas = waited if terms.wait_aof else (True, waited)
+            if not on_disk or replicas < terms.wait_replicas:
+                where = f"{replicas} of {terms.wait_replicas} replicas" if on_disk else "no disk"
+                raise redis.TimeoutError(f"the write has reached {where}, so it may yet be lost")
         return reply
+
+    def _exchange(self, command: tuple[Any, ...], wait: bytes) -> tuple[Any, Any]:
+        # A wait covers only its own connection's writes. Borrowing one also goes round the
+        # client's own retries, and makes a small call a sixth quicker.
+        pool = self._server().connection_pool
+        connection = pool.get_connection()
+        try:
+            connection.send_packed_command([pack_command(command) + wait])
+            reply = connection.read_response(disable_decoding=True)  # Blobs are binary.
+            return reply, wait and connection.read_response()
+        except BaseException:
+            connection.disconnect()  # A reply may still be on its way.
+            raise
+        finally:
+            pool.release(connection)
+
+    def _wait_command(self) -> bytes:
+        name = ("WAITAOF", 1) if self._terms.wait_aof else ("WAIT",)
+        timeout = max(int(1000 * longest_block(self._client)), 1)
+        return pack_command((*name, self._terms.wait_replicas, timeout))
 
     def _server(self) -> Any:
         if not self._clustered:

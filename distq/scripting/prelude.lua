@@ -6,13 +6,13 @@
 --
 --   meta   hash  the format version, counters and other single values
 --   calls  hash  caller -> "<its last call's number> <when> <the reply>"
-local FORMAT = 1
-local REMEMBER_MS = 300000
+local FORMAT = "1"
+local REMEMBER_MS = "300000" -- A number costs more as a command's argument than text does.
 
 local request = cjson.decode(ARGV[1])
 
 local server_time = redis.call("TIME")
-local server_now = tonumber(server_time[1]) * 1000 + math.floor(tonumber(server_time[2]) / 1000)
+local server_now = server_time[1] * 1000 + math.floor(server_time[2] / 1000)
 local now = request.now or server_now
 
 -- Lua's own conversion keeps only 14 digits.
@@ -29,7 +29,7 @@ local function read_hash(key)
 end
 
 local meta, meta_changes = read_hash(K.meta), {}
-if meta.format and tonumber(meta.format) > FORMAT then
+if meta.format and meta.format ~= FORMAT and tonumber(meta.format) > tonumber(FORMAT) then
   return redis.error_reply("DISTQ_FORMAT " .. meta.format)
 end
 
@@ -49,7 +49,7 @@ local function write_meta()
     flat[#flat + 1] = type(meta[field]) == "number" and int(meta[field]) or meta[field]
   end
   if #flat > 0 then
-    redis.call("HSET", K.meta, "format", int(FORMAT), unpack(flat))
+    redis.call("HSET", K.meta, "format", FORMAT, unpack(flat))
   end
 end
 
@@ -112,7 +112,7 @@ local function carry_on_when_full()
 end
 
 local function stop_when_full()
-  redis.call("HSETNX", K.meta, "format", int(FORMAT))
+  redis.call("HSETNX", K.meta, "format", FORMAT)
 end
 
 local function first_reply(call)

@@ -41,12 +41,13 @@ def _events(what: str, request: Any, reply: Any) -> list[tuple[str, dict[str, An
     events: list[tuple[str, dict[str, Any]]] = []
     accepted = []
     if what == "pop":
-        if keys := [item[0] for item in reply["items"]]:
+        if keys := reply["keys"]:
             events.append(("popped", {"keys": keys, "token": request["token"]}))
         if "finished" in request and not reply["lost"]:
             accepted = [(request["finished"]["key"], request["finished"]["token"])]
     elif what in ("end", "renew"):
-        accepted = [lease for n, lease in enumerate(request["leases"]) if n not in reply["lost"]]
+        leases = zip(request["keys"], request["tokens"], strict=True)
+        accepted = [lease for n, lease in enumerate(leases) if n not in reply["lost"]]
     elif what == "commit":
         for job, outcome in zip(request["jobs"], reply["outcomes"], strict=True):
             if outcome != "lost":

@@ -69,9 +69,10 @@ def test_a_call_is_sent_again_until_the_server_is_back(server, background):
     queue = distq.WorkQueue(client, "q")
     queue.add("before")
     server.kill()
-    client.execute_command = mock.Mock(wraps=client.execute_command)
+    pool = client.connection_pool
+    pool.get_connection = mock.Mock(wraps=pool.get_connection)
     adding = background(queue.add, "during")
-    wait_for(lambda: client.execute_command.call_count > 6)
+    wait_for(lambda: pool.get_connection.call_count > 6)
     server.start()
     adding.result(60)
     assert [item.key for item in queue.pop_many(9, timeout=0)] == ["before", "during"]

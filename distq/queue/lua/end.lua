@@ -1,14 +1,16 @@
 -- end: end leases by one plan (see `end_lease`). A lease that has passed on changes nothing.
--- Request leases [[key, token]], plan; limited and bucket, as in `delay`;
+-- Request keys, tokens (beside them), plan; limited and bucket, as in `delay`;
 --         intend: only record the plan, unless there is one, for `done` to carry out
--- Reply   {lost = [positions in leases, from 0]}
+-- Reply   {lost = [positions in keys, from 0]}
 -- include queue/lua/settle.lua
 -- include queue/lua/limiter.lua
 local lost, plan = {}, request.plan
+if plan.to == "done" then
+  return { lost = finish_leases(request.keys, request.tokens) }
+end
 plan.at = now
-for i, lease in ipairs(request.leases) do
-  local key = lease[1]
-  local entry = held_entry(key, lease[2])
+for i, key in ipairs(request.keys) do
+  local entry = held_entry(key, request.tokens[i])
   if not entry then
     lost[#lost + 1] = i - 1
   elseif request.intend then

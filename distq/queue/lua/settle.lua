@@ -60,3 +60,28 @@ local function end_lease(key, entry, plan)
     make_parked(key, entry, plan)
   end
 end
+
+-- End leases as done. Returns the positions, from 0, of those that had passed on.
+local function finish_leases(keys, tokens)
+  local lost, leaving, token, ending = {}, {}
+  for i, text in ipairs(redis.call("HMGET", K.entries, unpack(keys))) do
+    if tokens[i] ~= token then
+      token, ending = tokens[i], " " .. tokens[i] .. " "
+    end
+    if text and not hooks.finished and string.sub(text, -#ending) == ending then -- It has no note.
+      leaving[#leaving + 1] = keys[i]
+    else
+      local entry = held_entry(keys[i], token)
+      if entry then
+        end_lease(keys[i], entry, { to = "done" })
+      else
+        lost[#lost + 1] = i - 1
+      end
+    end
+  end
+  if leaving[1] then
+    redis.call("ZREM", K.leased, unpack(leaving))
+    redis.call("HDEL", K.entries, unpack(leaving))
+  end
+  return lost
+end

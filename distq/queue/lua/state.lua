@@ -18,7 +18,7 @@ local KINDS_OF_MOVE = 256 -- callers name events, so their number needs a bound
 
 -- What a file that builds on this one may set:
 --   divert(key, entry)    returns true if it has put the key elsewhere than ready or backoff
---   leased(key, entry)    returns what to tell the holder besides
+--   leased(keys)          returns a list of what to tell the holder besides
 --   finished(key, entry)  takes over when a lease ends as done
 --   died(key), removed(key) (by an operator)
 --   before_pop()          returns true if it has more to do at the next pop
@@ -27,9 +27,9 @@ local hooks = {}
 -- Why keys are moving. Set it before moving any.
 local cause, moves = "added", {}
 
-local function count_move(place)
+local function count_move(place, count)
   local field = place .. " " .. cause
-  moves[field] = (moves[field] or 0) + 1
+  moves[field] = (moves[field] or 0) + (count or 1)
 end
 
 table.insert(finishers, function()
@@ -52,26 +52,37 @@ local function tick_text(tick)
   return string.format("%012x", tick)
 end
 
--- An entry is a line of text, as a queue may hold millions. Rare details go in `note`, as JSON:
--- `again` (added while leased), `plan` (what `done` will do), `events`, `not_before`, `reason`.
+-- An entry is a line of text, as a queue may hold millions:
+--
+--   priority lane arrival since|state attempts lapses first tick token note
+--
+-- A key that is ready and was never popped has only the first half. Batches rely on that, and on
+-- the token's place, to get by without decoding. Rare details go in `note`, as JSON: `again`
+-- (added while leased), `plan` (what `done` will do), `events`, `not_before`, `reason`.
+local ORDER, PROGRESS = "%d %d %d %d", "|%s %d %d %d %d %s "
+
 local function decode(text)
   if not text then
     return nil
   end
-  local state, priority, lane, arrival, attempts, lapses, since, first, tick, token, note =
-    string.match(text, "^(%a+) (%S+) (%d) (%d+) (%d+) (%d+) (%S+) (%S+) (%d+) (%S*) (.*)$")
+  local priority, lane, arrival, since, at = string.match(text, "^(%S+) (%d) (%d+) ([^|]+)()")
+  local state, attempts, lapses, first, tick, token, note =
+    string.match(text, "^|(%a+) (%d+) (%d+) (%S+) (%d+) (%S*) (.*)$", at)
   return {
-    state = state, priority = tonumber(priority), lane = tonumber(lane),
-    arrival = tonumber(arrival), attempts = tonumber(attempts), lapses = tonumber(lapses),
-    since = tonumber(since), first = tonumber(first), tick = tonumber(tick), token = token,
-    note = note ~= "" and cjson.decode(note) or {},
+    priority = priority + 0, lane = lane + 0, arrival = arrival + 0, since = since + 0,
+    state = state or "ready", attempts = (attempts or 0) + 0, lapses = (lapses or 0) + 0,
+    first = (first or 0) + 0, tick = (tick or 0) + 0, token = token or "",
+    note = note and note ~= "" and cjson.decode(note) or {},
   }
 end
 
 local function encode(entry)
-  return string.format(
-    "%s %d %d %d %d %d %d %d %d %s ", entry.state, entry.priority, entry.lane, entry.arrival,
-    entry.attempts, entry.lapses, entry.since, entry.first, entry.tick, entry.token
+  local text = string.format(ORDER, entry.priority, entry.lane, entry.arrival, entry.since)
+  if entry.state == "ready" and entry.attempts + entry.lapses == 0 then
+    return text
+  end
+  return text .. string.format(
+    PROGRESS, entry.state, entry.attempts, entry.lapses, entry.first, entry.tick, entry.token
   ) .. (next(entry.note) and cjson.encode(entry.note) or "")
 end
 
@@ -93,6 +104,10 @@ local PLACES = {
   ready = K.ready, leased = K.leased, backoff = K.backoff, parked = K.parked,
   waiting = K.waiting, dead = K.dead,
 }
+
+local function score_of(priority, lane)
+  return lane - 2 * priority
+end
 
 local function member_of(key, entry)
   return entry.state == "ready" and tick_text(entry.arrival) .. key or key
@@ -153,7 +168,7 @@ local function make_ready(key, entry, keep_turn)
   if not keep_turn then
     entry.arrival, entry.since = next_tick(), now
   end
-  enter("ready", key, entry, entry.lane - 2 * entry.priority)
+  enter("ready", key, entry, score_of(entry.priority, entry.lane))
   ring(K.marker)
 end
 

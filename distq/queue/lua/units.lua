@@ -115,12 +115,15 @@ function hooks.removed(key)
   end
 end
 
-function hooks.leased(key)
-  local members = {}
-  for member in each_member(key) do
-    members[#members + 1] = member
+function hooks.leased(keys)
+  local units = {}
+  for i, key in ipairs(keys) do
+    units[i] = { name = string.sub(key, 2), members = {} }
+    for member in each_member(key) do
+      table.insert(units[i].members, member)
+    end
   end
-  return { name = string.sub(key, 2), members = members }
+  return units
 end
 
 function hooks.finished(key, entry)
