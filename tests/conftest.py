@@ -16,6 +16,7 @@ from local_redis import local_redis
 import distq
 from distq.cli import main
 from distq.scheduler import extensions
+from distq.store.mirror import Mirror
 from tests.support import Hub
 
 settings.register_profile(
@@ -72,10 +73,19 @@ def clock():
 
 @pytest.fixture
 def hub(client, clock):
-    """A partition with a worker and a leader. Whatever a test does, it must pass the audit."""
+    """A partition with a worker and a leader. Whatever a test does, it must pass the audit,
+    and the worker's mirror must equal one that is loaded anew.
+    """
     hub = Hub(client, clock)
     yield hub
     assert hub.breaches() == []
+    assert state_of(hub.worker._mirror) == state_of(Mirror(hub.space))
+
+
+def state_of(mirror):
+    mirror.sync()
+    ledger = mirror.snapshot.ledger
+    return mirror.versions, mirror.snapshot.decisions, ledger.claims, ledger.used, ledger.reserved
 
 
 @pytest.fixture

@@ -115,7 +115,7 @@ def test_sigterm_leaves_nothing_leased(url, real, spawn):
 
 @pytest.mark.parametrize("command", ["status", "worker"])
 def test_trouble_with_redis_is_one_line_without_the_password(cli, server_url, command):
-    with local_redis("--requirepass", "right") as url:
+    with local_redis(password="right") as url:
         urls = {
             url.replace("//", "//:hunter2@"): 1,
             f"redis://:hunter2@127.0.0.1:{free_port()}": 1,

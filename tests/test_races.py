@@ -22,10 +22,10 @@ from distq.store.mirror import Mirror
 from distq.store.scripts import open_partition
 
 send = Commit.send
-def send_when_told(self):
+def send_when_told(*arguments):
     print("decided", flush=True)
     input()
-    return send(self)
+    return send(*arguments)
 
 Commit.send = send_when_told
 Worker(Mirror(open_partition(redis.Redis.from_url(sys.argv[1]), "default")), batch=1).step()

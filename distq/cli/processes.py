@@ -179,12 +179,14 @@ def _running(helpers: list[Helper]) -> Iterator[None]:
 
 
 def _open_mirror(url: str, partition: str) -> Mirror:
+    from distq.store.memory import collect_seldom
     from distq.store.mirror import Mirror
     from distq.store.reading import read_progress
 
     space = options.open_space(url, partition)
     read_progress(space)  # A wrong address or password is an error now; an outage later is not.
     log.setLevel(logging.INFO)
+    collect_seldom()
     return Mirror(space.hurried())
 
 

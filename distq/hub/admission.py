@@ -48,7 +48,8 @@ def check_throttles(
     checks = []
     for throttle in throttles:
         check = _check(snapshot, key, throttle, ask.get(throttle, {}), now)
-        if check.asked and (keeper := _keeper(snapshot, throttle, key, rank, now)):
+        contested = check.asked and throttle in snapshot.ledger.lines
+        if contested and (keeper := _keeper(snapshot, throttle, key, rank, now)):
             check = _leaving_room(snapshot, check, *keeper)
         checks.append(check)
     return checks

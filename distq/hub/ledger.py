@@ -7,10 +7,10 @@ from collections.abc import Callable
 import msgspec
 
 from distq.hub.lines import Lines, Place, Wait
-from distq.model.quantity import Amounts, Charges, add_amounts, add_charges
+from distq.model.quantity import Amounts, Charges, add_charges
 
 
-class Claim(msgspec.Struct, frozen=True):
+class Claim(msgspec.Struct, frozen=True, gc=False):
     held: Charges = {}
     reserved: Charges = {}
     """On clusters whose status does not show it yet."""
@@ -18,6 +18,7 @@ class Claim(msgspec.Struct, frozen=True):
 
 
 NO_CLAIM = Claim()
+_NOTHING: Amounts = {}
 
 
 class Ledger:
@@ -36,10 +37,9 @@ class Ledger:
     def held(self, key: str) -> Charges:
         return self.claim(key).held
 
-    def taken(self, account: str) -> Amounts:
-        taken = dict(self.used.get(account, {}))
-        add_amounts(taken, self.reserved.get(account, {}))
-        return taken
+    def taken(self, account: str, resource: str) -> int:
+        used, reserved = self.used.get(account, _NOTHING), self.reserved.get(account, _NOTHING)
+        return used.get(resource, 0) + reserved.get(resource, 0)
 
     def set(self, key: str, claim: Claim) -> None:
         if (old := self.claim(key)) == claim:
@@ -48,11 +48,15 @@ class Ledger:
             del self.claims[key]
         else:
             self.claims[key] = claim
-        for counted, sign in ((old, -1), (claim, 1)):
-            add_charges(self.used, counted.held, sign)
-            add_charges(self.reserved, counted.reserved, sign)
-        for account in {*old.held, *old.reserved, *claim.held, *claim.reserved}:
-            self._on_change(account)
+        for totals, before, after in (
+            (self.used, old.held, claim.held),
+            (self.reserved, old.reserved, claim.reserved),
+        ):
+            if before != after:
+                add_charges(totals, before, -1)
+                add_charges(totals, after)
+                for account in before | after:
+                    self._on_change(account)
         for wait, change in ((old.wait, self.lines.remove), (claim.wait, self.lines.add)):
             if wait is not None:
                 change(key, wait)

@@ -64,6 +64,10 @@ class Lines:
                 if not self._by_line[line]:
                     del self._by_line[line]
 
+    def __contains__(self, line: str) -> bool:
+        """Whether anybody waits in it."""
+        return line in self._by_line
+
     def groups(self, line: str) -> Iterator[list[Place]]:
         return (self._groups[likeness] for likeness in self._by_line.get(line, ()))
 

@@ -51,8 +51,8 @@ def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = 
     decision = replace(outcome.decision, held=held, since=since)
     charges = snapshot.charges_for(key, decision, held, selection.keys)
     ask = growth(charges, snapshot.ledger.held(key))
-    if not outcome.soft:
-        add_charges(ask, outcome.reserve)
+    if outcome.reserve and not outcome.soft:
+        ask |= outcome.reserve  # A cluster is either charged or reserved on.
     short = (dialect.capacity.kind,) if outcome.short and dialect.capacity else ()
     return Plan(key, outcome, decision, charges, selection.keys, ask, short)
 
@@ -74,9 +74,8 @@ class Assumptions:
 
     def plan(self, plan: Plan) -> None:
         reserved: Charges = {}
-        add_charges(
-            reserved, growth(self._snapshot.ledger.claim(plan.key).reserved, plan.outcome.release)
-        )
+        if earlier := self._snapshot.ledger.claim(plan.key).reserved:
+            add_charges(reserved, growth(earlier, plan.outcome.release))
         add_charges(reserved, plan.outcome.reserve)
         self.decision(plan.key, plan.decision, Claim(plan.charges, reserved))
 
@@ -86,6 +85,6 @@ class Assumptions:
         snapshot.set_decision(key, decision)
         snapshot.ledger.set(key, claim)
 
-    def confirm(self, key: str) -> None:
-        """It was stored, so taking it back would only be undone by the next sync."""
-        self._before.pop(key, None)
+    def confirm(self, key: str) -> bool:
+        """It was stored, so it is not to be taken back. Says whether anything was assumed."""
+        return self._before.pop(key, None) is not None

@@ -23,6 +23,8 @@ class Proposal:
     ask: Charges = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
     crowded: list[str] = field(default_factory=list)
+    blocked: bool = False
+    """A throttle refuses it, or a cluster is crowded."""
     short: tuple[str, ...] = ()
     like: str = ""
     """What it shares with the waiters that fit exactly when it does (see ``Wait.like``)."""
@@ -36,10 +38,6 @@ class Proposal:
     """A gang to enqueue: the one that decides for this member, or itself for its next wave."""
     dissolves: bool = False
     """The gang existed for its members' sake, and they are gone."""
-
-    @property
-    def blocked(self) -> bool:
-        return bool(self.crowded) or any(check.refuses for check in self.checks)
 
     @property
     def refusals(self) -> list[Check]:
@@ -64,18 +62,21 @@ def propose(snapshot: Snapshot, key: str, now: int) -> Proposal:
 
 
 def _checked(snapshot: Snapshot, proposal: Proposal, now: int) -> Proposal:
-    throttles: set[str] = set()
-    for plan in proposal.plans:
-        add_charges(proposal.ask, plan.ask)
-        throttles.update(plan.throttles)
+    if len(proposal.plans) == 1:
+        proposal.ask, throttles = proposal.plans[0].ask, proposal.plans[0].throttles
+    else:
+        throttles = sorted({throttle for plan in proposal.plans for throttle in plan.throttles})
+        for plan in proposal.plans:
+            add_charges(proposal.ask, plan.ask)
     if throttles:
         its_rank = rank(snapshot, proposal.key, proposal.priority)
         proposal.checks = check_throttles(
-            snapshot, proposal.key, its_rank, proposal.ask, sorted(throttles), now
+            snapshot, proposal.key, its_rank, proposal.ask, throttles, now
         )
     if proposal.plans and proposal.plans[0].outcome.deliver_to:  # A release cannot be taken back.
         proposal.relies_on = [account for account in proposal.ask if snapshot.capacity(account)]
     proposal.crowded = crowded(snapshot, proposal.ask)
+    proposal.blocked = bool(proposal.crowded) or any(check.refuses for check in proposal.checks)
     return proposal
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from distq.dialects import DIALECTS
 from distq.hub.ledger import Ledger
-from distq.model.decision import Decision, Misconfigured
+from distq.model.decision import UNDECIDED, Decision, Misconfigured
 from distq.model.gang import PodGroup
 from distq.model.priority import Priorities, PriorityClass
 from distq.model.quantity import Amounts, Charges
@@ -120,7 +120,7 @@ class Snapshot:
         if workload is None or not workload.counts(self.settings):
             return {}
         standing = self.standing(key)
-        if standing.held or standing is self.decisions.get(key):
+        if standing.held or standing is UNDECIDED or standing is self.decisions.get(key):
             return standing.held
         try:
             return workload.demand(standing)

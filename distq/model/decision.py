@@ -13,7 +13,7 @@ State = Literal[
 ]
 
 
-class Decision(msgspec.Struct, frozen=True, omit_defaults=True):
+class Decision(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """This is stored in Redis: a new field needs a default, and none may be renamed."""
 
     state: State = "pending"

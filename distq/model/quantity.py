@@ -28,17 +28,14 @@ _LONGEST = 64
 class Quantity:
     """A number such as ``500m`` or ``4Gi``."""
 
-    __slots__ = ("approximate", "nanos", "text")
+    __slots__ = ("approximate", "millis", "nanos", "text")
 
     def __init__(self, nanos: int, approximate: float, text: str) -> None:
         self.text = text
         self.nanos = nanos
+        self.millis = _divide_outward(nanos, 10**6)
         # What Go's AsApproximateFloat64 gives. Scores depend on its very rounding errors.
         self.approximate = approximate
-
-    @property
-    def millis(self) -> int:
-        return _divide_outward(self.nanos, 10**6)
 
     @property
     def units(self) -> int:
@@ -113,6 +110,8 @@ def limits_of(quantities: Mapping[str, Quantity]) -> Amounts:
 
 def parse_amounts(text: str) -> Amounts:
     """Read ``cpu=2,memory=4Gi``."""
+    if not text:
+        return {}
     quantities = {}
     for part in filter(str.strip, text.split(",")):
         name, equals, value = part.partition("=")
@@ -149,8 +148,8 @@ def add_amounts(total: Amounts, amounts: Amounts, sign: int = 1) -> None:
 
 def add_charges(total: Charges, charges: Charges, sign: int = 1) -> None:
     for account, amounts in charges.items():
-        add_amounts(total.setdefault(account, {}), amounts, sign)
-        if not total[account]:
+        add_amounts(sums := total.setdefault(account, {}), amounts, sign)
+        if not sums:
             del total[account]
 
 
@@ -160,4 +159,7 @@ def excess(amounts: Amounts, base: Amounts) -> Amounts:
 
 
 def growth(charges: Charges, held: Charges) -> Charges:
+    """Shares what it can with ``charges``, whose amounts are all above zero."""
+    if not held:
+        return dict(charges)
     return {a: more for a, amounts in charges.items() if (more := excess(amounts, held.get(a, {})))}

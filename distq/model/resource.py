@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Hashable, Iterator
+from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
 import msgspec
@@ -15,8 +16,11 @@ Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 
 
-class Shape(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
-    """A part of a manifest. Fields that it does not name are ignored."""
+class Shape(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True, gc=False):
+    """A part of a manifest. Fields that it does not name are ignored.
+
+    There may be millions, and they form no cycles, so the garbage collector need not visit them.
+    """
 
     def digest(self) -> str:
         """The same for equal values, in any process. A new field with a default leaves it be."""
@@ -96,12 +100,17 @@ Facet = tuple[Hashable, Hashable]
 LABEL, DELETING = "label", "deleting"
 
 
-class Cluster(Resource, frozen=True):
+class Cluster(Resource, frozen=True, dict=True, gc=True):
     """Somewhere to place work."""
 
     def capacity(self) -> Amounts:
         """The room for what distq places. A resource that is left out has no limit."""
         return {}
+
+    @cached_property
+    def limits(self) -> Amounts:
+        """``capacity``, worked out once. Do not change it."""
+        return self.capacity()
 
     def reported_usage(self) -> Amounts | None:
         """Set if ``capacity`` shrinks as work starts, so that a reservation must then end."""

@@ -40,10 +40,14 @@ class Selector(Shape, frozen=True):
                 return problem
         return None
 
+    def label_keys(self) -> list[str]:
+        return [*self.match_labels, *(requirement.key for requirement in self.match_expressions)]
+
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return self.match_labels.items() <= labels.items() and all(
-            requirement.matches(labels) for requirement in self.match_expressions
-        )
+        for requirement in self.match_expressions:
+            if not requirement.matches(labels):
+                return False
+        return self.match_labels.items() <= labels.items()
 
 
 @lru_cache(maxsize=16384)

@@ -96,18 +96,12 @@ class Worker:
             return
 
         commit = Commit(mirror)
-        # What is stored against expectation comes back with the log.
         with Assumptions(mirror.snapshot) as assume:
             while items and not commit.is_full:
                 self._decide(items.popleft(), commit, assume)
-            stored = [
-                key for keys, result in self._send(commit) if result == "stored" for key in keys
-            ]
-            for key in stored:
-                assume.confirm(key)
-        if deliveries := {
-            key: commit.deliveries[key] for key in stored if key in commit.deliveries
-        }:
+            results = self._send(commit, assume)
+        stored = (key for keys, result in results if result == "stored" for key in keys)
+        if deliveries := {k: commit.deliveries[k] for k in stored if k in commit.deliveries}:
             from distq.bridges.rq.bridge import release
 
             release(mirror.space, deliveries)
@@ -158,8 +152,10 @@ class Worker:
                 break
         commit.served(item, failed, whole=not commit.is_full)
 
-    def _send(self, commit: Commit) -> list[tuple[list[str], Result]]:
-        results = commit.send()
+    def _send(
+        self, commit: Commit, assume: Assumptions | None = None
+    ) -> list[tuple[list[str], Result]]:
+        results = commit.send(assume)
         self._consumer.leases.ended(commit.items)
         self.results.update(result for _, result in results)
         if lost := sum(result == "lost" for _, result in results):

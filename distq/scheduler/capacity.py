@@ -19,7 +19,7 @@ PLENTY = 2**62
 
 
 class Usage(Protocol):
-    def taken(self, account: str) -> Amounts: ...
+    def taken(self, account: str, resource: str) -> int: ...
 
     def held(self, key: str) -> Charges: ...
 
@@ -50,8 +50,8 @@ class Capacity(Generic[C]):
 
     def free(self, resource: str, unlisted: int = PLENTY) -> NDArray[np.int64]:
         def read(cluster: C) -> int:
-            limit = cluster.capacity().get(resource)
-            taken = self._usage.taken(cluster.key).get(resource, 0)
+            limit = cluster.limits.get(resource)
+            taken = self._usage.taken(self.account(cluster.name), resource)
             return unlisted if limit is None else min(max(limit - taken, 0), PLENTY)
 
         self._columns.add(column := ("free", resource, unlisted))
@@ -59,27 +59,30 @@ class Capacity(Generic[C]):
 
     def load(self) -> NDArray[np.int64]:
         """How many replicas each cluster has, in thousandths, if pods are counted."""
-        return self._table.column("load", lambda c: self._usage.taken(c.key).get(PODS, 0), np.int64)
+        return self._table.column("load", lambda c: self._usage.taken(c.key, PODS), np.int64)
 
     def refresh(self, account: str) -> None:
+        name = account.partition("/")[2]
         for column in self._columns:
-            self._table.refresh(column, account.partition("/")[2])
+            self._table.refresh(column, name)
 
     def fits(self, account: str, more: Amounts) -> bool:
         cluster = self._table.get(account.partition("/")[2])
-        limits, taken = cluster.capacity() if cluster else {}, self._usage.taken(account)
-        return all(taken.get(r, 0) + n <= limits[r] for r, n in more.items() if r in limits)
+        limits, taken = cluster.limits if cluster else {}, self._usage.taken
+        return all(taken(account, r) + n <= limits[r] for r, n in more.items() if r in limits)
 
     def charges(self, clusters: Sequence[str], held: Amounts) -> Charges:
         if self._self_reporting or not clusters:
             return {}
         counted = (name for name in held if name != PODS or self._counts_pods)
-        each = {name: held[name] // len(clusters) for name in counted}
+        each = {name: share for name in counted if (share := held[name] // len(clusters))}
         return {self.account(name): each for name in clusters} if each else {}
 
     def filters(self, workload: Workload) -> list[Filter]:
         """None for a workload without requests, which is placed just as upstream places it."""
         each = {name: n for name, n in workload.requests().items() if n and name != PODS}
+        if not each:
+            return []
 
         def has_room(cycle: Cycle[Any, C], candidates: Bits) -> Bits:
             table = self._table
@@ -92,4 +95,4 @@ class Capacity(Generic[C]):
                     mask[table.row_of[name]] = self.fits(account, excess(each, held))
             return table.bits(mask)
 
-        return [Filter(CAPACITY, has_room)] if each else []
+        return [Filter(CAPACITY, has_room)]

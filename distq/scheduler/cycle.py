@@ -121,4 +121,4 @@ def best(count: int, scores: Scores, tie_break: NDArray[np.int64], spread: int) 
     """
     if count >= len(scores):
         return np.arange(len(scores))
-    return np.argpartition(tie_break - scores * spread, count)[:count]
+    return (tie_break - scores * spread).argpartition(count)[:count]

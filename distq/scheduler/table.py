@@ -127,7 +127,7 @@ class Table(Generic[C]):
 
     def fingerprint(self, rows: Rows, scores: NDArray[np.int64] | None = None) -> int:
         """A number for these clusters and their scores, whichever rows a process gave them."""
-        hashes = self.column("name hash", _name_hash, np.int64)[rows]
+        hashes = self.column("name hash", _name_hash, np.int64).take(rows)
         return int(hashes.sum() if scores is None else hashes.dot(2 * scores + 1))
 
     def _new_row(self, name: str) -> int:

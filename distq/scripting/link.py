@@ -21,6 +21,7 @@ from distq.scripting.script import Script
 log = logging.getLogger("distq")
 
 Client = redis.Redis | redis.RedisCluster
+Command = tuple[Any, ...]
 
 LONGEST_RETRY = 240  # Redis remembers a call for 300 s. After that it would run twice.
 _RETRY_ALONE, _RETRY_WITH_FAILOVER = 5.0, 45.0
@@ -90,7 +91,7 @@ class Link:
                 self._look_again(error)
 
     def _evaluate(self, script: Script, arguments: Sequence[Any], safe: bool) -> Any:
-        wait = self._wait_command() if safe else b""
+        wait = self._wait_command() if safe else None
         try:
             reply, waited = self._exchange((b"EVALSHA", script.sha, *arguments), wait)
         except NoScriptError:
@@ -104,13 +105,14 @@ class Link:
                 raise redis.TimeoutError(f"the write has reached {where}, so it may yet be lost")
         return reply
 
-    def _exchange(self, command: tuple[Any, ...], wait: bytes) -> tuple[Any, Any]:
+    def _exchange(self, command: Command, wait: Command | None) -> tuple[Any, Any]:
         # A wait covers only its own connection's writes. Borrowing one also goes round the
         # client's own retries, and makes a small call a sixth quicker.
         pool = self._server().connection_pool
         connection = pool.get_connection()
         try:
-            connection.send_packed_command([pack_command(command) + wait])
+            packed = pack_command(command)
+            connection.send_packed_command([packed + pack_command(wait) if wait else packed])
             reply = connection.read_response(disable_decoding=True)  # Blobs are binary.
             return reply, wait and connection.read_response()
         except BaseException:
@@ -119,10 +121,10 @@ class Link:
         finally:
             pool.release(connection)
 
-    def _wait_command(self) -> bytes:
+    def _wait_command(self) -> Command:
         name = ("WAITAOF", 1) if self._terms.wait_aof else ("WAIT",)
         timeout = max(int(1000 * longest_block(self._client)), 1)
-        return pack_command((*name, self._terms.wait_replicas, timeout))
+        return (*name, self._terms.wait_replicas, timeout)
 
     def _server(self) -> Any:
         if not self._clustered:

@@ -18,6 +18,7 @@ _LAST_MS = 10**14 - 1  # The year 5138, and the most that Lua's JSON keeps exact
 
 # Not strict, because amounts are stored as decimal strings.
 _claims = msgspec.json.Decoder(Claim, strict=False)
+_decisions = msgspec.msgpack.Decoder(Decision, strict=False)
 _usage = msgspec.json.Decoder(dict[str, Amounts], strict=False)
 
 
@@ -38,7 +39,7 @@ class Row(NamedTuple):
     def decision(self) -> Decision | None:
         if not self.stored_decision:
             return None
-        return msgspec.convert(msgpack.unpackb(self.stored_decision), Decision, strict=False)
+        return _decisions.decode(self.stored_decision)
 
     def claim(self) -> Claim:
         return _claims.decode(self.stored_claim) if self.stored_claim else NO_CLAIM
@@ -55,9 +56,10 @@ def pack_manifest(body: dict[str, Any]) -> bytes:
 
 
 def pack_decision(decision: Decision) -> bytes:
-    return bytes(
-        msgpack.packb(msgspec.to_builtins(decision), default=str)
-    )  # For amounts over 2^64.
+    try:
+        return msgspec.msgpack.encode(decision)
+    except OverflowError:  # An amount of over 64 bits is stored as text.
+        return bytes(msgpack.packb(msgspec.to_builtins(decision), default=str))
 
 
 def spell_amounts(amounts: Amounts) -> dict[str, str]:

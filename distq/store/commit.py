@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, Literal
 
 from distq.clock import millis
-from distq.hub.planning import Plan
+from distq.hub.planning import Assumptions, Plan
 from distq.hub.proposals import Proposal
 from distq.model.decision import Decision
 from distq.queue.item import Item
@@ -87,24 +88,40 @@ class Commit:
     def failed(self, item: Item, reason: str) -> None:
         """An error is not a verdict: the key backs off, and is tried again."""
         text = reason.encode(errors="backslashreplace").decode()[:1000]
-        self._add(item, {"plan": {"to": "backoff", "backoff": _backoff(item), "reason": text}})
+        self._add(
+            item, {"plan": {"to": "backoff", "backoff": _backoff(item.attempts), "reason": text}}
+        )
 
     def not_tried(self, item: Item) -> None:
         self._add(item, {"plan": {"to": "back"}})
 
-    def send(self) -> list[tuple[list[str], Result]]:
-        """For each job, the keys that it was about and its result."""
-        mirror = self._mirror
+    def send(self, assume: Assumptions | None = None) -> list[tuple[list[str], Result]]:
+        """For each job, the keys that it was about and its result.
+
+        Assumptions that have come true are confirmed. All else comes back with the log.
+        """
+        mirror, nonce = self._mirror, new_nonce()
         synced = {"position": mirror.position or "0-0", "seen": mirror.seen, "tick": mirror.tick}
-        call = COMMIT(self._blobs, nonce=new_nonce(), epoch=mirror.epoch, jobs=self._jobs, **synced)
-        keys = ([part["key"] for part in (job, *job.get("members", ()))] for job in self._jobs)
+        call = COMMIT(self._blobs, nonce=nonce, epoch=mirror.epoch, jobs=self._jobs, **synced)
         reply = mirror.space.send(call).data
-        mirror.committed = reply["head"]
-        return list(zip(keys, reply["outcomes"], strict=True))
+        results, true, doubtful = [], [], set[str]()
+        for job, result in zip(self._jobs, reply["outcomes"], strict=True):
+            keys = [job["key"], *(member["key"] for member in job.get("members", ()))]
+            results.append((keys, result))
+            # Only Lua knows the place of a key that stands in a line.
+            if result == "stored" == job["expect"] and "short" not in job:
+                true += keys
+            else:
+                doubtful.update(keys)
+        if assume is not None:
+            known = [key for key in true if key not in doubtful and assume.confirm(key)]
+            mirror.run_ahead(reply["head"], nonce, known)
+        return results
 
     def _add(self, item: Item, job: Job) -> None:
         self.items.append(item)
-        self._jobs.append(job | {"key": item.key, "token": item._token})
+        job["key"], job["token"] = item.key, item._token
+        self._jobs.append(job)
 
     def _reference(self, key: str) -> Job:
         self._size += 1
@@ -146,9 +163,10 @@ class Commit:
         return next(openings, " line_opened").partition(" ")[2]
 
 
-def _backoff(item: Item) -> int:
-    return millis(_BACKOFF.delay(item.key, item.attempts - 1))
+@lru_cache(maxsize=64)
+def _backoff(attempts: int) -> int:
+    return millis(_BACKOFF.delay("", attempts - 1))
 
 
 def _parked(item: Item, timeout: int) -> Job:
-    return {"to": "parked", "backoff": _backoff(item), "timeout": timeout}
+    return {"to": "parked", "backoff": _backoff(item.attempts), "timeout": timeout}

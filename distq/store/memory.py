@@ -1,4 +1,4 @@
-"""Give memory back to the system."""
+"""The process's memory, of which a large mirror is nearly all."""
 
 import ctypes
 import gc
@@ -9,3 +9,10 @@ def release_memory() -> None:
     gc.collect()
     with suppress(OSError, AttributeError, TypeError):  # Only glibc has this, or needs it.
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def collect_seldom() -> None:
+    """For a process that is distq's own. A mirror is many objects that live long and form no
+    cycles, and by default the collector keeps walking through them.
+    """
+    gc.set_threshold(50_000, 20, 20)

@@ -47,8 +47,8 @@ class Mirror:
         self.versions: dict[str, str] = {}
         self.position: str | None = None
         """The last log entry taken in, or None if the next sync must reload."""
-        self.committed: str | None = None
-        """The log entry of a commit whose results the snapshot has taken in ahead of the log."""
+        self._committed: str | None = None
+        self._known: list[str] = []
         self.news: News | None = None
         """Collected only while somebody has put one here."""
         self.loaded = False
@@ -76,7 +76,8 @@ class Mirror:
         while True:
             while self.position is None:
                 self._reload()
-            call = CHANGES(after=self.position, committed=self.committed, usage=with_usage)
+            ahead = {"committed": self._committed, "known": self._known}
+            call = CHANGES(after=self.position, usage=with_usage, **ahead)
             page, blobs = self.space.send(call, safe=safe)
             self.now = page["now"]
             if page.get("gap"):
@@ -95,11 +96,19 @@ class Mirror:
             elif position == page["head"]:
                 self.epoch, self.counted = page["epoch"], page["counted"]
                 self.cursor, self.tick = page["cursor"], page["tick"]
-                self.snapshot.shadow, self.loaded, self.committed = page["shadow"], True, None
+                self.snapshot.shadow, self.loaded = page["shadow"], True
+                self._committed, self._known = None, []
                 self.opened, self.usage = page["opened"] or {}, page["usage"] or {}
                 if not self._has_shrunk():
                     return
                 self.position = None  # A dict never gets smaller, so start with new ones.
+
+    def run_ahead(self, entry_id: str, version: str, keys: list[str]) -> None:
+        """The snapshot has these keys as a commit stored them, so the next sync need not fetch
+        them. It does make sure that the log still has that commit's entry.
+        """
+        self._committed, self._known = entry_id, keys
+        self.versions.update(dict.fromkeys(keys, version))
 
     def sync_and_recount(self) -> None:
         """Catch up and, if throttles now select other workloads, correct the ledger in Redis."""
@@ -127,7 +136,7 @@ class Mirror:
 
     def _reload(self) -> None:
         self.snapshot, self.versions, self.loaded = Snapshot(), {}, False
-        self.committed = None
+        self._committed, self._known = None, []
         if self._most > _FEW:
             release_memory()
         self._most = 0

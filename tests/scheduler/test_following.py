@@ -1,11 +1,14 @@
 """The leader queues what a change affects, and nothing else."""
 
+import distq
 from distq.runtime.follower import Follower
 from distq.store import scripts
 from distq.store.mirror import Mirror
 from tests.builders import (
+    OCM,
     add_on_score,
     managed_cluster,
+    manifest,
     ocm_hub,
     placement,
     placement_decision,
@@ -28,6 +31,44 @@ def test_a_label_change_queues_only_the_placements_whose_feasible_set_changes(hu
     before = hub.cycles
     hub.apply(managed_cluster("y", labels=GPU))
     assert (hub["gpu"]["clusters"], hub.cycles - before) == (["y"], 1)
+
+
+def test_a_label_is_followed_up_wherever_a_placement_reads_it(hub):
+    gpus = {"labelSelector": {"matchLabels": GPU}}
+    by_label = gpus | {"selectorType": "LabelSelector"}
+    groups = {"decisionGroups": [{"groupName": "first", "groupClusterSelector": gpus}]}
+    missing = {"labelSelector": {"matchExpressions": [{"key": "gpu", "operator": "DoesNotExist"}]}}
+    cel = {"celSelector": {"celExpressions": ["'gpu' in managedCluster.metadata.labels"]}}
+    hub.apply(
+        *ocm_hub(managed_cluster("x", labels={"old": "label"})),
+        manifest(f"{OCM}/v1beta2", "ManagedClusterSet", "gpus", clusterSelector=by_label),
+        manifest(f"{OCM}/v1beta2", "ManagedClusterSet", "own"),
+        *(manifest(f"{OCM}/v1beta2", "ManagedClusterSetBinding", name) for name in ("gpus", "own")),
+        placement("set", clusterSets=["gpus"]),
+        placement("exclusive-set", clusterSets=["own"]),
+        placement("group", clusterSets=["all"], decisionStrategy={"groupStrategy": groups}),
+        placement("absent", clusterSets=["all"], predicates=[{"requiredClusterSelector": missing}]),
+        placement("cel", clusterSets=["all"], predicates=[{"requiredClusterSelector": cel}]),
+        placement("removed", clusterSets=["all"], match={"old": "label"}),
+    )
+    hub.advance(1)
+    before = hub.cycles
+    hub.apply(managed_cluster("x", labels=GPU | {f"{OCM}/clusterset": "own"}))
+    placed = {
+        key.rpartition("/")[2] for key, w in hub.report()["workloads"].items() if w["clusters"]
+    }
+    assert (placed, hub.cycles - before) == ({"set", "exclusive-set", "group", "cel"}, 6)
+
+
+def test_a_label_is_followed_up_for_a_users_filter(hub):
+    @distq.cluster_filter("HasGpu")
+    def has_gpu(workload, clusters):
+        return clusters.label("gpu") == "yes"
+
+    hub.apply(*ocm_hub("x"), placement("p"))
+    hub.advance(1)
+    hub.apply(managed_cluster("x", labels=GPU))
+    assert hub["p"]["clusters"] == ["x"]
 
 
 def test_drift_heartbeats_and_expiry_queue_nothing(hub):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
@@ -34,7 +33,7 @@ class Balance:
         self._chosen: dict[str, Sequence[str]] = {}
         # By name, because a cluster that is gone still counts towards the busiest.
         self._uses: dict[str, int] = {}
-        self._clusters_with: Counter[int] = Counter()
+        self._clusters_with: dict[int, int] = {}
 
     def track(self, key: str, clusters: Sequence[str]) -> None:
         before = self._chosen.pop(key, ())
@@ -47,7 +46,7 @@ class Balance:
     def score(self, cycle: OcmCycle, rows: Rows) -> Scores:
         own = self._chosen.get(cycle.workload.key, ())
         self._count(own, -1)
-        uses, busiest = self._column()[rows], max(self._clusters_with, default=1)
+        uses, busiest = self._column().take(rows), max(self._clusters_with, default=1)
         self._count(own, 1)
         halves: Scores = (MAX_SCORE * (0.5 - uses / busiest)).astype(np.int64)
         return 2 * halves
@@ -56,16 +55,20 @@ class Balance:
         return self._table.column("uses", lambda c: self._uses.get(c.name, 0), np.float64)
 
     def _count(self, names: Sequence[str], step: int) -> None:
+        if not names:
+            return
+        uses, clusters_with = self._uses, self._clusters_with
+        column, row_of = self._column(), self._table.row_of
         for name in names:
-            before = self._uses.pop(name, 0)
-            if before:
-                self._clusters_with[before] -= 1
-                if not self._clusters_with[before]:
-                    self._clusters_with.pop(before)
+            if before := uses.pop(name, 0):
+                clusters_with[before] -= 1
+                if not clusters_with[before]:
+                    del clusters_with[before]
             if after := before + step:
-                self._uses[name] = after
-                self._clusters_with[after] += 1
-            self._table.refresh("uses", name)
+                uses[name] = after
+                clusters_with[after] = clusters_with.get(after, 0) + 1
+            if name in row_of:
+                column[row_of[name]] = after
 
 
 def _allocatable(resource: str, cycle: OcmCycle) -> NDArray[np.float64]:
@@ -79,7 +82,7 @@ def _allocatable(resource: str, cycle: OcmCycle) -> NDArray[np.float64]:
 
 def _most_allocatable(name: str, resource: str) -> Prioritizer:
     def score(cycle: OcmCycle, rows: Rows) -> Scores:
-        amounts = _allocatable(resource, cycle)[rows]
+        amounts = _allocatable(resource, cycle).take(rows)
         least, most = np.fmin.reduce(amounts), np.fmax.reduce(amounts)
         scores = MAX_SCORE
         if least < most:
@@ -146,6 +149,8 @@ class Prioritizers:
         if policy.mode not in ("", "Additive", "Exact"):
             raise Misconfigured(f"{policy.mode!r} is not a prioritizer mode: use Additive or Exact")
         defaults = self._defaults + user_prioritizers(placement.kind)
+        if not policy.configurations and policy.mode != "Exact":
+            return [plugin for plugin in defaults if plugin.weight]
         known = {plugin.name: plugin for plugin in defaults + self._on_request}
         weights = {} if policy.mode == "Exact" else {p.name: p.weight for p in defaults}
         plugins = []

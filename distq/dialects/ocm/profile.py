@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Set
 
-import numpy as np
 from msgspec.structs import replace
 
 from distq.dialects.ocm.api import (
@@ -25,10 +24,12 @@ from distq.model.resource import Resource, Seed
 from distq.scheduler.capacity import CAPACITY, Capacity, Usage
 from distq.scheduler.cycle import Cycle, Ranking, best, run_cycle
 from distq.scheduler.dialect import Dialect, Outcome
-from distq.scheduler.extensions import user_filters
+from distq.scheduler.extensions import user_filters, user_prioritizers
 from distq.scheduler.table import Bits, Table
 
 _MEMBERSHIP, _SCORES = "ocm membership", "ocm scores"
+_LABELS = "ocm labels"
+"""Any of a cluster's labels. Each one is also an aspect of its own, with its key after this."""
 
 
 class Ocm(Dialect[Placement]):
@@ -43,7 +44,7 @@ class Ocm(Dialect[Placement]):
         ManagedClusterSetBinding,
         AddOnPlacementScore,
     )
-    aspects = frozenset({_MEMBERSHIP, _SCORES})
+    aspects = frozenset({_MEMBERSHIP, _SCORES, _LABELS})
 
     def __init__(self, usage: Usage) -> None:
         self._table: Table[ManagedCluster] = Table()
@@ -65,8 +66,9 @@ class Ocm(Dialect[Placement]):
                 self._sets.put_binding(resource, new is not None)
             case ManagedCluster():
                 self._table.change(old, new)
-                if new and isinstance(old, ManagedCluster) and _only_resized(old, resource):
-                    return {_SCORES}
+        self._sets.forget()
+        if isinstance(old, ManagedCluster) and isinstance(new, ManagedCluster):
+            return _touched(old, new)
         return {_MEMBERSHIP}
 
     def standing(
@@ -96,7 +98,7 @@ class Ocm(Dialect[Placement]):
 
         rows = ranking.rows
         if wanted is not None:
-            rows = rows[best(wanted, ranking.totals, table.rank[rows], len(table.names))]
+            rows = rows[best(wanted, ranking.totals, table.rank.take(rows), len(table.names))]
         chosen = tuple(sorted(table.names_at(rows)))
         missing = 0 if wanted is None else wanted - len(chosen)
         state, reason, message = _judge(ranking, no_candidates, len(chosen), wanted)
@@ -109,8 +111,8 @@ class Ocm(Dialect[Placement]):
             state, reason, message, chosen, {}, missing, first_expiry(cycle, chosen)
         )
         after = ranking
-        crowded = CAPACITY in dict(ranking.filtered) and CAPACITY in ranking.removed()
-        if crowded or not set(previous.clusters).issubset(chosen):
+        crowded = ranking.filtered[-1][0] == CAPACITY and CAPACITY in ranking.removed()
+        if crowded or not set(chosen).issuperset(previous.clusters):
             # Room drifts, and a dropped cluster may have been feasible only as it was chosen.
             after = self._rank(Cycle(workload, table, decision, now), candidates, drifting=False)
         memo = {"groups": groups, "at": now, "basis": _basis(workload, after, no_candidates)}
@@ -120,8 +122,17 @@ class Ocm(Dialect[Placement]):
         return Outcome(replace(decision, memo=memo), cycle, ranking, details, short)
 
     def watches(self, workload: Placement, decision: Decision) -> Set[str]:
-        reads_more = workload.spec.prioritizer_policy.configurations or workload.spec.uses_cel
-        return self.aspects if reads_more else {_MEMBERSHIP}
+        spec = workload.spec
+        if spec.uses_cel or user_filters(workload.kind) or user_prioritizers(workload.kind):
+            return self.aspects
+        selectors = [term.required_cluster_selector for term in spec.predicates]
+        groups = spec.decision_strategy.group_strategy.decision_groups
+        selectors += [group.group_cluster_selector for group in groups]
+        keys = [key for s in selectors if s.label_selector for key in s.label_selector.label_keys()]
+        labels = {f"{_LABELS} {key}" for key in (*keys, *self._sets.label_keys(workload))}
+        return labels | (
+            {_MEMBERSHIP, _SCORES} if spec.prioritizer_policy.configurations else {_MEMBERSHIP}
+        )
 
     def outdated(self, workload: Placement, decision: Decision, now: int) -> bool:
         # Deciding again would not do: Balance drifts with every other decision. So compare what
@@ -149,11 +160,18 @@ def _decided(seeds: Collection[Seed]) -> list[str]:
     return [decision.cluster_name for page in pages for decision in page.status.decisions]
 
 
-def _only_resized(old: ManagedCluster, new: ManagedCluster) -> bool:
+def _touched(old: ManagedCluster, new: ManagedCluster) -> set[str]:
+    if (
+        replace(old.metadata, labels=new.labels) != new.metadata
+        or old.spec != new.spec
+        or old.status.cluster_claims != new.status.cluster_claims
+    ):
+        return {_MEMBERSHIP}
+    labels = {f"{_LABELS} {key}" for key, _ in old.labels.items() ^ new.labels.items()}
     return (
-        old.metadata == new.metadata
-        and old.spec == new.spec
-        and old.status.cluster_claims == new.status.cluster_claims
+        labels
+        | ({_LABELS} if labels else set())
+        | ({_SCORES} if old.status != new.status else set())
     )
 
 
@@ -179,5 +197,5 @@ def _basis(placement: Placement, ranking: Ranking, no_candidates: str | None) ->
     wanted = placement.spec.number_of_clusters
     stable = [p.weight * scores for p, scores in ranking.scored if not p.drifts]
     choosing = stable and wanted is not None and wanted < len(ranking.rows)
-    totals = sum(stable, np.zeros(len(ranking.rows), np.int64)) if choosing else None
+    totals = sum(stable[1:], stable[0]) if choosing else None
     return no_candidates or str(ranking.table.fingerprint(ranking.rows, totals))

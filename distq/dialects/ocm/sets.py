@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from distq.dialects.ocm.api import (
     SET_LABEL,
     ManagedCluster,
@@ -13,6 +15,8 @@ from distq.model.decision import Misconfigured
 from distq.model.resource import LABEL
 from distq.plugins.selectors import matching
 from distq.scheduler.table import Bits, Table
+
+_ANSWERS_KEPT = 4096
 
 NO_CANDIDATES = {
     "NoManagedClusterSetBindings": "no ManagedClusterSet is bound to its namespace",
@@ -26,6 +30,19 @@ class ClusterSets:
         self._table = table
         self._sets: dict[str, ManagedClusterSet] = {}
         self._bound: dict[str, set[str]] = {}
+        self._known: dict[tuple[str, tuple[str, ...]], tuple[Bits, str | None]] = {}
+
+    def forget(self) -> None:
+        """Call this at any change to a set, a binding or a cluster."""
+        self._known.clear()
+
+    def label_keys(self, placement: Placement) -> Iterator[str]:
+        """The labels that decide which clusters it may use."""
+        wanted = placement.spec.cluster_sets
+        for name in self._bound.get(placement.namespace, ()):
+            if name in self._sets and (not wanted or name in wanted):
+                selector = self._sets[name].spec.cluster_selector.label_selector
+                yield from (SET_LABEL, *(selector.label_keys() if selector else ()))
 
     def put_set(self, cluster_set: ManagedClusterSet, exists: bool) -> None:
         if exists:
@@ -41,6 +58,14 @@ class ClusterSets:
 
     def candidates(self, placement: Placement) -> tuple[Bits, str | None]:
         """The clusters that it may use or, if there are none, the reason."""
+        question = placement.namespace, placement.spec.cluster_sets
+        if question not in self._known:
+            if len(self._known) >= _ANSWERS_KEPT:
+                self.forget()
+            self._known[question] = self._candidates(placement)
+        return self._known[question]
+
+    def _candidates(self, placement: Placement) -> tuple[Bits, str | None]:
         names = self._bound.get(placement.namespace, set()) & self._sets.keys()
         if not names:
             return 0, "NoManagedClusterSetBindings"

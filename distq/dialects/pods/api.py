@@ -18,11 +18,11 @@ class Resources(Shape, frozen=True):
     limits: dict[str, Quantity] = {}
 
     def __post_init__(self) -> None:
-        self.amounts()
+        amounts_of(self.limits | self.requests)
 
     def amounts(self) -> Amounts:
         """The API server gives a limit without a request an equal request."""
-        return amounts_of(self.limits | self.requests)
+        return {name: amount.millis for name, amount in (self.limits | self.requests).items()}
 
 
 class Container(Shape, frozen=True):
@@ -88,10 +88,10 @@ class Pod(Workload, frozen=True):
             _raise_to(peak, moment)
             if container.restart_policy == "Always":
                 sidecars = moment
-        steady = dict(sidecars)
+        starting, peak = peak, sidecars
         for container in self.spec.containers:
-            add_amounts(steady, container.resources.amounts())
-        _raise_to(peak, steady)
+            add_amounts(peak, container.resources.amounts())
+        _raise_to(peak, starting)
 
         whole = self.spec.resources
         for name in _POD_LEVEL_RESOURCES:
@@ -99,7 +99,8 @@ class Pod(Workload, frozen=True):
                 peak[name] = whole.requests[name].millis
             elif name in whole.limits:
                 peak.setdefault(name, whole.limits[name].millis)
-        add_amounts(peak, amounts_of(self.spec.overhead))
+        if self.spec.overhead:
+            add_amounts(peak, amounts_of(self.spec.overhead))
         return peak
 
 

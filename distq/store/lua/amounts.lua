@@ -1,7 +1,7 @@
 -- Exact arithmetic on amounts, which are decimal strings: 9 TiB in thousandths of a byte is
 -- already more than a Lua number holds.
 local DIGITS = 15 -- the sum of two such numbers is still exact
-local BASE = 10 ^ DIGITS
+local BASE, EXACT = 10 ^ DIGITS, 2 ^ 53
 
 local function exceeds(a, b)
   return #a > #b or (#a == #b and a > b)
@@ -11,8 +11,12 @@ end
 local function add(a, b, sign)
   if sign == -1 and not exceeds(a, b) then
     return "0"
-  elseif #a <= DIGITS and #b <= DIGITS then
-    return int(tonumber(a) + (sign or 1) * tonumber(b))
+  elseif a == "0" then
+    return b
+  end
+  local x, y = tonumber(a), tonumber(b)
+  if x + y < EXACT then
+    return int(x + (sign or 1) * y)
   end
   local result, carry = "", 0
   for last = -1, -math.max(#a, #b) - 1, -DIGITS do

@@ -40,6 +40,9 @@ local function is_current(parts)
 end
 
 local function total_ask(parts, claims)
+  if #parts == 1 and not parts[1].reserve then
+    return growth(parts[1].charges or NOTHING, claims[1].held)
+  end
   local ask = {}
   for i, part in ipairs(parts) do
     add_charges(ask, growth(part.charges or {}, claims[i].held))
@@ -50,10 +53,10 @@ end
 
 local function store(part, claim)
   set_held(claim, part.charges or {})
-  for cluster, amounts in pairs(part.release or {}) do
+  for cluster, amounts in pairs(part.release or NOTHING) do
     unreserve(part.key, claim, cluster, amounts)
   end
-  for cluster, amounts in pairs(part.reserve or {}) do
+  for cluster, amounts in pairs(part.reserve or NOTHING) do
     reserve(part.key, claim, cluster, amounts)
   end
   redis.call("HSET", K.decisions, part.key, blob(part.decision))
@@ -86,9 +89,9 @@ local function judge(job, parts)
     claims[i] = load_claim(part.key)
   end
   local ask = total_ask(parts, claims)
-  local rank = (next(ask) or job.short) and rank_of(job.priority, claims[1].wait)
-  local fits = has_room(ask, job.keep or {})
-  local behind = fits and not job.under and is_behind(ask, rank)
+  local fits = has_room(ask, job.keep or NOTHING)
+  local rank = (not fits or job.short or next(opened)) and rank_of(job.priority, claims[1].wait)
+  local behind = fits and rank and not job.under and is_behind(ask, rank)
   local outcome = fits and not behind and "stored" or "waiting"
   as_expected = as_expected and outcome == job.expect
 
@@ -134,12 +137,12 @@ end
 
 local function carry_out(job, lease)
   cause = "gang_scheduled"
-  for _, member in ipairs(job.members or {}) do
+  for _, member in ipairs(job.members or NOTHING) do
     if member.decision then
       settle_unleased(member.key, job.priority, member.plan)
     end
   end
-  for _, member in ipairs(job.let_go or {}) do
+  for _, member in ipairs(job.let_go or NOTHING) do
     if not load_entry(member[1]) then
       local entry = new_entry(member[2], NEW)
       entry.arrival = job.under and 0 or lease.arrival
@@ -165,7 +168,7 @@ local function finish_serving(job, lease)
     recheck(unpack(waiter))
   end
   local whole = as_expected and job.plan.to == "done" and is_current({})
-  for line, opening in pairs(whole and job.served or {}) do
+  for line, opening in pairs(whole and job.served or NOTHING) do
     if opened[line] == opening then
       opened[line] = nil
       redis.call("HDEL", K.opened, line)
@@ -188,7 +191,7 @@ local function commit(job)
   end
 
   local parts = { job }
-  for i, member in ipairs(job.members or {}) do
+  for i, member in ipairs(job.members or NOTHING) do
     parts[i + 1] = member
   end
   local outcome = is_current(parts) and judge(job, parts) or "refused"

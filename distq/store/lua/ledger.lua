@@ -42,7 +42,7 @@ local function write_accounts()
     elseif account.changed then
       redis.call("HDEL", K.usage, name)
     end
-    if account.changed and is_throttle(name) then
+    if account.changed and meta.bridge and is_throttle(name) then
       deliver(name)
     end
   end
@@ -57,17 +57,26 @@ local function book(column, charges, sign)
   end
 end
 
+local NOTHING = {}
+
+local function fits(limit, may_equal, asked, used, reserved, kept)
+  -- Rounded numbers settle all but the close cases.
+  if asked + (used or 0) + (reserved or 0) + (kept or 0) < 0.999999 * limit then
+    return true
+  end
+  local total = add(add(asked, used or "0"), add(reserved or "0", kept or "0"))
+  return exceeds(limit, total) or (total == limit and may_equal)
+end
+
 -- Does all of `ask` fit, and leave room for `keep`?
 local function has_room(ask, keep)
   for name, amounts in pairs(ask) do
-    local account, kept = account_of(name), keep[name] or {}
-    local exact_fit = meta.on_equal ~= "1" or not is_throttle(name)
-    for resource, total in pairs(amounts) do
-      local limit = account.limits[resource]
-      for _, taken in ipairs(limit and { account.used, account.reserved, kept } or {}) do
-        total = add(total, taken[resource] or "0")
-      end
-      if limit and not (exceeds(limit, total) or (total == limit and exact_fit)) then
+    local account, kept = account_of(name), keep[name] or NOTHING
+    local used, reserved = account.used, account.reserved
+    local may_equal = meta.on_equal ~= "1" or not is_throttle(name)
+    for r, asked in pairs(amounts) do
+      local limit = account.limits[r]
+      if limit and not fits(limit, may_equal, asked, used[r], reserved[r], kept[r]) then
         return false
       end
     end
@@ -82,8 +91,11 @@ local function add_charges(total, charges)
   end
 end
 
--- The part of `charges` that is beyond `held`.
+-- The part of `charges` that is beyond `held`. It may be `charges` itself.
 local function growth(charges, held)
+  if not next(held) or not next(charges) then
+    return charges
+  end
   local more = {}
   for name, amounts in pairs(charges) do
     local extra = {}
