@@ -139,11 +139,11 @@ def intercepting(client, script, handler):
     exchange, calls = Link._exchange, []
     client.script_load(script.source)
 
-    def wrapper(link, command, wait):
+    def wrapper(link, command, *rest):
         if link._client is not client or command[1] != script.sha or calls:
-            return exchange(link, command, wait)
+            return exchange(link, command, *rest)
         calls.append(command)
-        return handler(lambda: exchange(link, command, wait))
+        return handler(lambda: exchange(link, command, *rest))
 
     with mock.patch.object(Link, "_exchange", wrapper):
         yield

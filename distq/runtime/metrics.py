@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import redis
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
@@ -17,6 +16,7 @@ from distq.queue.item import Item
 from distq.runtime.leader import Leader
 from distq.runtime.worker import Worker
 from distq.scheduler import cycle
+from distq.scripting.outage import FAILURES
 from distq.store.mirror import Mirror
 from distq.store.scripts import outbox_of
 
@@ -49,7 +49,7 @@ class Metrics:
         yield from self._own()
         try:
             shared = [*self._queues(), *self._partition()]
-        except (redis.RedisError, DistqError):
+        except (*FAILURES, DistqError):
             shared = []
         yield GaugeMetricFamily("distq_redis_up", "1 if Redis answered this scrape", bool(shared))
         yield from shared

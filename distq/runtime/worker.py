@@ -6,13 +6,12 @@ import logging
 import time
 from collections import Counter, deque
 from collections.abc import Callable
+from contextlib import ExitStack
 
 import redis
 
 from distq.clock import Duration, positive_millis
 from distq.errors import QueueClosed
-from distq.hub.ledger import NO_CLAIM
-from distq.hub.planning import Assumptions
 from distq.hub.proposals import Proposal, propose
 from distq.hub.serving import hopeful, serve
 from distq.queue.consumer import Consumer
@@ -25,7 +24,8 @@ from distq.store.scripts import BRIDGE_KEY, LINE_KEY, QUEUE
 
 log = logging.getLogger("distq")
 
-BATCH = 100
+BATCH = 200
+_KEYS_PER_COMMIT = 50
 _LAPSES_WHILE_SERVING = 2
 _IDLE_SYNC = 2.0
 
@@ -36,7 +36,7 @@ class Worker:
         self.results: Counter[Result] = Counter()
         """How each cycle ended, and how often the lines were served."""
         self.on_pop: Callable[[Item, int], None] | None = None
-        """Told of each item, with the time."""
+        """Told of each item once its batch is done, with the time of the snapshot."""
         self._mirror = mirror
         self._batch = batch
         self._consumer = Consumer(mirror.space, positive_millis(lease, "lease"), QUEUE)
@@ -80,31 +80,40 @@ class Worker:
             for item in items:
                 if item.key == BRIDGE_KEY:
                     self._run_bridge(item)
+                elif self.on_pop is not None:
+                    self.on_pop(item, self._mirror.now)
         return len(items)
 
     def _work_on(self, items: deque[Item]) -> None:
-        """Decide and commit items from the front, as many as one script should take."""
-        mirror = self._mirror
+        """Catch up, then decide and commit items from the front for as long as all goes as assumed.
+
+        Redis runs each commit while the next is being decided.
+        """
         try:
-            mirror.sync_and_recount()
+            self._mirror.sync_and_recount()
         except redis.RedisError as error:
             log.warning("could not read the change log: %s", error)
-            commit = Commit(mirror)
+            commit = Commit(self._mirror)
             while items:
                 commit.failed(items.popleft(), f"could not read the change log: {error}")
             self._send(commit)
             return
 
-        commit = Commit(mirror)
-        with Assumptions(mirror.snapshot) as assume:
-            while items and not commit.is_full:
-                self._decide(items.popleft(), commit, assume)
-            results = self._send(commit, assume)
-        stored = (key for keys, result in results if result == "stored" for key in keys)
-        if deliveries := {k: commit.deliveries[k] for k in stored if k in commit.deliveries}:
-            from distq.bridges.rq.bridge import release
+        drafts: list[Commit] = []  # The one that is to be sent next, if any.
+        with ExitStack() as assumptions:
 
-            release(mirror.space, deliveries)
+            def draft() -> None:
+                if items and not drafts:
+                    drafts.append(commit := Commit(self._mirror))
+                    assumptions.enter_context(commit.assume)
+                    while items and len(commit.items) < _KEYS_PER_COMMIT and not commit.is_full:
+                        self._decide(items.popleft(), commit)
+
+            draft()
+            while drafts:
+                self._send(commit := drafts.pop(), meanwhile=draft)
+                if drafts and not commit.as_expected:
+                    items.extendleft(reversed(drafts.pop().items))
 
     def _run_bridge(self, item: Item) -> None:
         from distq.bridges.rq.bridge import ROUND_EVERY_MS, run_round
@@ -117,15 +126,13 @@ class Worker:
         again = {"to": "parked", "backoff": 0, "timeout": pause, "cause": "round", "timer": "round"}
         self._consumer.leases.end([item], {"to": "done"} if pause is None else again)
 
-    def _decide(self, item: Item, commit: Commit, assume: Assumptions) -> None:
-        if self.on_pop is not None:
-            self.on_pop(item, self._mirror.now)
+    def _decide(self, item: Item, commit: Commit) -> None:
         if self._consumer.closed or item.lost:
             commit.not_tried(item)
         elif self._mirror.snapshot.shadow:
             commit.proposed(item, Proposal(item.key))
         elif item.key == LINE_KEY:
-            self._serve(item, commit, assume)
+            self._serve(item, commit)
         else:
             try:
                 proposal = propose(self._mirror.snapshot, item.key, self._mirror.now)
@@ -134,9 +141,8 @@ class Worker:
                 commit.failed(item, str(error) or repr(error))
             else:
                 commit.proposed(item, proposal)
-                _assume(assume, proposal)
 
-    def _serve(self, item: Item, commit: Commit, assume: Assumptions) -> None:
+    def _serve(self, item: Item, commit: Commit) -> None:
         mirror, failed = self._mirror, []
         if item.attempts > _LAPSES_WHILE_SERVING:
             # Some waiter's cycle may be what kills workers. Under its own lease it will die alone.
@@ -147,26 +153,18 @@ class Worker:
                 failed.append(found)
             else:
                 commit.proposed(item, found)
-                _assume(assume, found)
             if commit.is_full:
                 break
         commit.served(item, failed, whole=not commit.is_full)
 
-    def _send(
-        self, commit: Commit, assume: Assumptions | None = None
-    ) -> list[tuple[list[str], Result]]:
-        results = commit.send(assume)
+    def _send(self, commit: Commit, meanwhile: Callable[[], None] | None = None) -> None:
+        results = commit.send(meanwhile)
         self._consumer.leases.ended(commit.items)
         self.results.update(result for _, result in results)
         if lost := sum(result == "lost" for _, result in results):
             log.warning("%d leases had passed on before the commit: is --lease too short?", lost)
-        return results
+        stored = (key for keys, result in results if result == "stored" for key in keys)
+        if deliveries := {k: commit.deliveries[k] for k in stored if k in commit.deliveries}:
+            from distq.bridges.rq.bridge import release
 
-
-def _assume(assume: Assumptions, proposal: Proposal) -> None:
-    """The next cycle of the batch must see this one."""
-    if not proposal.blocked:
-        for plan in proposal.plans:
-            assume.plan(plan)
-        if proposal.decision is not None:
-            assume.decision(proposal.key, proposal.decision, NO_CLAIM)
+            release(self._mirror.space, deliveries)

@@ -16,7 +16,7 @@ import redis
 from distq.clock import Clock, epoch_millis
 from distq.errors import FormatError
 from distq.scripting.link import Client as Client
-from distq.scripting.link import Link
+from distq.scripting.link import Errand, Link
 from distq.scripting.script import Call, Script
 
 _PROBE = Script("scripting/probe.lua", effect="adds", repeatable=True)
@@ -74,30 +74,44 @@ class Keyspace:
         self.send(_PROBE(), safe=True)
 
     def send(
-        self, call: Call, *, safe: bool = False, patient: Callable[[], bool] = lambda: True
+        self,
+        call: Call,
+        *,
+        safe: bool = False,
+        patient: Callable[[], bool] | None = None,
+        meanwhile: Callable[[], object] | None = None,
     ) -> Reply:
-        """Run a call exactly once, sending it again through an outage while ``patient()``.
+        """Run a call exactly once. ``Errand`` explains the options.
 
-        On a durable client a numbered call waits until it cannot be lost. With ``safe`` a
-        repeatable one does too, and so nothing that it has read can be lost either.
+        On a durable client a numbered call is always ``safe``, and on another none is.
         """
-        request = dict(call.request)
+        script, request, caller = call.script, dict(call.request), None
         if self.clock is not None:
             request["now"] = epoch_millis(self.clock.now())
-        if (safe or not call.script.repeatable) and self._link.is_durable:
+        if safe := (safe or not script.repeatable) and self._link.is_durable:
             request["safe"] = True
-        if call.script.repeatable:
-            return self._run(call, request, lambda: not self._hurried)
+        if not script.repeatable:
+            request["call"] = caller = _next_call()
+        keys = self._keys.get(script)
+        if keys is None:
+            keys = self._keys[script] = [self.key(name) for name in script.keys]
+        patient = patient or (_never if self._hurried and script.repeatable else _always)
         try:
-            caller = _idle_callers.pop()
-        except IndexError:
-            caller = _Caller()
-        caller.number += 1
-        request["call"] = caller
-        try:
-            return self._run(call, request, patient)
+            count, encoded = len(keys) + len(call.keys), msgspec.json.encode(request)
+            arguments = (count, *keys, *call.keys, encoded, *call.blobs)
+            reply = self._link.run(Errand(script, arguments, safe, patient, meanwhile))
+        except redis.ResponseError as error:
+            if "DISTQ_FORMAT" not in str(error):
+                raise
+            raise FormatError(
+                f"{self.name!r} is stored in format {str(error).split()[-1]}, "
+                "which is newer than this distq can read: upgrade distq"
+            ) from None
         finally:
-            _idle_callers.append(caller)
+            if caller is not None:
+                _idle_callers.append(caller)
+        # Lua has one empty table, which servers encode as either [] or {}.
+        return Reply(msgspec.json.decode(reply[0]) or {}, reply[1:])
 
     def pages(self, script: Script, **request: Any) -> Iterator[Any]:
         """The replies of a script that scans, from its first page to its last."""
@@ -108,21 +122,19 @@ class Keyspace:
             if (cursor := page["cursor"]) == "0":
                 return
 
-    def _run(self, call: Call, request: dict[str, Any], patient: Callable[[], bool]) -> Reply:
-        script = call.script
-        keys = self._keys.get(script)
-        if keys is None:
-            keys = self._keys[script] = [self.key(name) for name in script.keys]
-        count, encoded = len(keys) + len(call.keys), msgspec.json.encode(request)
-        arguments = (count, *keys, *call.keys, encoded, *call.blobs)
-        try:
-            reply = self._link.run(script, arguments, "safe" in request, patient)
-        except redis.ResponseError as error:
-            if "DISTQ_FORMAT" not in str(error):
-                raise
-            raise FormatError(
-                f"{self.name!r} is stored in format {str(error).split()[-1]}, "
-                "which is newer than this distq can read: upgrade distq"
-            ) from None
-        # Lua has one empty table, which servers encode as either [] or {}.
-        return Reply(msgspec.json.decode(reply[0]) or {}, reply[1:])
+
+def _next_call() -> _Caller:
+    try:
+        caller = _idle_callers.pop()
+    except IndexError:
+        caller = _Caller()
+    caller.number += 1
+    return caller
+
+
+def _always() -> bool:
+    return True
+
+
+def _never() -> bool:
+    return False

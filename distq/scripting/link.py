@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import redis
 from hiredis import pack_command
@@ -54,6 +54,17 @@ def longest_block(client: Client) -> float:
     return min(_LONGEST_WAIT, socket_timeout / 2 if socket_timeout else _LONGEST_WAIT)
 
 
+class Errand(NamedTuple):
+    script: Script
+    arguments: Sequence[Any]
+    safe: bool
+    """Return only once the replicas or the disk have all that it saw and did."""
+    patient: Callable[[], bool]
+    """An outage is waited out while this holds, and for the client's ``retry_for`` at most."""
+    meanwhile: Callable[[], object] | None
+    """Called while Redis runs the script, each time that it is sent."""
+
+
 class Link:
     """The way to the server that has ``key``."""
 
@@ -67,35 +78,34 @@ class Link:
     def is_durable(self) -> bool:
         return bool(self._terms.wait_replicas or self._terms.wait_aof)
 
-    def run(
-        self, script: Script, arguments: Sequence[Any], safe: bool, patient: Callable[[], bool]
-    ) -> Any:
-        """With ``safe``, return only once the replicas or the disk have all that it saw and did.
-
-        An outage is waited out while ``patient()``, and for the client's ``retry_for`` at most.
-        """
-        began, terms, failures = time.monotonic(), self._terms, 0
+    def run(self, errand: Errand) -> Any:
+        """The script's reply."""
+        terms, failures = self._terms, 0
+        give_up = time.monotonic() + LONGEST_RETRY
         while True:
             try:
-                if not terms.vetted and script.effect != "reads":
+                if not terms.vetted and errand.script.effect != "reads":
                     self._vet()
-                return self._evaluate(script, arguments, safe)
+                return self._evaluate(errand)
             except FAILURES as error:
                 terms.reached |= isinstance(error, redis.ResponseError)
-                if not is_outage(error) or self._has_moved_for_good(error):
+                failures += 1
+                give_up = min(give_up, time.monotonic() + self._retry_for())
+                hopeful = failures < _FEW_TRIES or (terms.reached and errand.patient())
+                if not hopeful or not is_outage(error) or self._has_moved_for_good(error):
                     raise _explained(error) from None
-                time.sleep(pause_after(failures := failures + 1))
-                hopeful = failures < _FEW_TRIES or (terms.reached and patient())
-                if not hopeful or time.monotonic() - began > self._retry_for():
-                    raise _explained(error) from None
+                time.sleep(pause_after(failures))
                 self._look_again(error)
+                if time.monotonic() >= give_up:
+                    raise _explained(error) from None
 
-    def _evaluate(self, script: Script, arguments: Sequence[Any], safe: bool) -> Any:
+    def _evaluate(self, errand: Errand) -> Any:
+        script, arguments, safe, _, meanwhile = errand
         wait = self._wait_command() if safe else None
         try:
-            reply, waited = self._exchange((b"EVALSHA", script.sha, *arguments), wait)
+            reply, waited = self._exchange((b"EVALSHA", script.sha, *arguments), wait, meanwhile)
         except NoScriptError:
-            reply, waited = self._exchange((b"EVAL", script.source, *arguments), wait)
+            reply, waited = self._exchange((b"EVAL", script.source, *arguments), wait, meanwhile)
         terms = self._terms
         terms.reached = True
         if safe:
@@ -105,7 +115,9 @@ class Link:
                 raise redis.TimeoutError(f"the write has reached {where}, so it may yet be lost")
         return reply
 
-    def _exchange(self, command: Command, wait: Command | None) -> tuple[Any, Any]:
+    def _exchange(
+        self, command: Command, wait: Command | None, meanwhile: Callable[[], object] | None
+    ) -> tuple[Any, Any]:
         # A wait covers only its own connection's writes. Borrowing one also goes round the
         # client's own retries, and makes a small call a sixth quicker.
         pool = self._server().connection_pool
@@ -113,6 +125,8 @@ class Link:
         try:
             packed = pack_command(command)
             connection.send_packed_command([packed + pack_command(wait) if wait else packed])
+            if meanwhile is not None:
+                meanwhile()
             reply = connection.read_response(disable_decoding=True)  # Blobs are binary.
             return reply, wait and connection.read_response()
         except BaseException:

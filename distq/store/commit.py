@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Literal
 
 from distq.clock import millis
+from distq.hub.ledger import NO_CLAIM
 from distq.hub.planning import Assumptions, Plan
 from distq.hub.proposals import Proposal
 from distq.model.decision import Decision
@@ -32,6 +34,10 @@ class Commit:
         """Those whose leases it ends."""
         self.deliveries: dict[str, str] = {}
         """What goes in the outbox for each key, if it is stored."""
+        self.assume = Assumptions(mirror.snapshot)
+        """What later cycles take its results to be. Those that come true are confirmed."""
+        self.as_expected = False
+        """Whether it was sent, and all went as they assumed."""
         self._mirror = mirror
         self._jobs: list[Job] = []
         self._blobs: list[bytes] = []
@@ -77,6 +83,11 @@ class Commit:
             self._jobs.append(
                 job | {"token": item._token, "under": LINE_KEY, "cause": self._cause(key)}
             )
+        if not proposal.blocked:
+            for plan in proposal.plans:
+                self.assume.plan(plan)
+            if proposal.decision is not None:
+                self.assume.decision(key, proposal.decision, NO_CLAIM)
 
     def served(self, item: Item, failed: list[str], *, whole: bool) -> None:
         """End the lease under which the lines were served. Unless ``whole``, more is to come."""
@@ -95,27 +106,25 @@ class Commit:
     def not_tried(self, item: Item) -> None:
         self._add(item, {"plan": {"to": "back"}})
 
-    def send(self, assume: Assumptions | None = None) -> list[tuple[list[str], Result]]:
-        """For each job, the keys that it was about and its result.
-
-        Assumptions that have come true are confirmed. All else comes back with the log.
-        """
+    def send(self, meanwhile: Callable[[], object] | None = None) -> list[tuple[list[str], Result]]:
+        """For each job, the keys that it was about and its result."""
         mirror, nonce = self._mirror, new_nonce()
-        synced = {"position": mirror.position or "0-0", "seen": mirror.seen, "tick": mirror.tick}
+        synced = {"position": mirror.furthest, "seen": mirror.seen, "tick": mirror.tick}
         call = COMMIT(self._blobs, nonce=nonce, epoch=mirror.epoch, jobs=self._jobs, **synced)
-        reply = mirror.space.send(call).data
+        reply = mirror.space.send(call, meanwhile=meanwhile).data
         results, true, doubtful = [], [], set[str]()
+        self.as_expected = True
         for job, result in zip(self._jobs, reply["outcomes"], strict=True):
             keys = [job["key"], *(member["key"] for member in job.get("members", ()))]
             results.append((keys, result))
+            self.as_expected &= result == job.get("expect", result)
             # Only Lua knows the place of a key that stands in a line.
             if result == "stored" == job["expect"] and "short" not in job:
                 true += keys
             else:
                 doubtful.update(keys)
-        if assume is not None:
-            known = [key for key in true if key not in doubtful and assume.confirm(key)]
-            mirror.run_ahead(reply["head"], nonce, known)
+        known = [key for key in true if key not in doubtful and self.assume.confirm(key)]
+        mirror.run_ahead(reply["head"], nonce, known)  # All else comes back with the log.
         return results
 
     def _add(self, item: Item, job: Job) -> None:

@@ -47,8 +47,7 @@ class Mirror:
         self.versions: dict[str, str] = {}
         self.position: str | None = None
         """The last log entry taken in, or None if the next sync must reload."""
-        self._committed: str | None = None
-        self._known: list[str] = []
+        self._ahead: dict[str, list[str]] = {}
         self.news: News | None = None
         """Collected only while somebody has put one here."""
         self.loaded = False
@@ -68,6 +67,11 @@ class Mirror:
         """How many changes it has taken in."""
         return int((self.position or "0").partition("-")[0])
 
+    @property
+    def furthest(self) -> str:
+        """The last log entry that the snapshot rests on."""
+        return next(reversed(self._ahead), self.position or "0-0")
+
     def sync(self, *, with_usage: bool = False, safe: bool = False) -> None:
         """Catch up. Afterwards the snapshot is exactly the store at one moment.
 
@@ -76,8 +80,7 @@ class Mirror:
         while True:
             while self.position is None:
                 self._reload()
-            ahead = {"committed": self._committed, "known": self._known}
-            call = CHANGES(after=self.position, usage=with_usage, **ahead)
+            call = CHANGES(after=self.position, usage=with_usage, ahead=self._ahead)
             page, blobs = self.space.send(call, safe=safe)
             self.now = page["now"]
             if page.get("gap"):
@@ -97,7 +100,7 @@ class Mirror:
                 self.epoch, self.counted = page["epoch"], page["counted"]
                 self.cursor, self.tick = page["cursor"], page["tick"]
                 self.snapshot.shadow, self.loaded = page["shadow"], True
-                self._committed, self._known = None, []
+                self._ahead = {}
                 self.opened, self.usage = page["opened"] or {}, page["usage"] or {}
                 if not self._has_shrunk():
                     return
@@ -107,7 +110,7 @@ class Mirror:
         """The snapshot has these keys as a commit stored them, so the next sync need not fetch
         them. It does make sure that the log still has that commit's entry.
         """
-        self._committed, self._known = entry_id, keys
+        self._ahead.setdefault(entry_id, []).extend(keys)
         self.versions.update(dict.fromkeys(keys, version))
 
     def sync_and_recount(self) -> None:
@@ -136,7 +139,7 @@ class Mirror:
 
     def _reload(self) -> None:
         self.snapshot, self.versions, self.loaded = Snapshot(), {}, False
-        self._committed, self._known = None, []
+        self._ahead = {}
         if self._most > _FEW:
             release_memory()
         self._most = 0

@@ -11,6 +11,8 @@ from distq.bridges.kubernetes.delivery import Courier
 from distq.bridges.kubernetes.scripts import REGISTER
 from distq.bridges.rq.bridge import run_round
 from distq.manifests.parsing import parse_objects
+from distq.queue.admin import Admin
+from distq.runtime import worker as worker_module
 from distq.store.audit import audit
 from distq.store.draft import Generation, Superseded
 from distq.store.mirror import Mirror
@@ -94,6 +96,16 @@ def hub(pair, clock):
     assert hub.breaches() == []
 
 
+def losing(pair, hub, script):
+    def lose(send):
+        pair.split()
+        reply = send()
+        pair.rewind()
+        return reply
+
+    return intercepting(hub.client, script, lose)
+
+
 def test_a_write_is_acknowledged_only_once_the_replica_has_it(pair):
     queue = distq.WorkQueue(pair.connect(wait_replicas=1, retry_for=60), "q")
     queue.add("safe")
@@ -128,8 +140,7 @@ def test_a_job_is_not_released_on_a_decision_that_could_be_lost(pair, clock):
     hub = Hub(pair.connect(wait_replicas=1, retry_for=1), clock)
     hub.apply(distq.pool("p"))
     job = hub.submit()
-    with pytest.raises(redis.TimeoutError):
-        hub.worker.on_pop = lambda item, now: pair.split()
+    with just_before(hub.client, COMMIT, pair.split), pytest.raises(redis.TimeoutError):
         hub.worker.step()
     assert hub[job.id]["state"] == "scheduled"
     with pytest.raises(
@@ -192,17 +203,21 @@ def test_a_worker_forgets_its_own_commit_if_that_was_lost(pair, hub):
     assert hub.used() == {"pods": "2"}
 
 
+def test_a_commit_that_built_on_a_lost_one_is_refused(pair, hub, monkeypatch):
+    monkeypatch.setattr(worker_module, "_KEYS_PER_COMMIT", 1)
+    hub.store(*gang("g", 3, least=2))
+    Admin(hub.space).add(["Pod/default/g2"], 0)
+    with losing(pair, hub, COMMIT):
+        hub.worker.step()
+    assert hub.named("scheduled") == set()
+    hub.advance(31)
+    assert hub.named("scheduled") == {"g0", "g1", "g2"}
+
+
 def test_a_recount_whose_first_part_was_lost_starts_again(pair, hub):
     hub.apply(*(pod(f"p{n}") for n in range(300)))
     hub.store(throttle(pods=300))
-
-    def lose(send):
-        pair.split()
-        reply = send()
-        pair.rewind()
-        return reply
-
-    with intercepting(hub.client, RECOUNT, lose):
+    with losing(pair, hub, RECOUNT):
         hub.settle()
     assert hub.used() == {"pods": "300"}
 

@@ -1,5 +1,6 @@
 """One server that restarts, forgets its scripts, fills up or evicts."""
 
+import time
 from unittest import mock
 
 import pytest
@@ -8,10 +9,11 @@ from local_redis import Server, free_port
 
 import distq
 from distq.queue.audit import audit_queue
+from distq.queue.scripts import PUSH
 from distq.store.audit import audit
 from distq.store.scripts import open_partition
 from tests.builders import pod, throttle
-from tests.support import calls, fetch, scheduled, wait_for
+from tests.support import calls, fetch, intercepting, scheduled, wait_for
 
 
 def fill(server):
@@ -76,6 +78,19 @@ def test_a_call_is_sent_again_until_the_server_is_back(server, background):
     server.start()
     adding.result(60)
     assert [item.key for item in queue.pop_many(9, timeout=0)] == ["before", "during"]
+
+
+def test_a_call_that_timed_out_is_sent_again_however_long_that_took(server, monkeypatch):
+    client = distq.connect(server.url, retry_for=1)
+    queue, monotonic = distq.WorkQueue(client, "q"), time.monotonic
+
+    def time_out(send):
+        monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 10)
+        raise redis.TimeoutError
+
+    with intercepting(client, PUSH, time_out):
+        queue.add("a")
+    assert len(queue) == 1
 
 
 def test_a_full_redis_refuses_new_work_whole_and_lets_the_old_drain(server):

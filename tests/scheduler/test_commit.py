@@ -5,7 +5,9 @@ import redis
 
 import distq
 from distq.queue.admin import Admin
+from distq.runtime import worker
 from distq.store import scripts
+from distq.store.mirror import Mirror
 from tests.builders import gang, managed_cluster, ocm_hub, placement, pod, throttle
 from tests.support import Hub, dropping_reply, intercepting, just_before
 
@@ -176,10 +178,49 @@ def test_a_cycle_that_built_on_its_own_keys_failed_commit_is_refused(hub):
     assert (hub.named("throttled"), hub.used()) == ({"a"}, {"pods": "1"})
 
 
-def test_a_member_does_not_go_alone_on_the_strength_of_a_gang_that_did_not_start(hub):
+@pytest.mark.parametrize("keys_per_commit", [1, 50])
+def test_a_member_does_not_go_alone_on_the_strength_of_a_gang_that_did_not_start(
+    hub, monkeypatch, keys_per_commit
+):
+    monkeypatch.setattr(worker, "_KEYS_PER_COMMIT", keys_per_commit)
     hub.store(throttle(pods=2), *gang("g", 3, least=2))
     Admin(hub.space).add(["Pod/default/g2"], 0)
     with steal_the_room(hub):
         hub.worker.step()
     hub.settle()
     assert hub.named("scheduled") == {"thief"}
+
+
+def test_what_was_decided_during_a_commit_that_failed_is_decided_again(hub, monkeypatch):
+    monkeypatch.setattr(worker, "_KEYS_PER_COMMIT", 1)
+    hub.store(*ocm_hub("x", "y"), placement("a", 1), placement("b", 1), placement("c", 1))
+    with before_commit(hub, lambda: hub.remove("Placement/default/a")):
+        assert hub.worker.step() == 3
+    assert (hub["b"]["clusters"], hub["c"]["clusters"]) == (["x"], ["y"])
+    assert hub.worker.results == {"refused": 1, "stored": 2}
+
+
+def test_a_worker_reads_back_only_what_it_could_not_work_out(hub):
+    hub.apply(throttle(pods=1))
+    hub.store(pod("admitted"), pod("waits"))
+    hub.worker.step()
+    fetched = []
+
+    def note(send):
+        reply, waited = send()
+        fetched.extend(reply[1::5])
+        return reply, waited
+
+    with intercepting(hub.client, scripts.CHANGES, note):
+        hub.worker._mirror.sync()
+    assert fetched == [b"Pod/default/waits"]
+
+
+def test_a_mirror_that_has_shrunk_starts_afresh(hub):
+    hub.store(*(pod(f"p{n}") for n in range(1100)))
+    mirror = Mirror(hub.space)
+    mirror.sync()
+    before = mirror.snapshot
+    hub.remove(*(f"Pod/default/p{n}" for n in range(1000)))
+    mirror.sync()
+    assert (mirror.snapshot is before, len(mirror.snapshot.workloads)) == (False, 100)

@@ -10,6 +10,5 @@ if delay <= 0 then
   enqueue(request.key, 0, NEW)
 else
   redis.call("ZADD", K.delayed, "LT", int(now + delay), request.key)
-  set_meta("format", FORMAT)
   wake_leader_by(now + delay)
 end

@@ -1,7 +1,7 @@
 -- changes: the log entries after one, and the present rows of the keys that they name.
 -- Request after (an entry's id), usage (also send the accounts' totals, with the last page),
---         committed (a later entry that the reader counts on), known (that entry's keys whose rows
---         the reader has worked out for itself)
+--         ahead {id: [keys]} (later entries that the reader counts on, with the keys whose rows it
+--         has worked out for itself)
 -- Reply   `position()`, with entries [[id, changes as JSON]], or gap if the log does not go on
 --         from there. Once the last entry is the head, the reader has the exact present state,
 --         and also gets opened (see line.lua) and objects (how many there are).
@@ -10,13 +10,16 @@ local KEYS_PER_PAGE = 500
 
 local result, keys, listed, wants_object = position(), {}, {}, {}
 result.entries = {}
-if request.committed and not in_log(request.committed) then
-  result.gap = true
-  return result
-end
 local known = {}
-for _, key in ipairs(request.known or {}) do
-  known[key] = true
+for id, its_keys in pairs(request.ahead or {}) do
+  if not in_log(id) then
+    result.gap = true
+    return result
+  end
+  known[id] = {}
+  for _, key in ipairs(its_keys) do
+    known[id][key] = true
+  end
 end
 
 local last = request.after
@@ -30,7 +33,7 @@ while last ~= result.head and #keys < KEYS_PER_PAGE and #result.entries < KEYS_P
   for _, how in ipairs({ "put", "removed", "touched" }) do
     for _, key in ipairs(logged[how]) do
       wants_object[key] = wants_object[key] or how ~= "touched"
-      if not listed[key] and not (entry[1] == request.committed and known[key]) then
+      if not listed[key] and not (known[entry[1]] and known[entry[1]][key]) then
         keys[#keys + 1], listed[key] = key, true
       end
     end
