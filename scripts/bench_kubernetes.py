@@ -6,13 +6,13 @@ The hub is loaded first. The time runs from the first placement that gets a stat
 from __future__ import annotations
 
 import argparse
-import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import redis
+from benchmarking import spread
 from local_kubernetes import LocalKubernetes, what_is_missing
 from local_redis import local_redis
 from make_fleet import GROUP, make_fleet
@@ -68,9 +68,7 @@ def main() -> None:
     if missing := what_is_missing():
         raise SystemExit(missing)
     rates = [measure(args.size) for _ in range(args.runs)]
-    print(
-        f"median {statistics.median(rates):.0f} placements/s ({min(rates):.0f} to {max(rates):.0f})"
-    )
+    print(f"{spread(rates)} placements a second")
 
 
 if __name__ == "__main__":

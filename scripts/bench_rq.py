@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import Any
 
 import redis
-from benchmarking import running
+from benchmarking import percentile, running, spread
 from local_redis import local_redis
 from rq import Queue
 from rq.job import Job
@@ -88,11 +88,10 @@ def main() -> None:
     args = parser.parse_args()
     with local_redis() as url:
         delays = handovers(url, 301)
-        median, p99 = statistics.median(delays), statistics.quantiles(delays, n=100)[98]
+        median, p99 = statistics.median(delays), percentile(delays, 99)
         print(f"end to next release: median {median:.1f} ms, 99th percentile {p99:.1f} ms")
         rates = [throughput(url, args.jobs, args.slots) for _ in range(args.runs)]
-    spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
-    print(f"released and settled: median {statistics.median(rates):,.0f} jobs/s ({spread})")
+    print(f"released and settled: {spread(rates)} jobs a second")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How many OCM placements one worker commits in a second, through a real Redis.
+"""How many workloads one worker commits in a second, through a real Redis.
 
 The time runs from the first pop to the last commit, with the snapshot already loaded.
 """
@@ -8,86 +8,106 @@ from __future__ import annotations
 import argparse
 import statistics
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import redis
+from benchmarking import longest_script_ms, redis_cpu, require, spread, yardstick
 from local_redis import local_redis
 from make_fleet import make_fleet
+from make_hubs import make_karmada, make_kubefleet, make_throttled_pods
 
 import distq
-from distq.hub.planning import make_plan
+from distq.hub.planning import Assumptions
+from distq.hub.proposals import propose
 from distq.hub.snapshot import Snapshot
-from distq.manifests.parsing import parse_objects
+from distq.manifests.parsing import Manifest, parse_objects
 from distq.runtime.worker import Worker
 from distq.store.audit import audit
+from distq.store.memory import collect_seldom
 from distq.store.mirror import Mirror
 from distq.store.scripts import open_partition
 
 # OCM's Go cycle with no I/O, at 2,000 x 2,000, on a machine whose yardstick took 0.11 s.
 OCM_RATE, OCM_YARDSTICK = 72, 0.11
 
+HUBS: dict[str, Callable[..., list[dict[str, Any]]]] = {
+    "ocm": partial(make_fleet, 2000, 2000),
+    "kubefleet": partial(make_kubefleet, 1000, 5000),
+    "karmada": partial(make_karmada, 100, 5000),
+    "pods": partial(make_throttled_pods, 1000, 50_000),
+    "pods-few-throttles": partial(make_throttled_pods, 10, 50_000),
+}
 
-def yardstick() -> float:
-    """CPU seconds for the fixed piece of work by which rates are carried between machines."""
-    times = []
-    for _ in range(7):
-        start = time.process_time()
-        table: dict[str, int] = {}
-        for i in range(400_000):
-            key = f"cluster-{i % 5000}"
-            table[key] = table.get(key, 0) + i
-        times.append(time.process_time() - start)
-    return min(times)
+Results = dict[str, tuple[object, ...]]
 
 
-def sequential(objects: list[dict[str, Any]]) -> dict[str, list[str]]:
+def results(snapshot: Snapshot) -> Results:
+    decisions = snapshot.decisions.items()
+    return {key: (d.state, d.clusters, d.replicas, d.held) for key, d in decisions}
+
+
+def sequential(manifests: list[Manifest]) -> Results:
     """The decisions of one cycle after another, with no queue and no Redis."""
-    snapshot = Snapshot()
-    for key, manifest in parse_objects(objects).items():
-        snapshot.put(key, manifest.resource, 0)
+    snapshot, now = Snapshot(), int(1000 * time.time())
+    for key, manifest in parse_objects(manifests).items():
+        snapshot.put(key, manifest.resource, now)
+    assume = Assumptions(snapshot)
     for key in snapshot.workloads:
-        snapshot.set_decision(key, make_plan(snapshot, key, 0).decision)
-    return {key: list(decision.clusters) for key, decision in snapshot.decisions.items()}
+        if not (proposal := propose(snapshot, key, now)).blocked:
+            assume.plan(proposal.plans[0])
+    return results(snapshot)
 
 
-def measure(url: str, objects: list[dict[str, Any]], expected: dict[str, list[str]]) -> float:
-    client = redis.Redis.from_url(url)
-    client.flushall()
-    distq.apply(client, objects)
+def stored_results(client: Any) -> Results:
     mirror = Mirror(open_partition(client, "default"))
     mirror.sync()
-    worker = Worker(mirror)
+    require(not audit(mirror.space), "the audit is clean")
+    return results(mirror.snapshot)
+
+
+def measure(client: Any, manifests: list[Manifest], expected: Results) -> tuple[float, float]:
+    """Decisions stored a second, and Redis's CPU microseconds for each."""
+    client.flushall()
+    distq.apply(client, manifests)
+    mirror = Mirror(open_partition(client, "default"))
+    mirror.sync()
+    worker, cpu = Worker(mirror), redis_cpu(client)
 
     start = time.perf_counter()
     while worker.step():
         pass
-    elapsed = time.perf_counter() - start
+    elapsed, cpu = time.perf_counter() - start, redis_cpu(client) - cpu
 
-    stored = distq.status(client).to_dict()["workloads"]
-    if {key: state["clusters"] for key, state in stored.items()} != expected or audit(mirror.space):
-        raise SystemExit("The stored decisions are wrong, so there is no result.")
-    return len(expected) / elapsed
+    require(stored_results(client) == expected, "the decisions are the sequential ones")
+    return len(expected) / elapsed, 1e6 * cpu / len(expected)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--clusters", type=int, default=2000)
-    parser.add_argument("--placements", type=int, default=2000)
-    parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--hubs", nargs="+", choices=HUBS, default=list(HUBS))
+    parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_args()
-    objects = make_fleet(args.clusters, args.placements, seed=1)
-    expected = sequential(objects)
-    rates, yardsticks = [], []
+    collect_seldom()  # As `distq worker` does.
     with local_redis() as url:
-        for _ in range(args.runs):
-            yardsticks.append(yardstick())
-            rates.append(measure(url, objects, expected))
-    rate, pace = statistics.median(rates), min(yardsticks)
-    print(f"{args.placements} placements x {args.clusters} clusters, {args.runs} runs")
-    print(f"median {rate:,.0f}/s ({min(rates):,.0f} to {max(rates):,.0f}), yardstick {pace:.3f}")
-    if (args.clusters, args.placements) == (2000, 2000):
-        scaled = rate * pace / OCM_YARDSTICK
-        print(f"{scaled:,.0f}/s at yardstick {OCM_YARDSTICK}: {scaled / OCM_RATE:.0f} x OCM")
+        client = distq.connect(url)
+        for hub in args.hubs:
+            manifests = list(parse_objects(HUBS[hub](seed=1)).values())
+            expected, paces, runs = sequential(manifests), [], []
+            for _ in range(args.runs):
+                paces.append(yardstick())
+                runs.append(measure(client, manifests, expected))
+            rates, costs = zip(*runs, strict=True)
+            print(f"{hub}: {len(expected):,} decisions, {spread(rates)} a second")
+            print(
+                f"  Redis: {spread(costs)} us each, and {longest_script_ms(client):.0f} ms at most"
+            )
+            print(f"  yardstick {spread(paces, 3)}")
+            if hub == "ocm":
+                scaled = statistics.median(rates) * min(paces) / OCM_YARDSTICK
+                print(
+                    f"  {scaled:,.0f} at yardstick {OCM_YARDSTICK}: {scaled / OCM_RATE:.0f} x OCM"
+                )
 
 
 if __name__ == "__main__":

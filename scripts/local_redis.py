@@ -23,7 +23,7 @@ HOST = "127.0.0.1"
 SLOTS = 16384
 
 _REPLICATING = "--repl-diskless-sync-delay", "0"
-_IMPATIENT = ("INFO-PERIOD", 200, "PING-PERIOD", 100, "PUBLISH-PERIOD", 200, "ASK-PERIOD", 100)
+_IMPATIENT = ("INFO-PERIOD", 200, "PING-PERIOD", 300, "PUBLISH-PERIOD", 200, "ASK-PERIOD", 100)
 
 
 def free_port() -> int:
@@ -93,9 +93,9 @@ class Server:
 
 
 @contextmanager
-def local_redis(*options: str) -> Iterator[str]:
+def local_redis(*options: str, password: str | None = None) -> Iterator[str]:
     """Yields the server's URL."""
-    with Server(*options) as server:
+    with Server(*options, password=password) as server:
         yield server.url
 
 

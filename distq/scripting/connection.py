@@ -117,6 +117,10 @@ def _through_sentinel(addresses: list[Address], service: str, settings: dict[str
     sentinel = redis.Sentinel(addresses, sentinel_kwargs=own, **settings)
     client: redis.Redis = sentinel.master_for(service)
     client.connection_pool.make_connection()
+    for watcher in sentinel.sentinels:  # If it knows the service, a failover is worth waiting for.
+        with suppress(redis.RedisError):
+            terms_of(client).reached = bool(watcher.sentinel_get_master_addr_by_name(service))
+            break
     return client
 
 

@@ -27,6 +27,7 @@ LONGEST_RETRY = 240  # Redis remembers a call for 300 s. After that it would run
 _RETRY_ALONE, _RETRY_WITH_FAILOVER = 5.0, 45.0
 _FEW_TRIES = 4
 _LONGEST_WAIT = 2.0
+_ONE_NODE = "this is one node of a Redis Cluster: use distq.connect(url)"
 
 
 @dataclass
@@ -73,6 +74,7 @@ class Link:
         self._key = key
         self._terms = terms_of(client)
         self._clustered = isinstance(client, redis.RedisCluster)
+        self._terms.reached |= self._clustered  # It could not have been made otherwise.
 
     @property
     def is_durable(self) -> bool:
@@ -92,7 +94,9 @@ class Link:
                 failures += 1
                 give_up = min(give_up, time.monotonic() + self._retry_for())
                 hopeful = failures < _FEW_TRIES or (terms.reached and errand.patient())
-                if not hopeful or not is_outage(error) or self._has_moved_for_good(error):
+                if isinstance(error, MovedError) and not self._clustered:
+                    raise redis.ResponseError(_ONE_NODE) from None
+                if not hopeful or not is_outage(error):
                     raise _explained(error) from None
                 time.sleep(pause_after(failures))
                 self._look_again(error)
@@ -153,9 +157,6 @@ class Link:
         )
         return _RETRY_WITH_FAILOVER if fails_over else _RETRY_ALONE
 
-    def _has_moved_for_good(self, error: Exception) -> bool:
-        return isinstance(error, MovedError) and not self._clustered
-
     def _look_again(self, error: Exception) -> None:
         """The server that we talk to may no longer be the primary."""
         with suppress(*FAILURES):
@@ -182,7 +183,5 @@ def _warn(policy: str, harm: str) -> None:
 def _explained(error: Exception) -> Exception:
     if isinstance(error, OutOfMemoryError):
         return OutOfMemoryError("its memory is full (maxmemory), so it takes no new work")
-    if isinstance(error, MovedError):
-        return redis.ResponseError("this is one node of a Redis Cluster: use distq.connect(url)")
     # So that callers have one root to catch.
     return error if isinstance(error, redis.RedisError) else redis.ConnectionError(str(error))

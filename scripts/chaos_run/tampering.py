@@ -18,7 +18,7 @@ DROP_REPLIES, SKEW_CLOCK = signal.SIGUSR1, signal.SIGUSR2
 
 SAFEGUARDS = {
     "token-check": ("queue/lua/state.lua", " and entry.token == token", ""),
-    "quota-check": ("store/lua/commit.lua", "has_room(ask, job.keep or {})", "true"),
+    "quota-check": ("store/lua/commit.lua", "has_room(ask, job.keep or NOTHING)", "true"),
 }
 """For each, the Lua file, its text, and what is left without it."""
 

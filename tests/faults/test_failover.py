@@ -53,6 +53,7 @@ def test_a_call_outlasts_the_crash_of_a_sentinels_primary(stack):
     item = queue.pop(timeout=0)
     distq.WorkQueue(distq.connect(watched.url, wait_replicas=1), "q").add("covers the pop")
     watched.primary.kill()
+    assert len(distq.WorkQueue(distq.connect(watched.url), "q")) == 1  # A newcomer waits too.
     queue.done(item)
     assert [item.key for item in queue.pop_many(9, timeout=0)] == ["covers the pop"]
 
