@@ -83,15 +83,16 @@ def throughput(url: str, count: int, slots: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=10_000)
-    parser.add_argument("--slots", type=int, default=200)
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--slots", type=int, nargs="+", default=[50, 200, 500])
+    parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
     with local_redis() as url:
         delays = handovers(url, 301)
         median, p99 = statistics.median(delays), percentile(delays, 99)
         print(f"end to next release: median {median:.1f} ms, 99th percentile {p99:.1f} ms")
-        rates = [throughput(url, args.jobs, args.slots) for _ in range(args.runs)]
-    print(f"released and settled: {spread(rates)} jobs a second")
+        for slots in args.slots:
+            rates = [throughput(url, args.jobs, slots) for _ in range(args.runs)]
+            print(f"released and settled through {slots} slots: {spread(rates)} jobs a second")
 
 
 if __name__ == "__main__":

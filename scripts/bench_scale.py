@@ -122,13 +122,13 @@ def several_workers(url: str, hub: str, runs: int) -> None:
                 elapsed, cpu = settle(client), redis_cpu(client) - cpu
                 own = sum(map(Process.cpu, workers)) - own
                 cycles = sum(worker.metric("distq_cycles_total") for worker in workers)
-                refused = sum(worker.metric("distq_commit_conflicts_total") for worker in workers)
+                lost = sum(worker.metric("distq_commit_conflicts_total") for worker in workers)
             made = len(stored_results(client))
-            figures.append((made / elapsed, 1e6 * cpu / made, 1e6 * own / made, refused / cycles))
+            figures.append((made / elapsed, 1e6 * cpu / made, 1e6 * own / made, lost / cycles))
         rates, in_redis, in_workers, conflicts = zip(*figures, strict=True)
         print(f"{hub}, {count} workers: {spread(rates)} a second")
         print(f"  us of CPU each: Redis {spread(in_redis)}, workers {spread(in_workers)}")
-        print(f"  {spread([100 * share for share in conflicts], 2)}% of commits refused")
+        print(f"  {spread([100 * share for share in conflicts], 2)}% of cycles conflict")
 
 
 def main() -> None:

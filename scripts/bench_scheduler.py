@@ -104,10 +104,9 @@ def main() -> None:
             )
             print(f"  yardstick {spread(paces, 3)}")
             if hub == "ocm":
-                scaled = statistics.median(rates) * min(paces) / OCM_YARDSTICK
-                print(
-                    f"  {scaled:,.0f} at yardstick {OCM_YARDSTICK}: {scaled / OCM_RATE:.0f} x OCM"
-                )
+                scaled = [r * pace / OCM_YARDSTICK for r, pace in zip(rates, paces, strict=True)]
+                ratio = statistics.median(scaled) / OCM_RATE
+                print(f"  {spread(scaled)} at yardstick {OCM_YARDSTICK}: {ratio:.0f} x OCM")
 
 
 if __name__ == "__main__":

@@ -33,10 +33,12 @@ class Selector(Shape, frozen=True):
     def problem(self) -> str | None:
         """Why Kubernetes would refuse to evaluate this selector, if it would."""
         for key, value in self.match_labels.items():
-            if problem := _problem(key, "In", (value,)):
+            if problem := requirement_problem(key, "In", (value,)):
                 return problem
         for requirement in self.match_expressions:
-            if problem := _problem(requirement.key, requirement.operator, requirement.values):
+            if problem := requirement_problem(
+                requirement.key, requirement.operator, requirement.values
+            ):
                 return problem
         return None
 
@@ -51,7 +53,7 @@ class Selector(Shape, frozen=True):
 
 
 @lru_cache(maxsize=16384)
-def _problem(key: str, operator: str, values: tuple[str, ...]) -> str | None:
+def requirement_problem(key: str, operator: str, values: tuple[str, ...]) -> str | None:
     if operator not in ("In", "NotIn", "Exists", "DoesNotExist"):
         return f"{operator!r} is not a selector operator: use In, NotIn, Exists or DoesNotExist"
     if bool(values) != (operator in ("In", "NotIn")):

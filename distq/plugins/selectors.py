@@ -6,21 +6,23 @@ from typing import Any
 
 from distq.model.decision import Misconfigured
 from distq.model.resource import LABEL
-from distq.model.selector import Selector
+from distq.model.selector import Selector, requirement_problem
 from distq.scheduler.table import Bits, Table
 
 
 def matching(table: Table[Any], selector: Selector, family: str = LABEL) -> Bits:
     """The clusters whose labels (or another family of facets, such as claims) match."""
-    if problem := selector.problem():
-        raise Misconfigured(problem)
     bits = table.all
     for key, value in selector.match_labels.items():
-        bits &= table.where((family, key), value)
-    for requirement in selector.match_expressions:
-        facet = family, requirement.key
-        found = (
-            table.where(facet, *requirement.values) if requirement.values else table.having(facet)
-        )
-        bits &= found if requirement.operator in ("In", "Exists") else ~found
+        bits &= table.remembered((family, key, "In", (value,)), _meeting)
+    for term in selector.match_expressions:
+        bits &= table.remembered((family, term.key, term.operator, term.values), _meeting)
     return bits
+
+
+def _meeting(table: Table[Any], requirement: tuple[str, str, str, tuple[str, ...]]) -> Bits:
+    family, key, operator, values = requirement
+    if problem := requirement_problem(key, operator, values):
+        raise Misconfigured(problem)
+    found = table.where((family, key), *values) if values else table.having((family, key))
+    return found if operator in ("In", "Exists") else table.all & ~found

@@ -74,7 +74,9 @@ class Metrics:
                 cycles.add_metric([result], results[result])
             yield cycles
             yield CounterMetricFamily(
-                "distq_commit_conflicts", "Commits refused as out of date", results["refused"]
+                "distq_commit_conflicts",
+                "Cycles that ended otherwise than foreseen",
+                self._worker.conflicts,
             )
 
     def _queues(self) -> Iterator[Metric]:

@@ -35,10 +35,12 @@ class Worker:
         load_entry_points()
         self.results: Counter[Result] = Counter()
         """How each cycle ended, and how often the lines were served."""
+        self.conflicts = 0
         self.on_pop: Callable[[Item, int], None] | None = None
         """Told of each item once its batch is done, with the time of the snapshot."""
         self._mirror = mirror
         self._batch = batch
+        self._contended = False
         self._consumer = Consumer(mirror.space, positive_millis(lease, "lease"), QUEUE)
 
     @property
@@ -111,8 +113,10 @@ class Worker:
 
             draft()
             while drafts:
-                self._send(commit := drafts.pop(), meanwhile=draft)
-                if drafts and not commit.as_expected:
+                # Conflicts come in runs, and each would waste a draft.
+                self._send(commit := drafts.pop(), meanwhile=None if self._contended else draft)
+                self._contended = commit.conflicts > 0
+                if drafts and self._contended:
                     items.extendleft(reversed(drafts.pop().items))
 
     def _run_bridge(self, item: Item) -> None:
@@ -160,6 +164,7 @@ class Worker:
     def _send(self, commit: Commit, meanwhile: Callable[[], None] | None = None) -> None:
         results = commit.send(meanwhile)
         self._consumer.leases.ended(commit.items)
+        self.conflicts += commit.conflicts
         self.results.update(result for _, result in results)
         if lost := sum(result == "lost" for _, result in results):
             log.warning("%d leases had passed on before the commit: is --lease too short?", lost)

@@ -18,6 +18,7 @@ Rows = NDArray[np.intp]
 C = TypeVar("C", bound=Cluster)
 
 _COLUMNS_KEPT = 1024  # Workloads choose which columns exist, so their number needs a bound.
+_ANSWERS_KEPT = 4096
 
 
 class Table(Generic[C]):
@@ -32,12 +33,14 @@ class Table(Generic[C]):
         self._by_value: dict[Hashable, dict[Any, Bits]] = {}
         self._by_facet: dict[Hashable, Bits] = {}
         self._columns: dict[Hashable, tuple[NDArray[Any], Callable[[C], Any]]] = {}
+        self._answers: dict[Hashable, Bits] = {}
         self._rank: NDArray[np.int64] | None = None
 
     def change(self, old: Resource | None, new: Resource | None) -> None:
         """Add, replace or (with no ``new``) remove a cluster of this table's kind."""
         either = new or old
         assert either is not None
+        self._answers.clear()
         row = self.row_of.get(either.name)
         if row is not None:
             self._unindex(row)
@@ -72,6 +75,14 @@ class Table(Generic[C]):
         by_value, bits = self.values(facet), 0
         for value in values:
             bits |= by_value.get(value, 0)
+        return bits
+
+    def remembered(self, question: Hashable, answer: Callable[[Table[Any], Any], Bits]) -> Bits:
+        """``answer(self, question)``, kept until a cluster changes."""
+        if (bits := self._answers.get(question)) is None:
+            if len(self._answers) >= _ANSWERS_KEPT:
+                self._answers.clear()
+            bits = self._answers[question] = answer(self, question)
         return bits
 
     def named(self, names: Iterable[str]) -> Bits:

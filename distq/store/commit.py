@@ -36,8 +36,8 @@ class Commit:
         """What goes in the outbox for each key, if it is stored."""
         self.assume = Assumptions(mirror.snapshot)
         """What later cycles take its results to be. Those that come true are confirmed."""
-        self.as_expected = False
-        """Whether it was sent, and all went as they assumed."""
+        self.conflicts = 0
+        """How many jobs did not end as they assumed."""
         self._mirror = mirror
         self._jobs: list[Job] = []
         self._blobs: list[bytes] = []
@@ -113,11 +113,10 @@ class Commit:
         call = COMMIT(self._blobs, nonce=nonce, epoch=mirror.epoch, jobs=self._jobs, **synced)
         reply = mirror.space.send(call, meanwhile=meanwhile).data
         results, true, doubtful = [], [], set[str]()
-        self.as_expected = True
         for job, result in zip(self._jobs, reply["outcomes"], strict=True):
             keys = [job["key"], *(member["key"] for member in job.get("members", ()))]
             results.append((keys, result))
-            self.as_expected &= result == job.get("expect", result)
+            self.conflicts += result != job.get("expect", result)
             # Only Lua knows the place of a key that stands in a line.
             if result == "stored" == job["expect"] and "short" not in job:
                 true += keys
