@@ -55,7 +55,7 @@ def redis_cpu(client: Any) -> float:
 
 
 def longest_script_ms(client: Any) -> float:
-    """By the slow log, which starts at 10 ms. Reading it empties it."""
+    """By the slow log, which starts at 10 ms, so 0 means less than that. Reading it empties it."""
     entries = client.execute_command("SLOWLOG", "GET", -1)
     client.slowlog_reset()
     return float(max((e[2] for e in entries if e[3][0].startswith(b"EVAL")), default=0) / 1000)

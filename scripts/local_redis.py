@@ -68,8 +68,9 @@ class Server:
         self._folder.cleanup()
 
     def start(self, *options: str) -> None:
-        address = "--bind", HOST, "--port", str(self.port), "--save", ""
-        command = ["redis-server", "redis.conf", *address, *self._options, *options]
+        address = "--bind", HOST, "--port", str(self.port)
+        keeping = "--save", "", "--slowlog-max-len", "100000"
+        command = ["redis-server", "redis.conf", *address, *keeping, *self._options, *options]
         self.process = subprocess.Popen(command, cwd=self._folder.name, stdout=subprocess.DEVNULL)
         wait_until(lambda: self.process.poll() is not None or self.client.ping(), "Redis answers")
         if self.process.returncode is not None:

@@ -53,12 +53,10 @@ def run(seed: int, faults: int, folder: Path, durable: bool) -> Counter[str]:
 
 def what_is_left(client: Client) -> list[str]:
     left = list(distq.status(client).to_dict()["workloads"])
-    for space in (
-        open_partition(client, "default"),
-        *(Keyspace(client, "queue", q) for q in QUEUES),
-    ):
-        for place, rows in Admin(space).inspect(limit=10)["keys"].items():
-            left += (f"{row['key']} ({place} in {space.name})" for row in rows)
+    queues = (Keyspace(client, "queue", name) for name in QUEUES)
+    for space in (open_partition(client, "default"), *queues):
+        depth = Admin(space).inspect()["depth"]  # Unlike the list of keys, it has the timers too.
+        left += (f"work in {space.name} ({n} {place})" for place, n in depth.items() if n)
     return left
 
 

@@ -105,12 +105,13 @@ class Actor:
             # only once, so that no later add hides the loss of an earlier one.
             key = self.chance.choice([f"shared-{int(now() * 3)}", f"{self.name}-{n}"])
             queue, began = self.chance.choice(QUEUES), now()
+            delay = self.chance.choice([0, 0, 0.2]) if queue == "work" else 0
             with suppress(redis.RedisError):
                 if queue == "ranked":
                     self.ranked.push(key, self.chance.randrange(3))
                 else:
-                    self.work.add_after(key, self.chance.choice([0, 0, 0.2]))
-                self.record("added", queue=queue, key=key, began=began)
+                    self.work.add_after(key, delay)
+                self.record("added", queue=queue, key=key, delay=delay, began=began)
 
     def _apply_pods(self) -> None:
         for n in self._rounds(0.06):

@@ -4,6 +4,8 @@ from collections import defaultdict
 
 import pytest
 
+import distq
+from chaos_run.__main__ import what_is_left
 from chaos_run.checker import violations
 
 
@@ -55,3 +57,8 @@ def test_a_report_shows_an_excess_or_a_part_of_a_gang():
 
 def test_nothing_may_be_left():
     assert judge(left=["k (dead in q)"]) == judge(used={"t": {"cpu": "1"}}) == {"leftovers"}
+
+
+def test_a_run_does_not_end_while_a_timer_is_set(client):
+    distq.WorkQueue(client, "work").add_after("later", 60)
+    assert what_is_left(client) == ["work in work (1 delayed)"]
