@@ -26,6 +26,11 @@ from distq.store.audit import audit
 from distq.store.scripts import open_partition
 
 _TIME_TO_DRAIN = 60
+_NOTICED_BY = {
+    "token-check": "two_holders",
+    "quota-check": "overshot_quota",
+    "durability": "lost_work",
+}
 
 
 def run(seed: int, faults: int, folder: Path, durable: bool) -> Counter[str]:
@@ -67,8 +72,8 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=50, help="for each seed")
     parser.add_argument(
         "--without",
-        choices=[*SAFEGUARDS, "durability"],
-        help="take this away, and succeed only if the checker notices",
+        choices=_NOTICED_BY,
+        help="take this away, and succeed as soon as the checker notices",
     )
     args = parser.parse_args()
     if args.without in SAFEGUARDS:
@@ -90,11 +95,11 @@ def main() -> None:
             print(f"  The history and the log are in {folder}")
         else:
             shutil.rmtree(folder)
+        if args.without and _NOTICED_BY[args.without] in broken:
+            break
     print(f"{total.total()} faults: {', '.join(f'{n} {f}' for f, n in total.most_common())}")
 
-    expected = {"token-check": "two_holders", "quota-check": "overshot_quota"}
-    passed = expected.get(args.without, "lost_work") in broken if args.without else not broken
-    sys.exit(not passed)
+    sys.exit(_NOTICED_BY[args.without] not in broken if args.without else bool(broken))
 
 
 if __name__ == "__main__":
