@@ -59,7 +59,10 @@ class Server:
         self._options = [*options, *(["--requirepass", password] if password else [])]
 
     def __enter__(self) -> Self:
-        self.start()
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            self.start()
+            on_failure.pop_all()
         return self
 
     def __exit__(self, *error: object) -> None:
