@@ -65,8 +65,8 @@ class Leases:
         """End leases as ``end.lua`` describes, and return those that had passed on."""
         lost = self._send(self._end, items, plan=plan, **options)
         if not options.get("intend"):
-            self.ended([item for item in items if item not in lost] if lost else items)
-        return [item for item in items if item in lost] if lost else []
+            self.ended([item for item in items if item not in lost])
+        return [item for item in items if item in lost]
 
     def renew(self, items: Sequence[Item]) -> bool:
         deadline = self.next_deadline()

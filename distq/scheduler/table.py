@@ -16,6 +16,7 @@ Bits = int
 Rows = NDArray[np.intp]
 
 C = TypeVar("C", bound=Cluster)
+T = TypeVar("T")
 
 _COLUMNS_KEPT = 1024  # Workloads choose which columns exist, so their number needs a bound.
 _ANSWERS_KEPT = 4096
@@ -33,14 +34,14 @@ class Table(Generic[C]):
         self._by_value: dict[Hashable, dict[Any, Bits]] = {}
         self._by_facet: dict[Hashable, Bits] = {}
         self._columns: dict[Hashable, tuple[NDArray[Any], Callable[[C], Any]]] = {}
-        self._answers: dict[Hashable, Bits] = {}
+        self._answers: dict[Hashable, Any] = {}
         self._rank: NDArray[np.int64] | None = None
 
     def change(self, old: Resource | None, new: Resource | None) -> None:
         """Add, replace or (with no ``new``) remove a cluster of this table's kind."""
         either = new or old
         assert either is not None
-        self._answers.clear()
+        self.forget()
         row = self.row_of.get(either.name)
         if row is not None:
             self._unindex(row)
@@ -77,13 +78,17 @@ class Table(Generic[C]):
             bits |= by_value.get(value, 0)
         return bits
 
-    def remembered(self, question: Hashable, answer: Callable[[Table[Any], Any], Bits]) -> Bits:
-        """``answer(self, question)``, kept until a cluster changes."""
-        if (bits := self._answers.get(question)) is None:
+    def remembered(self, question: Hashable, answer: Callable[[Table[Any], Any], T]) -> T:
+        """``answer(self, question)``, kept until a cluster changes or ``forget`` is called."""
+        known: T | None = self._answers.get(question)
+        if known is None:
             if len(self._answers) >= _ANSWERS_KEPT:
-                self._answers.clear()
-            bits = self._answers[question] = answer(self, question)
-        return bits
+                self.forget()
+            known = self._answers[question] = answer(self, question)
+        return known
+
+    def forget(self) -> None:
+        self._answers.clear()
 
     def named(self, names: Iterable[str]) -> Bits:
         bits = 0

@@ -66,9 +66,8 @@ class Ocm(Dialect[Placement]):
                 self._sets.put_binding(resource, new is not None)
             case ManagedCluster():
                 self._table.change(old, new)
-        self._sets.forget()
-        if isinstance(old, ManagedCluster) and isinstance(new, ManagedCluster):
-            return _touched(old, new)
+                if isinstance(old, ManagedCluster) and isinstance(new, ManagedCluster):
+                    return _touched(old, new)
         return {_MEMBERSHIP}
 
     def standing(

@@ -16,8 +16,6 @@ from distq.model.resource import LABEL
 from distq.plugins.selectors import matching
 from distq.scheduler.table import Bits, Table
 
-_ANSWERS_KEPT = 4096
-
 NO_CANDIDATES = {
     "NoManagedClusterSetBindings": "no ManagedClusterSet is bound to its namespace",
     "NoIntersection": "none of its clusterSets is bound to its namespace",
@@ -30,11 +28,6 @@ class ClusterSets:
         self._table = table
         self._sets: dict[str, ManagedClusterSet] = {}
         self._bound: dict[str, set[str]] = {}
-        self._known: dict[tuple[str, tuple[str, ...]], tuple[Bits, str | None]] = {}
-
-    def forget(self) -> None:
-        """Call this at any change to a set, a binding or a cluster."""
-        self._known.clear()
 
     def label_keys(self, placement: Placement) -> Iterator[str]:
         """The labels that decide which clusters it may use."""
@@ -45,12 +38,14 @@ class ClusterSets:
                 yield from (SET_LABEL, *(selector.label_keys() if selector else ()))
 
     def put_set(self, cluster_set: ManagedClusterSet, exists: bool) -> None:
+        self._table.forget()
         if exists:
             self._sets[cluster_set.name] = cluster_set
         else:
             del self._sets[cluster_set.name]
 
     def put_binding(self, binding: ManagedClusterSetBinding, exists: bool) -> None:
+        self._table.forget()
         bound = self._bound.setdefault(binding.namespace, set())
         (bound.add if exists else bound.discard)(binding.name)
         if not bound:
@@ -58,12 +53,8 @@ class ClusterSets:
 
     def candidates(self, placement: Placement) -> tuple[Bits, str | None]:
         """The clusters that it may use or, if there are none, the reason."""
-        question = placement.namespace, placement.spec.cluster_sets
-        if question not in self._known:
-            if len(self._known) >= _ANSWERS_KEPT:
-                self.forget()
-            self._known[question] = self._candidates(placement)
-        return self._known[question]
+        question = "candidates", placement.namespace, placement.spec.cluster_sets
+        return self._table.remembered(question, lambda *_: self._candidates(placement))
 
     def _candidates(self, placement: Placement) -> tuple[Bits, str | None]:
         names = self._bound.get(placement.namespace, set()) & self._sets.keys()

@@ -1,7 +1,7 @@
 -- commit: the only judge. For each job, check the lease, the versions and the room; then write
 -- the decisions and the ledger, all or none, and end the lease.
--- Request nonce, epoch; position, seen and tick (the log's last entry, its length and the tick when
---         the worker last synced); and jobs, in order:
+-- Request nonce, epoch; position (the last log entry that the worker builds on); seen and tick (the
+--         log's length and the tick when it last synced); and jobs, in order:
 --   key, token, priority
 --   under      "Line" if the job is a waiter's, and the token is that key's; with cause
 --   version    absent if nothing was decided: then the lease just ends by `plan`

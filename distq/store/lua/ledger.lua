@@ -42,7 +42,7 @@ local function write_accounts()
     elseif account.changed then
       redis.call("HDEL", K.usage, name)
     end
-    if account.changed and meta.bridge and is_throttle(name) then
+    if account.changed and is_throttle(name) then
       deliver(name)
     end
   end
