@@ -164,3 +164,22 @@ def just_before(client, script, action):
         return send()
 
     return intercepting(client, script, act_then_send)
+
+
+@contextmanager
+def cut_off(client, replies_only=False):
+    """An outage that outlasts the retries. With `replies_only`, Redis still runs the scripts."""
+    exchange = Link._exchange
+
+    def wrapper(link, command, *rest):
+        if link._client is not client:
+            return exchange(link, command, *rest)
+        if replies_only:
+            exchange(link, command, *rest)
+        raise redis.ConnectionError("cut off")
+
+    with (
+        mock.patch.object(Link, "_exchange", wrapper),
+        mock.patch.object(Link, "_retry_for", return_value=0),
+    ):
+        yield

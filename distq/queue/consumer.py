@@ -16,7 +16,7 @@ from distq.queue.scripts import KEYS, KEYS_PER_CALL, LOOK, Machine
 from distq.scripting.bell import Bell
 from distq.scripting.identity import new_token
 from distq.scripting.keyspace import Keyspace
-from distq.scripting.script import Call
+from distq.scripting.outage import is_outage
 
 log = logging.getLogger("distq")
 
@@ -68,40 +68,59 @@ class Consumer:
             rang = self._marker.wait(left)
 
     def _lease(self, limit: int, finished: Item | None) -> list[Item]:
-        token, deadline = new_token(), self.leases.next_deadline()
-        ending = finished and {
-            "key": finished._id,
-            "token": finished._token,
-            "forget": not finished._keeps_failures,
-        }
-        call = self._pop(limit=limit, lease=self.leases.lease_ms, token=token, finished=ending)
-        reply = self._send(call)
+        leases, token = self.leases, new_token()
+        began = leases.now()
+        deadline = began + leases.lease_ms / 1000
+        reply = self._send(limit, token, finished)
         if finished is not None:
-            self.leases.ended([finished], lost=reply["lost"])
             if reply["lost"]:
                 log.warning("the lease on %r had passed on before its work ended", finished.key)
-        items, now = [], reply["now"] / 1000
+                leases.excuse([finished], if_held_at=began)
+            leases.ended([finished], lost=reply["lost"])
+        items, now, alone = [], reply["now"] / 1000, False
         for key, entry in zip(reply["keys"], reply["entries"], strict=True):
             order, _, progress = entry.partition("|")  # See state.lua.
             priority, _, _, since = order.split()
             item = Item(key, int(priority), 1, int(since) / 1000, now, key, token, deadline)
             if progress:
-                _, attempts, _, first, _ = progress.split(maxsplit=4)
+                _, attempts, lapses, first, _ = progress.split(maxsplit=4)
                 item.attempts, item.initial_attempt_timestamp = int(attempts), int(first) / 1000
+                alone = lapses != "0"
             items.append(item)
         for item, unit in zip(items, reply.get("extras", ()), strict=False):
             item.key, item.members = unit["name"], tuple(unit["members"])
-        return items
+        return self._confirmed(items) if alone or deadline < leases.half_a_lease_on() else items
 
-    def _send(self, call: Call) -> Any:
-        # A pop that is not confirmed has still leased its keys, and a key dies of too many lapses.
-        # So after one has failed, something harmless goes first.
+    def _confirmed(self, items: list[Item]) -> list[Item]:
+        """Those that are still ours. An outage may have held the reply up past their lease.
+
+        It also tells Redis that a key which was leased alone has reached its worker.
+        """
+        if self.leases.renew(items):
+            return items
+        self.leases.excuse(item for item in items if item.lost)
+        return [item for item in items if not item.lost]
+
+    def _send(self, limit: int, token: str, finished: Item | None) -> Any:
+        excused = self.leases.take_excused()
+        ending = finished and {
+            "key": finished._id,
+            "token": finished._token,
+            "forget": not finished._keeps_failures,
+        }
+        excuses = [(item._id, item._token) for item in excused] or None
+        call = self._pop(
+            limit=limit, lease=self.leases.lease_ms, token=token, finished=ending, excuses=excuses
+        )
         try:
+            # A pop that is not confirmed has still leased its keys, which are then out of reach
+            # until they lapse. So after one has failed, something harmless goes first.
             if self._failed:
                 self._space.hurried().send(LOOK(), safe=True)
             reply = self._space.send(call, patient=lambda: not self.closed)
-        except redis.RedisError:
+        except redis.RedisError as error:
             self._failed = True
+            self.leases.excuse([*excused, finished] if finished and is_outage(error) else excused)
             raise
         self._failed = False
         return reply.data

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,8 +14,9 @@ import redis
 
 from distq.clock import watch
 from distq.queue.item import Item
-from distq.queue.scripts import RENEW, chunks
+from distq.queue.scripts import KEYS_PER_CALL, RENEW, chunks
 from distq.scripting.keyspace import Keyspace
+from distq.scripting.outage import is_outage
 from distq.scripting.script import Script
 
 log = logging.getLogger("distq")
@@ -27,7 +29,7 @@ class Leases:
         self._end = end
         self.lease_ms = lease_ms
         self._space = space
-        self._now = time.monotonic if space.clock is None else space.clock.now
+        self.now = time.monotonic if space.clock is None else space.clock.now
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._draining = False
@@ -35,12 +37,13 @@ class Leases:
         self._prune_at = 1024
         self._pops_under_way = 0
         self._held: set[Item] = set()
+        self._excused: set[Item] = set()
         self._renewer: threading.Thread | None = None
         watch(space.clock, self)
 
-    def next_deadline(self) -> float:
-        """When a lease asked for now lapses, at the earliest, by this process's clock."""
-        return self._now() + self.lease_ms / 1000
+    def half_a_lease_on(self) -> float:
+        """A lease that lapses before this is renewed before anybody relies on it."""
+        return self.now() + self.lease_ms / 1000 / 2
 
     def get(self, key: str) -> Item | None:
         return self._open.get(key)
@@ -69,10 +72,11 @@ class Leases:
         return [item for item in items if item in lost]
 
     def renew(self, items: Sequence[Item]) -> bool:
-        deadline = self.next_deadline()
+        deadline = self.now() + self.lease_ms / 1000
         lost = self._send(RENEW, items, lease=self.lease_ms)
         for item in items:
-            item._deadline = deadline
+            if item not in lost:
+                item._deadline = deadline
         return not lost
 
     def ended(self, items: Sequence[Item], *, lost: bool = False) -> None:
@@ -89,6 +93,30 @@ class Leases:
             if self._draining:
                 self._changed.notify_all()
 
+    def excuse(self, items: Iterable[Item], *, if_held_at: float = -math.inf) -> None:
+        """An outage kept this process from them. The next pop tells Redis: see ``lapses.lua``.
+
+        A lease that is lost, though it was still good when the call began, shows an outage too.
+        """
+        with self._lock:
+            self._excused.update(i for i in items if not i._ended and if_held_at < i._deadline)
+
+    @contextmanager
+    def excusing(self, items: Sequence[Item]) -> Iterator[None]:
+        """Excuse the items if an outage ends the block."""
+        try:
+            yield
+        except redis.RedisError as error:
+            if is_outage(error):
+                self.excuse(items)
+            raise
+
+    def take_excused(self) -> list[Item]:
+        if not self._excused:
+            return []
+        with self._lock:
+            return [self._excused.pop() for _ in range(min(len(self._excused), KEYS_PER_CALL))]
+
     @contextmanager
     def hold(self, items: Sequence[Item]) -> Iterator[None]:
         """Renew the items in the background while the block runs."""
@@ -100,7 +128,7 @@ class Leases:
 
     def start_holding(self, items: Sequence[Item]) -> set[Item]:
         """Returns those that were not held already."""
-        soon = self._now() + self.lease_ms / 1000 / 2
+        soon = self.half_a_lease_on()
         if late := [item for item in items if not item._ended and item._deadline < soon]:
             self.renew(late)
         with self._lock:
@@ -128,7 +156,7 @@ class Leases:
                     return True
                 if (left := give_up - time.monotonic()) <= 0:
                     return False
-                lapses = [item._deadline - self._now() for item in self._open.values()]
+                lapses = [item._deadline - self.now() for item in self._open.values()]
                 self._changed.wait(min(left, self.lease_ms / 1000, *lapses))
 
     def clock_moved(self) -> None:
@@ -137,17 +165,20 @@ class Leases:
             self._changed.notify_all()
 
     def _prune(self) -> None:
-        now = self._now()
+        now = self.now()
         self._open = {key: item for key, item in self._open.items() if item._deadline > now}
         self._prune_at = 1024 + 2 * len(self._open)
 
     def _send(self, script: Script, items: Sequence[Item], **request: Any) -> set[Item]:
         lost: list[Item] = []
-        for chunk in chunks(items):
-            keys, tokens = [item._id for item in chunk], [item._token for item in chunk]
-            reply = self._space.send(script(keys=keys, tokens=tokens, **request))
-            lost += [chunk[position] for position in reply.data["lost"]]
+        began = self.now()
+        with self.excusing(items):
+            for chunk in chunks(items):
+                keys, tokens = [item._id for item in chunk], [item._token for item in chunk]
+                reply = self._space.send(script(keys=keys, tokens=tokens, **request))
+                lost += [chunk[position] for position in reply.data["lost"]]
         if lost:
+            self.excuse(lost, if_held_at=began)
             self.ended(lost, lost=True)
         return set(lost)
 
@@ -163,7 +194,7 @@ class Leases:
     def _renew_held(self) -> None:
         with self._lock:
             held = list(self._held)
-        now = self._now()
+        now = self.now()
         self.ended([item for item in held if item._deadline <= now], lost=True)
         try:
             self.renew([item for item in held if not item.lost])

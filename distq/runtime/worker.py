@@ -74,7 +74,7 @@ class Worker:
     def step(self, timeout: float | None = 0) -> int:
         """Work on one batch, and return its size."""
         items = self._consumer.pop(self._batch, timeout)
-        with self._consumer.leases.hold(items):
+        with self._consumer.leases.hold(items), self._consumer.leases.excusing(items):
             if left := deque(item for item in items if item.key != BRIDGE_KEY):
                 with self._mirror.lock:
                     while left:
@@ -162,12 +162,15 @@ class Worker:
         commit.served(item, failed, whole=not commit.is_full)
 
     def _send(self, commit: Commit, meanwhile: Callable[[], None] | None = None) -> None:
+        leases = self._consumer.leases
+        began = leases.now()
         results = commit.send(meanwhile)
-        self._consumer.leases.ended(commit.items)
+        if lost := {keys[0] for keys, result in results if result == "lost"}:
+            log.warning("%d leases passed on before the commit: is --lease too short?", len(lost))
+            leases.excuse((item for item in commit.items if item.key in lost), if_held_at=began)
+        leases.ended(commit.items)
         self.conflicts += commit.conflicts
         self.results.update(result for _, result in results)
-        if lost := sum(result == "lost" for _, result in results):
-            log.warning("%d leases had passed on before the commit: is --lease too short?", lost)
         stored = (key for keys, result in results if result == "stored" for key in keys)
         if deliveries := {k: commit.deliveries[k] for k in stored if k in commit.deliveries}:
             from distq.bridges.rq.bridge import release

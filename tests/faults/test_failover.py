@@ -126,15 +126,17 @@ def test_a_call_that_is_sent_again_waits_again(pair):
 
 def test_no_key_is_popped_to_death_while_the_replica_is_away(pair, clock):
     distq.WorkQueue(pair.connect(), "q", clock=clock).add("a")
-    queue = distq.WorkQueue(pair.connect(wait_replicas=1), "q", clock=clock)
+    client = pair.connect(wait_replicas=1, socket_timeout=0.2)
+    replicas = [distq.WorkQueue(client, "q", clock=clock) for _ in range(5)]
     pair.split()
-    for _ in range(5):
+    for queue in replicas * 2:
         with pytest.raises(redis.TimeoutError):
             queue.pop(timeout=0)
         clock.advance(31)
         queue.flush()
     pair.rejoin()
-    assert queue.pop(timeout=0).attempts == 2
+    # Each took it once, and then knew better.
+    assert distq.WorkQueue(pair.connect(), "q", clock=clock).pop(timeout=0).attempts == 6
 
 
 def test_a_job_is_not_released_on_a_decision_that_could_be_lost(pair, clock):

@@ -1,11 +1,14 @@
 """The commit is the only judge, whatever happens between a pop and it."""
 
+from unittest import mock
+
 import pytest
 import redis
 
 import distq
 from distq.queue.admin import Admin
 from distq.runtime import worker
+from distq.scripting.link import terms_of
 from distq.store import scripts
 from distq.store.mirror import Mirror
 from tests.builders import gang, managed_cluster, ocm_hub, placement, pod, throttle
@@ -41,6 +44,27 @@ def test_a_frozen_workers_commit_leaves_its_successors_alone(hub):
     with before_commit(hub, take_over):
         hub.worker.step()
     assert (hub.worker.results, hub.used()) == ({"lost": 1}, {"pods": "1"})
+
+
+def test_outages_in_mid_batch_do_not_kill_a_workload(hub):
+    hub.store(throttle(pods=5), pod("a"))
+    terms_of(hub.client).retry_for = 0
+    for _ in range(6):
+        outage = mock.Mock(side_effect=redis.ConnectionError)
+        with before_commit(hub, outage), pytest.raises(redis.ConnectionError):
+            hub.worker.step()
+        hub.tick(31)
+    hub.settle()
+    assert hub.named("scheduled") == {"a"}
+
+
+def test_nor_do_commits_that_wait_an_outage_out(hub):
+    hub.store(throttle(pods=5), pod("a"))
+    for _ in range(6):
+        with before_commit(hub, lambda: hub.tick(31)):
+            hub.worker.step()
+    hub.settle()
+    assert (hub.worker.results["lost"], hub.named("scheduled")) == (6, {"a"})
 
 
 @pytest.mark.parametrize(

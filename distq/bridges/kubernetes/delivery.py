@@ -43,11 +43,12 @@ class Courier:
         self._consumer = Consumer(outbox_of(mirror.space), lease_ms, OUTBOX)
 
     def run(self) -> None:
+        leases = self._consumer.leases
         with ThreadPoolExecutor(_THREADS, "distq-write") as pool:
             while True:
                 try:
                     items = self._consumer.pop(_BATCH, None)
-                    with self._consumer.leases.hold(items):
+                    with leases.hold(items), leases.excusing(items):
                         list(pool.map(self._deliver, items, self._prepare(items)))
                 except QueueClosed:
                     return

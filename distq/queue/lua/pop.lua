@@ -1,14 +1,19 @@
 -- pop: lease the best ready keys. One whose last lease lapsed is leased alone.
--- Request limit (may be 0), lease (ms), token; finished {key, token, forget}: a lease to end first
+-- Request limit (may be 0), lease (ms), token; finished {key, token, forget}: a lease to end first;
+--         excuses [[key, token]]: leases that an outage kept this caller from renewing or ending
 -- Reply   {keys, entries (beside keys; only the first half for a first attempt),
 --         extras (from `hooks.leased`), now, lost = finished had passed on}
 -- include queue/lua/settle.lua
+-- include queue/lua/lapses.lua
 local result, finished = { keys = {}, entries = {}, now = now }, request.finished
 if finished then
   result.lost = finish_leases({ finished.key }, { finished.token })[1] ~= nil
   if finished.forget and not result.lost then
     redis.call("HDEL", K.failures, finished.key)
   end
+end
+for _, lease in ipairs(request.excuses or {}) do
+  excuse(unpack(lease))
 end
 
 local more = hooks.before_pop and hooks.before_pop()
@@ -31,6 +36,7 @@ if keys[1] then
       entry.state, entry.token, entry.tick = "leased", request.token, tick
       entry.attempts = entry.attempts + 1
       entry.first = entry.attempts == 1 and now or entry.first
+      entry.note.excused = alone or nil
       text = encode(entry)
     end
     texts[i] = text

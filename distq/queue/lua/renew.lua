@@ -5,8 +5,13 @@
 -- include queue/lua/state.lua
 local lost = {}
 for i, key in ipairs(request.keys) do
-  if held_entry(key, request.tokens[i]) then
+  local entry = held_entry(key, request.tokens[i])
+  if entry then
     redis.call("ZADD", K.leased, int(now + request.lease), key)
+    if entry.note.excused then -- The holder is in touch, so a lapse from now on counts.
+      entry.note.excused = nil
+      save_entry(key, entry)
+    end
   else
     lost[#lost + 1] = i - 1
   end

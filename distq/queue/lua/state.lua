@@ -58,7 +58,8 @@ end
 --
 -- A key that is ready and was never popped has only the first half. Batches rely on that, and on
 -- the token's place, to get by without decoding. Rare details go in `note`, as JSON: `again`
--- (added while leased), `plan` (what `done` will do), `events`, `not_before`, `reason`.
+-- (added while leased), `plan` (what `done` will do), `excused` (see lapses.lua), `events`,
+-- `not_before`, `reason`.
 local ORDER, PROGRESS = "%d %d %d %d", "|%s %d %d %d %d %s "
 
 local function decode(text)

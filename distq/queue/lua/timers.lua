@@ -2,10 +2,9 @@
 --
 --   leader   string  the leader's id; it expires in real time, whatever clock is injected
 --   delayed  zset    key -> when to add it. A timer, not a place: the key may be anywhere.
--- include queue/lua/state.lua
+-- include queue/lua/lapses.lua
 -- include queue/lua/events.lua
 local TIMERS_PER_CALL = 500
-local LONE_LAPSES = 3
 
 -- Take or keep the lead. A call that names no candidate may fire timers regardless.
 local function may_lead()
@@ -18,17 +17,6 @@ local function may_lead()
   end
   redis.call("SET", K.leader, request.candidate, "PX", int(request.term))
   return true
-end
-
--- The first lapse may be another key's doing, as they shared a batch. After it the key is leased
--- alone, so the further ones are its own.
-local function lapse(key, entry)
-  entry.lapses = entry.lapses + 1
-  if entry.lapses > LONE_LAPSES and not entry.note.again then
-    make_dead(key, entry, "its lease lapsed " .. LONE_LAPSES .. " times while it was held alone")
-  else
-    make_ready(key, entry, true)
-  end
 end
 
 -- Fire what is due, earliest first. Returns whether more may be.
