@@ -39,30 +39,44 @@ def run(seed: int, faults: int, folder: Path, durable: bool) -> Counter[str]:
         stage = Stage(f"{servers.url}?wait_replicas={int(durable)}", folder)
         client = distq.connect(stage.url)
         distq.apply(client, list(throttles()))
-        havoc = Havoc(seed, stage, servers)
+        record, havoc = Recorder(folder), Havoc(seed, stage, servers)
         try:
             havoc.wreak(faults)
             havoc.stop("producer")
             stage.closing.touch()
             give_up = now() + _TIME_TO_DRAIN
             while what_is_left(client) and now() < give_up:
+                revive_the_dead(client, record)
                 havoc.pass_time(0.2)
         finally:
             havoc.stop(*ROLES)
         used = {key: t["used"] for key, t in distq.status(client).to_dict()["throttles"].items()}
         breaches = audit(open_partition(client, "default"))
         breaches += (b for name in QUEUES for b in audit_queue(Keyspace(client, "queue", name)))
-        Recorder(folder)("ended", left=what_is_left(client), used=used, breaches=breaches)
+        record("ended", left=what_is_left(client), used=used, breaches=breaches)
     return havoc.faults
+
+
+def revive_the_dead(client: Client, record: Recorder) -> None:
+    """As an operator would. The checker judges whether each had cause to die."""
+    for admin in _admins(client):
+        dead = [row["key"] for row in admin.inspect(limit=1000)["keys"].get("dead", ())]
+        for key in dead:
+            record("died", queue=admin.space.name, key=key)
+        admin.act_on_keys("retry", dead)
 
 
 def what_is_left(client: Client) -> list[str]:
     left = list(distq.status(client).to_dict()["workloads"])
-    queues = (Keyspace(client, "queue", name) for name in QUEUES)
-    for space in (open_partition(client, "default"), *queues):
-        depth = Admin(space).inspect()["depth"]  # Unlike the list of keys, it has the timers too.
-        left += (f"work in {space.name} ({n} {place})" for place, n in depth.items() if n)
+    for admin in _admins(client):
+        depth = admin.inspect()["depth"]  # Unlike the list of keys, it has the timers too.
+        left += (f"work in {admin.space.name} ({n} {place})" for place, n in depth.items() if n)
     return left
+
+
+def _admins(client: Client) -> list[Admin]:
+    queues = (Keyspace(client, "queue", name) for name in QUEUES)
+    return [Admin(space) for space in (open_partition(client, "default"), *queues)]
 
 
 def main() -> None:
@@ -86,7 +100,7 @@ def main() -> None:
         history = read_history(folder)
         found = violations(history)
         broken.update(found)
-        kinds = "added", "ran", "wrote", "admitted", "dropped"
+        kinds = "added", "ran", "wrote", "admitted", "dropped", "died"
         counts = ", ".join(f"{len(history[kind])} {kind}" for kind in kinds)
         print(f"seed {seed}: {counts}; {sum(map(len, found.values()))} violations", flush=True)
         for check, texts in found.items():

@@ -19,14 +19,13 @@ from benchmarking import make_pod
 
 import distq
 from chaos_run import tampering
-from chaos_run.history import CPU_LIMITS, Recorder, now
+from chaos_run.history import CPU_LIMITS, LEASE, Recorder, now
 from distq.runtime.leader import Leader
 from distq.runtime.worker import Worker
 from distq.store.mirror import Mirror
 from distq.store.reading import report_on
 from distq.store.scripts import open_partition
 
-LEASE = 0.6
 QUEUES = "work", "ranked"
 
 _GANG_LABEL = "scheduling.x-k8s.io/pod-group"

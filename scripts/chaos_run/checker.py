@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
-from chaos_run.history import CPU_LIMITS, Event, History
+from chaos_run.history import CPU_LIMITS, LEASE, Event, History
 
 _NEVER = float("inf")
+_LONE_LAPSES = 3
 
 
 def lost_work(history: History) -> Iterator[str]:
@@ -69,6 +70,26 @@ def split_gangs(history: History) -> Iterator[str]:
                 yield f"the gang {gang} had {count} of its {size} members admitted"
 
 
+def wrongful_deaths(history: History) -> Iterator[str]:
+    """A key may be dead only if this run has killed or frozen three of its holders in a row."""
+    for death in history["died"]:
+        queue, key = death["queue"], death["key"]
+        last_end, renewed = 0.0, dict[str, float]()
+        for write in (write for write in history["wrote"] if write["queue"] == queue):
+            for token in (token for name, token in write["accepted"] if name == key):
+                if write["what"] == "renew":
+                    renewed[token] = write["at"]
+                else:
+                    last_end = write["began"]
+        victims = sum(
+            _was_struck(history, pop, max(pop["at"], renewed.get(pop["token"], 0)) + LEASE)
+            for pop in history["popped"]
+            if pop["queue"] == queue and key in pop["keys"] and pop["at"] > last_end
+        )
+        if victims < _LONE_LAPSES:
+            yield f"{key} was dead in {queue}, though only {victims} of its holders came to harm"
+
+
 def leftovers(history: History) -> Iterator[str]:
     (end,) = history["ended"]
     yield from (f"{what} is left" for what in end["left"])
@@ -84,6 +105,7 @@ CHECKS: tuple[Callable[[History], Iterator[str]], ...] = (
     two_holders,
     overshot_quota,
     split_gangs,
+    wrongful_deaths,
     leftovers,
 )
 
@@ -98,6 +120,13 @@ def _pods(history: History) -> dict[str, Event]:
 
 def _deletions(history: History) -> dict[str, float]:
     return {key: event["at"] for event in reversed(history["deleting"]) for key in event["keys"]}
+
+
+def _was_struck(history: History, pop: Event, until: float) -> bool:
+    return any(
+        blow["pid"] == pop["pid"] and pop["began"] < blow["at"] and blow["began"] < until
+        for blow in history["struck"]
+    )
 
 
 def _excess(pods: list[Event], when: str) -> Iterator[str]:

@@ -13,8 +13,8 @@ from multiprocessing.process import BaseProcess
 
 from local_redis import Watched
 
-from chaos_run.actors import LEASE, Stage, play
-from chaos_run.history import now
+from chaos_run.actors import Stage, play
+from chaos_run.history import LEASE, Recorder, now
 from chaos_run.tampering import DROP_REPLIES, SKEW_CLOCK
 
 ROLES = ["producer"] * 2 + ["worker"] * 4 + ["leader"] * 2 + ["kubelet"]
@@ -32,6 +32,7 @@ class Havoc:
     def __init__(self, seed: int, stage: Stage, servers: Watched) -> None:
         self.faults: Counter[str] = Counter()
         self._chance, self._stage, self._servers = random.Random(seed), stage, servers
+        self._record = Recorder(stage.folder)
         self._names = (f"s{seed}n{n}" for n in count())
         self._frozen: dict[BaseProcess, float] = {}
         # Children inherit this, until their own handlers are in place.
@@ -66,7 +67,7 @@ class Havoc:
 
     def kill(self) -> None:
         victim = self._victim("producer", "worker", "leader")
-        self._actors[victim].kill()
+        self._strike(self._actors[victim], signal.SIGKILL)
         self._actors[victim].join()
         self._actors[victim] = self._start(ROLES[victim])
 
@@ -74,7 +75,7 @@ class Havoc:
         victim = self._victim("worker", "leader")
         past = _LEADERS_TERM if ROLES[victim] == "leader" else LEASE
         self._frozen[self._actors[victim]] = now() + past + self._chance.uniform(0.1, 0.6)
-        _signal(self._actors[victim], signal.SIGSTOP)
+        self._strike(self._actors[victim], signal.SIGSTOP)
 
     def drop_replies(self) -> None:
         _signal(self._actors[self._victim(*ROLES)], DROP_REPLIES)
@@ -106,6 +107,11 @@ class Havoc:
         self._servers.wait_until_replaced(primary)
         primary.start()
         self._servers.wait_until_whole()
+
+    def _strike(self, process: BaseProcess, number: int) -> None:
+        began = now()
+        _signal(process, number)
+        self._record("struck", pid=process.pid, began=began)
 
     def _victim(self, *roles: str) -> int:
         return self._chance.choice([n for n, role in enumerate(ROLES) if role in roles])

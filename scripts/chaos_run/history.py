@@ -14,6 +14,7 @@ Event = dict[str, Any]
 History = defaultdict[str, list[Event]]
 """By kind, and in order of time."""
 
+LEASE = 0.6
 CPU_LIMITS = {"Throttle/default/a": 8, "Throttle/default/b": 12, "ClusterThrottle/all": 16}
 
 

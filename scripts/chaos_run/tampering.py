@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 import signal
 import time
@@ -42,7 +43,7 @@ def _events(what: str, request: Any, reply: Any) -> list[tuple[str, dict[str, An
     accepted = []
     if what == "pop":
         if keys := reply["keys"]:
-            events.append(("popped", {"keys": keys, "token": request["token"]}))
+            events.append(("popped", {"keys": keys, "token": request["token"], "pid": os.getpid()}))
         if "finished" in request and not reply["lost"]:
             accepted = [(request["finished"]["key"], request["finished"]["token"])]
     elif what in ("end", "renew"):

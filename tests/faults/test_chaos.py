@@ -1,11 +1,12 @@
 """The chaos run's checker, on made-up histories. CI also runs it on real ones."""
 
 from collections import defaultdict
+from unittest import mock
 
 import pytest
 
 import distq
-from chaos_run.__main__ import what_is_left
+from chaos_run.__main__ import revive_the_dead, what_is_left
 from chaos_run.checker import violations
 
 
@@ -53,6 +54,33 @@ def test_a_report_shows_an_excess_or_a_part_of_a_gang():
     assert saw("g0", "g1") == set()
     assert saw("g0", "g1", "p0") == {"overshot_quota"}
     assert saw("g0", "p0") == {"split_gangs"}
+
+
+def test_a_key_may_die_only_of_three_harmed_holders_in_a_row():
+    pops = [("popped", t, t, {"keys": ["k"], "token": t, "pid": t}) for t in (10, 20, 30)]
+
+    def wrote(what, token, at):
+        return "wrote", at, at, {"what": what, "accepted": [["k", token]]}
+
+    def died(*blows, besides=()):
+        struck = (("struck", at, at, {"pid": pid}) for pid, at in blows)
+        return judge(*pops, *struck, *besides, ("died", 40, 40, {}))
+
+    first_two = (10, 10.1), (20, 20.1)
+    assert died(*first_two, (30, 30.1)) == set()
+    assert died(*first_two, (30, 32), besides=[wrote("renew", 30, 31.9)]) == set()
+    assert died(*first_two) == {"wrongful_deaths"}
+    assert died(*first_two, (99, 30.1)) == {"wrongful_deaths"}
+    assert died(*first_two, (30, 32)) == {"wrongful_deaths"}
+    assert died(*first_two, (30, 30.1), besides=[wrote("end", 10, 11)]) == {"wrongful_deaths"}
+
+
+def test_the_dead_are_recorded_and_revived(client):
+    queue, record = distq.WorkQueue(client, "work"), mock.Mock()
+    queue.add("k")
+    queue.fail(queue.pop(timeout=0), "broken")
+    revive_the_dead(client, record)
+    assert (record.mock_calls, len(queue)) == ([mock.call("died", queue="work", key="k")], 1)
 
 
 def test_nothing_may_be_left():
