@@ -68,6 +68,16 @@ def test_the_oldest_key_is_found_at_any_priority(run, real):
     assert run("queue", "list").split()[-1] == "2h"
 
 
+def test_delayed_keys_are_listed_soonest_first(run, real):
+    work = distq.WorkQueue(real, "work")
+    for key, hours in {"late": 9.5, "soon": 2.5, "last": 12}.items():
+        work.add_after(key, hours * 3600)
+    *_, header, soon, late, more = run("queue", "show", "work", "--limit", 2).splitlines()
+    assert header.split()[0] == "DELAYED"
+    assert (soon.split()[::3], late.split()[::3]) == (["soon", "2h"], ["late", "9h"])
+    assert more == "(and 1 more)"
+
+
 def test_draining_takes_timers_units_and_any_number_of_keys(run, real):
     work, binder = distq.WorkQueue(real, "work"), distq.BinderQueue(real, "binder")
     work.add_many(map(str, range(1200)))

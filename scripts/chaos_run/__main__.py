@@ -69,7 +69,7 @@ def revive_the_dead(client: Client, record: Recorder) -> None:
 def what_is_left(client: Client) -> list[str]:
     left = list(distq.status(client).to_dict()["workloads"])
     for admin in _admins(client):
-        depth = admin.inspect()["depth"]  # Unlike the list of keys, it has the timers too.
+        depth = admin.inspect()["depth"]
         left += (f"work in {admin.space.name} ({n} {place})" for place, n in depth.items() if n)
     return left
 

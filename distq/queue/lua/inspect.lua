@@ -7,11 +7,16 @@ local PRIORITIES_SEARCHED = 1000
 
 local result = {
   now = now, paused = meta.paused == "1", leader = redis.call("GET", K.leader) or nil,
-  depth = { delayed = redis.call("ZCARD", K.delayed) }, keys = {},
+  depth = { delayed = redis.call("ZCARD", K.delayed) }, keys = { delayed = {} },
 }
+
+local function first_of(zset)
+  return request.limit > 0 and redis.call("ZRANGE", zset, 0, request.limit - 1, "WITHSCORES") or {}
+end
+
 for state, place in pairs(PLACES) do
   result.depth[state], result.keys[state] = redis.call("ZCARD", place), {}
-  local listed = request.limit > 0 and redis.call("ZRANGE", place, 0, request.limit - 1, "WITHSCORES") or {}
+  local listed = first_of(place)
   for i = 1, #listed, 2 do
     local key = state == "ready" and string.sub(listed[i], TICK_WIDTH + 1) or listed[i]
     local entry = load_entry(key)
@@ -19,6 +24,11 @@ for state, place in pairs(PLACES) do
     local row = { key, entry.priority, entry.attempts, time, entry.token, entry.note.reason or "" }
     table.insert(result.keys[state], row)
   end
+end
+
+local timers = first_of(K.delayed)
+for i = 1, #timers, 2 do
+  table.insert(result.keys.delayed, { timers[i], 0, 0, tonumber(timers[i + 1]), "", "" })
 end
 
 -- The first key of each priority is its oldest.
