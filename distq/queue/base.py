@@ -136,7 +136,7 @@ class Queue(ABC):
 
     @contextmanager
     def hold(self, item: Item) -> Iterator[Item]:
-        """Renew the lease in the background, and set ``item.lost`` if that fails."""
+        """Renew the lease in the background. ``item.lost`` says if that has failed."""
         with self._leases.hold([item]):
             yield item
 

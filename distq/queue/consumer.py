@@ -69,7 +69,8 @@ class Consumer:
 
     def _lease(self, limit: int, finished: Item | None) -> list[Item]:
         leases, token = self.leases, new_token()
-        began = leases.now()
+        clock = leases.now
+        began = clock()
         deadline = began + leases.lease_ms / 1000
         reply = self._send(limit, token, finished)
         if finished is not None:
@@ -81,7 +82,7 @@ class Consumer:
         for key, entry in zip(reply["keys"], reply["entries"], strict=True):
             order, _, progress = entry.partition("|")  # See state.lua.
             priority, _, _, since = order.split()
-            item = Item(key, int(priority), 1, int(since) / 1000, now, key, token, deadline)
+            item = Item(key, int(priority), 1, int(since) / 1000, now, key, token, deadline, clock)
             if progress:
                 _, attempts, lapses, first, _ = progress.split(maxsplit=4)
                 item.attempts, item.initial_attempt_timestamp = int(attempts), int(first) / 1000
@@ -98,8 +99,8 @@ class Consumer:
         """
         if self.leases.renew(items):
             return items
-        self.leases.excuse(item for item in items if item.lost)
-        return [item for item in items if not item.lost]
+        self.leases.excuse(item for item in items if item._lost)
+        return [item for item in items if not item._lost]
 
     def _send(self, limit: int, token: str, finished: Item | None) -> Any:
         excused = self.leases.take_excused()

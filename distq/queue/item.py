@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 
@@ -19,10 +22,16 @@ class Item:
     """When the first of those attempts began."""
     _id: str = field(repr=False)
     _token: str = field(repr=False)
-    _deadline: float = field(repr=False)
+    _deadline: float = field(default=math.inf, repr=False)
+    _now: Callable[[], float] = field(default=time.monotonic, repr=False)
     members: tuple[str, ...] = ()
     """A BinderQueue unit's members, in order of arrival."""
-    lost: bool = False
-    """True once this process has seen the lease pass on, or failed to renew it in time."""
+    _lost: bool = field(default=False, repr=False)
     _ended: bool = field(default=False, repr=False)
     _keeps_failures: bool = field(default=False, repr=False)
+
+    @property
+    def lost(self) -> bool:
+        """Whether the lease has passed on, or has run out by this process's clock."""
+        # Not left to the renewer, which may be waiting on Redis or only just thawed.
+        return self._lost or (not self._ended and self._deadline <= self._now())

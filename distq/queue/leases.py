@@ -84,9 +84,9 @@ class Leases:
         with self._lock:
             for item in items:
                 if not lost:
-                    item._ended, item.lost = True, False
+                    item._ended, item._lost = True, False
                 elif not item._ended:
-                    item.lost = True
+                    item._lost = True
                 self._held.discard(item)
                 if self._open.get(item._id) is item:
                     del self._open[item._id]
@@ -194,9 +194,8 @@ class Leases:
     def _renew_held(self) -> None:
         with self._lock:
             held = list(self._held)
-        now = self.now()
-        self.ended([item for item in held if item._deadline <= now], lost=True)
+        self.ended([item for item in held if item.lost], lost=True)
         try:
-            self.renew([item for item in held if not item.lost])
+            self.renew([item for item in held if not item._lost])
         except redis.RedisError as error:
             log.warning("could not renew leases on %r: %s", self._space.name, error)

@@ -66,6 +66,14 @@ def test_the_loop_outlasts_the_retries_and_a_call_does_not(server, closing, back
     loop.close()
 
 
+def test_a_holder_learns_of_its_loss_before_the_retries_run_out(server):
+    queue = distq.WorkQueue(distq.connect(server.url, retry_for=240), "q", lease=1)
+    queue.add("a")
+    with queue.hold(item := queue.pop(timeout=0)):
+        server.kill()
+        assert wait_for(lambda: item.lost, timeout=30)
+
+
 def test_a_call_is_sent_again_until_the_server_is_back(server, background):
     client = distq.connect(server.url, retry_for=60)
     queue = distq.WorkQueue(client, "q")

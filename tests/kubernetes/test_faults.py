@@ -142,7 +142,7 @@ def test_an_older_decision_cannot_overwrite_a_newer_one(live):
     live.settle()
 
     # A replica is frozen just before it writes "x", to a page that it saw as empty.
-    item = Item("Placement/default/web", 0, 1, 0, 0, "Placement/default/web", "", 0)
+    item = Item("Placement/default/web", 0, 1, 0, 0, "Placement/default/web", "")
     (frozen,) = Courier(Api(str(live.server.kubeconfig), 1000), Mirror(live.space), 1000)._prepare(
         [item]
     )

@@ -162,6 +162,18 @@ def test_a_holder_that_was_frozen_past_its_lease_learns_of_it(queue, clock):
         assert item.lost
 
 
+def test_an_item_is_lost_from_its_deadline_without_a_word_from_redis(queue, clock):
+    queue.push_many({"a": 0, "b": 0})
+    item, finished = queue.pop_many(2, timeout=0)
+    queue.done(finished)
+    clock.advance(29.999)
+    assert not item.lost
+    clock.advance(0.002)
+    assert (item.lost, finished.lost) == (True, False)
+    queue.renew(item)  # No leader has let it lapse, so it is still ours.
+    assert not item.lost
+
+
 def test_the_loop_finishes_each_item_at_its_next_turn(queue):
     queue.push_many({"a": 2, "b": 1, "c": 0})
     seen = []

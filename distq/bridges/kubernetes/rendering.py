@@ -47,7 +47,7 @@ def render(
     memory = _Memory([body, *seeds])
     if kind in WRITERS and kind not in ("Pod", "PodGroup") and key in mirror.snapshot.resources:
         own, *others = memory.objects.values()
-        item = Item(key, 0, 0, 0, 0, key, "", 0)
+        item = Item(key, 0, 0, 0, 0, key, "")
         parcel = Parcel(memory, mirror.space, item, "", mirror.now, own, others)
         if write := WRITERS[kind](parcel, mirror.snapshot, states):
             write()
