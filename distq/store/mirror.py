@@ -88,8 +88,7 @@ class Mirror:
                 self.position = None
                 continue
             position, self.position = self.position, None  # Half a page must not pass for whole.
-            for row in rows_of(blobs):
-                self._take(row)
+            self._take_page(blobs)
             for position, changes in page["entries"]:
                 if self.news is not None:
                     self._note(self.news, position, msgspec.json.decode(changes))
@@ -134,7 +133,6 @@ class Mirror:
             self.sync()
 
     def _has_shrunk(self) -> bool:
-        self._most = max(self._most, len(self.versions))
         return self._most > _FEW and len(self.versions) < self._most // 4
 
     def _reload(self) -> None:
@@ -151,11 +149,15 @@ class Mirror:
             if page.get("gap"):
                 return
             start, head, self.now = start or page["head"], page["head"], page["now"]
-            for row in rows_of(blobs):
-                self._take(row)
+            self._take_page(blobs)
             if (cursor := page["next"]) == "0":
                 self.position = start
                 return
+
+    def _take_page(self, blobs: list[bytes]) -> None:
+        for row in rows_of(blobs):
+            self._take(row)
+        self._most = max(self._most, len(self.versions))
 
     def _take(self, row: Row) -> None:
         snapshot, key = self.snapshot, row.key

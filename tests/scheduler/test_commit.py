@@ -248,3 +248,16 @@ def test_a_mirror_that_has_shrunk_starts_afresh(hub):
     hub.remove(*(f"Pod/default/p{n}" for n in range(1000)))
     mirror.sync()
     assert (mirror.snapshot is before, len(mirror.snapshot.workloads)) == (False, 100)
+
+
+def test_so_does_one_whose_objects_went_while_it_was_loading(hub):
+    hub.store(*(pod(f"p{n}") for n in range(1100)))
+    mirror, loaded = Mirror(hub.space), []
+
+    def remove():
+        loaded.append(mirror.snapshot)
+        hub.remove(*(f"Pod/default/p{n}" for n in range(1000)))
+
+    with just_before(hub.client, scripts.CHANGES, remove):
+        mirror.sync()
+    assert (mirror.snapshot is loaded[0], len(mirror.snapshot.workloads)) == (False, 100)
