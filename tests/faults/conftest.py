@@ -15,7 +15,8 @@ def stack(server_url):
 
 @pytest.fixture
 def server(stack):
-    return stack.enter_context(Server("--appendonly", "yes"))
+    """A kill loses nothing. With everysec it can: Redis holds writes back during a slow sync."""
+    return stack.enter_context(Server("--appendonly", "yes", "--appendfsync", "always"))
 
 
 @pytest.fixture
