@@ -12,21 +12,21 @@ if TYPE_CHECKING:
     from distq.bridges.rq.submission import submit, submit_many
     from distq.clock import ManualClock
     from distq.errors import DistqError, FormatError, InputError, LeaseLost, NotFound, QueueClosed
-    from distq.hub.explanation import Explanation, explain
-    from distq.hub.report import Report
+    from distq.framework.extensions import cluster_filter, prioritizer
     from distq.manifests.files import load
     from distq.manifests.shorthand import pool, throttle
     from distq.model.settings import Settings
+    from distq.partition import apply, delete
     from distq.queue.binder import BinderQueue
     from distq.queue.item import Item
     from distq.queue.limiter import ExponentialBackoff, RateLimiter
     from distq.queue.scheduling import SchedulingQueue
     from distq.queue.work import WorkQueue
-    from distq.runtime.simulation import simulate
-    from distq.scheduler.extensions import cluster_filter, prioritizer
-    from distq.scripting.connection import connect
-    from distq.store.reading import status
-    from distq.store.writing import apply, delete
+    from distq.redis.connection import connect
+    from distq.scheduler.simulation import simulate
+    from distq.visibility.explanation import Explanation, explain
+    from distq.visibility.report import Report
+    from distq.visibility.status import status
 
 __all__ = [
     "BinderQueue",
@@ -69,8 +69,8 @@ _HOMES = {
     "bridges.rq.submission": ["submit", "submit_many"],
     "clock": ["ManualClock"],
     "errors": ["DistqError", "FormatError", "InputError", "LeaseLost", "NotFound", "QueueClosed"],
-    "hub.explanation": ["Explanation", "explain"],
-    "hub.report": ["Report"],
+    "visibility.explanation": ["Explanation", "explain"],
+    "visibility.report": ["Report"],
     "manifests.files": ["load"],
     "manifests.shorthand": ["pool", "throttle"],
     "model.settings": ["Settings"],
@@ -79,11 +79,11 @@ _HOMES = {
     "queue.limiter": ["ExponentialBackoff", "RateLimiter"],
     "queue.scheduling": ["SchedulingQueue"],
     "queue.work": ["WorkQueue"],
-    "runtime.simulation": ["simulate"],
-    "scheduler.extensions": ["cluster_filter", "prioritizer"],
-    "scripting.connection": ["connect"],
-    "store.reading": ["status"],
-    "store.writing": ["apply", "delete"],
+    "scheduler.simulation": ["simulate"],
+    "framework.extensions": ["cluster_filter", "prioritizer"],
+    "redis.connection": ["connect"],
+    "visibility.status": ["status"],
+    "partition": ["apply", "delete"],
 }
 
 if not TYPE_CHECKING:

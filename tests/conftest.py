@@ -15,9 +15,9 @@ from local_redis import local_redis
 
 import distq
 from distq.cli import main
-from distq.scheduler import extensions
-from distq.store.mirror import Mirror
-from tests.support import Hub
+from distq.framework import extensions
+from distq.store.informer import Informer
+from tests.support import SteppedScheduler
 
 settings.register_profile(
     "seeded",
@@ -72,20 +72,26 @@ def clock():
 
 
 @pytest.fixture
-def hub(client, clock):
+def scheduler(client, clock):
     """A partition with a worker and a leader. Whatever a test does, it must pass the audit,
-    and the worker's mirror must equal one that is loaded anew.
+    and the worker's informer must equal one that is loaded anew.
     """
-    hub = Hub(client, clock)
-    yield hub
-    assert hub.breaches() == []
-    assert state_of(hub.worker._mirror) == state_of(Mirror(hub.space))
+    scheduler = SteppedScheduler(client, clock)
+    yield scheduler
+    assert scheduler.violations() == []
+    assert state_of(scheduler.worker._informer) == state_of(Informer(scheduler.space))
 
 
-def state_of(mirror):
-    mirror.sync()
-    ledger = mirror.snapshot.ledger
-    return mirror.versions, mirror.snapshot.decisions, ledger.claims, ledger.used, ledger.reserved
+def state_of(informer):
+    informer.sync()
+    ledger = informer.snapshot.ledger
+    return (
+        informer.versions,
+        informer.snapshot.decisions,
+        ledger.allocations,
+        ledger.used,
+        ledger.reserved,
+    )
 
 
 @pytest.fixture
@@ -95,7 +101,7 @@ def closing():
     yield lambda queue: queues.append(queue) or queue
     for queue in queues:
         queue.close()
-        queue._campaign.join()
+        queue._elector.join()
 
 
 @pytest.fixture

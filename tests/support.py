@@ -10,34 +10,36 @@ from urllib.request import ProxyHandler, build_opener
 import redis
 
 import distq
+from distq.bridges.registry import BRIDGES, open_partition
 from distq.manifests.parsing import parse_objects
-from distq.queue.leader import flush
-from distq.queue.scripts import LOOK
-from distq.runtime.follower import Follower
-from distq.runtime.simulation import settle
-from distq.runtime.worker import Worker
-from distq.scripting.link import Link
-from distq.store.audit import audit
-from distq.store.mirror import Mirror
-from distq.store.reading import report_on, wait_until_settled
-from distq.store.scripts import TICK, open_partition
-from distq.store.writing import write
+from distq.queue.elector import flush
+from distq.queue.requests import Look
+from distq.redis.executor import Executor
+from distq.scheduler.requeuer import Requeuer
+from distq.scheduler.simulation import settle
+from distq.scheduler.worker import Worker
+from distq.store.apply import write
+from distq.store.backlog import wait_until_settled
+from distq.store.informer import Informer
+from distq.store.requests import PartitionTick
+from distq.visibility.audit import audit
+from distq.visibility.status import report_on
 from tests.builders import pod, throttle
 
 ROOT = Path(__file__).parent.parent
 
 
-class Hub:
+class SteppedScheduler:
     """The scheduler on a manual clock, stepped by hand. Worker and leader are as if apart."""
 
     def __init__(self, client, clock):
         self.client, self.clock = client, clock
         self.space = open_partition(client, "default", clock)
         self.worker = self.new_worker()
-        self.follower = Follower(Mirror(self.space))
+        self.requeuer = Requeuer(Informer(self.space))
 
     def new_worker(self, **options):
-        return Worker(Mirror(self.space), **options)
+        return Worker(Informer(self.space), BRIDGES, **options)
 
     def store(self, *objects, settings=None):
         return write(self.space, parse_objects(objects, settings))
@@ -46,7 +48,7 @@ class Hub:
         write(self.space, dict.fromkeys(keys))
 
     def settle(self):
-        settle(self.space, self.worker, self.follower)
+        settle(self.space, self.worker, self.requeuer)
 
     def apply(self, *objects, settings=None):
         self.store(*objects, settings=settings)
@@ -58,18 +60,18 @@ class Hub:
 
     def tick(self, seconds=0):
         self.clock.advance(seconds)
-        flush(self.space, TICK)
+        flush(self.space, PartitionTick)
 
     def advance(self, seconds):
         self.tick(seconds)
         self.settle()
 
-    def submit(self, func="tests.rq.jobs.nothing", *args, **options):
+    def submit(self, func="tests.bridges.rq.jobs.nothing", *args, **options):
         with mock.patch("distq.bridges.rq.submission.open_partition", return_value=self.space):
             return distq.submit(self.client, func, args, **options)
 
     def report(self):
-        return report_on(Mirror(self.space)).to_dict()
+        return report_on(Informer(self.space)).to_dict()
 
     def __getitem__(self, name):
         (found,) = (w for key, w in self.report()["workloads"].items() if key.endswith(f"/{name}"))
@@ -88,9 +90,9 @@ class Hub:
 
     @property
     def depth(self):
-        return {place: n for place, n in self.space.send(LOOK()).data["depth"].items() if n}
+        return {place: n for place, n in self.space.send(Look()).data["depth"].items() if n}
 
-    def breaches(self):
+    def violations(self):
         return audit(self.space)
 
 
@@ -134,52 +136,55 @@ def assert_schedules(client, partition="default"):
 
 
 @contextmanager
-def intercepting(client, script, handler):
-    """Pass the first call of a script to `handler(send)`, which may send it any number of times."""
-    exchange, calls = Link._exchange, []
-    client.script_load(script.source)
+def intercepting(client, request, handler):
+    """Pass the first request of a type to `handler(send)`, which may send it as it likes."""
+    evaluate, calls = Executor._evaluate, []
 
-    def wrapper(link, command, *rest):
-        if link._client is not client or command[1] != script.sha or calls:
-            return exchange(link, command, *rest)
-        calls.append(command)
-        return handler(lambda: exchange(link, command, *rest))
+    def wrapper(executor, execution):
+        if (
+            executor._client is not client
+            or execution.program.script is not request.script
+            or calls
+        ):
+            return evaluate(executor, execution)
+        calls.append(execution)
+        return handler(lambda: evaluate(executor, execution))
 
-    with mock.patch.object(Link, "_exchange", wrapper):
+    with mock.patch.object(Executor, "_evaluate", wrapper):
         yield
     assert calls, "the script was never called"
 
 
-def dropping_reply(client, script):
+def dropping_reply(client, request):
     def drop(send):
         send()
         raise redis.ConnectionError("the reply was dropped")
 
-    return intercepting(client, script, drop)
+    return intercepting(client, request, drop)
 
 
-def just_before(client, script, action):
+def just_before(client, request, action):
     def act_then_send(send):
         action()
         return send()
 
-    return intercepting(client, script, act_then_send)
+    return intercepting(client, request, act_then_send)
 
 
 @contextmanager
 def cut_off(client, replies_only=False):
     """An outage that outlasts the retries. With `replies_only`, Redis still runs the scripts."""
-    exchange = Link._exchange
+    evaluate = Executor._evaluate
 
-    def wrapper(link, command, *rest):
-        if link._client is not client:
-            return exchange(link, command, *rest)
+    def wrapper(executor, execution):
+        if executor._client is not client:
+            return evaluate(executor, execution)
         if replies_only:
-            exchange(link, command, *rest)
+            evaluate(executor, execution)
         raise redis.ConnectionError("cut off")
 
     with (
-        mock.patch.object(Link, "_exchange", wrapper),
-        mock.patch.object(Link, "_retry_for", return_value=0),
+        mock.patch.object(Executor, "_evaluate", wrapper),
+        mock.patch.object(Executor, "_retry_for", return_value=0),
     ):
         yield

@@ -6,9 +6,9 @@ from datetime import datetime
 from functools import cache
 
 import pytest
-from make_fleet import make_fleet
 
 import distq
+from benchmarks.make_fleet import make_fleet
 from distq.model.quantity import parse_quantity
 from tests.support import ROOT
 

@@ -18,7 +18,14 @@ groups:
         annotations: {summary: "Ready keys are not taken. See `distq top`, and whether the queue is paused."}
       - alert: DistqDeadKeys
         expr: max by (job, queue) (distq_queue_depth{state="dead"}) > 0
-        annotations: {summary: "A key keeps killing its workers. See `distq queue show`."}
+        annotations: {summary: "A key kills or stalls its workers, or does not decode. See `distq queue show`."}
+      - alert: DistqStalled
+        expr: distq_stalled == 1
+        for: 1m
+        annotations: {summary: A process is stuck in a cycle and has passed its work on. Restart it.}
+      - alert: DistqUndecodableRows
+        expr: max by (job) (distq_undecodable_rows) > 0
+        annotations: {summary: "A stored row does not decode, and may hold work back. See `distq check`."}
       - alert: DistqLeasesLapsing
         expr: max by (job, queue) (increase(distq_lapsed_leases_total[15m])) > 0
         for: 30m

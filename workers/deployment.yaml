@@ -29,7 +29,7 @@ spec:
             - name: DISTQ_REDIS_URL
               valueFrom: {secretKeyRef: {name: distq, key: redis-url}}
           ports: [{name: metrics, containerPort: 9090}]
-          livenessProbe: {httpGet: {path: /healthz, port: metrics}, initialDelaySeconds: 10, timeoutSeconds: 5}
+          livenessProbe: {httpGet: {path: /healthz, port: metrics}, initialDelaySeconds: 10, periodSeconds: 5, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: metrics}, timeoutSeconds: 5}
           resources:
             requests: {cpu: 500m, memory: 512Mi}

@@ -1,1 +1,1 @@
-"""Bridges carry decisions out to the systems that act on them."""
+"""Bridges carry decisions to the systems that run the work. ``interface.py`` says how."""

@@ -32,7 +32,7 @@ class Group(click.Group):
         except UnicodeEncodeError:
             raise Failure("an argument or the output is not valid text in this locale", 2) from None
         except Exception as error:
-            outage = sys.modules.get("distq.scripting.outage")
+            outage = sys.modules.get("distq.redis.outage")
             if outage is not None and isinstance(error, outage.FAILURES):
                 raise Failure(f"Redis: {error}") from None
             raise

@@ -38,7 +38,7 @@ def get(
       distq get pods -A -l team=a
       distq get placement web -n shop -o yaml
     """
-    from distq.runtime.listing import list_objects
+    from distq.visibility.listing import list_objects
 
     space = options.open_space(url, partition)
     listed = list_objects(space, kind, name, None if all_namespaces else namespace, selector)
@@ -63,7 +63,7 @@ def get(
         )
     else:
         labels = (found.body["metadata"].get("labels", {}) for found in listed)
-        spelt = (",".join(f"{key}={value}" for key, value in some.items()) for some in labels)
+        encoded = (",".join(f"{key}={value}" for key, value in some.items()) for some in labels)
         click.echo(
-            table(["KEY", "LABELS"], [[f.key, s] for f, s in zip(listed, spelt, strict=True)])
+            table(["KEY", "LABELS"], [[f.key, s] for f, s in zip(listed, encoded, strict=True)])
         )

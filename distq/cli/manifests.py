@@ -52,8 +52,8 @@ def run(
     from distq.manifests.files import read_files
     from distq.manifests.kinds import checked_key
     from distq.manifests.parsing import parse_objects
-    from distq.runtime.simulation import Simulation
-    from distq.runtime.what_if import what_if
+    from distq.scheduler.simulation import Simulation
+    from distq.scheduler.what_if import what_if
 
     client, staged = None if url is None else options.connect(url), diff or bool(without)
     hub = parse_objects(read_files(files[:1] if staged else files), settings)
@@ -85,7 +85,7 @@ def apply(files: tuple[str, ...], url: str, partition: str, settings: Settings |
     """
     from distq.manifests.files import read_files
     from distq.manifests.parsing import parse_objects
-    from distq.store.writing import write
+    from distq.store.apply import write
 
     manifests = parse_objects(read_files(files), settings)
     with progress() as on_progress:
@@ -108,14 +108,14 @@ def delete(
       distq delete Pod/ml/train-1 ManagedCluster/eu-1
     """
     from distq.manifests.files import read_files
-    from distq.manifests.kinds import checked_key
     from distq.manifests.parsing import parse_objects
-    from distq.store.writing import delete
+    from distq.partition import delete, stored_key
 
     if not keys and not files:
         raise click.UsageError("Give a KEY, or --file.")
-    wanted = [*map(checked_key, keys), *parse_objects(read_files(files))]
-    deleted = delete(options.connect(url), wanted, partition=partition)
+    space = options.open_space(url, partition)
+    wanted = [*(stored_key(space, key) for key in keys), *parse_objects(read_files(files))]
+    deleted = delete(space.client, wanted, partition=partition)
     for key in deleted:
         click.echo(f"{key} deleted")
     if (missing := sorted({*wanted} - {*deleted})) and not ignore_not_found:

@@ -16,13 +16,13 @@ import click
 from distq.errors import InputError
 
 if TYPE_CHECKING:
-    from distq.scripting.keyspace import Client, Keyspace
+    from distq.redis.keyspace import Client, Keyspace
 
 Command = Callable[..., None]
 
 
 def connect(url: str) -> Client:
-    from distq.scripting.connection import connect
+    from distq.redis.connection import connect
 
     try:
         return connect(url)
@@ -31,7 +31,7 @@ def connect(url: str) -> Client:
 
 
 def open_space(url: str, partition: str) -> Keyspace:
-    from distq.store.scripts import open_partition
+    from distq.bridges.registry import open_partition
 
     return open_partition(connect(url), partition)
 

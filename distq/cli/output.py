@@ -58,6 +58,8 @@ def report_text(report: Fields) -> list[str]:
         parts.append(workload_table(workloads))
     if throttles:
         parts.append(throttle_table(throttles))
+    if undecodable := report.get("undecodable"):
+        parts.append(table(["SET ASIDE", "WHY"], [list(row) for row in undecodable.items()]))
     if differences := report.get("differences"):
         parts.append(table(["DIFFERS", "HOW"], [[k, d["message"]] for k, d in differences.items()]))
     elif differences is not None:

@@ -27,7 +27,7 @@ def status(output: str, url: str, partition: str) -> None:
     \b
       distq status -o json
     """
-    from distq.store.reading import status
+    from distq.visibility.status import status
 
     show(status(options.connect(url), partition=partition).to_dict(), output, report_text)
 
@@ -62,9 +62,9 @@ def explain(
       distq explain Placement/shop/web
       distq explain Placement/shop/web -f examples/
     """
-    from distq.hub.explanation import explain
     from distq.manifests.files import read_files
-    from distq.store.reading import explain_stored
+    from distq.visibility.explanation import explain
+    from distq.visibility.status import explain_stored
 
     if files:
         explanation = explain(read_files(files + more_files), key, now=now, settings=settings)
@@ -87,7 +87,7 @@ def wait(timeout: float | None, url: str, partition: str) -> None:
     \b
       distq apply pods/ && distq wait --timeout 60
     """
-    from distq.store.reading import wait_until_settled
+    from distq.store.backlog import wait_until_settled
 
     with progress() as on_progress:
         left = wait_until_settled(options.open_space(url, partition), timeout, on_progress)
@@ -101,20 +101,26 @@ def wait(timeout: float | None, url: str, partition: str) -> None:
 
 
 @click.command()
+@click.option("--repair", is_flag=True, help="First correct any usage that has drifted.")
 @options.url
 @options.partition
-def check(url: str, partition: str) -> None:
+def check(repair: bool, url: str, partition: str) -> None:
     """Audit the stored state, and exit with 1 on a breach.
 
-    Each key must be in one place, and each account equal to the sum of the claims on it.
-    Workers may go on running.
+    Each row must decode, each key be in one state, and each account's usage equal the sum of the
+    claims on it. Workers may go on running, also during a repair.
 
     \b
       distq check --partition tenant-a
+      distq check --repair
     """
-    from distq.store.audit import audit
+    from distq.store.repair import repair as repair_partition
+    from distq.visibility.audit import audit
 
-    breaches = audit(options.open_space(url, partition))
-    click.echo("\n".join(map(printable, breaches)) or "No breaches.")
-    if breaches:
-        raise Failure(f"found {len(breaches)} breach{'' if len(breaches) == 1 else 'es'}")
+    space = options.open_space(url, partition)
+    for line in repair_partition(space) if repair else ():
+        click.echo(printable(f"Repaired {line}"))
+    violations = audit(space)
+    click.echo("\n".join(map(printable, violations)) or "No breaches.")
+    if violations:
+        raise Failure(f"found {len(violations)} breach{'' if len(violations) == 1 else 'es'}")

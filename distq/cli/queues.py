@@ -12,7 +12,7 @@ from distq.cli.output import Fields, show
 from distq.cli.text import duration, printable, some, table
 
 if TYPE_CHECKING:
-    from distq.queue.admin import Admin
+    from distq.queue.admin import Admin, Affected
 
 _name = click.argument("name")
 _yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
@@ -33,7 +33,7 @@ def queue() -> None:
 
 
 def _open(url: str, name: str) -> Admin:
-    from distq.store.catalog import open_queue
+    from distq.visibility.catalog import open_queue
 
     return open_queue(options.connect(url), name)
 
@@ -43,7 +43,7 @@ def _open(url: str, name: str) -> Admin:
 @options.url
 def list_queues(output: str, url: str) -> None:
     """Show each queue's depth by state."""
-    from distq.store.catalog import open_queue, queue_names
+    from distq.visibility.catalog import open_queue, queue_names
 
     client = options.connect(url)
     queues = {name: open_queue(client, name).inspect() for name in queue_names(client)}
@@ -66,8 +66,8 @@ def show_queue(name: str, limit: int, output: str, url: str) -> None:
 
     def as_text(fields: Fields) -> list[str]:
         parts = [_depths({name: fields}), printable(f"Leader: {fields['leader'] or 'none'}")]
-        for place, keys in fields["keys"].items():
-            header = [place.upper(), "PRIORITY", "ATTEMPTS", _TIME_COLUMNS.get(place, "READY IN")]
+        for state, keys in fields["keys"].items():
+            header = [state.upper(), "PRIORITY", "ATTEMPTS", _TIME_COLUMNS.get(state, "READY IN")]
             rows = [
                 [
                     k["key"],
@@ -78,8 +78,8 @@ def show_queue(name: str, limit: int, output: str, url: str) -> None:
                 ]
                 for k in keys
             ]
-            last = "HOLDER" if place == "leased" else "REASON" * any(k["reason"] for k in keys)
-            more = fields["depth"][place] - len(keys)
+            last = "HOLDER" if state == "leased" else "REASON" * any(k["reason"] for k in keys)
+            more = fields["depth"][state] - len(keys)
             parts.append(
                 table([*header, last], rows) + (f"\n(and {more} more)" if more > 0 else "")
             )
@@ -114,7 +114,7 @@ def retry(name: str, keys: tuple[str, ...], dead: bool, url: str) -> None:
         raise click.UsageError("Give either KEYS or --dead.")
     admin = _open(url, name)
     if dead:
-        click.echo(f"Retried {admin.act_on_place('retry', 'dead')}.")
+        click.echo(f"Retried {admin.act_on_state('retry', 'dead')}.")
     else:
         _report("Retried", keys, admin.act_on_keys("retry", keys), "dead, parked or backing off")
 
@@ -125,7 +125,10 @@ def retry(name: str, keys: tuple[str, ...], dead: bool, url: str) -> None:
 @_yes
 @options.url
 def remove(name: str, keys: tuple[str, ...], yes: bool, url: str) -> None:
-    """Take KEYS out, wherever they are. A holder loses its lease."""
+    """Take KEYS out, wherever they are. A holder loses its lease.
+
+    A partition's control keys, Line and Jobs, are left alone.
+    """
     admin = _open(url, name)
     _confirm(f"Remove {some(keys)} from {name}?", name, yes)
     _report("Removed", keys, admin.act_on_keys("remove", keys), "in the queue")
@@ -136,12 +139,15 @@ def remove(name: str, keys: tuple[str, ...], yes: bool, url: str) -> None:
 @_yes
 @options.url
 def drain(name: str, yes: bool, url: str) -> None:
-    """Throw away every key and timer. Keys that are leased run to their end."""
+    """Throw away every key and timer. Keys that are leased run to their end.
+
+    A partition's control keys, Line and Jobs, are left alone.
+    """
     admin = _open(url, name)
-    depths = {place: n for place, n in admin.inspect()["depth"].items() if place != "leased"}
+    depths = {state: n for state, n in admin.inspect()["depth"].items() if state != "leased"}
     _confirm(f"Throw away the {sum(depths.values())} keys and timers of {name}?", name, yes)
-    # Timers first, so that none of them refills a place that was already emptied.
-    click.echo(f"Removed {sum(admin.act_on_place('remove', place) for place in reversed(depths))}.")
+    # Timers first, so that none of them refills a state that was already emptied.
+    click.echo(f"Removed {sum(admin.act_on_state('remove', state) for state in reversed(depths))}.")
 
 
 @queue.command()
@@ -169,16 +175,18 @@ def _confirm(question: str, name: str, yes: bool) -> None:
         click.confirm(printable(question), abort=True, err=True)
 
 
-def _report(verb: str, asked: tuple[str, ...], changed: list[str], condition: str) -> None:
-    click.echo(f"{verb} {len(changed)}.")
-    if others := [key for key in asked if key not in changed]:
+def _report(verb: str, asked: tuple[str, ...], affected: Affected, condition: str) -> None:
+    click.echo(f"{verb} {len(affected.changed)}.")
+    if affected.protected:
+        raise Failure(f"left alone, as the scheduler itself needs it: {some(affected.protected)}")
+    if others := [key for key in asked if key not in affected.changed]:
         raise Failure(f"not {condition}: {some(others)}")
 
 
 def _depths(queues: dict[str, Any]) -> str:
-    places = next(iter(queues.values()))["depth"]
+    states = next(iter(queues.values()))["depth"]
     rows = [
         [name, *map(str, q["depth"].values()), duration(q["oldestSeconds"]), "paused" * q["paused"]]
         for name, q in queues.items()
     ]
-    return table(["QUEUE", *map(str.upper, places), "OLDEST", ""], rows)
+    return table(["QUEUE", *map(str.upper, states), "OLDEST", ""], rows)

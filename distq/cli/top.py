@@ -13,7 +13,7 @@ import click
 
 from distq.cli import options
 from distq.cli.output import Fields
-from distq.cli.text import duration, printable, table
+from distq.cli.text import duration, printable, some, table
 
 _BAR = 20
 _ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"  # The alternate screen, no cursor.
@@ -34,7 +34,7 @@ def top(interval: float, url: str, partition: str) -> None:
     """
     import redis
 
-    from distq.store.overview import overview
+    from distq.visibility.overview import overview
 
     space = options.open_space(url, partition)
     before, then = overview(space), time.monotonic()
@@ -70,9 +70,9 @@ def _view(partition: str, seen: Fields, before: Fields, seconds: float) -> str:
     def rate(now: int, then: int) -> str:
         return f"{max(now - then, 0) / seconds:,.1f}"
 
-    state = "  PAUSED" if seen["paused"] else ""
+    paused = "  PAUSED" if seen["paused"] else ""
     depth = {
-        place: str(n) for place, n in seen["depth"].items() if place not in ("waiting", "delayed")
+        state: str(n) for state, n in seen["depth"].items() if state not in ("waiting", "delayed")
     }
     depth |= {"undelivered": str(seen["undelivered"]), "oldest": duration(seen["oldestSeconds"])}
     moves, earlier = (
@@ -84,17 +84,21 @@ def _view(partition: str, seen: Fields, before: Fields, seconds: float) -> str:
     processes = [
         [
             name,
-            fields["role"] + ", leading" * (name == seen["leader"]),
+            fields["role"]
+            + ", leading" * (name == seen["leader"])
+            + ", STALLED" * ("stalled" in fields),
             str(fields["cycles"]),
             rate(fields["cycles"], before["processes"].get(name, fields)["cycles"]),
         ]
         for name, fields in sorted(seen["processes"].items())
     ]
     parts = [
-        printable(f"Partition: {partition}  Leader: {seen['leader'] or 'none'}{state}"),
+        printable(f"Partition: {partition}  Leader: {seen['leader'] or 'none'}{paused}"),
         table([*map(str.upper, depth)], [[*depth.values()]]) + f"\nMoves a second: {rates}",
         table(["PROCESS", "ROLE", "CYCLES", "A SECOND"], processes) if processes else "No workers.",
     ]
+    if seen["undecodable"]:
+        parts.append(printable(f"Policies that do not decode: {some(seen['undecodable'])}"))
     if bars := sorted(_bars(seen["throttles"]), key=lambda bar: -bar[0]):
         parts.append(table(["THROTTLE", "RESOURCE", "", "USED/LIMIT"], [row for _, row in bars]))
     return "\n\n".join(parts)

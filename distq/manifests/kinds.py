@@ -6,16 +6,16 @@ from typing import Any
 
 import msgspec
 
-from distq.dialects import DIALECTS
 from distq.errors import InputError
 from distq.model.gang import CoschedulingPodGroup, PodGroup
 from distq.model.priority import PriorityClass
 from distq.model.resource import Resource, read_scalar
 from distq.model.settings import StoredSettings
 from distq.model.throttle import ClusterThrottle, Namespace, Throttle
+from distq.profiles import PROFILES
 
 KINDS: tuple[type[Resource], ...] = (
-    *(kind for dialect in DIALECTS for kind in dialect.kinds),
+    *(kind for profile in PROFILES for kind in profile.kinds),
     Throttle,
     ClusterThrottle,
     Namespace,
@@ -73,14 +73,14 @@ def checked_key(text: str) -> str:
     return "/".join([kind.key_kind(), *names])
 
 
-def namesakes(key: str) -> list[str]:
+def aliases(key: str) -> list[str]:
     """The keys of the other API groups' objects that a key with a bare kind may stand for."""
     bare, _, names = key.partition("/")
     return [f"{kind.key_kind()}/{names}" for kind in KINDS if kind.kind == bare != kind.key_kind()]
 
 
 def convert(kind: type[Resource], manifest: dict[str, Any]) -> Resource:
-    """Type a tidy manifest. Raises msgspec.ValidationError."""
+    """Type a normalized manifest. Raises msgspec.ValidationError."""
     resource = msgspec.convert(manifest, kind, dec_hook=read_scalar)
     resource.annotations.pop(_LAST_APPLIED, None)
     return resource

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import yaml
 
-from distq.manifests.tidy import DEEPEST
+from distq.manifests.normalize import DEEPEST
 
 if TYPE_CHECKING:
     _Base = yaml.SafeLoader

@@ -13,8 +13,8 @@ import msgspec
 
 from distq.errors import InputError
 from distq.manifests.kinds import convert, kind_of
-from distq.manifests.slips import slips
-from distq.manifests.tidy import tidy
+from distq.manifests.lint import lint
+from distq.manifests.normalize import normalize
 from distq.model.resource import Resource
 from distq.model.settings import Settings, settings_manifest
 
@@ -98,14 +98,14 @@ def _parse(document: Mapping[str, Any], source: str, position: str) -> Manifest:
         position = "/".join(f"{part!s:.253}" for part in parts if part)
     body: dict[str, Any] = {}
     try:
-        body = tidy(document)
+        body = normalize(document)
         resource = _resource(body)
     except msgspec.ValidationError as error:
         raise InputError(f"{source}: {position}: {_describe(error, body)}") from None
     except ValueError as error:
         raise InputError(f"{source}: {position}: {error}") from None
-    for slip in slips(body, resource):
-        log.warning("%s: %s: %s", source, position, slip)
+    for warning in lint(body, resource):
+        log.warning("%s: %s: %s", source, position, warning)
     return Manifest(source, body, resource)
 
 

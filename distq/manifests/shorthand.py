@@ -37,8 +37,10 @@ def pool(
     """A Pool: the RQ workers on one queue. A taint may be just its key."""
     if isinstance(taints, str | Mapping):
         raise InputError("pool: taints must be a list")
-    spelt = [{"effect": "NoSchedule", **({"key": t} if isinstance(t, str) else t)} for t in taints]
-    spec = {"queue": queue, "capacity": capacity, "slots": slots, "taints": spelt}
+    encoded = [
+        {"effect": "NoSchedule", **({"key": t} if isinstance(t, str) else t)} for t in taints
+    ]
+    spec = {"queue": queue, "capacity": capacity, "slots": slots, "taints": encoded}
     return _checked("distq/v1", "Pool", {"name": name, "labels": labels}, spec)
 
 
@@ -58,7 +60,7 @@ def throttle(
     counts = None if count is None else {"pod": count}
     spec = {
         "throttlerName": throttler_name,
-        "selector": {"selectorTerms": [{"podSelector": spell_selector(selector)}]},
+        "selector": {"selectorTerms": [{"podSelector": encode_selector(selector)}]},
         "threshold": {"resourceRequests": requests, "resourceCounts": counts},
     }
     kind = "ClusterThrottle" if namespace is None else "Throttle"
@@ -67,20 +69,20 @@ def throttle(
     )
 
 
-def spell_selector(selecting: Selecting) -> dict[str, Any]:
+def encode_selector(selecting: Selecting) -> dict[str, Any]:
     if not selecting:
         return {}
     if isinstance(selecting, str):
-        spelt: dict[str, Any] = {"matchExpressions": _requirements(selecting.strip())}
+        encoded: dict[str, Any] = {"matchExpressions": _requirements(selecting.strip())}
     else:
-        spelt = {"matchLabels": selecting}
+        encoded = {"matchLabels": selecting}
     try:
-        problem = msgspec.convert(spelt, Selector).problem()
+        problem = msgspec.convert(encoded, Selector).problem()
     except msgspec.ValidationError:
         problem = "expected a dict of strings, or a string"
     if problem:
         raise InputError(f"{selecting!r} is not a selector: {problem}")
-    return spelt
+    return encoded
 
 
 def _requirements(text: str) -> list[dict[str, Any]]:

@@ -1,1 +1,1 @@
-"""The types that every dialect shares. Fields carry the API server's defaults."""
+"""The types that every profile shares. Fields carry the API server's defaults."""

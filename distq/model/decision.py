@@ -31,7 +31,7 @@ class Decision(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     held: Amounts = {}
     """What it takes from each throttle that selects it."""
     memo: dict[str, Any] = {}
-    """What the dialect needs in order to carry on from here."""
+    """What the profile needs in order to carry on from here."""
 
     @property
     def unsatisfied(self) -> bool:

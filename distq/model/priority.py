@@ -23,6 +23,22 @@ class PriorityClass(Policy, frozen=True):
     global_default: bool = False
 
 
+def priority_source(workload: Workload) -> int | str:
+    """Its priority, or the name of the class that gives it, which is "" for the default class.
+
+    It is the kind's own field, else its class, else the annotation, else the default class.
+    API servers fill the own field with zero, so a zero gives way to the annotation.
+    """
+    own, class_name = workload.own_priority, workload.priority_class
+    if own or (own is not None and class_name):
+        return own
+    if class_name:
+        return class_name
+    if text := workload.annotations.get(PRIORITY_ANNOTATION, "").strip():
+        return int(text) if _INTEGER.fullmatch(text) and -(2**31) <= int(text) < 2**31 else text
+    return "" if own is None and class_name is not None else 0
+
+
 class Priorities:
     def __init__(self) -> None:
         self._values = dict(_SYSTEM_CLASSES)
@@ -37,22 +53,14 @@ class Priorities:
                 self._defaults[name] = priority_class.value
 
     def of(self, workload: Workload) -> int:
-        """The kind's own field, else its class, else the annotation, else the default class.
-
-        API servers fill the own field with zero, so a zero gives way to the annotation.
-        """
-        own, class_name = workload.own_priority, workload.priority_class
-        if own or (own is not None and class_name):
-            return own
-        if class_name:
-            return self.of_class(class_name)
-        if text := workload.annotations.get(PRIORITY_ANNOTATION, "").strip():
-            if _INTEGER.fullmatch(text) and -(2**31) <= int(text) < 2**31:
-                return int(text)
-            return self.of_class(text, f"{PRIORITY_ANNOTATION} is no 32-bit integer")
-        if own is None and class_name is not None:
+        source = priority_source(workload)
+        if isinstance(source, int):
+            return source
+        if not source:
             return min(self._defaults.values(), default=0)
-        return 0
+        if source == workload.priority_class:
+            return self.of_class(source)
+        return self.of_class(source, f"{PRIORITY_ANNOTATION} is no 32-bit integer")
 
     def of_class(self, name: str, context: str = "priorityClassName") -> int:
         if name not in self._values:

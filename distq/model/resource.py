@@ -48,13 +48,18 @@ class Resource(Shape, frozen=True):
     group: ClassVar[str]
     kind: ClassVar[str]
     namespaced: ClassVar[bool] = False
-    dialect: ClassVar[str] = ""
+    profile: ClassVar[str] = ""
 
     metadata: Metadata
 
     @classmethod
     def key_kind(cls) -> str:
         return cls.kind
+
+    @property
+    def required_format(self) -> int:
+        """The oldest stored format whose releases would not misread this object."""
+        return 1
 
     @property
     def key(self) -> str:
@@ -84,10 +89,10 @@ class Resource(Shape, frozen=True):
 
 
 class Policy(Resource, frozen=True):
-    """Says who is admitted, and in which order, whatever the dialect."""
+    """Says who is admitted, and in which order, whatever the profile."""
 
 
-class Seed(Resource, frozen=True):
+class ObservedDecision(Resource, frozen=True):
     """Records what another scheduler decided. It is the starting state of its owner."""
 
     @property

@@ -52,7 +52,7 @@ class Workload(Resource, frozen=True):
         """For a member of a gang that goes in waves: how many go together."""
         return 1
 
-    def likeness(self) -> str:
+    def equivalence_hash(self) -> str:
         """The same for workloads of which either all would find room or none. "" if unknown."""
         return ""
 

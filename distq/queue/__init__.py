@@ -1,1 +1,1 @@
-"""Queues of keys over one Lua state machine, which ``lua/state.lua`` describes."""
+"""Queues of keys over one Lua state machine, which ``lua/lib/state.lua`` describes."""

@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from distq.queue.scripts import ADMINISTER, INSPECT, JOIN, PUSH, chunks
-from distq.scripting.keyspace import Keyspace
+from distq.queue.requests import (
+    UNITS,
+    AddMembers,
+    Administer,
+    Inspect,
+    Look,
+    Push,
+    ReadReasons,
+    Remove,
+    Retry,
+    SetPaused,
+)
+from distq.redis.keyspace import Keyspace
+from distq.redis.request import chunks
 
-PLACES = ("ready", "leased", "backoff", "parked", "waiting", "delayed", "dead")
+STATES = ("ready", "leased", "backoff", "parked", "waiting", "delayed", "dead")
 
-_UNITS = "queue/lua/units.lua"
+Action = Literal["retry", "remove"]
+_REQUESTS: dict[Action, type[Administer]] = {"retry": Retry, "remove": Remove}
 
 
 def holder_of(token: str) -> str:
@@ -18,22 +31,39 @@ def holder_of(token: str) -> str:
     return token.rpartition("/")[0]
 
 
-class Admin:
-    """``hooks`` is the Lua file that must hear of a removal, if the queue is a part of more."""
+def read_moves(space: Keyspace) -> dict[str, dict[str, int]]:
+    """How many keys have ever moved to each state, by cause."""
+    moves: dict[str, dict[str, int]] = {}
+    for field, count in sorted((space.send(Look(moves=True)).data["moves"] or {}).items()):
+        state, _, cause = field.partition(" ")
+        moves.setdefault(state, {})[cause] = int(count)
+    return moves
 
-    def __init__(self, space: Keyspace, hooks: str | None = None) -> None:
-        self.space = space
+
+def read_reasons(space: Keyspace, state: Literal["backoff", "dead"]) -> dict[str, str]:
+    """Why keys are in this state, for those that have a reason."""
+    pages = space.pages(ReadReasons(state))
+    return {key: text for page in pages for key, text in (page["reasons"] or {}).items()}
+
+
+class Affected(NamedTuple):
+    changed: list[str]
+    protected: list[str]
+    """Control keys, which were left alone."""
+
+
+class Admin:
+    def __init__(self, space: Keyspace) -> None:
         self.has_units = space.client.hget(space.key("meta"), "kind") in ("binder", b"binder")
-        hooks = _UNITS if self.has_units else hooks
-        self._script = ADMINISTER.including(hooks) if hooks else ADMINISTER
+        self.space = space.within("", (UNITS,)) if self.has_units else space
 
     def inspect(self, limit: int = 0) -> dict[str, Any]:
         """Times are in seconds from now: an age is positive, and so is a wait that is left."""
-        found = self.space.send(INSPECT(limit=limit)).data
+        found = self.space.send(Inspect(limit)).data
         now, keys = found["now"], {}
-        for place, rows in found["keys"].items():
-            sign = -1 if place in ("ready", "waiting", "dead") else 1
-            keys[place] = [
+        for state, rows in found["keys"].items():
+            sign = -1 if state in ("ready", "waiting", "dead") else 1
+            keys[state] = [
                 {
                     "key": self._shown(key),
                     "priority": priority,
@@ -47,32 +77,34 @@ class Admin:
         return {
             "paused": found["paused"],
             "leader": holder_of(found.get("leader", "")) or None,
-            "depth": {place: found["depth"][place] for place in PLACES},
+            "depth": {state: found["depth"][state] for state in STATES},
             "oldestSeconds": (now - found["oldest"]) / 1000 if "oldest" in found else None,
-            "keys": {place: keys[place] for place in PLACES if keys.get(place)},
+            "keys": {state: keys[state] for state in STATES if keys.get(state)},
         }
 
     def add(self, keys: Sequence[str], priority: int, unit: str | None = None) -> None:
         for chunk in chunks(list(dict.fromkeys(keys)), 250):
             if self.has_units:
-                self.space.send(JOIN(members=chunk, unit=unit, priority=priority, again=True))
+                self.space.send(AddMembers(chunk, priority, unit, rerun=True))
             else:
-                self.space.send(PUSH(keys=chunk, priorities=[priority] * len(chunk)))
+                self.space.send(Push(chunk, [priority] * len(chunk)))
 
     def set_paused(self, paused: bool) -> None:
-        self.space.send(self._script(paused="1" if paused else "0"))
+        self.space.send(SetPaused(paused))
 
-    def act_on_keys(self, action: str, keys: Sequence[str]) -> list[str]:
-        """Retry or remove them. Returns those that it applied to."""
+    def act_on_keys(self, action: Action, keys: Sequence[str]) -> Affected:
         stored = [prefix + key for key in keys for prefix in ("um" if self.has_units else [""])]
-        replies = (self.space.send(self._script(action=action, keys=c)) for c in chunks(stored))
-        return [self._shown(key) for reply in replies for key in reply.data["changed"]]
+        replies = [self.space.send(_REQUESTS[action](keys=chunk)).data for chunk in chunks(stored)]
+        return Affected(
+            changed=[self._shown(key) for reply in replies for key in reply["changed"]],
+            protected=[key for reply in replies for key in reply["protected"]],
+        )
 
-    def act_on_place(self, action: str, place: str) -> int:
-        """Retry or remove about as many keys as the place has now, however many come meanwhile."""
-        count, depth = 0, self.inspect()["depth"][place]
+    def act_on_state(self, action: Action, state: str) -> int:
+        """Act on about as many keys as the state has now, however many come meanwhile."""
+        count, depth = 0, self.inspect()["depth"][state]
         while count < depth:
-            reply = self.space.send(self._script(action=action, place=place)).data
+            reply = self.space.send(_REQUESTS[action](state=state)).data
             count += len(reply["changed"])
             if not reply["more"]:
                 break

@@ -1,20 +1,12 @@
-"""Check that each of a queue's keys is in exactly one place."""
+"""Check that each of a queue's keys is in exactly one state."""
 
-from collections.abc import Iterable, Iterator
-
-from distq.queue.scripts import AUDIT
-from distq.scripting.keyspace import Keyspace
-from distq.scripting.script import Script
+from distq.queue.requests import AuditQueue
+from distq.redis.keyspace import Keyspace
 
 _PARTS = ("entries", "ready", "leased", "backoff", "parked", "waiting", "dead", "waiters")
 
 
 def audit_queue(space: Keyspace) -> list[str]:
-    return sorted(set(breaches(space, AUDIT, _PARTS)))
-
-
-def breaches(space: Keyspace, script: Script, parts: Iterable[str]) -> Iterator[str]:
-    """Run an audit script over every page of each part."""
-    for part in parts:
-        for page in space.pages(script, part=part):
-            yield from page["breaches"]
+    """One line for each violation."""
+    pages = (page for part in _PARTS for page in space.pages(AuditQueue(part)))
+    return sorted({violation for page in pages for violation in page["violations"]})

@@ -8,18 +8,18 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import redis
 
 from distq.clock import Clock, Duration, millis, positive_millis, seconds
 from distq.errors import LeaseLost, QueueClosed
+from distq.queue.admin import read_moves
 from distq.queue.consumer import Consumer
+from distq.queue.elector import Elector, flush
 from distq.queue.item import Item
-from distq.queue.leader import Campaign, flush
-from distq.queue.scripts import KEYS, LOOK
-from distq.scripting.keyspace import Client, Keyspace
-from distq.scripting.outage import OUTAGE_PAUSE, is_outage, jittered
+from distq.queue.requests import DONE, Ending, Look, RateLimit
+from distq.redis.keyspace import Client, Keyspace
+from distq.redis.outage import OUTAGE_PAUSE, is_outage, jittered
 
 log = logging.getLogger("distq")
 
@@ -56,17 +56,17 @@ def checked_list(texts: Iterable[str], what: str = "a key") -> list[str]:
 class Queue(ABC):
     """One replica's handle on a shared queue of keys. It is safe to use from many threads."""
 
-    _machine = KEYS
+    _extensions: tuple[str, ...] = ()
 
     def __init__(
         self, client: Client, name: str, *, lease: Duration, clock: Clock | None, leader: bool
     ) -> None:
-        self._space = Keyspace(client, "queue", name, clock)
-        self._consumer = Consumer(self._space, positive_millis(lease, "lease"), self._machine)
+        self._space = Keyspace(client, "queue", name, clock, self._extensions)
+        self._consumer = Consumer(self._space, positive_millis(lease, "lease"))
         self._leases = self._consumer.leases
-        self._campaign = Campaign(self._space, self._machine.tick)
-        self._on_block = self._campaign.start if leader else None
-        weakref.finalize(self, self._campaign.stop).atexit = False
+        self._elector = Elector(self._space)
+        self._on_block = self._elector.start if leader else None
+        weakref.finalize(self, self._elector.stop).atexit = False
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._space.name!r}>"
@@ -76,7 +76,7 @@ class Queue(ABC):
 
     def __len__(self) -> int:
         """How many keys ``pop`` could return now."""
-        seen = self._space.send(LOOK()).data
+        seen = self._space.send(Look()).data
         return 0 if seen["paused"] else int(seen["depth"]["ready"])
 
     def __iter__(self) -> Iterator[Item]:
@@ -115,7 +115,7 @@ class Queue(ABC):
 
     def done_many(self, items: Iterable[Item]) -> None:
         """End the leases. If some have passed on, the rest still end before LeaseLost is raised."""
-        self._end([item for item in dict.fromkeys(items) if not item._ended], {"to": "done"})
+        self._end([item for item in dict.fromkeys(items) if not item._ended], DONE)
 
     def renew(self, item: Item) -> None:
         """Start the lease's time again."""
@@ -127,12 +127,12 @@ class Queue(ABC):
         if after is None:
             self._back_off(item)
         else:
-            self._end([item], {"to": "backoff", "backoff": millis(after, "after")})
+            self._end([item], Ending("backoff", millis(after, "after")))
 
     def fail(self, item: Item, reason: str) -> None:
         """End the lease, and keep the key as dead until it is added again."""
         reason = checked_text(reason, "a reason", any_length=True)
-        self._end([item], {"to": "dead", "reason": reason})
+        self._end([item], Ending("dead", reason=reason))
 
     @contextmanager
     def hold(self, item: Item) -> Iterator[Item]:
@@ -142,20 +142,20 @@ class Queue(ABC):
 
     def flush(self) -> None:
         """Fire every timer that is due, without waiting for the leader."""
-        flush(self._space, self._machine.tick)
+        flush(self._space)
 
     def moves(self) -> dict[str, dict[str, int]]:
-        """How many keys have ever moved to each place, by the event that caused it."""
+        """How many keys have ever moved to each state, by the event that caused it."""
         return read_moves(self._space)
 
     def run(self) -> None:
         """Stand for leader in the background, until this handle is closed."""
-        self._campaign.start()
+        self._elector.start()
 
     def close(self) -> None:
         """Stop this handle's pops and loops. Does not block, and is safe in a signal handler."""
         self._consumer.close()
-        self._campaign.stop()
+        self._elector.stop()
 
     def close_with_drain(self, timeout: Duration | None = None) -> bool:
         """Close, wait for this handle's leases, and say whether they ended in time."""
@@ -166,8 +166,15 @@ class Queue(ABC):
     def _back_off(self, item: Item) -> None:
         """End the lease with this queue's own kind of backoff."""
 
-    def _end(self, items: Sequence[Item], plan: dict[str, Any], **options: Any) -> None:
-        if lost := self._leases.end(items, plan, **options):
+    def _end(
+        self,
+        items: Sequence[Item],
+        ending: Ending,
+        *,
+        deferred: bool = False,
+        limit: RateLimit | None = None,
+    ) -> None:
+        if lost := self._leases.end(items, ending, deferred=deferred, limit=limit):
             raise _lease_lost(lost)
 
     def _next(self, finished: Item | None) -> Item | None:
@@ -195,14 +202,6 @@ class Queue(ABC):
                 self.retry(item)
         except (LeaseLost, redis.RedisError) as error:  # The key comes back either way.
             log.warning("could not retry %r: %s", item.key, error)
-
-
-def read_moves(space: Keyspace) -> dict[str, dict[str, int]]:
-    moves: dict[str, dict[str, int]] = {}
-    for field, count in sorted((space.send(LOOK(moves=True)).data["moves"] or {}).items()):
-        place, _, cause = field.partition(" ")
-        moves.setdefault(place, {})[cause] = int(count)
-    return moves
 
 
 def _lease_lost(items: Sequence[Item]) -> LeaseLost:

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 from distq.clock import Clock, Duration, millis
 from distq.queue.base import Queue, checked_list, checked_priority, checked_text
 from distq.queue.item import Item
 from distq.queue.limiter import ExponentialBackoff
-from distq.queue.scripts import FORGET, JOIN, LOOK_AT_UNITS, SET_UNIT, UNITS, chunks
-from distq.scripting.keyspace import Client
+from distq.queue.requests import (
+    UNITS,
+    AddMembers,
+    Ending,
+    Forget,
+    PendingMembers,
+    RemoveMember,
+    SetUnit,
+    UnitStatus,
+)
+from distq.redis.keyspace import Client
+from distq.redis.request import chunks
 
 _MEMBERS_PER_CALL = 250
 
@@ -22,7 +31,7 @@ class BinderQueue(Queue):
     then on each new member goes at once, as an item of its own.
     """
 
-    _machine = UNITS
+    _extensions = (UNITS,)
 
     def __init__(
         self,
@@ -42,12 +51,18 @@ class BinderQueue(Queue):
         """Declare a unit, or change it. Members that came before it have been waiting."""
         if not isinstance(min_member, int) or not 0 <= min_member < 2**31:
             raise ValueError(f"min_member must be a whole number, not {min_member!r}")
-        fields = {"min": min_member, "priority": checked_priority(priority)}
-        self._change(unit, "unit_changed", set=fields)
+        fields: dict[str, int | str] = {"min": min_member, "priority": checked_priority(priority)}
+        self._space.send(SetUnit(_checked_unit(unit), "unit_changed", set=fields))
 
     def delete_unit(self, unit: str) -> None:
         """Forget a unit's declaration and status. Any members wait for it again."""
-        self._change(unit, "unit_changed", unset=["min", "priority", "status", "activated"])
+        self._space.send(
+            SetUnit(
+                _checked_unit(unit),
+                "unit_changed",
+                unset=["min", "priority", "status", "activated"],
+            )
+        )
 
     def add(self, member: str, unit: str | None = None, *, priority: int = 0) -> None:
         """Put a member in a unit or, with ``priority``, on its own. If leased, it runs again."""
@@ -57,58 +72,67 @@ class BinderQueue(Queue):
         self, members: Iterable[str], unit: str | None = None, *, priority: int = 0
     ) -> None:
         """Add the members in order."""
-        self._join(members, unit, priority=checked_priority(priority), again=True)
+        self._add(members, unit, priority, rerun=True)
 
     def update(self, member: str, unit: str | None = None, *, priority: int = 0) -> None:
         """Move a member to this unit, or add it. Unlike ``add``, it asks for no further run."""
-        self._join([member], unit, priority=checked_priority(priority))
+        self._add([member], unit, priority, rerun=False)
 
     def delete(self, member: str) -> None:
         """Take a member out. A unit that is left short waits again."""
-        self._join([member], None, leave=True)
+        self._space.send(RemoveMember(checked_text(member, "a member")))
 
     def add_unit_preemptor(self, item: Item) -> None:
         """End the lease of a unit that waits for its victims to go. It returns after a backoff."""
-        self._back_off(item, cause="preemptor_added", firm=True)
+        ending = Ending("backoff", self._delay(item), cause="preemptor_added", ignore_dirty=True)
+        self._end([item], ending)
 
     def activate_waiting_unit(self, unit: str) -> bool:
         """Make a waiting unit ready with the members that it has. Says whether it was waiting."""
-        return bool(self._change(unit, "unit_activated", activate=True)["activated"])
+        request = SetUnit(_checked_unit(unit), "unit_activated", activate=True)
+        return bool(self._space.send(request).data["activated"])
 
     def get_unit_status(self, unit: str) -> str | None:
         """The unit's status, or None if it has none."""
-        call = LOOK_AT_UNITS(unit=checked_text(unit, "a unit"))
-        status: str | None = self._space.send(call).data.get("status")
+        status: str | None = self._space.send(UnitStatus(_checked_unit(unit))).data.get("status")
         return status
 
     def set_unit_status(self, unit: str, status: str) -> None:
         """Any text will do, but only "scheduled" means something to the queue."""
-        self._change(unit, "unit_status_changed", set={"status": checked_text(status, "a status")})
+        self._space.send(
+            SetUnit(
+                _checked_unit(unit),
+                "unit_status_changed",
+                set={"status": checked_text(status, "a status")},
+            )
+        )
 
     def delete_unit_status(self, unit: str) -> None:
         """New members of the unit wait for each other again."""
-        self._change(unit, "unit_status_changed", unset=["status"])
+        self._space.send(SetUnit(_checked_unit(unit), "unit_status_changed", unset=["status"]))
 
     def forget(self, key: str) -> None:
         """Let the backoff of this unit, or of this member on its own, start from the beginning."""
         for prefix in "um":
-            self._space.send(FORGET(key=prefix + checked_text(key), restart=True))
+            self._space.send(Forget(prefix + checked_text(key), reset_attempts=True))
 
     def pending_members(self) -> list[str]:
         """The members that are waiting, ready or backing off, in order of arrival."""
-        pages = self._space.pages(LOOK_AT_UNITS)
-        ticks = {member: tick for page in pages for tick, member in page["pending"]}
-        return sorted(ticks, key=ticks.__getitem__)
+        pages = self._space.pages(PendingMembers())
+        arrivals = {member: arrival for page in pages for arrival, member in page["pending"]}
+        return sorted(arrivals, key=arrivals.__getitem__)
 
-    def _back_off(self, item: Item, **plan: Any) -> None:
-        delay = millis(self._backoff.delay(item.key, item.attempts - 1))
-        self._end([item], {"to": "backoff", "backoff": delay, **plan})
+    def _back_off(self, item: Item) -> None:
+        self._end([item], Ending("backoff", self._delay(item)))
 
-    def _join(self, members: Iterable[str], unit: str | None, **request: Any) -> None:
-        name = None if unit is None else checked_text(unit, "a unit")
+    def _delay(self, item: Item) -> int:
+        return millis(self._backoff.delay(item.key, item.attempts - 1))
+
+    def _add(self, members: Iterable[str], unit: str | None, priority: int, *, rerun: bool) -> None:
+        priority, name = checked_priority(priority), None if unit is None else _checked_unit(unit)
         for chunk in chunks(checked_list(members, "a member"), _MEMBERS_PER_CALL):
-            self._space.send(JOIN(members=chunk, unit=name, **request))
+            self._space.send(AddMembers(chunk, priority, name, rerun))
 
-    def _change(self, unit: str, cause: str, **request: Any) -> Any:
-        call = SET_UNIT(unit=checked_text(unit, "a unit"), cause=cause, **request)
-        return self._space.send(call).data
+
+def _checked_unit(unit: str) -> str:
+    return checked_text(unit, "a unit")

@@ -6,18 +6,17 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import redis
 
 from distq.clock import watch
 from distq.queue.item import Item
-from distq.queue.scripts import KEYS_PER_CALL, RENEW, chunks
-from distq.scripting.keyspace import Keyspace
-from distq.scripting.outage import is_outage
-from distq.scripting.script import Script
+from distq.queue.requests import HAND_BACK, Ending, EndLeases, RateLimit, Renew
+from distq.redis.keyspace import Keyspace
+from distq.redis.outage import is_outage
+from distq.redis.request import KEYS_PER_CALL, Request, chunks
 
 log = logging.getLogger("distq")
 
@@ -25,8 +24,7 @@ _RENEWALS_PER_LEASE = 3
 
 
 class Leases:
-    def __init__(self, space: Keyspace, lease_ms: int, end: Script) -> None:
-        self._end = end
+    def __init__(self, space: Keyspace, lease_ms: int) -> None:
         self.lease_ms = lease_ms
         self._space = space
         self.now = time.monotonic if space.clock is None else space.clock.now
@@ -37,7 +35,7 @@ class Leases:
         self._prune_at = 1024
         self._pops_under_way = 0
         self._held: set[Item] = set()
-        self._excused: set[Item] = set()
+        self._forgiven: set[Item] = set()
         self._renewer: threading.Thread | None = None
         watch(space.clock, self)
 
@@ -64,16 +62,35 @@ class Leases:
             if self._draining:
                 self._changed.notify_all()
 
-    def end(self, items: Sequence[Item], plan: dict[str, Any], **options: Any) -> list[Item]:
-        """End leases as ``end.lua`` describes, and return those that had passed on."""
-        lost = self._send(self._end, items, plan=plan, **options)
-        if not options.get("intend"):
+    def end(
+        self,
+        items: Sequence[Item],
+        ending: Ending,
+        *,
+        deferred: bool = False,
+        limit: RateLimit | None = None,
+    ) -> list[Item]:
+        """Returns those whose leases had passed on."""
+        lost = self._send(
+            items, lambda keys, tokens: EndLeases(keys, tokens, ending, deferred, limit)
+        )
+        if not deferred:
             self.ended([item for item in items if item not in lost])
         return [item for item in items if item in lost]
 
+    def abandon(self, culprit: str | None, reason: str) -> None:
+        """For a holder that has stalled. The key at fault ends as dead, and the rest go back."""
+        with self._lock:
+            items = list(self._open.values())
+        self.ended(items, lost=True)  # Nothing renews them from here on, even if Redis is away.
+        self.end([item for item in items if item.key == culprit], Ending("dead", reason=reason))
+        self.end([item for item in items if item.key != culprit], HAND_BACK)
+        for item in items:
+            item._lost = True  # So that the holder skips them, should it ever go on.
+
     def renew(self, items: Sequence[Item]) -> bool:
         deadline = self.now() + self.lease_ms / 1000
-        lost = self._send(RENEW, items, lease=self.lease_ms)
+        lost = self._send(items, lambda keys, tokens: Renew(keys, tokens, self.lease_ms))
         for item in items:
             if item not in lost:
                 item._deadline = deadline
@@ -93,29 +110,29 @@ class Leases:
             if self._draining:
                 self._changed.notify_all()
 
-    def excuse(self, items: Iterable[Item], *, if_held_at: float = -math.inf) -> None:
+    def forgive(self, items: Iterable[Item], *, if_held_at: float = -math.inf) -> None:
         """An outage kept this process from them. The next pop tells Redis: see ``lapses.lua``.
 
         A lease that is lost, though it was still good when the call began, shows an outage too.
         """
         with self._lock:
-            self._excused.update(i for i in items if not i._ended and if_held_at < i._deadline)
+            self._forgiven.update(i for i in items if not i._ended and if_held_at < i._deadline)
 
     @contextmanager
-    def excusing(self, items: Sequence[Item]) -> Iterator[None]:
-        """Excuse the items if an outage ends the block."""
+    def forgiving(self, items: Sequence[Item]) -> Iterator[None]:
+        """Forgive the items if an outage ends the block."""
         try:
             yield
         except redis.RedisError as error:
             if is_outage(error):
-                self.excuse(items)
+                self.forgive(items)
             raise
 
-    def take_excused(self) -> list[Item]:
-        if not self._excused:
+    def take_forgiven(self) -> list[Item]:
+        if not self._forgiven:
             return []
         with self._lock:
-            return [self._excused.pop() for _ in range(min(len(self._excused), KEYS_PER_CALL))]
+            return [self._forgiven.pop() for _ in range(min(len(self._forgiven), KEYS_PER_CALL))]
 
     @contextmanager
     def hold(self, items: Sequence[Item]) -> Iterator[None]:
@@ -169,16 +186,18 @@ class Leases:
         self._open = {key: item for key, item in self._open.items() if item._deadline > now}
         self._prune_at = 1024 + 2 * len(self._open)
 
-    def _send(self, script: Script, items: Sequence[Item], **request: Any) -> set[Item]:
+    def _send(
+        self, items: Sequence[Item], request: Callable[[list[str], list[str]], Request]
+    ) -> set[Item]:
         lost: list[Item] = []
         began = self.now()
-        with self.excusing(items):
+        with self.forgiving(items):
             for chunk in chunks(items):
                 keys, tokens = [item._id for item in chunk], [item._token for item in chunk]
-                reply = self._space.send(script(keys=keys, tokens=tokens, **request))
+                reply = self._space.send(request(keys, tokens))
                 lost += [chunk[position] for position in reply.data["lost"]]
         if lost:
-            self.excuse(lost, if_held_at=began)
+            self.forgive(lost, if_held_at=began)
             self.ended(lost, lost=True)
         return set(lost)
 

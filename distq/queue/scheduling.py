@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from distq.clock import Clock, Duration, millis, positive_millis
 from distq.queue.base import Queue, checked_list, checked_priority, checked_text
 from distq.queue.item import Item
 from distq.queue.limiter import ExponentialBackoff
-from distq.queue.scripts import FORGET, LOOK, NOTIFY, PUSH, chunks
-from distq.scripting.keyspace import Client
+from distq.queue.requests import Ending, Forget, Look, Notify, Push
+from distq.redis.keyspace import Client
+from distq.redis.request import chunks
 
 
 class SchedulingQueue(Queue):
@@ -44,11 +44,11 @@ class SchedulingQueue(Queue):
         keys = checked_list(priorities)
         values = [checked_priority(priority) for priority in priorities.values()]
         for some_keys, some_values in zip(chunks(keys), chunks(values), strict=True):
-            self._space.send(PUSH(keys=some_keys, priorities=some_values))
+            self._space.send(Push(some_keys, some_values))
 
     def has(self, key: str) -> bool:
         """Whether the key is ready, leased, backing off or parked."""
-        state = self._space.send(LOOK(key=checked_text(key))).data.get("state")
+        state = self._space.send(Look(checked_text(key))).data.get("state")
         return state not in (None, "dead")
 
     def park(self, item: Item, wake_on: Iterable[str] = ()) -> None:
@@ -60,28 +60,29 @@ class SchedulingQueue(Queue):
 
     def notify(self, event: str) -> None:
         """Wake the keys that are parked on this event."""
-        if self._space.send(NOTIFY(event=checked_text(event, "an event"))).data["more"]:
+        if self._space.send(Notify(checked_text(event, "an event"))).data["more"]:
             self.flush()
 
     def push_backoff_if_not_present(self, item: Item) -> None:
         """Have ``done(item)`` send the key to backoff, unless it is pushed meanwhile."""
-        self._end([item], self._backing_off(item), intend=True)
+        self._end([item], self._backing_off(item), deferred=True)
 
     def push_unschedulable_if_not_present(self, item: Item) -> None:
         """Have ``done(item)`` park the key until the time-out, unless it is pushed meanwhile."""
-        self._end([item], self._parking(item, []), intend=True)
+        self._end([item], self._parking(item, []), deferred=True)
 
     def forget(self, key: str) -> None:
         """Cancel the key's backoff, so that it does not come back."""
-        self._space.send(FORGET(key=checked_text(key), cancel=True))
+        self._space.send(Forget(checked_text(key), cancel_backoff=True))
 
     def _back_off(self, item: Item) -> None:
         self._end([item], self._backing_off(item))
 
-    def _backing_off(self, item: Item) -> dict[str, Any]:
-        delay = self._backoff.delay(item.key, item.attempts - 1)
-        return {"to": "backoff", "backoff": millis(delay)}
+    def _backing_off(self, item: Item) -> Ending:
+        return Ending("backoff", self._delay(item))
 
-    def _parking(self, item: Item, events: list[str]) -> dict[str, Any]:
-        parked = {"to": "parked", "timeout": self._max_unschedulable, "events": events}
-        return self._backing_off(item) | parked
+    def _parking(self, item: Item, events: list[str]) -> Ending:
+        return Ending("parked", self._delay(item), self._max_unschedulable, events)
+
+    def _delay(self, item: Item) -> int:
+        return millis(self._backoff.delay(item.key, item.attempts - 1))

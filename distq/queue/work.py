@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 from distq.clock import Clock, Duration, millis
 from distq.queue.base import Queue, checked_list, checked_text
 from distq.queue.item import Item
 from distq.queue.limiter import ExponentialBackoff, RateLimiter
-from distq.queue.scripts import DELAY, FORGET, LOOK, PUSH, chunks
-from distq.scripting.keyspace import Client
+from distq.queue.requests import Delay, Ending, Forget, Look, Push, RateLimit
+from distq.redis.keyspace import Client
+from distq.redis.request import chunks
 
 
 class WorkQueue(Queue):
@@ -39,34 +39,32 @@ class WorkQueue(Queue):
     def add_many(self, keys: Iterable[str]) -> None:
         """Add the keys in order."""
         for chunk in chunks(list(dict.fromkeys(checked_list(keys)))):
-            self._space.send(PUSH(keys=chunk))
+            self._space.send(Push(chunk))
 
     def add_after(self, key: str, delay: Duration) -> None:
         """Add the key later. It has one timer, and the earlier deadline wins."""
-        self._space.send(DELAY(key=checked_text(key), delay=millis(delay, "delay")))
+        self._space.send(Delay([checked_text(key)], millis(delay, "delay")))
 
     def add_rate_limited(self, key: str) -> None:
         """Add the key when the rate limiter allows, and count a failure."""
         if item := self._leases.get(key):
             item._keeps_failures = True  # Or the loop's next turn would reset the backoff.
-        self._space.send(DELAY(key=key, delay=self._next_delay(key), **self._limiting()))
+        self._space.send(Delay([key], self._next_delay(key), self._limit()))
 
     def num_requeues(self, key: str) -> int:
         """How many failures were counted since the key was last forgotten."""
-        return int(self._space.send(LOOK(key=checked_text(key))).data["failures"])
+        return int(self._space.send(Look(checked_text(key))).data["failures"])
 
     def forget(self, key: str) -> None:
         """Reset the key's failure count. Its timers keep running."""
-        self._space.send(FORGET(key=checked_text(key)))
+        self._space.send(Forget(checked_text(key)))
 
     def _back_off(self, item: Item) -> None:
-        plan = {"to": "backoff", "backoff": self._next_delay(item.key)}
-        self._end([item], plan, **self._limiting())
+        self._end([item], Ending("backoff", self._next_delay(item.key)), limit=self._limit())
 
     def _next_delay(self, key: str) -> int:
         # Racing replicas may read one count, but the earlier deadline would have won anyway.
         return millis(self._limiter.delay(key, self.num_requeues(key)), "the rate limiter's delay")
 
-    def _limiting(self) -> dict[str, Any]:
-        rate, burst = self._limiter.rate, self._limiter.burst
-        return {"limited": True, "bucket": {"rate": rate, "burst": burst} if rate else None}
+    def _limit(self) -> RateLimit:
+        return RateLimit(self._limiter.burst, self._limiter.rate or None)

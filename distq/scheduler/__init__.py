@@ -1,1 +1,1 @@
-"""The columnar snapshot and the one cycle that runs over it. Pure: no I/O and no clock."""
+"""The running scheduler: its worker, leader and watchdog, and the process that holds them."""

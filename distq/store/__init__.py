@@ -1,1 +1,1 @@
-"""A partition in Redis: objects, decisions, the change log, the ledger and the commit."""
+"""A partition in Redis: its objects, decisions, log and ledger, and the calls that change them."""

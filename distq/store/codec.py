@@ -3,52 +3,101 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgpack
 import msgspec
 
-from distq.hub.ledger import NO_CLAIM, Claim
+from distq.cache.undecodable import UndecodableRow
+from distq.errors import InputError
 from distq.manifests.kinds import convert, kind_of_key
 from distq.model.decision import Decision
 from distq.model.quantity import Amounts, Charges
 from distq.model.resource import Resource
+from distq.quota.accounts import Account
+from distq.quota.ledger import NO_ALLOCATION, Allocation
+
+EncodedAmounts = dict[str, str]
+EncodedCharges = dict[str, EncodedAmounts]
 
 _LAST_MS = 10**14 - 1  # The year 5138, and the most that Lua's JSON keeps exact.
 
 # Not strict, because amounts are stored as decimal strings.
-_claims = msgspec.json.Decoder(Claim, strict=False)
+_allocations = msgspec.json.Decoder(Allocation, strict=False)
 _decisions = msgspec.msgpack.Decoder(Decision, strict=False)
-_usage = msgspec.json.Decoder(dict[str, Amounts], strict=False)
+_usage = msgspec.json.Decoder(
+    dict[str, dict[str, Annotated[str, msgspec.Meta(pattern=r"^[0-9]+\Z")]]]
+)
 
 
-class Row(NamedTuple):
-    """One key's stored state. Absent parts are empty."""
+class Row(msgspec.Struct, gc=False):
+    """One key's stored state. A part that is absent, or does not decode, is empty."""
 
     key: str
     version: str
-    manifest: bytes
-    stored_decision: bytes
-    stored_claim: bytes
+    packed: bytes
+    """The manifest. It is left out of a row whose object has not changed."""
+    resource: Resource | None = None
+    decision: Decision | None = None
+    allocation: Allocation = NO_ALLOCATION
+    problems: dict[str, str] | None = None
+    """What is wrong with each of "manifest", "decision" and "claim" that does not decode."""
 
-    def resource(self) -> Resource | None:
-        if not self.manifest:
+    def manifest(self) -> dict[str, Any]:
+        manifest: dict[str, Any] = msgpack.unpackb(self.packed)
+        return manifest
+
+    def undecodable(self) -> UndecodableRow | None:
+        if not self.problems:
             return None
-        return convert(kind_of_key(self.key), msgpack.unpackb(self.manifest))
-
-    def decision(self) -> Decision | None:
-        if not self.stored_decision:
-            return None
-        return _decisions.decode(self.stored_decision)
-
-    def claim(self) -> Claim:
-        return _claims.decode(self.stored_claim) if self.stored_claim else NO_CLAIM
+        problems = (
+            f"its stored {part} does not decode: {why}" for part, why in self.problems.items()
+        )
+        return UndecodableRow(known_kind(self.key), "; ".join(problems), self.resource)
 
 
-def rows_of(blobs: list[bytes]) -> Iterator[Row]:
-    for start in range(0, len(blobs), len(Row._fields)):
-        key, version, *rest = blobs[start : start + len(Row._fields)]
-        yield Row(key.decode(), version.decode(), *rest)
+def known_kind(key: str) -> type[Resource] | None:
+    try:
+        return kind_of_key(key)
+    except InputError:
+        return None
+
+
+def decode_rows(blobs: list[bytes], *, whole: bool = True) -> Iterator[Row]:
+    """The rows that ``rows.lua`` has attached. Unless ``whole``, some may lack their manifests."""
+    parts = iter(blobs)
+    for key, version, packed, decision, allocation in zip(*[parts] * 5, strict=True):
+        row = Row(key.decode(errors="backslashreplace"), version.decode(errors="replace"), packed)
+        # Whatever a decoder raises, the fault is this one row's.
+        try:
+            if packed or (whole and version):
+                row.resource = _decode_resource(row)
+        except Exception as error:
+            _note_problem(row, "manifest", error)
+        try:
+            row.decision = _decisions.decode(decision) if decision else None
+        except Exception as error:
+            _note_problem(row, "decision", error)
+        try:
+            row.allocation = _allocations.decode(allocation) if allocation else NO_ALLOCATION
+        except Exception as error:
+            _note_problem(row, "claim", error)
+        yield row
+
+
+def _decode_resource(row: Row) -> Resource:
+    if (kind := known_kind(row.key)) is None:
+        raise ValueError("distq does not know its kind")
+    resource = convert(kind, row.manifest())
+    if resource.key != row.key:
+        raise ValueError(f"it is that of {resource.key}")
+    return resource
+
+
+def _note_problem(row: Row, part: str, error: Exception) -> None:
+    row.problems = (row.problems or {}) | {
+        part: (str(error) or "it is not msgpack")[:200].rstrip(".")
+    }
 
 
 def pack_manifest(body: dict[str, Any]) -> bytes:
@@ -62,19 +111,29 @@ def pack_decision(decision: Decision) -> bytes:
         return bytes(msgpack.packb(msgspec.to_builtins(decision), default=str))
 
 
-def spell_amounts(amounts: Amounts) -> dict[str, str]:
+def encode_amounts(amounts: Amounts) -> EncodedAmounts:
     return {resource: str(amount) for resource, amount in amounts.items()}
 
 
-def spell_charges(charges: Charges) -> dict[str, dict[str, str]]:
-    return {account: spell_amounts(amounts) for account, amounts in charges.items()}
+def encode_charges(charges: Charges) -> EncodedCharges:
+    return {account: encode_amounts(amounts) for account, amounts in charges.items()}
 
 
-def spell_limits(schedule: list[tuple[int, Amounts]]) -> str:
-    steps = [(at, spell_amounts(limits)) for at, limits in schedule if at <= _LAST_MS]
-    return msgspec.json.encode(steps).decode()
+def encode_account(account: Account) -> str:
+    """As ``ledger.lua`` has it."""
+    first, *later = ((at, encode_amounts(n)) for at, n in account.schedule if at <= _LAST_MS)
+    return msgspec.json.encode([(*first, account.type), *later]).decode()
 
 
-def read_usage(text: str) -> dict[str, Amounts]:
-    """An account's ``used`` and ``reserved``."""
-    return _usage.decode(text)
+class Usage(NamedTuple):
+    used: Amounts
+    reserved: Amounts
+
+
+def decode_usage(text: str | None) -> Usage | None:
+    """None if it does not decode."""
+    try:
+        columns = _usage.decode(text or "{}")
+    except msgspec.DecodeError:
+        return None
+    return Usage(*({r: int(n) for r, n in columns.get(c, {}).items()} for c in Usage._fields))

@@ -1,24 +1,27 @@
-"""A batch of results on their way to ``commit.lua``."""
+"""A worker's results on their way to ``commit.lua``."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
+from distq.admission.plans import Plan
+from distq.admission.proposals import Proposal
+from distq.cache.assumptions import Assumptions
 from distq.clock import millis
-from distq.hub.ledger import NO_CLAIM
-from distq.hub.planning import Assumptions, Plan
-from distq.hub.proposals import Proposal
 from distq.model.decision import Decision
 from distq.queue.item import Item
 from distq.queue.limiter import ExponentialBackoff
-from distq.store.codec import pack_decision, spell_charges
-from distq.store.mirror import Mirror
-from distq.store.scripts import COMMIT, LINE_KEY, new_nonce
+from distq.queue.requests import Ending
+from distq.quota.ledger import NO_ALLOCATION
+from distq.redis.request import Blob
+from distq.store.codec import encode_charges, pack_decision
+from distq.store.informer import Informer
+from distq.store.partition import new_nonce
+from distq.store.requests import Commit, Decide, EndLease, FinishServing, Part
 
 Result = Literal["stored", "waiting", "refused", "lost", "ended", "served"]
-Job = dict[str, Any]
 
 # Karmada's figures.
 MAX_BACKOFF = 10
@@ -28,153 +31,166 @@ _MAX_UNSCHEDULABLE_MS = 300_000
 _FULL = 400  # Workloads and accounts, together. A gang is never split, and may go beyond it.
 
 
-class Commit:
-    def __init__(self, mirror: Mirror) -> None:
+class Committed(NamedTuple):
+    results: list[Result]
+    """One for each operation."""
+    lost: set[str]
+    """The keys whose leases had passed on."""
+    conflicts: int
+    """How many decisions did not end as was assumed."""
+    destinations: dict[str, str]
+    """Where a bridge is to take each workload that was admitted."""
+
+
+class PendingCommit:
+    def __init__(self, informer: Informer) -> None:
         self.items: list[Item] = []
         """Those whose leases it ends."""
-        self.deliveries: dict[str, str] = {}
-        """What goes in the outbox for each key, if it is stored."""
-        self.assume = Assumptions(mirror.snapshot)
+        self.assumptions = Assumptions(informer.snapshot)
         """What later cycles take its results to be. Those that come true are confirmed."""
-        self.conflicts = 0
-        """How many jobs did not end as they assumed."""
-        self._mirror = mirror
-        self._jobs: list[Job] = []
-        self._blobs: list[bytes] = []
+        self._informer = informer
+        self._operations: list[Decide | FinishServing | EndLease] = []
         self._size = 0
 
     @property
     def is_full(self) -> bool:
         return self._size >= _FULL
 
-    def proposed(self, item: Item, proposal: Proposal) -> None:
-        """``item`` is the proposal's own key, or the one under which its line is served."""
-        mirror, key = self._mirror, proposal.key
-        job: Job = self._reference(key) | {"priority": proposal.priority, "plan": {"to": "done"}}
+    def decide(self, item: Item, proposal: Proposal) -> None:
+        """``item`` is the proposal's own key, or the control key if a waiter is being served."""
+        snapshot, key = self._informer.snapshot, proposal.key
+        decide = Decide(key, self._version(key), token=item._token, priority=proposal.priority)
+        members: list[Part] = []
         if proposal.decision is not None:
-            job |= self._storing(proposal.decision, item)
-            job["members"] = [self._part(plan, item) for plan in proposal.plans]
-            job["let_go"] = [(k, mirror.snapshot.priority(k)) for k in proposal.let_go]
+            self._set_decision(decide, proposal.decision, item)
+            members = [
+                self._set_plan(Part(p.key, self._version(p.key)), p, item) for p in proposal.plans
+            ]
+            decide.independent = [(k, snapshot.priority(k)) for k in proposal.independent]
         elif proposal.plans:
-            job |= self._part(proposal.plans[0], item)
-            if gang := mirror.snapshot.workloads[key].gang:
-                job["follows"] = gang
-        if proposal.like:
-            job["like"] = proposal.like
-        if proposal.relies_on:
-            job["members"] = [*job.get("members", ()), *map(self._reference, proposal.relies_on)]
-        if proposal.dissolves:
-            job["dissolve"] = True
-        if proposal.defers_to:
-            job["gang"] = proposal.defers_to, proposal.priority
-        if proposal.short:
-            job["short"] = proposal.short
-            job["plan"] = _parked(
-                item, min(job["plan"].get("timeout", 2**53), _MAX_UNSCHEDULABLE_MS)
-            )
-        if proposal.ask:
-            job["wait"] = _parked(item, _MAX_UNSCHEDULABLE_MS)
-        if keep := {check.throttle: check.kept for check in proposal.checks if check.kept}:
-            job["keep"] = spell_charges(keep)
-        job["expect"] = "waiting" if proposal.blocked else "stored"
+            self._set_plan(decide, proposal.plans[0], item)
+            decide.started_gang = snapshot.workloads[key].gang
+        members += (Part(other, self._version(other)) for other in proposal.relies_on)
+        decide.members, decide.blocked = members or None, proposal.blocked
+        decide.equivalence_hash = proposal.equivalence_hash or None
+        decide.deletes_gang, decide.enqueue_gang = proposal.deletes_gang, proposal.defers_to
+        if proposal.lacks_capacity:
+            decide.lacks_capacity = proposal.lacks_capacity
+            decide.ending = _parked(item.attempts, decide.ending.timeout if decide.ending else None)
+        if proposal.requested:
+            decide.ending_if_waiting = _parked(item.attempts, None)
+        if nominated := {
+            check.throttle: check.nominated for check in proposal.checks if check.nominated
+        }:
+            decide.nominated = encode_charges(nominated)
         if item.key == key:
-            self._add(item, job)
+            self.items.append(item)
         else:
-            self._jobs.append(
-                job | {"token": item._token, "under": LINE_KEY, "cause": self._cause(key)}
-            )
+            decide.served_for = self._cause(key)
+        self._operations.append(decide)
+
         if not proposal.blocked:
             for plan in proposal.plans:
-                self.assume.plan(plan)
+                plan.assume(self.assumptions)
             if proposal.decision is not None:
-                self.assume.decision(key, proposal.decision, NO_CLAIM)
+                self.assumptions.assume(key, proposal.decision, NO_ALLOCATION)
 
-    def served(self, item: Item, failed: list[str], *, whole: bool) -> None:
-        """End the lease under which the lines were served. Unless ``whole``, more is to come."""
-        snapshot = self._mirror.snapshot
+    def finish_serving(self, item: Item, failed: list[str], *, complete: bool) -> None:
+        """End the lease under which waiters were served. Unless ``complete``, more are to come."""
+        snapshot, activations = self._informer.snapshot, self._informer.activations
         waiters = [(k, snapshot.priority(k) if k in snapshot.workloads else 0) for k in failed]
-        plan = {"to": "done" if whole else "back"}
-        self._add(item, {"served": self._mirror.opened, "failed": waiters, "plan": plan})
-
-    def failed(self, item: Item, reason: str) -> None:
-        """An error is not a verdict: the key backs off, and is tried again."""
-        text = reason.encode(errors="backslashreplace").decode()[:1000]
-        self._add(
-            item, {"plan": {"to": "backoff", "backoff": _backoff(item.attempts), "reason": text}}
+        self.items.append(item)
+        self._operations.append(
+            FinishServing(item.key, item._token, activations, waiters, complete)
         )
 
-    def not_tried(self, item: Item) -> None:
-        self._add(item, {"plan": {"to": "back"}})
+    def fail(self, item: Item, reason: str) -> None:
+        """An error is not a verdict: the key backs off, and is tried again."""
+        text = reason.encode(errors="backslashreplace").decode()[:1000]
+        self.end_lease(item, Ending("backoff", _backoff(item.attempts), reason=text))
 
-    def send(self, meanwhile: Callable[[], object] | None = None) -> list[tuple[list[str], Result]]:
-        """For each job, the keys that it was about and its result."""
-        mirror, nonce = self._mirror, new_nonce()
-        synced = {"position": mirror.furthest, "seen": mirror.seen, "tick": mirror.tick}
-        call = COMMIT(self._blobs, nonce=nonce, epoch=mirror.epoch, jobs=self._jobs, **synced)
-        reply = mirror.space.send(call, meanwhile=meanwhile).data
-        results, true, doubtful = [], [], set[str]()
-        for job, result in zip(self._jobs, reply["outcomes"], strict=True):
-            keys = [job["key"], *(member["key"] for member in job.get("members", ()))]
-            results.append((keys, result))
-            self.conflicts += result != job.get("expect", result)
-            # Only Lua knows the place of a key that stands in a line.
-            if result == "stored" == job["expect"] and "short" not in job:
-                true += keys
-            else:
-                doubtful.update(keys)
-        known = [key for key in true if key not in doubtful and self.assume.confirm(key)]
-        mirror.run_ahead(reply["head"], nonce, known)  # All else comes back with the log.
-        return results
-
-    def _add(self, item: Item, job: Job) -> None:
+    def end_lease(self, item: Item, ending: Ending) -> None:
         self.items.append(item)
-        job["key"], job["token"] = item.key, item._token
-        self._jobs.append(job)
+        self._operations.append(EndLease(item.key, item._token, ending))
 
-    def _reference(self, key: str) -> Job:
+    def send(self, meanwhile: Callable[[], object] | None = None) -> Committed:
+        informer, nonce = self._informer, new_nonce()
+        request = Commit(
+            nonce,
+            informer.epoch,
+            informer.furthest,
+            informer.seen,
+            informer.sequence,
+            self._operations,
+        )
+        reply = informer.space.send(request, meanwhile=meanwhile).data
+        lost, conflicts, destinations = set[str](), 0, dict[str, str]()
+        as_assumed, uncertain = list[str](), set[str]()
+        for operation, result in zip(self._operations, reply["results"], strict=True):
+            if result == "lost":
+                lost.add(operation.key)
+            if not isinstance(operation, Decide):
+                uncertain.add(operation.key)
+                continue
+            conflicts += result != ("waiting" if operation.blocked else "stored")
+            # Only Lua knows the rank of a key that joins a wait queue.
+            certain = result == "stored" and not (operation.blocked or operation.lacks_capacity)
+            for part in (operation, *(operation.members or ())):
+                (as_assumed.append if certain else uncertain.add)(part.key)
+                if result == "stored" and part.destination is not None:
+                    destinations[part.key] = part.destination
+        known = [
+            key for key in as_assumed if key not in uncertain and self.assumptions.confirm(key)
+        ]
+        informer.run_ahead(reply["head"], nonce, known)  # All else comes back with the log.
+        return Committed(reply["results"], lost, conflicts, destinations)
+
+    def _version(self, key: str) -> str:
         self._size += 1
-        return {"key": key, "version": self._mirror.versions.get(key, "")}
+        return self._informer.versions.get(key, "")
 
-    def _storing(self, decision: Decision, item: Item) -> Job:
-        self._blobs.append(pack_decision(decision))
-        return {"decision": len(self._blobs) - 1, "plan": self._afterwards(item, decision)}
-
-    def _part(self, plan: Plan, item: Item) -> Job:
-        part = self._reference(plan.key) | self._storing(plan.decision, item)
-        outcome = plan.outcome
-        amounts = {"charges": plan.charges, "reserve": outcome.reserve, "release": outcome.release}
-        for field, charges in amounts.items():
-            if charges:
-                part[field] = spell_charges(charges)
-                self._size += len(charges)
-        if outcome.deliver_to is not None:
-            part["deliver"] = self.deliveries[plan.key] = outcome.deliver_to
-        return part | {"soft": True} if outcome.soft else part
-
-    def _afterwards(self, item: Item, decision: Decision) -> Job:
+    def _set_decision(self, part: Part, decision: Decision, item: Item) -> None:
+        part.decision = Blob(pack_decision(decision))
         if decision.recheck_at is None:
-            return _parked(item, _MAX_UNSCHEDULABLE_MS) if decision.unsatisfied else {"to": "done"}
-        left = max(millis((decision.recheck_at - self._mirror.now) / 1000), 1)
+            part.ending = _parked(item.attempts, None) if decision.unsatisfied else None
+            return
+        left = max(millis((decision.recheck_at - self._informer.now) / 1000), 1)
         if decision.unsatisfied:
-            return _parked(item, min(left, _MAX_UNSCHEDULABLE_MS))
-        return {
-            "to": "parked",
-            "backoff": 0,
-            "timeout": left,
-            "cause": "toleration_running_out",
-            "timer": "toleration_expired",
-        }
+            part.ending = _parked(item.attempts, left)
+        else:
+            part.ending = Ending(
+                "parked", 0, left, cause="toleration_running_out", timer="toleration_expired"
+            )
+
+    def _set_plan(self, part: Part, plan: Plan, item: Item) -> Part:
+        self._set_decision(part, plan.decision, item)
+        outcome = plan.outcome
+        if plan.charges:
+            part.charges = encode_charges(plan.charges)
+        if outcome.reserve:
+            part.reserve = encode_charges(outcome.reserve)
+        if outcome.unreserve:
+            part.unreserve = encode_charges(outcome.unreserve)
+        self._size += len(plan.charges) + len(outcome.reserve) + len(outcome.unreserve)
+        part.overcommit, part.destination = outcome.overcommit, outcome.destination
+        return part
 
     def _cause(self, waiter: str) -> str:
-        wait, opened = self._mirror.snapshot.ledger.claim(waiter).wait, self._mirror.opened
-        openings = (opened[line] for line in (wait.lines if wait else ()) if line in opened)
-        return next(openings, " line_opened").partition(" ")[2]
+        wait, active = (
+            self._informer.snapshot.ledger.allocation(waiter).wait,
+            self._informer.activations,
+        )
+        activations = (
+            active[name] for name in (wait.wait_queues if wait else ()) if name in active
+        )
+        return next(activations, " line_opened").partition(" ")[2]
 
 
-@lru_cache(maxsize=64)
 def _backoff(attempts: int) -> int:
     return millis(_BACKOFF.delay("", attempts - 1))
 
 
-def _parked(item: Item, timeout: int) -> Job:
-    return {"to": "parked", "backoff": _backoff(item.attempts), "timeout": timeout}
+@lru_cache(maxsize=64)
+def _parked(attempts: int, timeout: int | None) -> Ending:
+    longest = _MAX_UNSCHEDULABLE_MS
+    return Ending("parked", _backoff(attempts), min(timeout or longest, longest))

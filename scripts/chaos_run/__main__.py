@@ -19,11 +19,11 @@ from chaos_run.checker import violations
 from chaos_run.faults import ROLES, Havoc
 from chaos_run.history import Recorder, now, read_history
 from chaos_run.tampering import SAFEGUARDS, remove_safeguard
+from distq.bridges.registry import open_partition
 from distq.queue.admin import Admin
 from distq.queue.audit import audit_queue
-from distq.scripting.keyspace import Client, Keyspace
-from distq.store.audit import audit
-from distq.store.scripts import open_partition
+from distq.redis.keyspace import Client, Keyspace
+from distq.visibility.audit import audit
 
 _TIME_TO_DRAIN = 60
 _NOTICED_BY = {
@@ -51,9 +51,9 @@ def run(seed: int, faults: int, folder: Path, durable: bool) -> Counter[str]:
         finally:
             havoc.stop(*ROLES)
         used = {key: t["used"] for key, t in distq.status(client).to_dict()["throttles"].items()}
-        breaches = audit(open_partition(client, "default"))
-        breaches += (b for name in QUEUES for b in audit_queue(Keyspace(client, "queue", name)))
-        record("ended", left=what_is_left(client), used=used, breaches=breaches)
+        violations = audit(open_partition(client, "default"))
+        violations += (b for name in QUEUES for b in audit_queue(Keyspace(client, "queue", name)))
+        record("ended", left=what_is_left(client), used=used, violations=violations)
     return havoc.faults
 
 

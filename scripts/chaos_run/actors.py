@@ -15,16 +15,16 @@ from pathlib import Path
 from typing import Any
 
 import redis
-from benchmarking import make_pod
 
 import distq
+from benchmarks.make_hubs import make_pod
 from chaos_run import tampering
 from chaos_run.history import CPU_LIMITS, LEASE, Recorder, now
-from distq.runtime.leader import Leader
-from distq.runtime.worker import Worker
-from distq.store.mirror import Mirror
-from distq.store.reading import report_on
-from distq.store.scripts import open_partition
+from distq.bridges.registry import BRIDGES, open_partition
+from distq.scheduler.leader import Leader
+from distq.scheduler.worker import Worker
+from distq.store.informer import Informer
+from distq.visibility.status import report_on
 
 QUEUES = "work", "ranked"
 
@@ -48,7 +48,7 @@ class Actor:
         self.stage, self.name, self.chance = stage, name, random.Random(name)
         self.record = Recorder(stage.folder)
         self.client = distq.connect(stage.url, socket_timeout=1)
-        self.mirror = Mirror(open_partition(self.client, "default").hurried())
+        self.informer = Informer(open_partition(self.client, "default").fail_fast())
         options: dict[str, Any] = {"lease": LEASE, "leader": False}
         limiter = distq.ExponentialBackoff(0.01, 0.1)
         self.work = distq.WorkQueue(self.client, QUEUES[0], rate_limiter=limiter, **options)
@@ -60,10 +60,12 @@ class Actor:
         self._in_threads(self._add_keys, self._apply_pods)
 
     def worker(self) -> None:
-        self._in_threads(Worker(self.mirror, lease=LEASE).run, *[self._loop, self._batches] * 2)
+        self._in_threads(
+            Worker(self.informer, BRIDGES, lease=LEASE).run, *[self._loop, self._batches] * 2
+        )
 
     def leader(self) -> None:
-        Leader(self.mirror).start()
+        Leader(self.informer).start()
         self.work.run()
         self.ranked.run()
         self._in_threads()
@@ -73,7 +75,7 @@ class Actor:
         running: list[str] = []
         for _ in self._rounds(0.05):
             with suppress(redis.RedisError):
-                workloads = report_on(self.mirror).to_dict()["workloads"]
+                workloads = report_on(self.informer).to_dict()["workloads"]
                 scheduled = [key for key, w in workloads.items() if w["state"] == "scheduled"]
                 self.record("saw", scheduled=scheduled)
                 running = [key for key in running if key in scheduled]
@@ -84,7 +86,7 @@ class Actor:
         """Those whose producer was killed before it had applied the rest of their gang."""
         if not self.stage.closing.exists():
             return []
-        snapshot = self.mirror.snapshot
+        snapshot = self.informer.snapshot
         short = (
             members
             for gang, members in snapshot.members.items()
@@ -95,7 +97,7 @@ class Actor:
     def _delete(self, keys: list[str]) -> None:
         if keys:
             self.record("deleting", keys=keys)
-            gangs = {self.mirror.snapshot.workloads[key].gang or "" for key in keys} - {""}
+            gangs = {self.informer.snapshot.workloads[key].gang or "" for key in keys} - {""}
             distq.delete(self.client, [*keys, *gangs])
 
     def _add_keys(self) -> None:
@@ -115,8 +117,8 @@ class Actor:
     def _apply_pods(self) -> None:
         for n in self._rounds(0.06):
             with suppress(redis.RedisError):
-                self.mirror.sync()
-                if len(self.mirror.snapshot.workloads) < _MOST_WAITING:
+                self.informer.sync()
+                if len(self.informer.snapshot.workloads) < _MOST_WAITING:
                     self._apply(f"{self.name}-{n}", self.chance.choice([1, 1, 2, 4]))
 
     def _apply(self, name: str, size: int) -> None:

@@ -12,49 +12,60 @@ from unittest import mock
 import redis
 
 from chaos_run.history import Recorder, now
-from distq.scripting import script
-from distq.scripting.keyspace import Keyspace, Reply
+from distq.queue.requests import EndLeases, Pop, Renew
+from distq.redis import script
+from distq.redis.keyspace import Keyspace, Reply
+from distq.redis.request import Request
+from distq.store.partition import WAIT_QUEUES_KEY
+from distq.store.requests import Commit, Decide
 
 DROP_REPLIES, SKEW_CLOCK = signal.SIGUSR1, signal.SIGUSR2
 
 SAFEGUARDS = {
-    "token-check": ("queue/lua/state.lua", " and entry.token == token", ""),
-    "quota-check": ("store/lua/commit.lua", "has_room(ask, job.keep or NOTHING)", "true"),
+    "token-check": ("queue.lua.lib.entries", " and entry.token == token", ""),
+    "quota-check": (
+        "store.lua.commands.commit",
+        "ledger.is_available(requested, decide.nominated or NOTHING)",
+        "true",
+    ),
 }
-"""For each, the Lua file, its text, and what is left without it."""
+"""For each, the Lua module, its text, and what is left without it."""
 
 
 def record_calls(record: Recorder) -> None:
     send = Keyspace.send
 
-    def recording(space: Keyspace, call: script.Call, **options: Any) -> Reply:
+    def recording(space: Keyspace, request: Request, **options: Any) -> Reply:
         began = now()
-        reply = send(space, call, **options)
-        what = call.script.path.rpartition("/")[2].removesuffix(".lua")
-        for kind, fields in _events(what, call.request, reply.data):
+        reply = send(space, request, **options)
+        what = type(request).__name__.lower()
+        for kind, fields in _events(request, reply.data):
             record(kind, queue=space.name, began=began, what=what, **fields)
         return reply
 
     mock.patch.object(Keyspace, "send", recording).start()
 
 
-def _events(what: str, request: Any, reply: Any) -> list[tuple[str, dict[str, Any]]]:
+def _events(request: Request, reply: Any) -> list[tuple[str, dict[str, Any]]]:
     events: list[tuple[str, dict[str, Any]]] = []
     accepted = []
-    if what == "pop":
+    if isinstance(request, Pop):
         if keys := reply["keys"]:
-            events.append(("popped", {"keys": keys, "token": request["token"], "pid": os.getpid()}))
-        if "finished" in request and not reply["lost"]:
-            accepted = [(request["finished"]["key"], request["finished"]["token"])]
-    elif what in ("end", "renew"):
-        leases = zip(request["keys"], request["tokens"], strict=True)
+            events.append(("popped", {"keys": keys, "token": request.token, "pid": os.getpid()}))
+        if request.finished and not reply["lost"]:
+            accepted = [(request.finished.key, request.finished.token)]
+    elif isinstance(request, EndLeases | Renew):
+        leases = zip(request.keys, request.tokens, strict=True)
         accepted = [lease for n, lease in enumerate(leases) if n not in reply["lost"]]
-    elif what == "commit":
-        for job, outcome in zip(request["jobs"], reply["outcomes"], strict=True):
-            if outcome != "lost":
-                accepted.append((job.get("under", job["key"]), job["token"]))
-            charged = [part["key"] for part in (job, *job.get("members", ())) if "charges" in part]
-            if outcome == "stored" and charged:
+    elif isinstance(request, Commit):
+        for operation, result in zip(request.operations, reply["results"], strict=True):
+            leased, charged = operation.key, []
+            if isinstance(operation, Decide):
+                leased = WAIT_QUEUES_KEY if operation.served_for else leased
+                charged = [p.key for p in (operation, *(operation.members or ())) if p.charges]
+            if result != "lost":
+                accepted.append((leased, operation.token))
+            if result == "stored" and charged:
                 events.append(("admitted", {"keys": charged}))
     return [*events, ("wrote", {"accepted": accepted})] if accepted else events
 
@@ -94,14 +105,11 @@ def skew_clocks_on_signal(chance: random.Random) -> None:
 
 
 def remove_safeguard(name: str) -> None:
-    """From every script that this process and its children will assemble."""
-    (path, text, rest), gather = SAFEGUARDS[name], script._gather
+    """From every script that this process and its children will link."""
+    (module, text, rest), read = SAFEGUARDS[name], script.read_module
+    assert text in read(module), f"{module} no longer has {text!r}"
 
-    def gathering(wanted: str, parts: dict[str, str]) -> None:
-        is_new = wanted not in parts
-        gather(wanted, parts)
-        if is_new and wanted == path:
-            assert text in parts[path], f"{path} no longer has {text!r}"
-            parts[path] = parts[path].replace(text, rest)
+    def reading(wanted: str) -> str:
+        return read(wanted).replace(text, rest) if wanted == module else read(wanted)
 
-    mock.patch.object(script, "_gather", gathering).start()
+    mock.patch.object(script, "read_module", reading).start()

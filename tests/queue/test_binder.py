@@ -14,7 +14,7 @@ from hypothesis.stateful import (
 
 import distq
 from distq.queue.audit import audit_queue
-from distq.queue.scripts import LOOK
+from distq.queue.requests import Look
 
 
 @pytest.fixture
@@ -292,7 +292,7 @@ class BinderMachine(RuleBasedStateMachine):
     @invariant()
     def they_agree(self):
         places = [entry.place for entry in self.entries.values()]
-        depth = self.queue._space.send(LOOK()).data["depth"]
+        depth = self.queue._space.send(Look()).data["depth"]
         assert depth == {place: places.count(place) for place in depth}
         living = [entry for entry in self.entries.values() if entry.place != "dead"]
         pending = {member for e in living for member in e.members if member not in e.covered}

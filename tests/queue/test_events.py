@@ -1,7 +1,8 @@
 import pytest
 
 import distq
-from distq.queue import scripts
+from distq.queue.requests import Notify
+from distq.redis.script import link
 
 
 @pytest.fixture
@@ -51,12 +52,17 @@ def test_a_wake_up_in_mid_attempt_survives_any_number_of_other_events(real, cloc
     item = queue.pop(timeout=0)
     queue.notify("cluster")
 
-    script, space = scripts.NOTIFY, queue._space
+    script, space = link(Notify.script), queue._space
     keys, sizes = [space.key(name) for name in script.keys], []
     for start in (0, 50_000):  # Through a pipeline, for speed.
         pipeline = real.pipeline(transaction=False)
         for n in range(start, start + 50_000):
-            pipeline.evalsha(script.sha, len(keys), *keys, f'{{"event": "change-{n}"}}')
+            pipeline.evalsha(
+                script.sha,
+                len(keys),
+                *keys,
+                f'{{"request": {{"event": "change-{n}"}}, "newest_format": 1}}',
+            )
         pipeline.execute()
         sizes.append(real.zcard(space.key("events")))
 

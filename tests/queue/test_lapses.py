@@ -4,9 +4,9 @@ import pytest
 import redis
 
 import distq
-from distq.queue import scripts
 from distq.queue.admin import Admin
 from distq.queue.audit import audit_queue
+from distq.queue.requests import EndLeases, Pop, Renew
 from tests.support import cut_off, intercepting, just_before
 
 ROUNDS = 6  # Four lapses would be the death of it.
@@ -49,7 +49,7 @@ def test_a_key_may_kill_four_workers(replica, lapse):
     assert lives_left(replica, lapse) == 4
 
 
-def test_a_holder_that_is_too_slow_is_no_excuse(replica, lapse):
+def test_a_holder_that_is_too_slow_is_not_forgiven(replica, lapse):
     queue = replica()
     for _ in range(4):
         item = queue.pop(timeout=0)
@@ -76,7 +76,7 @@ def test_a_pop_that_is_held_up_does_not_hand_out_anothers_key(replica, client, l
         taken.append(replica().pop(timeout=0))
         return reply
 
-    with intercepting(client, queue._machine.pop, held_up):
+    with intercepting(client, Pop, held_up):
         assert queue.pop(timeout=0) is None
     assert queue.pop(timeout=0) is None
     replica().renew(taken[0])
@@ -86,7 +86,7 @@ def test_a_pop_that_is_held_up_does_not_hand_out_anothers_key(replica, client, l
 
 def test_a_pop_that_is_held_up_for_less_gets_a_whole_lease(replica, client, clock):
     queue = replica()
-    with intercepting(client, queue._machine.pop, lambda send: (send(), clock.advance(29))[0]):
+    with intercepting(client, Pop, lambda send: (send(), clock.advance(29))[0]):
         item = queue.pop(timeout=0)
     clock.advance(29)
     queue.flush()
@@ -112,7 +112,7 @@ def test_outages_that_outlast_the_lease_do_not_kill_a_key(replica, client, lapse
 @pytest.mark.parametrize("call", CALLS)
 def test_nor_do_those_that_a_call_waits_out(replica, client, lapse, call):
     queue = replica()
-    script = scripts.RENEW if call == "renew" else queue._machine.end
+    script = Renew if call == "renew" else EndLeases
     for _ in range(ROUNDS):
         item = queue.pop(timeout=0)
         with just_before(client, script, lapse), pytest.raises(distq.LeaseLost):
@@ -125,14 +125,14 @@ def test_nor_those_that_stop_the_loop_from_finishing_it(replica, client, lapse):
     loop = iter(queue)
     item = next(loop)
     for _ in range(ROUNDS):
-        with just_before(client, queue._machine.pop, lapse):
+        with just_before(client, Pop, lapse):
             item = next(loop)
         assert not dead(queue)
     assert item.attempts == ROUNDS + 1
     loop.close()
 
 
-def test_an_excuse_revives_a_key_that_died_before_it_came(replica, client, lapse):
+def test_forgiveness_revives_a_key_that_died_before_it_came(replica, client, lapse):
     for _ in range(3):
         replica().pop(timeout=0)
         lapse()
@@ -148,7 +148,7 @@ def test_an_excuse_revives_a_key_that_died_before_it_came(replica, client, lapse
     assert queue.moves()["ready"]["lapse_excused"] == 1
 
 
-def test_an_excuse_leaves_a_failed_key_dead(replica, client, lapse):
+def test_forgiveness_leaves_a_failed_key_dead(replica, client, lapse):
     queue, other = replica(), replica()
     item = queue.pop(timeout=0)
     with cut_off(client), pytest.raises(redis.ConnectionError):
@@ -159,7 +159,7 @@ def test_an_excuse_leaves_a_failed_key_dead(replica, client, lapse):
 
 
 @pytest.mark.parametrize(("back_in_touch", "lives"), [(False, 4), (True, 3)])
-def test_an_excuse_ahead_of_the_lapse_lasts_until_a_renewal(
+def test_forgiveness_ahead_of_the_lapse_lasts_until_a_renewal(
     replica, client, lapse, back_in_touch, lives
 ):
     queue = replica()

@@ -6,8 +6,8 @@ import pytest
 import redis
 
 import distq
-from distq.queue import scripts
 from distq.queue.audit import audit_queue
+from distq.queue.requests import EndLeases, Look, Pop
 from tests.support import dropping_reply
 
 
@@ -129,17 +129,17 @@ def test_a_key_that_kills_its_worker_is_leased_alone_and_then_dead(queue, clock)
         assert keys(queue.pop_many(10, timeout=0)) == ["poison"]
     lapse(queue, clock)
     assert (len(queue), queue.has("poison")) == (0, False)
-    assert queue._space.send(scripts.LOOK(key="poison")).data["state"] == "dead"
+    assert queue._space.send(Look(key="poison")).data["state"] == "dead"
     queue.push("poison")
     assert queue.pop(timeout=0).attempts == 1
 
 
 def test_a_lost_reply_does_not_repeat_a_pop_or_fail_a_done(queue, client):
     queue.push_many({"a": 0, "b": 0})
-    with dropping_reply(client, scripts.POP):
+    with dropping_reply(client, Pop):
         item = queue.pop(timeout=0)
     assert (item.key, len(queue)) == ("a", 1)
-    with dropping_reply(client, scripts.END):
+    with dropping_reply(client, EndLeases):
         queue.done(item)
     assert not queue.has("a")
 
@@ -243,8 +243,8 @@ def test_one_bad_key_or_priority_stores_nothing(queue, bad):
 def test_a_newer_format_is_refused_untouched(client):
     queue = distq.WorkQueue(client, "q")
     queue.add("a")
-    client.hset("distq:{queue:q}:meta", "format", 2)
-    with pytest.raises(distq.FormatError, match="format 2"):
+    client.hset("distq:{queue:q}:meta", "format", 99)
+    with pytest.raises(distq.FormatError, match="format 99"):
         queue.pop(timeout=0)
     assert client.zcard("distq:{queue:q}:ready") == 1
 

@@ -16,7 +16,7 @@ from hypothesis.stateful import (
 
 import distq
 from distq.queue.audit import audit_queue
-from distq.queue.scripts import LOOK
+from distq.queue.requests import Look
 
 LEASE, FIRST_BACKOFF, LONGEST_BACKOFF, LONGEST_PARK = 8, 1, 4, 12
 KEYS = "abcd"
@@ -167,7 +167,7 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def depths_agree(self):
         places = [entry.place for entry in self.entries.values()] + ["delayed"] * len(self.timers)
-        depth = self.queue._space.send(LOOK()).data["depth"]
+        depth = self.queue._space.send(Look()).data["depth"]
         assert depth == {place: places.count(place) for place in depth}
 
     def teardown(self):

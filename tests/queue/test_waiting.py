@@ -10,7 +10,8 @@ import redis
 
 import distq
 from distq.queue.audit import audit_queue
-from distq.scripting import link
+from distq.queue.requests import Ending
+from distq.redis import executor
 from tests.support import calls, wait_for
 
 
@@ -23,7 +24,7 @@ def pool():
 @pytest.fixture
 def endless_blocks(monkeypatch):
     """With these, a waiter that is not woken stays blocked, and its test fails."""
-    monkeypatch.setattr(link, "_LONGEST_WAIT", 100)
+    monkeypatch.setattr(executor, "_LONGEST_WAIT", 100)
 
 
 def blocked(client, count):
@@ -68,7 +69,7 @@ def test_a_handle_that_blocks_fires_the_timers_itself(client, closing):
 
 
 def test_an_earlier_timer_or_a_moved_clock_wakes_the_leader(client, clock, closing, monkeypatch):
-    monkeypatch.setattr("distq.queue.leader._LONGEST_SLEEP_MS", 10**6)
+    monkeypatch.setattr("distq.queue.elector._LONGEST_SLEEP_MS", 10**6)
     for name, its_clock in (("real", None), ("manual", clock)):
         queue = closing(distq.WorkQueue(client, name, clock=its_clock))
         queue.run()
@@ -156,7 +157,7 @@ def test_everything_due_at_once_returns_once_in_bounded_batches(url, real, clock
     queue = replica()
     queue.push_many({f"key-{n}": 0 for n in range(60_000)})
     items = [item for _ in range(60) for item in queue.pop_many(1000, timeout=0)]
-    queue._end(items[:50_000], {"to": "backoff", "backoff": 1000})
+    queue._end(items[:50_000], Ending("backoff", 1000))
     clock.advance(1)
 
     before = calls(real, "evalsha")

@@ -1,7 +1,7 @@
 import pytest
 
 import distq
-from distq.queue import scripts
+from distq.queue.requests import Delay
 from tests.support import dropping_reply
 
 
@@ -49,7 +49,7 @@ def test_the_loop_resets_the_backoff_only_after_a_success(client, clock):
 
 def test_a_lost_reply_counts_one_failure(client, clock):
     queue = distq.WorkQueue(client, "q", clock=clock)
-    with dropping_reply(client, scripts.DELAY):
+    with dropping_reply(client, Delay):
         queue.add_rate_limited("a")
     assert queue.num_requeues("a") == 1
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from distq.bridges.kubernetes.protocol import Object
+from distq.bridges.kubernetes.requests import Mode
 
 GATE = "distq/admission"
 OCM_DISABLED = "cluster.open-cluster-management.io/experimental-scheduling-disable"
@@ -22,6 +23,10 @@ class Options:
     kubefleet: bool = False
     silence: float = 60
     """Seconds without a word from a watch, after which everything is listed again."""
+
+    @property
+    def mode(self) -> Mode:
+        return "shadow" if self.shadow else "kubernetes"
 
 
 class Endpoint(NamedTuple):

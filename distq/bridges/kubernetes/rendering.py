@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
+from distq.admission.states import States
 from distq.bridges.kubernetes.intake import path_of
 from distq.bridges.kubernetes.protocol import Object
 from distq.bridges.kubernetes.writers import WRITERS
-from distq.bridges.kubernetes.writers.parcel import Parcel
-from distq.dialects.fleet.api import (
+from distq.bridges.kubernetes.writers.context import SyncContext
+from distq.profiles.fleet.api import (
     LATEST_LABEL,
     PARENT_LABEL,
     ClusterResourcePlacement,
     PolicySnapshot,
 )
-from distq.hub.states import States
 from distq.queue.item import Item
-from distq.store.mirror import Mirror
+from distq.store.informer import Informer
 
 _SERVERS_OWN = {"uid": "", "resourceVersion": "", "generation": 1}
 
@@ -36,20 +36,20 @@ class _Memory:
 
 
 def render(
-    mirror: Mirror, states: States, key: str, body: Object, seeds: list[Object]
+    informer: Informer, states: States, key: str, body: Object, observed: list[Object]
 ) -> list[Object]:
     """The object with its status, and then those that record its decision."""
     kind = body["kind"]
     if kind == ClusterResourcePlacement.kind and all(
-        s["kind"] != PolicySnapshot.kind for s in seeds
+        s["kind"] != PolicySnapshot.kind for s in observed
     ):
-        seeds = [*seeds, _first_snapshot(body)]
-    memory = _Memory([body, *seeds])
-    if kind in WRITERS and kind not in ("Pod", "PodGroup") and key in mirror.snapshot.resources:
+        observed = [*observed, _first_snapshot(body)]
+    memory = _Memory([body, *observed])
+    if kind in WRITERS and kind not in ("Pod", "PodGroup") and key in informer.snapshot.resources:
         own, *others = memory.objects.values()
         item = Item(key, 0, 0, 0, 0, key, "")
-        parcel = Parcel(memory, mirror.space, item, "", mirror.now, own, others)
-        if write := WRITERS[kind](parcel, mirror.snapshot, states):
+        context = SyncContext(memory, informer.space, item, "", informer.now, own, others)
+        if write := WRITERS[kind](context, informer.snapshot, states):
             write()
     return [_without_blanks(found) for found in memory.objects.values()]
 

@@ -14,11 +14,11 @@ from rq.job import Job, JobStatus
 
 from distq.bridges.rq import hooks
 from distq.bridges.rq.job import HELD_ORIGIN, HeldJob
-from distq.dialects.jobs import api
 from distq.errors import InputError
 from distq.manifests.parsing import parse_document
-from distq.manifests.shorthand import Selecting, spell_selector
-from distq.scripting.keyspace import Keyspace
+from distq.manifests.shorthand import Selecting, encode_selector
+from distq.profiles.jobs import api
+from distq.redis.keyspace import Keyspace
 
 Function = Callable[..., Any] | str
 
@@ -81,7 +81,7 @@ def draft(
     spec = {
         "requests": requests,
         "priority": priority,
-        "poolSelector": spell_selector(pool_selector) or None,
+        "poolSelector": encode_selector(pool_selector) or None,
         "tolerations": [
             {"key": t, "operator": "Exists"} if isinstance(t, str) else t for t in tolerations
         ],

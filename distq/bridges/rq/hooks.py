@@ -54,7 +54,7 @@ def report_end(connection: Any, link: dict[str, Any], how: str) -> None:
         with connection.pipeline() as pipeline:
             pipeline.rpush(link["ended"], f"{link['key']} {link['uid']} {how}")
             pipeline.rpush(link["marker"], 1).ltrim(link["marker"], 0, 0).execute()
-    except Exception as error:  # It must not fail the job. The bridge's round will notice the end.
+    except Exception as error:  # It must not fail the job. The bridge will notice the end anyway.
         log.warning("could not report the end of %s: %s", link["key"], error)
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from rq import Queue
 from rq.command import send_command
@@ -22,18 +22,18 @@ from rq.timeouts import TimerDeathPenalty
 from rq.utils import as_text
 from rq.worker_registration import get_keys
 
+from distq import heartbeat
 from distq.bridges.rq.hooks import FIELD
+from distq.bridges.rq.requests import Finding
 
 log = logging.getLogger("distq")
-
-Finding = Literal["ok", "failed", "held", "active", "lost"]
 
 ENDED = (JobStatus.FINISHED, JobStatus.FAILED, JobStatus.STOPPED, JobStatus.CANCELED)
 _LOST_FOR_MS = 90_000  # As long as RQ gives a silent worker.
 _QUEUE_SEARCHED = 1000
 
 
-class Check(NamedTuple):
+class DueJob(NamedTuple):
     key: str
     uid: str
     stopping: bool
@@ -55,29 +55,30 @@ class _Unread:
 
 
 class Reconciler:
-    """One round's view of RQ."""
+    """RQ as it is during one call of ``reconcile``."""
 
     def __init__(self, client: Any, now: int) -> None:
         self._client, self._now = client, now
         self._queued: dict[str, set[str] | None] = {}
         self._cleaned: set[str] = set()
 
-    def findings(self, checks: Sequence[Check]) -> list[Finding]:
+    def findings(self, jobs: Sequence[DueJob]) -> list[Finding]:
         with self._client.pipeline(transaction=False) as pipeline:
-            for check in checks:
-                pipeline.hmget(Job.key_for(check.id), ["status", "origin", "worker_name"])
+            for due in jobs:
+                pipeline.hmget(Job.key_for(due.id), ["status", "origin", "worker_name"])
             records = [[as_text(field or "") for field in row] for row in pipeline.execute()]
-        return [self._find(check, *record) for check, record in zip(checks, records, strict=True)]
+        return [self._find(due, *record) for due, record in zip(jobs, records, strict=True)]
 
-    def _find(self, check: Check, status: str, queue: str, worker: str) -> Finding:
+    def _find(self, due: DueJob, status: str, queue: str, worker: str) -> Finding:
+        heartbeat.beat()
         try:
-            if check.stopping and status and status not in ENDED:
-                status = self._stop(check, status, worker)
-            return self._judge(check, status, queue)
+            if due.stopping and status and status not in ENDED:
+                status = self._stop(due, status, worker)
+            return self._judge(due, status, queue)
         except (NoSuchJobError, InvalidJobOperation):  # It has just changed.
             return "active"
 
-    def _judge(self, check: Check, status: str, queue: str) -> Finding:
+    def _judge(self, due: DueJob, status: str, queue: str) -> Finding:
         # Cancelling or deleting a running job does not stop it, so it keeps its room until it ends.
         match status:
             case JobStatus.FINISHED:
@@ -85,27 +86,27 @@ class Reconciler:
             case JobStatus.FAILED | JobStatus.STOPPED:
                 return "failed"
             case JobStatus.CANCELED:
-                Queue(queue, self._client).remove(check.id)  # An old Job object misses its queue.
-                executions = ExecutionRegistry(check.id, self._client).get_execution_ids()
+                Queue(queue, self._client).remove(due.id)  # An old Job object misses its queue.
+                executions = ExecutionRegistry(due.id, self._client).get_execution_ids()
                 return "active" if executions else "failed"
             case "":
                 return "active" if self._a_deleted_job_runs else "failed"
             case JobStatus.CREATED:
                 return "held"
             case JobStatus.STARTED:
-                self._expire_executions(check, queue)
-            case JobStatus.QUEUED if not self._may_be_queued(check, queue):
-                return self._lost(check)
+                self._expire_executions(due, queue)
+            case JobStatus.QUEUED if not self._may_be_queued(due, queue):
+                return self._lost(due)
         return "active"
 
-    def _stop(self, check: Check, status: str, worker: str) -> str:
+    def _stop(self, due: DueJob, status: str, worker: str) -> str:
         if status == JobStatus.STARTED:
-            send_command(self._client, worker, "stop-job", job_id=check.id)
+            send_command(self._client, worker, "stop-job", job_id=due.id)
             return status
-        Job.fetch(check.id, self._client, _Unread).cancel()
+        Job.fetch(due.id, self._client, _Unread).cancel()
         return JobStatus.CANCELED
 
-    def _expire_executions(self, check: Check, queue: str) -> None:
+    def _expire_executions(self, due: DueJob, queue: str) -> None:
         """Have RQ retry or fail the jobs of dead workers now, and not at its next maintenance."""
         if queue not in self._cleaned:
             self._cleaned.add(queue)
@@ -114,26 +115,26 @@ class Reconciler:
                 "death_penalty_class": TimerDeathPenalty,
             }
             if StartedJobRegistry(queue, **options).get_expired_job_ids():
-                StartedJobRegistry(queue, serializer=self._serializer(check), **options).cleanup()
+                StartedJobRegistry(queue, serializer=self._serializer(due), **options).cleanup()
 
-    def _serializer(self, check: Check) -> Any:
-        link = json.loads(self._client.hget(Job.key_for(check.id), FIELD) or "{}")
+    def _serializer(self, due: DueJob) -> Any:
+        link = json.loads(self._client.hget(Job.key_for(due.id), FIELD) or "{}")
         with suppress(Exception):
             return resolve_serializer(link.get("serializer"))
         return _Unread
 
-    def _may_be_queued(self, check: Check, queue: str) -> bool:
+    def _may_be_queued(self, due: DueJob, queue: str) -> bool:
         if queue not in self._queued:
             ids = Queue(queue, self._client).get_job_ids(0, _QUEUE_SEARCHED)
             self._queued[queue] = set(ids) if len(ids) < _QUEUE_SEARCHED else None
         listed = self._queued[queue]
-        return listed is None or check.id in listed
+        return listed is None or due.id in listed
 
-    def _lost(self, check: Check) -> Finding:
+    def _lost(self, due: DueJob) -> Finding:
         """Its worker died between taking it and starting it, or somebody took it off its queue."""
-        if not check.lost_at or self._now - check.lost_at < _LOST_FOR_MS:
+        if not due.lost_at or self._now - due.lost_at < _LOST_FOR_MS:
             return "lost"
-        job = Job.fetch(check.id, self._client, self._serializer(check))
+        job = Job.fetch(due.id, self._client, self._serializer(due))
         with self._client.pipeline() as pipeline:
             record_job_failure(job, "It left its queue, but no worker started it.", pipeline)
             pipeline.execute()

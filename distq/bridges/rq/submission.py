@@ -9,18 +9,19 @@ import redis
 from rq.exceptions import DuplicateJobError, NoSuchJobError
 from rq.job import Job
 
+from distq.bridges.registry import open_partition
 from distq.bridges.rq.drafting import Function, Gang, Submission, draft
 from distq.bridges.rq.hooks import read_link
 from distq.bridges.rq.job import HeldJob
 from distq.bridges.rq.reconciling import ENDED
-from distq.bridges.rq.scripts import SUBMIT
+from distq.bridges.rq.requests import JobRecord, NewJob, Submit
 from distq.errors import DistqError, InputError
 from distq.manifests.shorthand import Selecting
-from distq.queue.scripts import chunks
-from distq.scripting.keyspace import Keyspace
+from distq.redis.keyspace import Keyspace
+from distq.redis.request import Blob, ExternalKey, chunks
 from distq.store.codec import pack_manifest
-from distq.store.draft import read_policies
-from distq.store.scripts import DEFAULT_PARTITION, ENTRIES_PER_CALL, new_nonce, open_partition
+from distq.store.fetch import read_policies
+from distq.store.partition import DEFAULT_PARTITION, OBJECTS_PER_CALL, new_nonce
 
 _MOST_ROUNDS = 10
 
@@ -117,39 +118,31 @@ def _store(space: Keyspace, submissions: Sequence[Submission]) -> list[Submissio
     """Returns those whose ids are taken."""
     taken: list[Submission] = []
     checked = False
-    for chunk in chunks(submissions, ENTRIES_PER_CALL):
-        blobs: list[Any] = []
-        jobs = [_entry(submission, blobs) for submission in chunk]
-        while True:
-            call = SUBMIT(blobs, nonce=new_nonce(), checked=checked, jobs=jobs)
-            call.keys = [submission.job.key for submission in chunk]
-            if not (reply := space.send(call).data).get("unchecked"):
-                break
+    for chunk in chunks(submissions, OBJECTS_PER_CALL):
+        jobs = list(map(_new_job, chunk))
+        while (reply := space.send(Submit(new_nonce(), jobs, checked)).data).get("unchecked"):
             _refuse_unthrottled(space, submissions)
             checked = True
         taken += (chunk[position] for position in reply["taken"])
     return taken
 
 
-def _entry(submission: Submission, blobs: list[Any]) -> dict[str, Any]:
+def _new_job(submission: Submission) -> NewJob:
     workload = submission.workload
-    record: dict[str, Any] = {"uid": workload.metadata.uid}
-    entry = {"key": workload.key, "priority": workload.spec.priority, "record": record}
-    entry["object"] = len(blobs)
-    blobs.append(pack_manifest(submission.manifest))
+    job = NewJob(
+        workload.key,
+        workload.spec.priority,
+        JobRecord(workload.metadata.uid, workload.gang, bool(submission.at_front)),
+        manifest=Blob(pack_manifest(submission.manifest)),
+        job_key=ExternalKey(submission.job.key),
+        fields=[Blob(part) for field in submission.fields.items() for part in field],
+        ttl=submission.job.ttl or None,
+    )
     if workload.spec.gang is not None:
         metadata = {"name": workload.spec.gang.name, "namespace": workload.namespace}
-        record["gang"], entry["gang_object"] = workload.gang, len(blobs)
-        blobs.append(
-            pack_manifest({"apiVersion": "distq/v1", "kind": "Gang", "metadata": metadata})
-        )
-    if submission.at_front:
-        record["front"] = True
-    if submission.job.ttl:
-        entry["ttl"] = submission.job.ttl
-    first = len(blobs)
-    blobs += (part for field in submission.fields.items() for part in field)
-    return entry | {"first": first, "last": len(blobs) - 1}
+        gang = {"apiVersion": "distq/v1", "kind": "Gang", "metadata": metadata}
+        job.gang_manifest = Blob(pack_manifest(gang))
+    return job
 
 
 def _refuse_unthrottled(space: Keyspace, submissions: Sequence[Submission]) -> None:

@@ -6,12 +6,12 @@ makes the requests later, or None if it has nothing to write.
 
 from collections.abc import Callable
 
+from distq.admission.states import States
 from distq.bridges.kubernetes.writers import fleet, gangs, karmada, ocm, pods, throttles
-from distq.bridges.kubernetes.writers.parcel import Parcel, Write
-from distq.hub.snapshot import Snapshot
-from distq.hub.states import States
+from distq.bridges.kubernetes.writers.context import SyncContext, Write
+from distq.cache.snapshot import Snapshot
 
-WRITERS: dict[str, Callable[[Parcel, Snapshot, States], Write | None]] = {
+WRITERS: dict[str, Callable[[SyncContext, Snapshot, States], Write | None]] = {
     "Placement": ocm.prepare,
     "ResourceBinding": karmada.prepare,
     "ClusterResourceBinding": karmada.prepare,

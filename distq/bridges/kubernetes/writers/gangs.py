@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from distq.bridges.kubernetes.writers.parcel import Parcel, Write
-from distq.hub.gangs import look_at_gang
-from distq.hub.snapshot import Snapshot
-from distq.hub.states import States
+from distq.admission.gangs import look_at_gang
+from distq.admission.states import States
+from distq.bridges.kubernetes.writers.context import SyncContext, Write
+from distq.cache.snapshot import Snapshot
 from distq.model.gang import CoschedulingPodGroup
 
 # The later phases, such as Running, belong to the PodGroup's own controller.
 _OURS = ("", "Pending", "PreScheduling", "Scheduling", "Scheduled", "Timeout")
 
 
-def prepare(parcel: Parcel, snapshot: Snapshot, states: States) -> Write | None:
-    group, gang = snapshot.gangs[parcel.key], look_at_gang(snapshot, parcel.key)
+def prepare(context: SyncContext, snapshot: Snapshot, states: States) -> Write | None:
+    group, gang = snapshot.gangs[context.key], look_at_gang(snapshot, context.key)
     timeout = group.spec.schedule_timeout_seconds
     left = 1000 * timeout - states.waited(gang.key) if timeout and gang.pending else None
     godel = not isinstance(group, CoschedulingPodGroup)
@@ -26,11 +26,11 @@ def prepare(parcel: Parcel, snapshot: Snapshot, states: States) -> Write | None:
 
     def write() -> None:
         if not gang.started:
-            parcel.remind(gang.pending, 0)  # Their Events say what the gang waits for.
+            context.requeue_after(gang.pending, 0)  # Their Events say what the gang waits for.
             if left is not None and left > 0:
-                parcel.remind([gang.key], left)
-        status = parcel.body.get("status", {})
+                context.requeue_after([gang.key], left)
+        status = context.body.get("status", {})
         if status.get("phase", "") in _OURS:
-            parcel.set_status(parcel.body, status | {"phase": phase})
+            context.set_status(context.body, status | {"phase": phase})
 
     return write

@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Set
 from itertools import count
 
+from distq.admission.states import States
 from distq.bridges.kubernetes.protocol import Object
-from distq.bridges.kubernetes.writers.parcel import Parcel, Write, condition, reason_and_message
-from distq.dialects.ocm.api import GROUP, PLACEMENT_LABEL
-from distq.hub.snapshot import Snapshot
-from distq.hub.states import States
+from distq.bridges.kubernetes.writers.context import (
+    SyncContext,
+    Write,
+    condition,
+    reason_and_message,
+)
+from distq.cache.snapshot import Snapshot
 from distq.model.decision import Decision
-from distq.queue.scripts import chunks
+from distq.profiles.ocm.api import GROUP, PLACEMENT_LABEL
+from distq.redis.request import chunks
 
 PAGE_SIZE = 100
 
@@ -19,19 +24,19 @@ Pages = Mapping[str, list[str]]
 """Clusters by the name of their PlacementDecision."""
 
 
-def prepare(parcel: Parcel, snapshot: Snapshot, states: States) -> Write | None:
-    state, stored = states.of(parcel.key), snapshot.decisions.get(parcel.key)
-    if state.state == "pending" or snapshot.workloads[parcel.key].paused:
+def prepare(context: SyncContext, snapshot: Snapshot, states: States) -> Write | None:
+    state, stored = states.of(context.key), snapshot.decisions.get(context.key)
+    if state.state == "pending" or snapshot.workloads[context.key].paused:
         return None
     # Without groups there was no new choice, and what the hub has stands.
     groups = stored.memo.get("groups") if stored else None
-    return lambda: _write(parcel, state, groups)
+    return lambda: _write(context, state, groups)
 
 
-def _write(parcel: Parcel, state: Decision, groups: list[Object] | None) -> None:
-    status = dict(parcel.body.get("status", {}))
+def _write(context: SyncContext, state: Decision, groups: list[Object] | None) -> None:
+    status = dict(context.body.get("status", {}))
     if groups is not None:
-        summaries = _write_pages(parcel, groups or [{"name": "", "clusters": []}])
+        summaries = _write_pages(context, groups or [{"name": "", "clusters": []}])
         status["decisionGroups"] = summaries
         status["numberOfSelectedClusters"] = sum(group["clusterCount"] for group in summaries)
     status.setdefault("numberOfSelectedClusters", 0)
@@ -42,12 +47,12 @@ def _write(parcel: Parcel, state: Decision, groups: list[Object] | None) -> None
         condition("PlacementMisconfigured", wrong, *configured),
         condition("PlacementSatisfied", satisfied, *reason_and_message(state)),
     )
-    parcel.set_status(parcel.body, parcel.with_conditions(status, *conditions))
+    context.set_status(context.body, context.with_conditions(status, *conditions))
 
 
-def _write_pages(parcel: Parcel, groups: list[Object]) -> list[Object]:
+def _write_pages(context: SyncContext, groups: list[Object]) -> list[Object]:
     """Returns the groups as the Placement's status lists them."""
-    owner = parcel.body["metadata"]["name"]
+    owner = context.body["metadata"]["name"]
     names = (f"{owner}-decision-{number}" for number in count(1))
     wanted: dict[str, list[str]] = {}
     labels: dict[str, Object] = {}
@@ -67,19 +72,19 @@ def _write_pages(parcel: Parcel, groups: list[Object]) -> list[Object]:
             summary | {"decisions": list(pages), "clusterCount": len(group["clusters"])}
         )
 
-    bodies = {seed["metadata"]["name"]: seed for seed in parcel.seeds}
+    bodies = {record["metadata"]["name"]: record for record in context.observed}
     present = {name: _clusters(body) for name, body in bodies.items()}
     for name, clusters in safe_order(present, wanted, (n for n in names if n not in present)):
         if clusters is None:
-            parcel.delete(bodies[name])
+            context.delete(bodies[name])
             continue
         its_labels = {PLACEMENT_LABEL: owner} | labels.get(name, {})
         if name not in bodies:
-            bodies[name] = parcel.create(_new_page(parcel.body, name, its_labels))
+            bodies[name] = context.create(_new_page(context.body, name, its_labels))
         elif not its_labels.items() <= bodies[name]["metadata"].get("labels", {}).items():
-            bodies[name] = parcel.patch(bodies[name], {"metadata": {"labels": its_labels}})
+            bodies[name] = context.patch(bodies[name], {"metadata": {"labels": its_labels}})
         decisions = [{"clusterName": cluster, "reason": ""} for cluster in clusters]
-        bodies[name] = parcel.set_status(bodies[name], {"decisions": decisions})
+        bodies[name] = context.set_status(bodies[name], {"decisions": decisions})
     return summaries
 
 

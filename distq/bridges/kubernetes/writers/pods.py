@@ -5,16 +5,17 @@ from __future__ import annotations
 import hashlib
 import logging
 
+from distq.admission.states import States
 from distq.bridges.kubernetes.intake import GATE, has_gate
 from distq.bridges.kubernetes.protocol import ApiError
-from distq.bridges.kubernetes.scripts import DOUBT, REVOKE
-from distq.bridges.kubernetes.writers.parcel import Parcel, Write, condition
-from distq.hub.snapshot import Snapshot
-from distq.hub.states import States
+from distq.bridges.kubernetes.requests import CountInFlight, Revoke
+from distq.bridges.kubernetes.writers.context import SyncContext, Write, condition
+from distq.cache.snapshot import Snapshot
 from distq.model.decision import Decision
 from distq.model.times import format_time
+from distq.redis.request import Blob
 from distq.store.codec import pack_decision
-from distq.store.scripts import new_nonce
+from distq.store.partition import new_nonce
 
 log = logging.getLogger("distq")
 
@@ -24,60 +25,62 @@ _TRY_AGAIN_MS = 300_000
 _NOT_LIFTED = "GateNotLifted"
 
 
-def prepare(parcel: Parcel, snapshot: Snapshot, states: States) -> Write | None:
-    if not has_gate(parcel.body) or not snapshot.is_schedulable(parcel.key):
+def prepare(context: SyncContext, snapshot: Snapshot, states: States) -> Write | None:
+    if not has_gate(context.body) or not snapshot.is_schedulable(context.key):
         return None
-    state, priority = states.of(parcel.key), snapshot.priority(parcel.key)
+    state, priority = states.of(context.key), snapshot.priority(context.key)
     if state.state == "scheduled":
-        return lambda: _lift(parcel, priority)
-    return None if state.state == "pending" else lambda: _say_why(parcel, state)
+        return lambda: _lift(context, priority)
+    return None if state.state == "pending" else lambda: _say_why(context, state)
 
 
-def _lift(parcel: Parcel, priority: int) -> None:
-    others = [gate for gate in parcel.body["spec"]["schedulingGates"] if gate["name"] != GATE]
-    parcel.space.send(DOUBT(key=parcel.key, change=1))
+def _lift(context: SyncContext, priority: int) -> None:
+    others = [gate for gate in context.body["spec"]["schedulingGates"] if gate["name"] != GATE]
+    context.space.send(CountInFlight(context.key, change=1))
     try:
-        parcel.patch(parcel.body, {"spec": {"schedulingGates": others or None}})
+        context.patch(context.body, {"spec": {"schedulingGates": others or None}})
     except ApiError as error:
         if not 400 <= error.status < 500:
-            raise  # It may yet land, so the doubt stays.
-        doubts = parcel.space.send(DOUBT(key=parcel.key, change=-1)).data["open"]
-        if error.status not in _REJECTIONS or parcel.item.attempts < _TRIES:
+            raise  # It may yet land, so it stays in flight.
+        in_flight = context.space.send(CountInFlight(context.key, change=-1)).data["in_flight"]
+        if error.status not in _REJECTIONS or context.item.attempts < _TRIES:
             raise
-        if doubts:
-            _outdate_earlier_attempts(parcel, error)
-        _revoke(parcel, priority, error)
+        if in_flight:
+            _outdate_earlier_attempts(context, error)
+        _revoke(context, priority, error)
     else:
-        parcel.space.send(DOUBT(key=parcel.key))
+        context.space.send(CountInFlight(context.key))
 
 
-def _outdate_earlier_attempts(parcel: Parcel, error: ApiError) -> None:
+def _outdate_earlier_attempts(context: SyncContext, error: ApiError) -> None:
     """Each named a version of the pod. Once this write has changed it, none can land."""
     message = f"{error} (attempt {new_nonce()[:6]})"  # A write that changes nothing is no write.
     refused = condition("distq/Admitted", False, _NOT_LIFTED, message)
-    parcel.set_status(parcel.body, parcel.with_conditions(parcel.body.get("status", {}), refused))
+    context.set_status(
+        context.body, context.with_conditions(context.body.get("status", {}), refused)
+    )
 
 
-def _revoke(parcel: Parcel, priority: int, error: ApiError) -> None:
-    decision = Decision("unschedulable", _NOT_LIFTED, str(error), since=parcel.now)
-    call = REVOKE(
-        [pack_decision(decision)],
+def _revoke(context: SyncContext, priority: int, error: ApiError) -> None:
+    decision = Decision("unschedulable", _NOT_LIFTED, str(error), since=context.now)
+    request = Revoke(
+        decision=Blob(pack_decision(decision)),
         nonce=new_nonce(),
-        key=parcel.key,
-        version=parcel.version,
-        token=parcel.item._token,
+        key=context.key,
+        version=context.version,
+        token=context.item._token,
         priority=priority,
         timeout=_TRY_AGAIN_MS,
     )
-    if not parcel.space.send(call).data["revoked"]:
+    if not context.space.send(request).data["revoked"]:
         raise error
-    log.warning("%s: its gate cannot be lifted, so its quota is freed: %s", parcel.key, error)
-    _say_why(parcel, decision)
+    log.warning("%s: its gate cannot be lifted, so its quota is freed: %s", context.key, error)
+    _say_why(context, decision)
 
 
-def _say_why(parcel: Parcel, state: Decision) -> None:
+def _say_why(context: SyncContext, state: Decision) -> None:
     """One Event for each reason: its name makes a second one fail."""
-    pod, time = parcel.body["metadata"], format_time(parcel.now)
+    pod, time = context.body["metadata"], format_time(context.now)
     suffix = hashlib.sha256(f"{pod['uid']}/{state.reason}".encode()).hexdigest()[:16]
     about = {field: pod[field] for field in ("name", "namespace", "uid")}
     alarming = state.state != "waiting" and state.reason not in ("active", "insufficient")
@@ -98,7 +101,7 @@ def _say_why(parcel: Parcel, state: Decision) -> None:
         "count": 1,
     }
     try:
-        parcel.create(event)
+        context.create(event)
     except ApiError as error:
         if error.status != 409:
             raise

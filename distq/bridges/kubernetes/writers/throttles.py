@@ -2,42 +2,42 @@
 
 from __future__ import annotations
 
+from distq.admission.states import States
 from distq.bridges.kubernetes.protocol import Object
-from distq.bridges.kubernetes.writers.parcel import Parcel, Write
-from distq.hub.snapshot import Snapshot
-from distq.hub.states import States
+from distq.bridges.kubernetes.writers.context import SyncContext, Write
+from distq.cache.snapshot import Snapshot
 from distq.model.quantity import PODS, UNIT, Amounts, format_amounts
 from distq.model.throttle import Throttle
 from distq.model.times import format_time, parse_time
 
 
-def prepare(parcel: Parcel, snapshot: Snapshot, states: States) -> Write | None:
-    throttle = snapshot.throttles.by_key[parcel.key]
+def prepare(context: SyncContext, snapshot: Snapshot, states: States) -> Write | None:
+    throttle = snapshot.throttles.by_key[context.key]
     if throttle.spec.throttler_name != snapshot.settings.throttler_name:
         return None
     used, limits = (
-        snapshot.ledger.used.get(parcel.key, {}),
-        snapshot.throttles.limits(parcel.key, parcel.now),
+        snapshot.ledger.used.get(context.key, {}),
+        snapshot.throttles.limits(context.key, context.now),
     )
     full = {name: name in used and used[name] >= limit for name, limit in limits.items()}
     throttled: Object = {"resourceCounts": {"pod": full.pop(PODS, False)}}
     if full:
         throttled["resourceRequests"] = full
-    calculated: Object = {"threshold": _spelt(limits)}
+    calculated: Object = {"threshold": _encoded(limits)}
     if messages := _unreadable(throttle):
         calculated["messages"] = messages
-    old = dict(parcel.body.get("status", {}).get("calculatedThreshold", {}))
+    old = dict(context.body.get("status", {}).get("calculatedThreshold", {}))
     at = old.pop("calculatedAt", None)
-    calculated["calculatedAt"] = at if at and old == calculated else format_time(parcel.now)
-    status = {"used": _spelt(used), "throttled": throttled, "calculatedThreshold": calculated}
-    return lambda: parcel.set_status(parcel.body, status)
+    calculated["calculatedAt"] = at if at and old == calculated else format_time(context.now)
+    status = {"used": _encoded(used), "throttled": throttled, "calculatedThreshold": calculated}
+    return lambda: context.set_status(context.body, status)
 
 
-def _spelt(amounts: Amounts) -> Object:
-    spelt: Object = {"resourceCounts": {"pod": amounts[PODS] // UNIT}} if PODS in amounts else {}
+def _encoded(amounts: Amounts) -> Object:
+    encoded: Object = {"resourceCounts": {"pod": amounts[PODS] // UNIT}} if PODS in amounts else {}
     if requests := {name: amount for name, amount in amounts.items() if name != PODS}:
-        spelt["resourceRequests"] = format_amounts(requests)
-    return spelt
+        encoded["resourceRequests"] = format_amounts(requests)
+    return encoded
 
 
 def _unreadable(throttle: Throttle) -> list[str]:

@@ -1,0 +1,1 @@
+"""Benchmarks, each of which checks its own results. Run one with ``scripts/bench NAME``."""

@@ -1,0 +1,113 @@
+"""How many workloads one worker commits in a second, through a real Redis.
+
+The time runs from the first pop to the last commit, with the snapshot already loaded.
+"""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from local_redis import local_redis
+
+import distq
+from benchmarks.make_fleet import make_fleet
+from benchmarks.make_hubs import make_karmada, make_kubefleet, make_throttled_pods
+from benchmarks.measure import longest_script_ms, redis_cpu, require, spread, yardstick
+from distq.admission.proposals import propose
+from distq.bridges.registry import BRIDGES, open_partition
+from distq.cache.assumptions import Assumptions
+from distq.cache.snapshot import Snapshot
+from distq.manifests.parsing import Manifest, parse_objects
+from distq.scheduler.worker import Worker
+from distq.store.informer import Informer
+from distq.store.memory import collect_seldom
+from distq.visibility.audit import audit
+
+# OCM's Go cycle with no I/O, at 2,000 x 2,000, on a machine whose yardstick took 0.11 s.
+OCM_RATE, OCM_YARDSTICK = 72, 0.11
+
+HUBS: dict[str, Callable[..., list[dict[str, Any]]]] = {
+    "ocm": partial(make_fleet, 2000, 2000),
+    "kubefleet": partial(make_kubefleet, 1000, 5000),
+    "karmada": partial(make_karmada, 100, 5000),
+    "pods": partial(make_throttled_pods, 1000, 50_000),
+    "pods-few-throttles": partial(make_throttled_pods, 10, 50_000),
+}
+
+Results = dict[str, tuple[object, ...]]
+
+
+def results(snapshot: Snapshot) -> Results:
+    decisions = snapshot.decisions.items()
+    return {key: (d.state, d.clusters, d.replicas, d.held) for key, d in decisions}
+
+
+def sequential(manifests: list[Manifest]) -> Results:
+    """The decisions of one cycle after another, with no queue and no Redis."""
+    snapshot, now = Snapshot(), int(1000 * time.time())
+    for key, manifest in parse_objects(manifests).items():
+        snapshot.put(key, manifest.resource, now)
+    assumptions = Assumptions(snapshot)
+    for key in snapshot.workloads:
+        if not (proposal := propose(snapshot, key, now)).blocked:
+            proposal.plans[0].assume(assumptions)
+    return results(snapshot)
+
+
+def stored_results(client: Any) -> Results:
+    informer = Informer(open_partition(client, "default"))
+    informer.sync()
+    require(not audit(informer.space), "the audit is clean")
+    return results(informer.snapshot)
+
+
+def measure(client: Any, manifests: list[Manifest], expected: Results) -> tuple[float, float]:
+    """Decisions stored a second, and Redis's CPU microseconds for each."""
+    client.flushall()
+    distq.apply(client, manifests)
+    informer = Informer(open_partition(client, "default"))
+    informer.sync()
+    worker, cpu = Worker(informer, BRIDGES), redis_cpu(client)
+
+    start = time.perf_counter()
+    while worker.step():
+        pass
+    elapsed, cpu = time.perf_counter() - start, redis_cpu(client) - cpu
+
+    require(stored_results(client) == expected, "the decisions are the sequential ones")
+    return len(expected) / elapsed, 1e6 * cpu / len(expected)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hubs", nargs="+", choices=HUBS, default=list(HUBS))
+    parser.add_argument("--runs", type=int, default=5)
+    args = parser.parse_args()
+    collect_seldom()  # As `distq worker` does.
+    with local_redis() as url:
+        client = distq.connect(url)
+        for hub in args.hubs:
+            manifests = list(parse_objects(HUBS[hub](seed=1)).values())
+            expected, paces, runs = sequential(manifests), [], []
+            for _ in range(args.runs):
+                paces.append(yardstick())
+                runs.append(measure(client, manifests, expected))
+            rates, costs = zip(*runs, strict=True)
+            print(f"{hub}: {len(expected):,} decisions, {spread(rates)} a second")
+            print(
+                f"  Redis: {spread(costs)} us each, and {longest_script_ms(client):.0f} ms at most"
+            )
+            print(f"  yardstick {spread(paces, 3)}")
+            if hub == "ocm":
+                scaled = [r * pace / OCM_YARDSTICK for r, pace in zip(rates, paces, strict=True)]
+                ratio = statistics.median(scaled) / OCM_RATE
+                print(f"  {spread(scaled)} at yardstick {OCM_YARDSTICK}: {ratio:.0f} x OCM")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""One workload's cycle: where it goes, and what that would hold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from distq import heartbeat
+from distq.cache.assumptions import Assumptions
+from distq.cache.snapshot import Snapshot
+from distq.cache.undecodable import UNDECODABLE
+from distq.framework.profile import Outcome
+from distq.model.decision import Decision, Misconfigured
+from distq.model.quantity import Charges, add_charges, growth
+from distq.quota.ledger import Allocation
+
+
+@dataclass(slots=True)
+class Plan:
+    """What a workload gets, if the commit finds room."""
+
+    key: str
+    outcome: Outcome
+    decision: Decision
+    charges: Charges
+    throttles: list[str]
+    requested: Charges
+    """The room that it takes beyond what it has."""
+    lacks_capacity: tuple[str, ...]
+    """The kinds of cluster on which more room would improve it."""
+
+    def assume(self, assumptions: Assumptions) -> None:
+        reserved: Charges = {}
+        if earlier := assumptions.snapshot.ledger.allocation(self.key).reserved:
+            add_charges(reserved, growth(earlier, self.outcome.unreserve))
+        add_charges(reserved, self.outcome.reserve)
+        assumptions.assume(self.key, self.decision, Allocation(self.charges, reserved))
+
+
+def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = None) -> Plan:
+    """``outcome`` is given if the workload was placed together with others."""
+    workload, previous = snapshot.workloads[key], snapshot.current_decision(key)
+    profile = snapshot.profiles[workload.profile]
+    selection = snapshot.throttles.selecting(workload, snapshot.settings.throttler_name)
+    heartbeat.beat()
+    try:
+        for other, row in snapshot.undecodable_configuration.items():
+            if row.holds_back(other, workload, previous.clusters):
+                raise Misconfigured(f"it may depend on {other}, and {row.message}", UNDECODABLE)
+        snapshot.priorities.of(workload)
+        if selection.problem:
+            raise Misconfigured(selection.problem, "InvalidThrottle")
+        needs_throttle = workload.may_need_throttle and snapshot.settings.require_throttle
+        if needs_throttle and not (selection.keys or previous.clusters):
+            raise Misconfigured(
+                "no throttle selects it, and the settings require one", "NoThrottle"
+            )
+        outcome = outcome or profile.decide(workload, previous, now)
+        held = workload.demand(outcome.decision)
+    except Misconfigured as error:
+        outcome = Outcome(previous.misconfigured(error.reason, str(error)))
+        held = snapshot.holding(key)
+    since = (previous.since or now) if outcome.decision.unsatisfied else None
+    decision = replace(outcome.decision, held=held, since=since)
+    charges = snapshot.charges_for(key, decision, held, selection.keys)
+    requested = growth(charges, snapshot.ledger.held(key))
+    if outcome.reserve and not outcome.overcommit:
+        requested |= outcome.reserve  # A cluster is either charged or reserved on.
+    lacks_capacity = (profile.capacity.kind,) if outcome.lacks_capacity and profile.capacity else ()
+    return Plan(key, outcome, decision, charges, selection.keys, requested, lacks_capacity)

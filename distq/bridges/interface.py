@@ -1,0 +1,39 @@
+"""What a bridge gives the store and the worker, neither of which knows any bridge by name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from distq.redis.keyspace import Keyspace
+
+
+class Bridge:
+    """Override what you need, and add an instance to ``registry.py``.
+
+    Every process that opens a partition imports every bridge, so import what is heavy late.
+    """
+
+    lua_extension: ClassVar[str]
+    """The Lua module that adds to the hooks in ``store/lua/lib/hooks.lua``. It runs inside the
+    store's scripts, so what it records is stored together with the decision, or not at all.
+    """
+    control_key: ClassVar[str | None] = None
+    """A key that its Lua enqueues in order to have ``reconcile`` called."""
+
+    def deliver(self, partition: Keyspace, destinations: Mapping[str, str]) -> None:
+        """These workloads were just admitted, and some may be this bridge's.
+
+        It is only the quick way. The worker may die first, so ``reconcile`` must find them too.
+        """
+
+    def reconcile(self, partition: Keyspace) -> int | None:
+        """Called by the one worker that holds the control key.
+
+        Returns the milliseconds until the next call, or None if there is no need for one.
+        """
+        return None
+
+    def queues(self, partition: Keyspace) -> dict[str, Keyspace]:
+        """Its own queues of deliveries, by name. They are shown and audited with the partition."""
+        return {}

@@ -1,0 +1,111 @@
+"""The threads that ``distq worker --kubernetes`` adds to a worker."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from typing import Any
+
+import redis
+
+from distq.admission.shadow import differences, would_decide
+from distq.bridges.kubernetes.bridge import outbox_of
+from distq.bridges.kubernetes.client import Api
+from distq.bridges.kubernetes.intake import Options
+from distq.bridges.kubernetes.protocol import ApiError
+from distq.bridges.kubernetes.reflector import Reflector
+from distq.bridges.kubernetes.requests import Register
+from distq.bridges.kubernetes.syncer import Syncer
+from distq.clock import Duration, positive_millis
+from distq.errors import DistqError, InputError
+from distq.queue.admin import read_reasons
+from distq.queue.elector import Elector
+from distq.store.informer import Informer
+
+log = logging.getLogger("distq")
+
+_COMPARE_EVERY = 10.0
+_LONGEST_PAUSE = 10.0
+
+
+class Controller:
+    """The replica that leads the outbox's queue is also the one that watches."""
+
+    def __init__(self, informer: Informer, options: Options, *, lease: Duration = 30) -> None:
+        self._informer, self._options = informer, options
+        self._api = Api(options.kubeconfig, options.qps)
+        self._api.request("GET", "/version")
+        if informer.space.send(Register(options.mode)).data["mode"] != options.mode:
+            kind = "a live scheduler's" if options.shadow else "a shadow's"
+            raise InputError(f"the partition {informer.space.name!r} is {kind}: choose another")
+        self._leading, self._stopped = threading.Event(), threading.Event()
+        self._elector = Elector(outbox_of(informer.space), on_tick=self._ticked)
+        self._syncer = Syncer(self._api, informer, positive_millis(lease, "lease"))
+        loops = self._watch, self._compare if options.shadow else self._syncer.run
+        self._threads = [
+            threading.Thread(target=loop, name="distq-hub", daemon=True) for loop in loops
+        ]
+
+    def start(self) -> None:
+        self._elector.start()
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._syncer.stop()
+        for thread in self._threads:
+            thread.join()
+        self._elector.stop()
+        self._elector.join()
+
+    def suspend(self, culprit: str | None, reason: str) -> None:
+        self._elector.eligible = False
+        self._syncer.abandon(culprit, reason)
+
+    def resume(self) -> None:
+        self._elector.eligible = True
+
+    def _ticked(self, reply: dict[str, Any]) -> None:
+        (self._leading.set if reply["leading"] else self._leading.clear)()
+
+    def _should_watch(self) -> bool:
+        return self._leading.is_set() and not self._stopped.is_set()
+
+    def _watch(self) -> None:
+        pause = 0.0
+        while not self._stopped.wait(pause):
+            if not self._leading.wait(0.2):
+                continue
+            began = time.monotonic()
+            try:
+                Reflector(self._api, self._informer, self._options).run(self._should_watch)
+            except (redis.RedisError, DistqError) as error:
+                routine = isinstance(error, ApiError) and error.status == 410
+                log.log(logging.INFO if routine else logging.WARNING, "listing again: %s", error)
+            except Exception:
+                log.exception("listing again")
+            lasted = time.monotonic() - began > _LONGEST_PAUSE
+            pause = 0.1 if lasted else min(2 * pause + 0.1, _LONGEST_PAUSE)
+
+    def _compare(self) -> None:
+        """Log each difference from the hub when it appears, and when it goes."""
+        known: dict[str, str] = {}
+        while not self._stopped.wait(_COMPARE_EVERY):
+            if not self._leading.is_set():
+                continue
+            try:
+                informer = self._informer
+                dead = read_reasons(informer.space, "dead")
+                with informer.lock:
+                    informer.sync()
+                    decisions = would_decide(informer.snapshot, informer.now, skipped=dead)
+                    found = differences(informer.snapshot, decisions)
+            except Exception as error:
+                log.warning("could not compare with the hub: %s", error)
+                continue
+            before, known = known, {key: fields["message"] for key, fields in found.items()}
+            for key in sorted(before.keys() | known.keys()):
+                if before.get(key) != known.get(key):
+                    log.info("%s: %s", key, known.get(key, "no longer differs"))

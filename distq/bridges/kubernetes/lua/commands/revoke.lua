@@ -1,0 +1,38 @@
+-- revoke: take back an admission that cannot be carried out, and try it again much later.
+-- Reply  {revoked}
+--
+-- It takes the outbox's lease. Without that, another replica may be lifting the gate this moment.
+local K = require("keys")
+local call = require("redis.lua.lib.call")
+local entries = require("queue.lua.lib.entries")
+local state = require("queue.lua.lib.state")
+local allocations = require("store.lua.lib.allocations")
+local log = require("store.lua.lib.log")
+local objects = require("store.lua.lib.objects")
+local workloads = require("store.lua.lib.workloads")
+
+local function run(request)
+  local key = request.key
+  local lease = entries.decode(redis.call("HGET", K.out_entries, key))
+  if not lease or lease.token ~= request.token or objects.version(key) ~= request.version then
+    return { revoked = false }
+  end
+  log.begin(request.nonce)
+  local allocation = allocations.load(key)
+  workloads.set_held(allocation, {})
+  allocations.save(key, allocation)
+  objects.set_decision(key, call.blob(request.decision))
+  redis.call("HDEL", K.doubts, key)
+  if not entries.load(key) then
+    local ending = { backoff = request.timeout, timeout = request.timeout }
+    state.make_parked(
+      key,
+      entries.new(request.priority, entries.RECHECK),
+      "delivery_failed",
+      ending
+    )
+  end
+  return { revoked = true }
+end
+
+return { run = run }

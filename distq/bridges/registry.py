@@ -1,0 +1,20 @@
+"""The bridges that every partition has."""
+
+from __future__ import annotations
+
+from distq.bridges.interface import Bridge
+from distq.bridges.kubernetes.bridge import KubernetesBridge
+from distq.bridges.rq.bridge import RqBridge
+from distq.clock import Clock
+from distq.redis.keyspace import Client, Keyspace
+from distq.store.partition import partition_keyspace
+
+BRIDGES: tuple[Bridge, ...] = (RqBridge(), KubernetesBridge())
+
+
+def open_partition(client: Client, name: str, clock: Clock | None = None) -> Keyspace:
+    return partition_keyspace(client, name, clock, (bridge.lua_extension for bridge in BRIDGES))
+
+
+def delivery_queues(partition: Keyspace) -> dict[str, Keyspace]:
+    return {name: queue for bridge in BRIDGES for name, queue in bridge.queues(partition).items()}

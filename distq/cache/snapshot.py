@@ -1,0 +1,212 @@
+"""Every object and decision of a partition, indexed for the cycle and kept current by changes."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from typing import Any
+
+from msgspec.structs import replace
+
+from distq.cache.undecodable import UndecodableRow
+from distq.framework.capacity import Capacity
+from distq.framework.profile import Profile
+from distq.model.decision import UNDECIDED, Decision, Misconfigured
+from distq.model.gang import PodGroup
+from distq.model.priority import Priorities, PriorityClass
+from distq.model.quantity import Amounts, Charges
+from distq.model.resource import ObservedDecision, Resource
+from distq.model.settings import Settings, StoredSettings
+from distq.model.throttle import Namespace, Throttle
+from distq.model.workload import Workload
+from distq.profiles import PROFILES
+from distq.quota.ledger import Ledger
+from distq.quota.throttles import Throttles
+
+POLICY = "policy"
+"""The event type of a change to who is admitted, other than by how much is available."""
+
+
+class Snapshot:
+    def __init__(self) -> None:
+        self.resources: dict[str, Resource] = {}
+        self.workloads: dict[str, Workload] = {}
+        self.decisions: dict[str, Decision] = {}
+        self.settings = Settings()
+        self.shadow = False
+        """The partition only looks on, so the input's decisions are always the ones in force."""
+        self.priorities = Priorities()
+        self.throttles = Throttles()
+        self.gangs: dict[str, PodGroup] = {}
+        self.members: dict[str, dict[str, Workload]] = {}
+        """By the gang that they name, which need not exist."""
+        self.ledger = Ledger(on_change=self._usage_changed)
+        self.profiles: dict[str, Profile[Any]] = {p.name: p(self.ledger) for p in PROFILES}
+        self._capacities = {
+            p.capacity.kind: p.capacity for p in self.profiles.values() if p.capacity
+        }
+        self._observed: dict[str, dict[str, ObservedDecision]] = {}
+        self.undecodable: dict[str, UndecodableRow] = {}
+        """Rows that are set aside. What they hold stays in the ledger."""
+        self.undecodable_configuration: dict[str, UndecodableRow] = {}
+
+    def put(self, key: str, new: Resource | UndecodableRow | None, now: int) -> Set[str]:
+        """Add, replace, set aside or (with None) remove an object. Returns the event types."""
+        if isinstance(new, UndecodableRow):
+            return self._put(key, None, now) | self._set_aside(key, new)
+        if key in self.undecodable:
+            return self._put(key, new, now) | self._set_aside(key, None)
+        return self._put(key, new, now)
+
+    def _put(self, key: str, new: Resource | None, now: int) -> Set[str]:
+        old = self.resources.get(key)
+        if (either := new or old) is None or old == new:
+            return frozenset()
+        if new is None:
+            self.set_decision(key, None)
+            del self.resources[key]
+        else:
+            self.resources[key] = new
+        match either:
+            case Workload():
+                _assign(self.workloads, key, either if new else None)
+                self._put_member(key, old, new)
+                return frozenset()
+            case PodGroup():
+                _assign(self.gangs, key, either if new else None)
+                return frozenset()
+            case ObservedDecision():
+                self._put_observed(key, old, new)
+                return frozenset()
+            case Throttle():
+                self.throttles.put(key, either if new else None)
+                if new and isinstance(old, Throttle) and old.selects_like(either):
+                    return frozenset()
+            case Namespace():
+                self.throttles.put_namespace(either.name, either if new else None)
+            case PriorityClass():
+                self.priorities.put(either.name, either if new else None)
+            case StoredSettings():
+                self.settings = either.settings if new else Settings()
+            case _:
+                return self.profiles[either.profile].put(old, new, now)
+        return {POLICY}
+
+    def _set_aside(self, key: str, row: UndecodableRow | None) -> Set[str]:
+        either = row or self.undecodable[key]
+        _assign(self.undecodable, key, row)
+        if either.kind is Namespace:
+            unknown = self.throttles.unknown_namespaces
+            (unknown.add if row else unknown.discard)(key.partition("/")[2])
+        if not either.is_configuration:
+            return frozenset()
+        _assign(self.undecodable_configuration, key, row)
+        return {POLICY}
+
+    def set_decision(self, key: str, decision: Decision | None) -> None:
+        if key in self.resources and (decision is not None or key in self.decisions):
+            _assign(self.decisions, key, decision)
+            if key in self.workloads:
+                self._track(key, self.workloads[key].profile)
+
+    def capacity(self, account: str) -> Capacity[Any] | None:
+        """None unless the account is a cluster's."""
+        return self._capacities.get(account.partition("/")[0])
+
+    def observed_keys(self, owner: str) -> list[str]:
+        return list(self._observed.get(owner, ()))
+
+    def is_schedulable(self, key: str) -> bool:
+        """Whether the key is a workload that belongs in the queue."""
+        workload = self.workloads.get(key)
+        return (
+            workload is not None
+            and workload.counts(self.settings)
+            and not (workload.running or workload.paused)
+        )
+
+    def priority(self, key: str) -> int:
+        try:
+            return self.priorities.of(self.workloads[key])
+        except Misconfigured:
+            return 0  # Its cycle will say what is wrong.
+
+    def current_decision(self, key: str) -> Decision:
+        """The decision in force: distq's own, or else the one that came with the input."""
+        workload = self.workloads[key]
+        observed = self._observed.get(key, {}).values()
+        return self.profiles[workload.profile].current_decision(
+            workload, observed, self.decisions.get(key)
+        )
+
+    def holding(self, key: str) -> Amounts:
+        """What the decision in force takes from each throttle."""
+        workload = self.workloads.get(key)
+        if workload is None or not workload.counts(self.settings):
+            return {}
+        current = self.current_decision(key)
+        if current.held or current is UNDECIDED or current is self.decisions.get(key):
+            return current.held
+        try:
+            return workload.demand(current)
+        except Misconfigured:
+            return {}
+
+    def charges(self, key: str) -> Charges:
+        """What the ledger should hold for a key."""
+        if not (held := self.holding(key)):
+            return {}
+        selection = self.throttles.selecting(self.workloads[key], self.settings.throttler_name)
+        return self.charges_for(key, self.current_decision(key), held, selection.keys)
+
+    def charges_for(
+        self, key: str, decision: Decision, held: Amounts, throttles: list[str]
+    ) -> Charges:
+        charges = dict.fromkeys(throttles if held else (), held)
+        capacity = self.profiles[self.workloads[key].profile].capacity
+        return charges | capacity.charges(decision.clusters, held) if capacity else charges
+
+    def miscounted(self) -> dict[str, Charges]:
+        """The right charges for each key whose allocation has other ones."""
+        keys = {*self.ledger.allocations, *self.workloads}.difference(self.undecodable)
+        right = ((key, self.charges(key)) for key in keys)
+        return {
+            key: charges for key, charges in right if charges != self.ledger.allocation(key).held
+        }
+
+    def recount(self) -> None:
+        """Correct this copy of the ledger, and not the one in Redis."""
+        for key, charges in self.miscounted().items():
+            self.ledger.set(key, replace(self.ledger.allocation(key), held=charges))
+
+    def _usage_changed(self, account: str) -> None:
+        if capacity := self.capacity(account):
+            capacity.refresh(account)
+
+    def _put_member(self, key: str, old: Resource | None, new: Resource | None) -> None:
+        if isinstance(old, Workload) and (gang := old.gang):
+            del self.members[gang][key]
+            if not self.members[gang]:
+                del self.members[gang]
+        if isinstance(new, Workload) and (gang := new.gang):
+            self.members.setdefault(gang, {})[key] = new
+
+    def _put_observed(self, key: str, old: Resource | None, new: Resource | None) -> None:
+        if isinstance(old, ObservedDecision):
+            del self._observed[old.owner][key]
+            if not self._observed[old.owner]:
+                del self._observed[old.owner]
+            self._track(old.owner, old.profile)
+        if isinstance(new, ObservedDecision):
+            self._observed.setdefault(new.owner, {})[key] = new
+            self._track(new.owner, new.profile)
+
+    def _track(self, key: str, profile: str) -> None:
+        observed = self._observed.get(key, {}).values()
+        self.profiles[profile].track(key, observed, self.decisions.get(key))
+
+
+def _assign(mapping: dict[str, Any], key: str, value: object) -> None:
+    if value is None:
+        del mapping[key]
+    else:
+        mapping[key] = value

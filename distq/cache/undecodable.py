@@ -1,0 +1,48 @@
+"""Stored rows that do not decode. They are set aside, and hold back what might depend on them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from distq.model.gang import PodGroup
+from distq.model.priority import PriorityClass, priority_source
+from distq.model.resource import Cluster, ObservedDecision, Policy, Resource
+from distq.model.throttle import Namespace, Throttle
+from distq.model.workload import Workload
+
+UNDECODABLE = "Undecodable"
+"""The reason that is reported for such a workload, and for those that are held back."""
+
+
+class UndecodableRow(NamedTuple):
+    kind: type[Resource] | None
+    """None if not even its key is one that distq knows."""
+    problem: str
+    resource: Resource | None = None
+    """Its object, if the fault lies in another part of the row."""
+
+    @property
+    def is_configuration(self) -> bool:
+        return self.kind is not None and not issubclass(
+            self.kind, Workload | PodGroup | ObservedDecision
+        )
+
+    @property
+    def message(self) -> str:
+        return f"{self.problem}. Apply it again, or delete it"
+
+    def holds_back(self, key: str, workload: Workload, clusters: Collection[str]) -> bool:
+        """Whether this row of ``key`` might bear on a workload that is on ``clusters``."""
+        kind, names = self.kind, key.split("/")[1:]
+        if kind is None or not names:
+            return False
+        if issubclass(kind, Namespace) or (issubclass(kind, Throttle) and kind.namespaced):
+            return workload.namespace == names[0]
+        if issubclass(kind, PriorityClass):
+            return priority_source(workload) in (names[0], "")  # It may be the default class.
+        if issubclass(kind, Policy):
+            return True
+        # New work can do without it, but what is placed must not move for want of it.
+        relevant = names[0] in clusters if issubclass(kind, Cluster) else bool(clusters)
+        return relevant and kind.profile == workload.profile

@@ -1,0 +1,1 @@
+"""The columnar snapshot and the one cycle that runs over it. Pure: no I/O and no clock."""

@@ -1,0 +1,98 @@
+"""The room on one system's clusters: what each can take, less what the ledger has on it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, Generic, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distq.framework.cycle import Cycle, Filter
+from distq.framework.table import Bits, C, Table
+from distq.model.quantity import PODS, Amounts, Charges, excess
+from distq.model.workload import Workload
+
+CAPACITY = "Capacity"
+PLENTY = 2**62
+"""Columns stop counting here. The commit's own check is exact."""
+
+
+class Usage(Protocol):
+    def taken(self, account: str, resource: str) -> int: ...
+
+    def held(self, key: str) -> Charges: ...
+
+
+class Capacity(Generic[C]):
+    """A workload holds its requests on each chosen cluster for as long as it is there, unless the
+    clusters are ``self_reporting``: then the profile makes reservations, which a status ends.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        table: Table[C],
+        usage: Usage,
+        *,
+        self_reporting: bool = False,
+        counts_pods: bool = False,
+    ) -> None:
+        self.kind = kind
+        self._table = table
+        self._usage = usage
+        self._self_reporting = self_reporting
+        self._counts_pods = counts_pods
+        self._columns: set[Hashable] = {"load"}
+
+    def account(self, name: str) -> str:
+        return f"{self.kind}/{name}"
+
+    def free(self, resource: str, unlisted: int = PLENTY) -> NDArray[np.int64]:
+        def read(cluster: C) -> int:
+            limit = cluster.limits.get(resource)
+            taken = self._usage.taken(self.account(cluster.name), resource)
+            return unlisted if limit is None else min(max(limit - taken, 0), PLENTY)
+
+        self._columns.add(column := ("free", resource, unlisted))
+        return self._table.column(column, read, np.int64)
+
+    def load(self) -> NDArray[np.int64]:
+        """How many replicas each cluster has, in thousandths, if pods are counted."""
+        return self._table.column("load", lambda c: self._usage.taken(c.key, PODS), np.int64)
+
+    def refresh(self, account: str) -> None:
+        name = account.partition("/")[2]
+        for column in self._columns:
+            self._table.refresh(column, name)
+
+    def fits(self, account: str, more: Amounts) -> bool:
+        cluster = self._table.get(account.partition("/")[2])
+        limits, taken = cluster.limits if cluster else {}, self._usage.taken
+        return all(taken(account, r) + n <= limits[r] for r, n in more.items() if r in limits)
+
+    def charges(self, clusters: Sequence[str], held: Amounts) -> Charges:
+        if self._self_reporting or not clusters:
+            return {}
+        counted = (name for name in held if name != PODS or self._counts_pods)
+        each = {name: share for name in counted if (share := held[name] // len(clusters))}
+        return {self.account(name): each for name in clusters} if each else {}
+
+    def filters(self, workload: Workload) -> list[Filter]:
+        """None for a workload without requests, which is placed just as upstream places it."""
+        each = {name: n for name, n in workload.requests().items() if n and name != PODS}
+        if not each:
+            return []
+
+        def has_capacity(cycle: Cycle[Any, C], candidates: Bits) -> Bits:
+            table = self._table
+            mask = np.ones(len(table.names), np.bool_)
+            for resource, amount in each.items():
+                mask &= self.free(resource) >= min(amount, PLENTY)
+            for account, held in self._usage.held(workload.key).items():
+                kind, _, name = account.partition("/")
+                if kind == self.kind and name in table.row_of:
+                    mask[table.row_of[name]] = self.fits(account, excess(each, held))
+            return table.bits(mask)
+
+        return [Filter(CAPACITY, has_capacity)]

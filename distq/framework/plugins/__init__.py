@@ -1,0 +1,1 @@
+"""The filters that several profiles share."""

@@ -1,0 +1,83 @@
+"""What a system such as OCM supplies: its objects, its profile of plugins, and its choice."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence, Set
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic
+
+from distq.framework.capacity import Capacity, Usage
+from distq.framework.cycle import Cycle, Ranking, W
+from distq.model.decision import UNDECIDED, Decision
+from distq.model.quantity import Charges
+from distq.model.resource import ObservedDecision, Resource
+
+
+@dataclass(slots=True)
+class Outcome:
+    """A cycle's decision, and how it came about."""
+
+    decision: Decision
+    cycle: Cycle[Any, Any] | None = None
+    ranking: Ranking | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    """Fields of the explanation that only this profile has."""
+    lacks_capacity: bool = False
+    """More room on the clusters could improve the decision."""
+    reserve: Charges = field(default_factory=dict)
+    """What it adds to clusters that report their own usage; ``release`` is what it takes away."""
+    unreserve: Charges = field(default_factory=dict)
+    overcommit: bool = False
+    """The reservation is made even where there is no room."""
+    destination: str | None = None
+    """Where a bridge is to take it, once the decision is stored."""
+
+
+class Profile(Generic[W]):
+    """Changes are described by *event types*: short names such as "ocm clusters".
+
+    ``put`` says which ones a change has, and ``watches`` which ones a workload depends on.
+    Only where they meet is ``outdated`` asked, so most changes cost nothing per workload.
+    """
+
+    name: ClassVar[str]
+    kinds: ClassVar[tuple[type[Resource], ...]]
+    event_types: ClassVar[frozenset[str]] = frozenset()
+    capacity: Capacity[Any] | None = None
+
+    def __init__(self, usage: Usage) -> None:
+        """A profile with clusters sets ``capacity``."""
+
+    def put(self, old: Resource | None, new: Resource | None, now: int) -> Set[str]:
+        """Take in a change to a cluster or other configuration. Returns its event types."""
+        return frozenset()
+
+    def current_decision(
+        self, workload: W, observed: Collection[ObservedDecision], stored: Decision | None
+    ) -> Decision:
+        """Where the workload is now: ``stored`` itself, or else what the input says."""
+        return stored or UNDECIDED
+
+    def track(
+        self, key: str, observed: Collection[ObservedDecision], stored: Decision | None
+    ) -> None:
+        """Note that a key's own or observed decisions changed. Its workload need not exist."""
+
+    def decide(self, workload: W, previous: Decision, now: int) -> Outcome:
+        """Run the cycle. Raises Misconfigured to leave the previous choice as it is."""
+        return Outcome(Decision("scheduled", "Admitted"))
+
+    def decide_together(self, workloads: Sequence[W], now: int) -> list[Outcome]:
+        """Place a wave of a gang, none of which is placed yet."""
+        return [self.decide(workload, UNDECIDED, now) for workload in workloads]
+
+    def caveat(self, workload: W) -> str | None:
+        """Why upstream may rightly decide otherwise for this workload, if it may."""
+        return None
+
+    def watches(self, workload: W, decision: Decision) -> Set[str]:
+        return self.event_types
+
+    def outdated(self, workload: W, decision: Decision, now: int) -> bool:
+        """Whether something that the decision rests on has changed."""
+        return not self.decide(workload, decision, now).decision.same_result(decision)

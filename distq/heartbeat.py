@@ -1,0 +1,34 @@
+"""What each thread is working on, so that a watchdog can tell one that has stalled."""
+
+from __future__ import annotations
+
+from threading import get_ident
+
+_tasks: dict[int, Task] = {}
+
+
+class Task:
+    """A ``with`` block that works on one key, in code that might never return."""
+
+    __slots__ = ("beats", "key", "thread")
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.beats = 0
+        self.thread = get_ident()
+
+    def __enter__(self) -> None:
+        _tasks[self.thread] = self
+
+    def __exit__(self, *error: object) -> None:
+        del _tasks[self.thread]
+
+
+def beat() -> None:
+    """Say that this thread's task, if it has one, is making progress."""
+    if (task := _tasks.get(get_ident())) is not None:
+        task.beats += 1
+
+
+def running_tasks() -> list[Task]:
+    return list(_tasks.values())

@@ -1,1 +1,0 @@
-"""The plugins that all dialects share."""

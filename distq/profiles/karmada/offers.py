@@ -1,0 +1,67 @@
+"""What each feasible cluster can offer a binding, in Karmada's order of preference."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distq.framework.capacity import PLENTY
+from distq.framework.cycle import Ranking, Scores
+from distq.framework.table import Rows
+from distq.profiles.karmada.plugins import KarmadaCycle, affine
+
+Numbers = NDArray[np.int64]
+
+_UNLIMITED = 2**31 - 1
+
+
+@dataclass(frozen=True, slots=True)
+class Offers:
+    """Parallel arrays, with one position for each cluster."""
+
+    rows: Rows
+    tier: Numbers
+    """0 for the affinity term itself, then 1 and up for its overflow affinities."""
+    score: Scores
+    free: Numbers
+    """How many more replicas fit."""
+    previous: Numbers
+    """How many it has of this binding already."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, at: Any) -> Offers:
+        return Offers(
+            self.rows[at], self.tier[at], self.score[at], self.free[at], self.previous[at]
+        )
+
+    @property
+    def available(self) -> Numbers:
+        return self.free + self.previous
+
+
+def make_offers(cycle: KarmadaCycle, ranking: Ranking) -> Offers:
+    table, rows = cycle.table, ranking.rows
+    tier = np.zeros(len(rows), np.int64)
+    if cycle.overflow:
+        for number, affinity in reversed(list(enumerate((cycle.term, *cycle.overflow)))):
+            tier[table.mask(affine(table, affinity))[rows]] = number
+    previous = np.zeros(len(table.names), np.int64)
+    for name, replicas in cycle.previous.replicas.items():
+        if name in table.row_of:
+            previous[table.row_of[name]] = replicas
+    offers = Offers(rows, tier, ranking.totals, _free_replicas(cycle, rows), previous[rows])
+    return offers[np.lexsort((table.rank[rows], -offers.available, -offers.score, tier))]
+
+
+def _free_replicas(cycle: KarmadaCycle, rows: Rows) -> Numbers:
+    replicas = np.full(len(rows), _UNLIMITED)
+    if cycle.workload.spec.replicas:
+        for resource, amount in cycle.workload.footprint().items():
+            free = cycle.capacity.free(resource, unlisted=0)[rows]
+            replicas = np.minimum(replicas, free // min(amount, PLENTY + 1))
+    return replicas

@@ -1,0 +1,143 @@
+"""Spread constraints: which of the feasible clusters share the replicas."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from distq.framework.table import Rows
+from distq.model.decision import Misconfigured
+from distq.profiles.karmada.api import FIELD, Placement, SpreadConstraint
+from distq.profiles.karmada.offers import Offers
+from distq.profiles.karmada.plugins import InsufficientCapacity, KarmadaCycle, Unschedulable
+
+_PER_REPLICA = 1000  # In a region's weight, capacity always outweighs score.
+_MOST_SUBSETS = 200_000
+
+
+class _Region(NamedTuple):
+    name: str
+    weight: int
+    members: Rows
+    """Positions among the offers, best first."""
+
+
+def select(cycle: KarmadaCycle, offers: Offers) -> Offers:
+    placement = cycle.placement
+    if not placement.spread_constraints or _weights_are_fixed(placement):
+        return offers
+    by_field = {c.spread_by_field: c for c in placement.spread_constraints}
+    if "region" in by_field:
+        clusters = by_field.get("cluster", SpreadConstraint())
+        selected = _by_region(cycle, offers, by_field["region"], clusters)
+    elif "cluster" in by_field:
+        selected = _by_cluster(cycle, offers, by_field["cluster"])
+    else:
+        raise Unschedulable("spreadConstraints need one on cluster or region", "SchedulerError")
+    if not len(selected):
+        raise Unschedulable("spreadConstraints with no maxGroups select nothing", "SchedulerError")
+    return selected
+
+
+def _weights_are_fixed(placement: Placement) -> bool:
+    scheduling = placement.replica_scheduling
+    if not placement.divided or scheduling.replica_division_preference != "Weighted":
+        return False
+    weights = scheduling.weight_preference
+    return weights is None or (bool(weights.static_weight_list) and not weights.dynamic_weight)
+
+
+def _too_few(what: str, found: int, wanted: int) -> Unschedulable:
+    return Unschedulable(
+        f"it must spread over {wanted} {what}, of {found} feasible", "SchedulerError"
+    )
+
+
+def _by_cluster(cycle: KarmadaCycle, offers: Offers, constraint: SpreadConstraint) -> Offers:
+    if len(offers) < constraint.min_groups:
+        raise _too_few("clusters", len(offers), constraint.min_groups)
+    order, count = np.arange(len(offers)), min(len(offers), constraint.max_groups)
+    taken, spare = order[:count], order[count:]
+    if cycle.placement.divided and count:
+        available, replicas = offers.available, cycle.workload.spec.replicas
+        for slot in reversed(range(count if len(spare) else 0)):
+            if available[taken].sum() >= replicas:
+                break
+            largest = available[spare].argmax()
+            if available[spare[largest]] > available[taken[slot]]:
+                taken[slot], spare[largest] = spare[largest], taken[slot]
+        if (total := available[taken].sum()) < replicas:
+            message = (
+                f"the {count} clusters that it may spread over fit {total} of {replicas} replicas"
+            )
+            raise InsufficientCapacity(message, "SchedulerError")
+    return offers[taken]
+
+
+def _by_region(
+    cycle: KarmadaCycle, offers: Offers, regions: SpreadConstraint, clusters: SpreadConstraint
+) -> Offers:
+    found = []
+    for name, bits in cycle.table.values((FIELD, "region")).items():
+        members = cycle.table.mask(bits)[offers.rows].nonzero()[0]
+        if len(members):
+            weight = _weight(cycle, offers[members], regions.min_groups, clusters.min_groups)
+            found.append(_Region(name, weight, members))
+    if len(found) < regions.min_groups:
+        raise _too_few("regions", len(found), regions.min_groups)
+    chosen = _best_regions(found, regions, clusters.min_groups)
+    if not chosen:
+        message = (
+            f"no {regions.max_groups} regions have the {clusters.min_groups} clusters it needs"
+        )
+        raise Unschedulable(message, "SchedulerError")
+    firsts = np.array([region.members[0] for region in chosen])
+    others = np.sort(np.concatenate([region.members[1:] for region in chosen]))
+    return offers[np.concatenate([firsts, others[: max(clusters.max_groups - len(firsts), 0)]])]
+
+
+def _weight(cycle: KarmadaCycle, offers: Offers, min_regions: int, min_clusters: int) -> int:
+    replicas = cycle.workload.spec.replicas
+    if not cycle.placement.divided:
+        scores = offers.score[offers.available >= replicas]
+        return _PER_REPLICA * len(scores) + int(scores.sum()) // max(len(scores), 1)
+    share = -(-replicas // max(min_regions, 1))
+    running = offers.available.cumsum()
+    enough = int(running.searchsorted(share)) + 1
+    count = min(max(enough, min_regions, min_clusters), len(offers))
+    mean_score = int(offers.score[:count].sum()) // count
+    return _PER_REPLICA * min(int(running[count - 1]), share) + mean_score
+
+
+def _best_regions(
+    regions: list[_Region], constraint: SpreadConstraint, min_clusters: int
+) -> list[_Region]:
+    regions = sorted(regions, key=lambda r: (len(r.members), -r.weight, r.name))
+
+    def sufficient(chosen: list[_Region], start: int) -> Iterator[list[_Region]]:
+        if len(chosen) >= constraint.min_groups and _size(chosen) >= min_clusters:
+            yield sorted(chosen, key=lambda r: (-r.weight, r.name))
+        elif len(chosen) < constraint.max_groups:
+            for index in range(
+                start, len(regions) - max(constraint.min_groups - len(chosen) - 1, 0)
+            ):
+                yield from sufficient([*chosen, regions[index]], index + 1)
+
+    subsets = list(islice(sufficient([], 0), _MOST_SUBSETS + 1))
+    if len(subsets) > _MOST_SUBSETS:
+        raise Misconfigured(
+            f"its regions can be combined in over {_MOST_SUBSETS:,} ways: narrow them"
+        )
+    subsets.sort(key=lambda subset: (-sum(r.weight for r in subset), -_size(subset)))
+    best = subsets[0] if subsets else []
+    for subset in subsets:  # Fewer regions are better, if they are the best of the same ones.
+        if len(subset) < len(best) and all(a is b for a, b in zip(subset, best, strict=False)):
+            best = subset
+    return best
+
+
+def _size(regions: list[_Region]) -> int:
+    return sum(len(region.members) for region in regions)

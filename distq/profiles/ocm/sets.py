@@ -1,0 +1,86 @@
+"""Cluster sets and their bindings, which say what a namespace may place on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from distq.framework.plugins.selectors import matching
+from distq.framework.table import Bits, Table
+from distq.model.decision import Misconfigured
+from distq.model.resource import LABEL
+from distq.profiles.ocm.api import (
+    SET_LABEL,
+    ManagedCluster,
+    ManagedClusterSet,
+    ManagedClusterSetBinding,
+    Placement,
+)
+
+NO_CANDIDATES = {
+    "NoManagedClusterSetBindings": "no ManagedClusterSet is bound to its namespace",
+    "NoIntersection": "none of its clusterSets is bound to its namespace",
+    "AllManagedClusterSetsEmpty": "its cluster sets have no clusters",
+}
+
+
+class ClusterSets:
+    def __init__(self, table: Table[ManagedCluster]) -> None:
+        self._table = table
+        self._sets: dict[str, ManagedClusterSet] = {}
+        self._bound: dict[str, set[str]] = {}
+
+    def label_keys(self, placement: Placement) -> Iterator[str]:
+        """The labels that decide which clusters it may use."""
+        wanted = placement.spec.cluster_sets
+        for name in self._bound.get(placement.namespace, ()):
+            if name in self._sets and (not wanted or name in wanted):
+                selector = self._sets[name].spec.cluster_selector.label_selector
+                yield from (SET_LABEL, *(selector.label_keys() if selector else ()))
+
+    def put_set(self, cluster_set: ManagedClusterSet, exists: bool) -> None:
+        self._table.forget()
+        if exists:
+            self._sets[cluster_set.name] = cluster_set
+        else:
+            del self._sets[cluster_set.name]
+
+    def put_binding(self, binding: ManagedClusterSetBinding, exists: bool) -> None:
+        self._table.forget()
+        bound = self._bound.setdefault(binding.namespace, set())
+        (bound.add if exists else bound.discard)(binding.name)
+        if not bound:
+            del self._bound[binding.namespace]
+
+    def candidates(self, placement: Placement) -> tuple[Bits, str | None]:
+        """The clusters that it may use or, if there are none, the reason."""
+        question = "candidates", placement.namespace, placement.spec.cluster_sets
+        return self._table.remembered(question, lambda *_: self._candidates(placement))
+
+    def _candidates(self, placement: Placement) -> tuple[Bits, str | None]:
+        names = self._bound.get(placement.namespace, set()) & self._sets.keys()
+        if not names:
+            return 0, "NoManagedClusterSetBindings"
+        if placement.spec.cluster_sets:
+            names.intersection_update(placement.spec.cluster_sets)
+        if not names:
+            return 0, "NoIntersection"
+        bits = 0
+        for name in sorted(names):
+            try:
+                bits |= self._members(self._sets[name])
+            except Misconfigured as error:
+                raise Misconfigured(
+                    f"ManagedClusterSet/{name}: {error}", "InvalidClusterSet"
+                ) from None
+        bits &= self._table.live
+        return bits, None if bits else "AllManagedClusterSetsEmpty"
+
+    def _members(self, cluster_set: ManagedClusterSet) -> Bits:
+        selector = cluster_set.spec.cluster_selector
+        if selector.selector_type in ("", "ExclusiveClusterSetLabel"):
+            return self._table.where((LABEL, SET_LABEL), cluster_set.name)
+        if selector.selector_type != "LabelSelector":
+            raise Misconfigured(f"{selector.selector_type!r} is not a selectorType")
+        return (
+            0 if selector.label_selector is None else matching(self._table, selector.label_selector)
+        )

@@ -1,0 +1,96 @@
+-- pop: lease the best ready keys. One whose last lease lapsed is leased alone.
+-- Reply  {keys, entries (beside keys; for a first attempt only the part before the bar), now,
+--        lost = the lease to finish had passed on}, and what the hook `leased` adds
+local K = require("keys")
+local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
+local util = require("redis.lua.lib.util")
+local entries = require("queue.lua.lib.entries")
+local hooks = require("queue.lua.lib.hooks")
+local lapses = require("queue.lua.lib.lapses")
+local leases = require("queue.lua.lib.leases")
+local state = require("queue.lua.lib.state")
+
+-- Returns whether the lease had passed on.
+local function finish(finished)
+  local lost = leases.finish({ finished.key }, { finished.token })[1] ~= nil
+  if finished.forget and not lost then
+    redis.call("HDEL", K.failures, finished.key)
+  end
+  return lost
+end
+
+-- Returns whether a hook has more to do.
+local function run_hooks()
+  local more = false
+  for _, before_pop in ipairs(hooks.before_pop) do
+    more = before_pop() or more
+    call.flush() -- What it has enqueued can be popped right now.
+  end
+  return more
+end
+
+-- Lease keys from the front of `keys`, and cut the rest off it. Returns their entries' texts.
+local function lease(keys, token, deadline)
+  local now, sequence, score = call.now, entries.next_sequence(), util.int(deadline)
+  local first_lease = string.format(entries.PROGRESS, "leased", 1, 0, now, sequence, token)
+  local texts, fields, scores = {}, {}, {}
+  for i, text in ipairs(redis.call("HMGET", K.entries, unpack(keys))) do
+    local entry = string.find(text, "|", 1, true) and entries.decode(text)
+    local alone = entry and entry.lapses > 0
+    if alone and i > 1 then
+      break
+    elseif entry then
+      entry.state, entry.token, entry.sequence = "leased", token, sequence
+      entry.attempts = entry.attempts + 1
+      entry.first = entry.attempts == 1 and now or entry.first
+      entry.note.forgiven = alone or nil
+      text = entries.encode(entry)
+    end
+    texts[i] = text
+    fields[2 * i - 1], fields[2 * i] = keys[i], entry and text or text .. first_lease
+    scores[2 * i - 1], scores[2 * i] = score, keys[i]
+    if alone then
+      break
+    end
+  end
+  for i = #keys, #texts + 1, -1 do
+    keys[i] = nil
+  end
+  redis.call("HSET", K.entries, unpack(fields))
+  redis.call("ZADD", K.leased, unpack(scores))
+  redis.call("ZREMRANGEBYRANK", K.ready, "0", util.int(#keys - 1))
+  state.wake_leader_by(deadline)
+  return texts
+end
+
+local function run(request)
+  local keys = {}
+  local reply =
+    { keys = keys, now = call.now, lost = request.finished and finish(request.finished) }
+  for _, forgiven in ipairs(request.forgiven or {}) do
+    lapses.forgive(unpack(forgiven))
+  end
+  local more = run_hooks()
+
+  -- One more than asked for shows whether any stay behind.
+  local paused = meta.fields.paused == "1"
+  local members = paused and {} or redis.call("ZRANGE", K.ready, "0", util.int(request.limit))
+  local start = entries.SEQUENCE_WIDTH + 1
+  for i = 1, math.min(#members, request.limit) do
+    keys[i] = string.sub(members[i], start)
+  end
+  reply.entries = keys[1] and lease(keys, request.token, call.now + request.lease) or {}
+  for _, leased in ipairs(hooks.leased) do
+    leased(keys, reply)
+  end
+
+  if #keys < #members or more then
+    util.notify(K.marker)
+  else
+    redis.call("DEL", K.marker)
+  end
+  return reply
+end
+
+return { run = run }

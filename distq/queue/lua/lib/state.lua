@@ -1,0 +1,147 @@
+-- The state machine behind every queue: the moves of a key from one state to another.
+-- Each move is counted under its `cause`.
+--
+--   marker  list  holds a token while keys are ready; a blocked pop waits on it
+--   bell    list  holds a token when the leader has work before it planned to wake
+--   moves   hash  "state cause" -> how many keys have moved there for that reason
+local K = require("keys")
+local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
+local util = require("redis.lua.lib.util")
+local entries = require("queue.lua.lib.entries")
+local hooks = require("queue.lua.lib.hooks")
+
+local KINDS_OF_MOVE = 256 -- Callers name events, so their number needs a bound.
+
+local state, moves = {}, {}
+
+function state.count_move(to, cause, count)
+  local field = to .. " " .. cause
+  moves[field] = (moves[field] or 0) + (count or 1)
+end
+
+call.on_flush(function()
+  for field, count in pairs(moves) do
+    local is_new = redis.call("HINCRBY", K.moves, field, count) == count
+    if is_new and redis.call("HLEN", K.moves) > KINDS_OF_MOVE then
+      redis.call("HDEL", K.moves, field)
+      redis.call("HINCRBY", K.moves, string.match(field, "^%a+") .. " other", count)
+    end
+    moves[field] = nil
+  end
+end)
+
+function state.wake_leader_by(due)
+  if due < meta.number("leader_wakes_at") then
+    util.notify(K.bell)
+  end
+end
+
+local function leave(key, entry)
+  if entry.state then
+    redis.call("ZREM", entries.ZSETS[entry.state], entries.member_of(key, entry))
+    for _, event in ipairs(entry.note.events or {}) do
+      redis.call("ZREM", K.waiters, entries.subscription(key, entry, event))
+    end
+  end
+  entry.state, entry.token, entry.sequence, entry.note = nil, "", 0, {}
+end
+
+local function enter(to, key, entry, score)
+  entry.state = to
+  redis.call("ZADD", entries.ZSETS[to], util.int(score), entries.member_of(key, entry))
+  entries.save(key, entry)
+end
+
+function state.remove(key, entry)
+  leave(key, entry)
+  redis.call("HDEL", K.entries, key)
+end
+
+function state.move(to, key, entry, cause, score, reason)
+  leave(key, entry)
+  entry.note.reason = reason
+  enter(to, key, entry, score)
+  state.count_move(to, cause)
+end
+
+local function is_diverted(key, entry, cause)
+  for _, divert in ipairs(hooks.divert) do
+    if divert(key, entry, cause) then
+      return true
+    end
+  end
+  return false
+end
+
+-- With `keep_turn`, the key goes back to where it stood among its equals.
+function state.make_ready(key, entry, cause, keep_turn)
+  if is_diverted(key, entry, cause) then
+    return
+  elseif entry.state ~= "ready" then
+    state.count_move("ready", cause)
+  end
+  leave(key, entry)
+  if not keep_turn then
+    entry.arrival, entry.since = entries.next_sequence(), call.now
+  end
+  enter("ready", key, entry, entries.score(entry.priority, entry.lane))
+  util.notify(K.marker)
+end
+
+function state.make_backoff(key, entry, cause, due, reason)
+  if due <= call.now then
+    state.make_ready(key, entry, cause)
+  elseif not is_diverted(key, entry, cause) then
+    state.move("backoff", key, entry, cause, due, reason)
+    state.wake_leader_by(due)
+  end
+end
+
+-- `ending` is as in leases.lua.
+function state.make_parked(key, entry, cause, ending)
+  local at = ending.at or call.now
+  leave(key, entry)
+  entry.sequence = entries.next_sequence()
+  entry.note = { events = ending.events, not_before = at + ending.backoff, timer = ending.timer }
+  for _, event in ipairs(ending.events or {}) do
+    redis.call("ZADD", K.waiters, 0, entries.subscription(key, entry, event))
+  end
+  enter("parked", key, entry, at + ending.timeout)
+  state.count_move("parked", cause)
+  state.wake_leader_by(at + ending.timeout)
+end
+
+function state.make_dead(key, entry, cause, reason)
+  state.move("dead", key, entry, cause, call.now, reason)
+  for _, died in ipairs(hooks.died) do
+    died(key, cause)
+  end
+end
+
+-- A parked key's wait is over, though not its backoff.
+function state.wake(key, entry, cause)
+  state.make_backoff(key, entry, cause, entry.note.not_before)
+end
+
+-- See to it that the key is leased once more, from now on.
+function state.enqueue(key, priority, lane, cause)
+  local entry = entries.load(key)
+  if entry and entry.state == "leased" then
+    entry.lane = entry.note.dirty and math.min(entry.lane, lane) or lane
+    entry.priority, entry.note.dirty = priority, true
+    entries.save(key, entry)
+  elseif entry and entry.state == "ready" then
+    if priority ~= entry.priority or lane < entry.lane then
+      entry.priority, entry.lane = priority, math.min(entry.lane, lane)
+      state.make_ready(key, entry, cause, true)
+    end
+  else
+    if entry then
+      leave(key, entry)
+    end
+    state.make_ready(key, entries.new(priority, lane), cause)
+  end
+end
+
+return state

@@ -1,0 +1,1 @@
+"""How distq reaches Redis: connecting, running a Lua script exactly once, and blocking."""

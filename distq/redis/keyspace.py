@@ -1,0 +1,185 @@
+"""The keys under one hash tag, and the sending of requests to them."""
+
+from __future__ import annotations
+
+import copy
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import msgspec
+import redis
+
+from distq.clock import Clock, epoch_millis
+from distq.errors import FormatError
+from distq.redis.executor import Client as Client
+from distq.redis.executor import Execution, Executor
+from distq.redis.format import FIRST_FORMAT, NEWEST_FORMAT
+from distq.redis.request import Blob, ExternalKey, Probe, Request
+from distq.redis.script import Program, Script, link
+
+
+class Reply(NamedTuple):
+    data: Any
+    blobs: list[bytes]
+
+
+@dataclass(slots=True)
+class _Caller:
+    """An identity that makes one call at a time, so Redis need remember only its last."""
+
+    name: str = field(default_factory=lambda: secrets.token_hex(8))
+    calls: int = 0
+
+
+class _Envelope(msgspec.Struct, omit_defaults=True):
+    """See ``lua/lib/call.lua``."""
+
+    request: Request
+    newest_format: int
+    required_format: int = FIRST_FORMAT
+    now: int | None = None
+    durable: bool = False
+    caller: str | None = None
+    number: int | None = None
+
+
+_idle_callers: list[_Caller] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle_callers.clear)
+
+
+class Keyspace:
+    """The keys ``distq:{<family>:<name>}:*``, which one script may change together.
+
+    ``extensions`` are the Lua modules that add to the hooks of its scripts.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        family: str,
+        name: str,
+        clock: Clock | None = None,
+        extensions: tuple[str, ...] = (),
+    ) -> None:
+        if not isinstance(name, str) or not name:
+            raise ValueError(f"a {family} needs a name that is a non-empty string, not {name!r}")
+        self.client: Any = client
+        self.name = name
+        self.clock = clock
+        self._prefix = f"distq:{{{family}:{quote(name, safe='')}}}:"
+        self._extensions = extensions
+        self._programs: dict[Script, tuple[Program, list[bytes]]] = {}
+        self._executor = Executor(client, self.key("meta"))
+        self._fail_fast = False
+
+    def within(self, prefix: str, extensions: tuple[str, ...]) -> Keyspace:
+        """The keys that start with ``prefix``, under the same hash tag."""
+        inner = copy.copy(self)
+        inner._prefix, inner._extensions, inner._programs = self._prefix + prefix, extensions, {}
+        return inner
+
+    def fail_fast(self) -> Keyspace:
+        """For a loop that will try again by itself: its repeatable calls give up in a moment."""
+        same = copy.copy(self)
+        same._fail_fast = True
+        return same
+
+    def key(self, name: str) -> bytes:
+        return (self._prefix + name).encode()
+
+    def probe(self) -> None:
+        """Raise unless Redis takes new work, and keeps it as durably as was asked for."""
+        self.send(Probe(), durable=True)
+
+    def send(
+        self,
+        request: Request,
+        *,
+        durable: bool = False,
+        should_retry: Callable[[], bool] | None = None,
+        meanwhile: Callable[[], object] | None = None,
+    ) -> Reply:
+        """Run a request exactly once. ``Execution`` explains the options.
+
+        With the client's durability option a numbered call is always ``durable``, and without
+        it no call is.
+        """
+        repeatable = request.script.repeatable
+        envelope = _Envelope(request, NEWEST_FORMAT, request.required_format)
+        envelope.durable = (durable or not repeatable) and self._executor.is_durable
+        if self.clock is not None:
+            envelope.now = epoch_millis(self.clock.now())
+        if caller := None if repeatable else _next_caller():
+            envelope.caller, envelope.number = caller.name, caller.calls
+        should_retry = should_retry or (_never if self._fail_fast and repeatable else _always)
+        try:
+            program, keys = self._program(request.script)
+            arguments = _arguments(envelope, keys)
+            reply = self._executor.run(
+                Execution(program, arguments, envelope.durable, should_retry, meanwhile)
+            )
+        except redis.ResponseError as error:
+            if "DISTQ_FORMAT" not in str(error):
+                raise
+            raise FormatError(
+                f"{self.name!r} is stored in format {str(error).split()[-1]}, "
+                "which is newer than this distq can read: upgrade distq"
+            ) from None
+        finally:
+            if caller is not None:
+                _idle_callers.append(caller)
+        # Lua has one empty table, which servers encode as either [] or {}.
+        return Reply(msgspec.json.decode(reply[0]) or {}, reply[1:])
+
+    def pages(self, request: Request) -> Iterator[Any]:
+        """The replies to a request that has a ``cursor``, from its first page to its last."""
+        while True:
+            page = self.send(request).data
+            yield page
+            if page["cursor"] == "0":
+                return
+            request = msgspec.structs.replace(request, cursor=page["cursor"])
+
+    def _program(self, script: Script) -> tuple[Program, list[bytes]]:
+        if script not in self._programs:
+            program = link(script, self._extensions)
+            self._programs[script] = program, [self.key(name) for name in program.keys]
+        return self._programs[script]
+
+
+def _arguments(envelope: _Envelope, own_keys: list[bytes]) -> tuple[Any, ...]:
+    """EVAL's arguments. Blobs and external keys go beside the JSON, which has their positions."""
+    keys: list[str | bytes] = [*own_keys]
+    blobs: list[Any] = []
+
+    def position(value: Blob | ExternalKey) -> int:
+        if isinstance(value, Blob):
+            blobs.append(value.value)
+            return 1 + len(blobs)
+        keys.append(value.name)
+        return len(keys)
+
+    encoded = msgspec.json.encode(envelope, enc_hook=position)
+    return len(keys), *keys, encoded, *blobs
+
+
+def _next_caller() -> _Caller:
+    try:
+        caller = _idle_callers.pop()
+    except IndexError:
+        caller = _Caller()
+    caller.calls += 1
+    return caller
+
+
+def _always() -> bool:
+    return True
+
+
+def _never() -> bool:
+    return False

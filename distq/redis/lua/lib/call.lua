@@ -1,0 +1,50 @@
+-- The call that is running: its arguments, its time, and what is left to do when it ends.
+--
+-- ARGV[1] is the envelope, as JSON:
+--   request          what the command is given
+--   newest_format    the highest stored format that the caller can read
+--   required_format  the format that the request needs, unless that is the first
+--   now              the time in ms, if the caller has a clock that stands in for the server's
+--   durable          a WAIT follows the script
+--   caller, number   who calls and for which time, if the script must not run twice
+local envelope, time = cjson.decode(ARGV[1]), redis.call("TIME")
+local server_now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+local call = {
+  envelope = envelope,
+  server_time = time,
+  server_now = server_now,
+  now = envelope.now or server_now,
+  -- The command's result as JSON, then the blobs that it has attached.
+  reply = { "" },
+}
+
+function call.blob(position)
+  return ARGV[position]
+end
+
+function call.key(position)
+  return KEYS[position]
+end
+
+function call.attach(blob)
+  local reply = call.reply
+  reply[#reply + 1] = blob or ""
+end
+
+-- A module that gathers its writes gives a function that makes them. These run in the reverse of
+-- the order in which the modules load, so each may still use the modules that it requires.
+local flushers = {}
+
+function call.on_flush(flusher)
+  flushers[#flushers + 1] = flusher
+end
+
+-- This follows every command. One that must see the result may also call it earlier.
+function call.flush()
+  for i = #flushers, 1, -1 do
+    flushers[i]()
+  end
+end
+
+return call

@@ -1,0 +1,60 @@
+-- Small helpers that any script may need.
+local util = {}
+
+-- Lua's own conversion keeps only 14 digits.
+function util.int(number)
+  return string.format("%d", number)
+end
+
+function util.or_nil(values)
+  return values and next(values) and values or nil
+end
+
+-- A copy, with some fields under other names. What is stored keeps the spelling that it has.
+function util.renamed(fields, names)
+  local copy = {}
+  for name, value in pairs(fields) do
+    copy[names[name] or name] = value
+  end
+  return copy
+end
+
+function util.read_hash(key)
+  local fields, flat = {}, redis.call("HGETALL", key)
+  for i = 1, #flat, 2 do
+    fields[flat[i]] = flat[i + 1]
+  end
+  return fields
+end
+
+-- Call `visit(field, value)` for one page of a hash or zset. Returns the next cursor.
+function util.scan(command, key, cursor, visit)
+  local page = redis.call(command, key, cursor or "0", "COUNT", 500)
+  for i = 1, #page[2], 2 do
+    visit(page[2][i], page[2][i + 1])
+  end
+  return tostring(page[1])
+end
+
+-- What follows `prefix` in the members of a text-ordered zset that start with it. No UTF-8 text
+-- has the byte 255.
+function util.with_prefix(zset, prefix, limit)
+  local from, to = "[" .. prefix, "(" .. prefix .. "\255"
+  local members = redis.call("ZRANGEBYLEX", zset, from, to, "LIMIT", 0, limit or -1)
+  for i, member in ipairs(members) do
+    members[i] = string.sub(member, #prefix + 1)
+  end
+  return members
+end
+
+-- Leave one token on a list that somebody may be blocked on.
+local notified = {}
+
+function util.notify(list)
+  if not notified[list] and redis.call("LLEN", list) == 0 then
+    redis.call("RPUSH", list, "1")
+  end
+  notified[list] = true
+end
+
+return util

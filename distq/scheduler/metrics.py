@@ -1,0 +1,161 @@
+"""Prometheus metrics. Gauges are read at each scrape, so a deleted object's series go away."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from distq.bridges.registry import delivery_queues
+from distq.cache.snapshot import Snapshot
+from distq.errors import DistqError
+from distq.framework import cycle
+from distq.model.quantity import PODS, UNIT, Amounts
+from distq.queue.admin import Admin, read_moves
+from distq.queue.item import Item
+from distq.redis.outage import FAILURES
+from distq.scheduler.leader import Leader
+from distq.scheduler.watchdog import Watchdog
+from distq.scheduler.worker import Worker
+from distq.store.informer import Informer
+
+_THROTTLE_GAUGES = {
+    "spec_threshold": "The threshold in the spec",
+    "status_calculated_threshold": "The threshold in force",
+    "status_used": "What is held",
+    "status_throttled": "1 if the threshold in force is used up",
+}
+
+
+class Metrics:
+    def __init__(
+        self, informer: Informer, worker: Worker | None, leader: Leader | None, watchdog: Watchdog
+    ) -> None:
+        self._watchdog = watchdog
+        self._informer, self._worker, self._leader = informer, worker, leader
+        self.registry = CollectorRegistry(auto_describe=False)
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+        self._waits = self._histogram("queue_wait_seconds", "From ready to popped", 0.001, 4, 10)
+        self._attempts = self._histogram(
+            "attempts", "A key's attempts so far, at each pop", 1, 2, 7
+        )
+        self._plugins = self._histogram(
+            "plugin_seconds", "One call of a plugin", 1e-5, 4, 9, "plugin"
+        )
+        cycle.observe_plugins(lambda name, seconds: self._plugins.labels(name).observe(seconds))
+        if worker is not None:
+            worker.on_pop = self._popped
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._own()
+        try:
+            shared = [*self._queues(), *self._partition()]
+        except (*FAILURES, DistqError):
+            shared = []
+        yield GaugeMetricFamily("distq_redis_up", "1 if Redis answered this scrape", bool(shared))
+        yield from shared
+
+    def _histogram(
+        self, name: str, text: str, first: float, factor: int, count: int, *labels: str
+    ) -> Histogram:
+        buckets = [first * factor**power for power in range(count)]
+        return Histogram(f"distq_{name}", text, labels, buckets=buckets, registry=self.registry)
+
+    def _popped(self, item: Item, now: int) -> None:
+        self._waits.observe(max(now / 1000 - item.timestamp, 0))
+        self._attempts.observe(item.attempts)
+
+    def _own(self) -> Iterator[Metric]:
+        leading = self._leader is not None and self._leader.leading
+        yield GaugeMetricFamily("distq_leader", "1 if this process leads", leading)
+        yield GaugeMetricFamily(
+            "distq_stalled", "1 if this process makes no progress", bool(self._watchdog.stall)
+        )
+        if self._worker is not None:
+            results = self._worker.results
+            cycles = CounterMetricFamily("distq_cycles", "This process's cycles", labels=["result"])
+            for result in ("stored", "waiting", "refused", "lost", "ended"):
+                cycles.add_metric([result], results[result])
+            yield cycles
+            yield CounterMetricFamily(
+                "distq_commit_conflicts",
+                "Cycles that ended otherwise than foreseen",
+                self._worker.conflicts,
+            )
+
+    def _queues(self) -> Iterator[Metric]:
+        depth = GaugeMetricFamily(
+            "distq_queue_depth", "Keys in each state", labels=["queue", "state"]
+        )
+        age = GaugeMetricFamily(
+            "distq_queue_oldest_seconds", "The oldest ready key", labels=["queue"]
+        )
+        moves = CounterMetricFamily(
+            "distq_queue_moves", "Moves by cause", labels=["queue", "to", "event"]
+        )
+        lapses = CounterMetricFamily("distq_lapsed_leases", "Leases that lapsed", labels=["queue"])
+        space = self._informer.space
+        for name, queue in ({"scheduler": space} | delivery_queues(space)).items():
+            seen, moved = Admin(queue).inspect(), read_moves(queue)
+            age.add_metric([name], seen["oldestSeconds"] or 0)
+            lapses.add_metric(
+                [name], sum(events.get("lease_lapsed", 0) for events in moved.values())
+            )
+            for state, count in seen["depth"].items():
+                depth.add_metric([name, state], count)
+            for to, events in moved.items():
+                for event, count in events.items():
+                    moves.add_metric([name, to, event], count)
+        yield from (depth, age, moves, lapses)
+
+    def _partition(self) -> list[Metric]:
+        while not self._informer.lock.acquire(timeout=0.1):
+            if self._watchdog.stall:  # The other replicas report the same figures.
+                return []
+        try:
+            self._informer.sync()
+            return list(_partition_gauges(self._informer.snapshot, self._informer.now))
+        finally:
+            self._informer.lock.release()
+
+
+def _partition_gauges(snapshot: Snapshot, now: int) -> Iterator[Metric]:
+    waits = [now - a.wait.since for a in snapshot.ledger.allocations.values() if a.wait]
+    longest, undecodable = max(waits, default=0) / 1000, len(snapshot.undecodable)
+    yield GaugeMetricFamily("distq_waiters", "Workloads and gangs in wait queues", len(waits))
+    yield GaugeMetricFamily("distq_longest_wait_seconds", "The oldest of those", longest)
+    yield GaugeMetricFamily("distq_undecodable_rows", "Stored rows that are set aside", undecodable)
+    yield from _throttle_gauges(snapshot, now, "throttle", ["namespace", "name", "uid"])
+    yield from _throttle_gauges(snapshot, now, "clusterthrottle", ["name", "uid"])
+
+
+def _throttle_gauges(
+    snapshot: Snapshot, now: int, kind: str, labels: list[str]
+) -> Iterator[Metric]:
+    """kube-throttler's own: cpu in thousandths, and all else in whole units."""
+    gauges = {
+        (name, part): GaugeMetricFamily(f"{kind}_{name}_{part}", text, labels=[*labels, "resource"])
+        for name, text in _THROTTLE_GAUGES.items()
+        for part in ("resourceCounts", "resourceRequests")
+    }
+    for key, throttle in snapshot.throttles.by_key.items():
+        if (
+            throttle.kind.lower() != kind
+            or throttle.spec.throttler_name != snapshot.settings.throttler_name
+        ):
+            continue
+        limits, used = snapshot.throttles.limits(key, now), snapshot.ledger.used.get(key, {})
+        full = {name: int(name in used and used[name] >= limit) for name, limit in limits.items()}
+        values = _units(throttle.spec.threshold.limits()), _units(limits), _units(used), full
+        identity = [getattr(throttle.metadata, label) for label in labels]
+        for name, by_resource in zip(_THROTTLE_GAUGES, values, strict=True):
+            gauges[name, "resourceCounts"].add_metric([*identity, "pod"], by_resource.pop(PODS, 0))
+            for resource, value in by_resource.items():
+                gauges[name, "resourceRequests"].add_metric([*identity, resource], value)
+    yield from gauges.values()
+
+
+def _units(amounts: Amounts) -> dict[str, int]:
+    return {name: n if name == "cpu" else -(-n // UNIT) for name, n in amounts.items()}

@@ -1,0 +1,76 @@
+"""Serve /metrics, /healthz and /readyz."""
+
+from __future__ import annotations
+
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+import redis
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from distq.errors import DistqError
+from distq.scheduler.metrics import Metrics
+from distq.scheduler.watchdog import Watchdog
+from distq.store.informer import Informer
+
+
+class Probes:
+    """A stall makes a process unhealthy. An outage only makes it unready: no restart would help."""
+
+    def __init__(
+        self,
+        address: str,
+        port: int,
+        informer: Informer,
+        metrics: Metrics,
+        watchdog: Watchdog,
+        *,
+        loads: bool,
+    ) -> None:
+        """With ``loads``, it is not ready before the informer has loaded."""
+
+        def unready() -> str | None:
+            try:
+                informer.space.probe()
+            except (redis.RedisError, DistqError) as error:
+                return f"Redis: {error}"
+            return "loading" if loads and not informer.loaded else None
+
+        class Handler(BaseHTTPRequestHandler):
+            timeout = 30
+
+            def do_GET(self) -> None:
+                status, kind, body = 200, "text/plain", b"ok\n"
+                path = self.path.partition("?")[0]
+                if path == "/metrics":
+                    kind, body = CONTENT_TYPE_LATEST, generate_latest(metrics.registry)
+                elif path in ("/healthz", "/readyz") and (stall := watchdog.stall):
+                    status, body = 503, f"stalled on {stall}\n".encode(errors="backslashreplace")
+                elif path == "/readyz" and (why := unready()):
+                    status, body = 503, f"{why}\n".encode()
+                elif path not in ("/healthz", "/readyz"):
+                    status, body = 404, b"try /metrics, /healthz or /readyz\n"
+                self.send_response(status)
+                self.send_header("Content-Type", kind)
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                self.wfile.write(body)
+
+            def log_message(self, format: str, *arguments: Any) -> None:
+                pass
+
+        try:
+            self._server = ThreadingHTTPServer((address, port), Handler)
+        except OSError as error:
+            raise DistqError(
+                f"cannot serve metrics on {address}:{port}: {error.strerror}"
+            ) from None
+
+    def start(self) -> None:
+        serve = self._server.serve_forever
+        threading.Thread(target=serve, args=(0.1,), name="distq-probes", daemon=True).start()
+
+    def stop(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()

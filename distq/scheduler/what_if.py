@@ -1,0 +1,47 @@
+"""What would move in an exported hub, if it were edited."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from distq.cache.snapshot import Snapshot
+from distq.errors import InputError
+from distq.manifests.parsing import Manifest
+from distq.scheduler.simulation import Simulation
+from distq.visibility.report import Report
+
+
+def what_if(
+    simulation: Simulation,
+    hub: Mapping[str, Manifest],
+    edits: Mapping[str, Manifest],
+    without: Sequence[str],
+) -> tuple[Report, dict[str, Any]]:
+    """Schedule the hub, and then make the edits and deletions, as if to a running scheduler.
+
+    Returns the end state, and each workload that differs from where the hub had it. One for which
+    the hub has no decision is compared with where it went before the edits.
+    """
+    if unknown := [key for key in without if key not in hub and key not in edits]:
+        raise InputError(f"--without {unknown[0]}: the files have no such object")
+    exported = Snapshot()
+    for key, manifest in hub.items():
+        exported.put(key, manifest.resource, 0)
+    first = simulation.run(hub).to_dict()["workloads"]
+    for key in first:
+        if (current := exported.current_decision(key)).clusters:
+            first[key] |= {"clusters": list(current.clusters), "replicas": current.replicas}
+    simulation.end_backoffs()
+    report = simulation.run({**edits, **dict.fromkeys(without)})
+
+    moves, last = {}, report.to_dict()["workloads"]
+    for key in sorted(first.keys() | last.keys()):
+        before, after = first.get(key), last.get(key)
+        if _position(before) != _position(after):
+            moves[key] = {"from": before, "to": after}
+    return report, {"version": 1, "moves": moves}
+
+
+def _position(workload: dict[str, Any] | None) -> object:
+    return workload and (workload["state"], workload["clusters"], workload["replicas"])

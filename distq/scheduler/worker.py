@@ -1,0 +1,198 @@
+"""The worker: pop a batch, catch up, decide, commit."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+
+import redis
+
+from distq.admission.proposals import Proposal, propose
+from distq.admission.serving import best_candidates, serve
+from distq.bridges.interface import Bridge
+from distq.clock import Duration, positive_millis
+from distq.errors import QueueClosed
+from distq.framework.extensions import load_entry_points
+from distq.heartbeat import Task
+from distq.queue.consumer import Consumer
+from distq.queue.item import Item
+from distq.queue.requests import DONE, HAND_BACK, Ending
+from distq.redis.outage import OUTAGE_PAUSE, jittered
+from distq.store.commit import PendingCommit, Result
+from distq.store.informer import Informer
+from distq.store.partition import WAIT_QUEUES_KEY
+
+log = logging.getLogger("distq")
+
+BATCH = 200
+_KEYS_PER_COMMIT = 50
+_LAPSES_WHILE_SERVING = 2
+_IDLE_SYNC = 2.0
+_AFTER_A_BRIDGES_ERROR_MS = 500
+
+
+class Worker:
+    def __init__(
+        self,
+        informer: Informer,
+        bridges: Sequence[Bridge],
+        *,
+        lease: Duration = 30,
+        batch: int = BATCH,
+    ) -> None:
+        load_entry_points()
+        self.results: Counter[Result] = Counter()
+        """How each cycle ended, and how often the wait queues were served."""
+        self.conflicts = 0
+        self.on_pop: Callable[[Item, int], None] | None = None
+        """Told of each item once its batch is done, with the time of the snapshot."""
+        self._informer = informer
+        self._bridges = bridges
+        self._by_control_key = {b.control_key: b for b in bridges if b.control_key}
+        self._batch = batch
+        self._contended = False
+        self._consumer = Consumer(informer.space, positive_millis(lease, "lease"))
+
+    @property
+    def cycles(self) -> int:
+        results = self.results.copy()  # Other threads ask too.
+        return results.total() - results["served"]
+
+    def run(self) -> None:
+        """Work until stopped, riding out trouble with Redis."""
+        failing = False
+        while not self._consumer.closed:
+            try:
+                # An idle worker catches up too, so that new work seldom waits for that.
+                with self._informer.lock:
+                    self._informer.sync()
+                failing = False
+                while self.step(timeout=_IDLE_SYNC):
+                    pass
+            except QueueClosed:
+                break
+            except redis.RedisError as error:
+                if not failing:
+                    log.warning("Redis failed, and will be tried again: %s", error)
+                failing = True
+                time.sleep(jittered(OUTAGE_PAUSE))
+
+    def stop(self) -> None:
+        """Commit what is decided and hand back the rest. Safe in a signal handler."""
+        self._consumer.close()
+
+    def suspend(self, culprit: str | None, reason: str) -> None:
+        self._consumer.leases.abandon(culprit, reason)
+
+    def resume(self) -> None:
+        """Its next pop is all that it takes."""
+
+    def step(self, timeout: float | None = 0) -> int:
+        """Work on one batch, and return its size."""
+        items = self._consumer.pop(self._batch, timeout)
+        with self._consumer.leases.hold(items), self._consumer.leases.forgiving(items):
+            if left := deque(item for item in items if item.key not in self._by_control_key):
+                with self._informer.lock:
+                    while left:
+                        self._work_on(left)
+            for item in items:
+                if item.key in self._by_control_key:
+                    self._reconcile(item)
+                elif self.on_pop is not None:
+                    self.on_pop(item, self._informer.now)
+        return len(items)
+
+    def _work_on(self, items: deque[Item]) -> None:
+        """Catch up, then decide and commit items from the front for as long as all goes as assumed.
+
+        Redis runs each commit while the next is being decided.
+        """
+        try:
+            self._informer.sync_and_recount()
+        except redis.RedisError as error:
+            log.warning("could not read the change log: %s", error)
+            commit = PendingCommit(self._informer)
+            while items:
+                commit.fail(items.popleft(), f"could not read the change log: {error}")
+            self._send(commit)
+            return
+
+        upcoming: list[PendingCommit] = []  # The one that is to be sent next, if any.
+        with ExitStack() as assumptions:
+
+            def decide_next() -> None:
+                if items and not upcoming:
+                    upcoming.append(commit := PendingCommit(self._informer))
+                    assumptions.enter_context(commit.assumptions)
+                    while items and len(commit.items) < _KEYS_PER_COMMIT and not commit.is_full:
+                        self._decide(items.popleft(), commit)
+
+            decide_next()
+            while upcoming:
+                # Conflicts come in runs, and each would waste what was decided meanwhile.
+                self._send(upcoming.pop(), meanwhile=None if self._contended else decide_next)
+                if upcoming and self._contended:
+                    items.extendleft(reversed(upcoming.pop().items))
+
+    def _decide(self, item: Item, commit: PendingCommit) -> None:
+        snapshot = self._informer.snapshot
+        if self._consumer.closed or item.lost:
+            commit.end_lease(item, HAND_BACK)
+        elif item.key in snapshot.undecodable:
+            commit.end_lease(item, Ending("dead", reason=snapshot.undecodable[item.key].message))
+        elif snapshot.shadow:
+            commit.decide(item, Proposal(item.key))
+        elif item.key == WAIT_QUEUES_KEY:
+            self._serve(item, commit)
+        else:
+            try:
+                with Task(item.key):
+                    proposal = propose(snapshot, item.key, self._informer.now)
+            except Exception as error:  # It fails its own key, and not the batch.
+                log.warning("%s: %s", item.key, error, exc_info=item.attempts == 1)
+                commit.fail(item, str(error) or repr(error))
+            else:
+                commit.decide(item, proposal)
+
+    def _serve(self, item: Item, commit: PendingCommit) -> None:
+        informer, failed = self._informer, []
+        snapshot, wait_queues, now = informer.snapshot, informer.activations, informer.now
+        if item.attempts > _LAPSES_WHILE_SERVING:
+            # Some waiter's cycle may be what kills workers. Under its own lease it will die alone.
+            commit.finish_serving(item, best_candidates(snapshot, wait_queues, now), complete=True)
+            return
+        for found in serve(snapshot, wait_queues, now):
+            if isinstance(found, str):
+                failed.append(found)
+            else:
+                commit.decide(item, found)
+            if commit.is_full:
+                break
+        commit.finish_serving(item, failed, complete=not commit.is_full)
+
+    def _send(self, commit: PendingCommit, meanwhile: Callable[[], None] | None = None) -> None:
+        leases = self._consumer.leases
+        began = leases.now()
+        results, lost, conflicts, destinations = commit.send(meanwhile)
+        if lost:
+            log.warning("%d leases passed on before the commit: is --lease too short?", len(lost))
+            leases.forgive((item for item in commit.items if item.key in lost), if_held_at=began)
+        leases.ended(commit.items)
+        self._contended = conflicts > 0
+        self.conflicts += conflicts
+        self.results.update(results)
+        for bridge in self._bridges if destinations else ():
+            bridge.deliver(self._informer.space, destinations)
+
+    def _reconcile(self, item: Item) -> None:
+        try:
+            with Task(item.key):
+                pause = self._by_control_key[item.key].reconcile(self._informer.space)
+        except Exception as error:  # The next call tries again.
+            log.warning("could not reconcile %s: %s", item.key, error, exc_info=True)
+            pause = _AFTER_A_BRIDGES_ERROR_MS
+        ending = DONE if pause is None else Ending("parked", 0, pause, cause="round", timer="round")
+        self._consumer.leases.end([item], ending)

@@ -1,1 +1,0 @@
-"""How Python reaches Redis: Lua scripts over a fixed set of keys, and lists to block on."""

@@ -1,2 +1,0 @@
--- probe: succeeds if Redis would take new work. The prelude does all that this needs.
--- Resent  It has no effect.

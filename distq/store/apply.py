@@ -1,0 +1,108 @@
+"""Store and delete objects: read what is there, work out what follows, and write that.
+
+Nothing is locked. A key that somebody else changes in between is refused, and goes round again.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from distq.errors import DistqError
+from distq.redis.format import FIRST_FORMAT
+from distq.redis.keyspace import Keyspace
+from distq.redis.request import chunks
+from distq.store.diff import Change, Manifests, diff, read_affected
+from distq.store.operations import operations_for
+from distq.store.partition import OBJECTS_PER_CALL, new_nonce
+from distq.store.requests import Delete, Write, WriteOperation
+
+log = logging.getLogger("distq")
+
+OnProgress = Callable[[str, int, int], None]
+"""Told what is being done, how much of it is done, and how much there is."""
+
+_MOST_ROUNDS = 50
+
+
+@dataclass
+class Fence:
+    """The right of a partition's one writer. Each write uses the token up, and leaves the next."""
+
+    token: str = field(default_factory=new_nonce)
+
+
+class Superseded(DistqError):
+    def __init__(self) -> None:
+        super().__init__("Redis has lost writes, or another replica has taken over the writing")
+
+
+def write(
+    space: Keyspace,
+    manifests: Manifests,
+    *,
+    fence: Fence | None = None,
+    on_progress: OnProgress | None = None,
+) -> dict[str, str]:
+    """Store each manifest, or delete the key if it has None.
+
+    Returns "created", "configured", "unchanged", "deleted" or "absent" for each key.
+    """
+    results: dict[str, str] = {}
+    for _ in range(_MOST_ROUNDS):
+        stored = read_affected(space, manifests)
+        changes = diff(stored.rows, manifests)
+        operations = operations_for(changes, stored)
+        required_format = max(
+            (c.new.required_format for c in changes if c.new), default=FIRST_FORMAT
+        )
+        stale = _send(space, operations, stored.epoch, required_format, fence, on_progress)
+
+        _warn_of_lost_allocations(change for change in changes if change.key not in stale)
+        for change in changes:
+            # A key that an earlier round has written looks unchanged to a later one.
+            if change.key in manifests and (change.is_needed or change.key not in results):
+                results[change.key] = change.result
+        if not (manifests := {key: manifests[key] for key in manifests if key in stale}):
+            return results
+    raise DistqError(f"{next(iter(manifests))} keeps being changed by others: try again")
+
+
+def _send(
+    space: Keyspace,
+    operations: Sequence[WriteOperation],
+    epoch: str,
+    required_format: int,
+    fence: Fence | None,
+    on_progress: OnProgress | None,
+) -> set[str]:
+    """Returns the keys that must go round again."""
+    stale: set[str] = set()
+    for number, chunk in enumerate(chunks(operations, OBJECTS_PER_CALL)):
+        if on_progress is not None:
+            on_progress("Storing", number * OBJECTS_PER_CALL, len(operations))
+        kind = Write if any(getattr(operation, "manifest", None) for operation in chunk) else Delete
+        request = kind(new_nonce(), epoch, chunk, fence.token if fence else None, required_format)
+        reply = space.send(request).data
+        if reply.get("superseded"):
+            raise Superseded
+        if fence is not None:
+            fence.token = request.nonce
+        refused = [chunk[position] for position in reply["stale"]]
+        if any(getattr(operation, "recount", False) for operation in refused):
+            return {operation.key for operation in operations}  # The rest built on that policy.
+        stale.update(operation.key for operation in refused)
+        # Charges still hold under a new epoch only if this very call raised it.
+        if reply["epoch"] == request.nonce:
+            epoch = request.nonce
+    return stale
+
+
+def _warn_of_lost_allocations(changes: Iterable[Change]) -> None:
+    for change in changes:
+        if "claim" in (change.row.problems or ()):
+            log.warning(
+                "%s had a claim that does not decode: `distq check --repair` frees what it held",
+                change.key,
+            )

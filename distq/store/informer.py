@@ -1,0 +1,210 @@
+"""A process's copy of a partition, caught up from the change log."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from distq.admission.requeue import cause_of
+from distq.cache.snapshot import POLICY, Snapshot
+from distq.cache.undecodable import UndecodableRow
+from distq.model.gang import PodGroup
+from distq.model.resource import ObservedDecision, Policy, Resource
+from distq.model.workload import Workload
+from distq.redis.keyspace import Keyspace
+from distq.redis.request import chunks
+from distq.store.codec import Row, decode_rows, encode_charges, known_kind
+from distq.store.memory import trim_memory
+from distq.store.partition import OBJECTS_PER_CALL, new_nonce
+from distq.store.requests import Correction, ReadChanges, Recount, Scan
+
+log = logging.getLogger("distq")
+
+_FEW = 1000  # Objects whose memory is not worth a reload.
+
+
+@dataclass
+class ChangeSet:
+    """What has happened since the requeuer last looked."""
+
+    everything: bool = False
+    event_types: dict[str, str] = field(default_factory=dict)
+    """Each type of event that has come, and its cause."""
+    commits: list[tuple[int, list[str]]] = field(default_factory=list)
+    """How much of the log each commit's worker had seen, and the keys that it wrote."""
+
+
+class Informer:
+    """Hold ``lock`` while using it, if threads share it."""
+
+    def __init__(self, space: Keyspace, *, warns: bool = False) -> None:
+        """With ``warns``, it logs each row that it sets aside."""
+        self.space = space
+        self.lock = threading.Lock()
+        self.snapshot = Snapshot()
+        self.versions: dict[str, str] = {}
+        self.undecodable_allocations: set[str] = set()
+        self.position: str | None = None
+        """The last log entry taken in, or None if the next sync must reload."""
+        self.changes: ChangeSet | None = None
+        """Collected only while somebody has put one here."""
+        self.loaded = False
+        """Whether it has caught up since it last began to load."""
+        self._warns = warns
+        self._ahead: dict[str, list[str]] = {}
+        self._most = 0
+        # As of the last sync:
+        self.now = 0
+        self.epoch = ""
+        self.counted = True
+        self.cursor = ""
+        self.sequence = 0
+        self.activations: dict[str, str] = {}
+        """The active wait queues: see ``wait_queues.lua``."""
+        self.usage: dict[str, str] = {}
+
+    @property
+    def seen(self) -> int:
+        """How many changes it has taken in."""
+        return int((self.position or "0").partition("-")[0])
+
+    @property
+    def furthest(self) -> str:
+        """The last log entry that the snapshot rests on."""
+        return next(reversed(self._ahead), self.position or "0-0")
+
+    def sync(self, *, with_usage: bool = False, durable: bool = False) -> None:
+        """Catch up. Afterwards the snapshot is exactly the store at one moment.
+
+        With ``durable``, and the client's durability option, no failover can take that moment back.
+        """
+        while True:
+            while self.position is None:
+                self._reload()
+            request = ReadChanges(self.position, with_usage, self._ahead)
+            page, blobs = self.space.send(request, durable=durable)
+            self.now = page["now"]
+            if page["gap"]:
+                log.info("the change log of %r was trimmed or rewound: reloading", self.space.name)
+                self.position = None
+                continue
+            position, self.position = self.position, None  # Half a page must not pass for whole.
+            self._take_rows(decode_rows(blobs, whole=False))
+            for position, logged in page["entries"]:
+                if self.changes is not None:
+                    self._note(self.changes, position, msgspec.json.decode(logged))
+            self.position = position
+            if position == page["head"] and page["objects"] != len(self.versions):
+                self.position = None  # A scan skips keys if another server takes it over.
+            elif position == page["head"]:
+                self.epoch, self.counted = page["epoch"], page["counted"]
+                self.cursor, self.sequence = page["cursor"], page["sequence"]
+                self.snapshot.shadow, self.loaded = page["shadow"], True
+                self._ahead = {}
+                self.activations, self.usage = page["active"] or {}, page.get("usage") or {}
+                if not self._has_shrunk():
+                    return
+                self.position = None  # A dict never gets smaller, so start with new ones.
+
+    def run_ahead(self, entry_id: str, version: str, keys: list[str]) -> None:
+        """The snapshot has these keys as a commit stored them, so the next sync need not fetch
+        them. It does make sure that the log still has that commit's entry.
+        """
+        self._ahead.setdefault(entry_id, []).extend(keys)
+        self.versions.update(dict.fromkeys(keys, version))
+
+    def sync_and_recount(self) -> None:
+        """Catch up and, if throttles now select other workloads, correct the ledger in Redis."""
+        self.sync()
+        while not self.counted:
+            corrections = [
+                Correction(key, self.versions.get(key, ""), encode_charges(charges))
+                for key, charges in self.snapshot.miscounted().items()
+            ]
+            batches, after = list(chunks(corrections, OBJECTS_PER_CALL)) or [[]], self.furthest
+            for batch in batches:
+                request = Recount(new_nonce(), self.epoch, after, batch, last=batch is batches[-1])
+                if (after := self.space.send(request).data.get("head")) is None:
+                    break
+            self.sync()
+
+    def _has_shrunk(self) -> bool:
+        return self._most > _FEW and len(self.versions) < self._most // 4
+
+    def _reload(self) -> None:
+        self.snapshot, self.versions, self.loaded = Snapshot(), {}, False
+        self._ahead, self.undecodable_allocations = {}, set()
+        if self._most > _FEW:
+            trim_memory()
+        self._most = 0
+        if self.changes is not None:
+            self.changes.everything = True
+        cursor, start, head = "0", None, None
+        while True:
+            page, blobs = self.space.send(Scan(cursor, head))
+            if page.get("gap"):
+                return
+            start, head, self.now = start or page["head"], page["head"], page["now"]
+            self._take_rows(decode_rows(blobs))
+            if (cursor := page["next"]) == "0":
+                self.position = start
+                return
+
+    def _take_rows(self, rows: Iterable[Row]) -> None:
+        snapshot = self.snapshot
+        for row in rows:
+            key = row.key
+            if row.problems or key in snapshot.undecodable:
+                self._take_undecodable(row)
+            elif row.packed or not row.version:
+                self._put(key, row.resource)
+            if row.version:
+                self.versions[key] = row.version
+            else:
+                self.versions.pop(key, None)
+            snapshot.set_decision(key, row.decision)
+            snapshot.ledger.set(key, row.allocation)
+        self._most = max(self._most, len(self.versions))
+
+    def _take_undecodable(self, row: Row) -> None:
+        """A row that does not decode, or that did not until now."""
+        key, before = row.key, self.snapshot.undecodable.get(row.key)
+        if "claim" in (row.problems or ()):
+            self.undecodable_allocations.add(key)
+        else:
+            self.undecodable_allocations.discard(key)
+        if row.version and not row.packed:  # Its object is the same as before.
+            row.resource = before.resource if before else self.snapshot.resources.get(key)
+            if before and not before.resource:
+                return
+        after = row.undecodable() if row.version else None
+        if after and self._warns and not before:
+            log.warning("%s is set aside, as %s", key, after.message)
+        self._put(key, after or row.resource)
+
+    def _put(self, key: str, new: Resource | UndecodableRow | None) -> None:
+        old = self.snapshot.resources.get(key)
+        if (event_types := self.snapshot.put(key, new, self.now)) and self.changes is not None:
+            cause = cause_of(old, new if isinstance(new, Resource) else None)
+            self.changes.event_types |= dict.fromkeys(event_types, cause)
+
+    def _note(self, changes: ChangeSet, entry_id: str, logged: dict[str, Any]) -> None:
+        if "seen" in logged:
+            changes.commits.append((logged["seen"], list(logged["touched"])))
+        # An object that has changed again had a state that this informer skipped, but that a worker
+        # may have decided on. Comparing old with new says nothing about that one.
+        nonce = entry_id.partition("-")[2]
+        skipped = [key for key in logged["put"] if self.versions.get(key) != nonce]
+        skipped += [key for key in logged["removed"] if key in self.versions]
+        for kind in filter(None, set(map(known_kind, skipped))):
+            if issubclass(kind, Policy):
+                changes.event_types.setdefault(POLICY, "policy_changed")
+            elif not issubclass(kind, Workload | ObservedDecision | PodGroup):
+                event_types = self.snapshot.profiles[kind.profile].event_types
+                causes = dict.fromkeys(event_types, "configuration_changed")
+                changes.event_types = causes | changes.event_types

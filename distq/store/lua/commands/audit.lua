@@ -1,0 +1,105 @@
+-- audit: check one page of the store. Each key is judged in one step, so a busy store passes.
+-- Reply  {violations = [text]}, and for a part {cursor, parts = how many there are}
+local K = require("keys")
+local util = require("redis.lua.lib.util")
+local entries = require("queue.lua.lib.entries")
+local allocations = require("store.lua.lib.allocations")
+local hooks = require("store.lua.lib.hooks")
+local indexes = require("store.lua.lib.indexes")
+local ledger = require("store.lua.lib.ledger")
+local objects = require("store.lua.lib.objects")
+local reservations = require("store.lua.lib.reservations")
+local wait_queues = require("store.lua.lib.wait_queues")
+
+local violations = {}
+
+local function report(key, text)
+  violations[#violations + 1] = text and key .. ": " .. text
+end
+
+local function needs_object(what)
+  return function(key)
+    if redis.call("HEXISTS", K.objects, key) == 0 or objects.version(key) == "" then
+      report(key, "it has " .. what .. ", but no whole object")
+    end
+  end
+end
+
+local function check_allocation(key)
+  needs_object("a claim")(key)
+  local allocation = allocations.load(key)
+  if allocation.wait and not entries.load(key) then
+    report(key, "it waits for room, but is not in the queue")
+  end
+  for _, name in ipairs(wait_queues.of_wait(allocation.wait or {})) do
+    if not redis.call("ZSCORE", K.lines, wait_queues.member(name, key, allocation.wait)) then
+      report(key, "it waits for " .. name .. ", but is not in its line")
+    end
+  end
+  for cluster in pairs(allocation.reserved) do
+    if not redis.call("ZSCORE", K.reservations, reservations.member(cluster, key, allocation)) then
+      report(key, "no status would end its reservation on " .. cluster)
+    end
+  end
+end
+
+local function check_activation(name)
+  if not entries.load(wait_queues.CONTROL_KEY) then
+    report(name, "its line is open, but nobody is asked to serve it")
+  end
+end
+
+local function check_limits(name)
+  if ledger.account(name).bad_limits then
+    report(name, "its limits do not decode, so it admits nothing: delete it and apply it again")
+  end
+end
+
+local operations = {}
+
+function operations.audit_part(request)
+  local parts = {
+    { "HSCAN", K.objects, needs_object("a manifest") },
+    { "HSCAN", K.versions, needs_object("a version") },
+    { "HSCAN", K.decisions, needs_object("a decision") },
+    { "HSCAN", K.claims, check_allocation },
+    { "HSCAN", K.limits, check_limits },
+    { "HSCAN", K.opened, check_activation },
+    {
+      "ZSCAN",
+      K.lines,
+      function(member)
+        report(indexes.check_waiter(member))
+      end,
+    },
+    {
+      "ZSCAN",
+      K.reservations,
+      function(member)
+        report(indexes.check_reservation(member))
+      end,
+    },
+    unpack(hooks.audits),
+  }
+  local command, key, check = unpack(parts[request.part])
+  local cursor = util.scan(command, key, request.cursor, function(field)
+    check(field, report)
+  end)
+  return { violations = violations, cursor = cursor, parts = #parts }
+end
+
+function operations.audit_undecided(request)
+  for _, workload in ipairs(request.workloads) do
+    local key, version, gang = unpack(workload)
+    if objects.version(key) == version and not entries.load(key) and not entries.load(gang) then
+      report(key, "it has no decision, and is not in the queue")
+    end
+  end
+  return { violations = violations }
+end
+
+local function run(request)
+  return operations[request.op](request)
+end
+
+return { run = run }

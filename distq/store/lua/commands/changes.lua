@@ -1,0 +1,61 @@
+-- changes: the log entries after one, and the present rows of the keys that they name.
+-- Reply  `rows.moment()`, with entries [[id, changes as JSON]]; or with gap, if the log does not go
+--        on from there. Once the last entry is the head, the reader has the exact present state,
+--        and also gets active (see wait_queues.lua), objects (how many) and, if it asked, usage.
+local K = require("keys")
+local util = require("redis.lua.lib.util")
+local log = require("store.lua.lib.log")
+local rows = require("store.lua.lib.rows")
+
+local KEYS_PER_PAGE = 500
+
+-- {id: {key: true}}, or nil if the log lacks one of those entries.
+local function known_rows(ahead)
+  local known = {}
+  for id, keys in pairs(ahead) do
+    if not log.has(id) then
+      return nil
+    end
+    known[id] = {}
+    for _, key in ipairs(keys) do
+      known[id][key] = true
+    end
+  end
+  return known
+end
+
+local function run(request)
+  local reply, known = rows.moment(), known_rows(request.ahead or {})
+  local last, page, keys, listed, wants_object = request.after, {}, {}, {}, {}
+  reply.gap = not known
+  while not reply.gap and last ~= reply.head and #keys < KEYS_PER_PAGE and #page < KEYS_PER_PAGE do
+    local entry = redis.call("XRANGE", K.log, "(" .. last, "+", "COUNT", 1)[1]
+    local logged = entry and cjson.decode(entry[2][2])
+    if not logged or logged.after ~= last then
+      reply.gap = true
+      break
+    end
+    last = entry[1]
+    for _, how in ipairs({ "put", "removed", "touched" }) do
+      for _, key in ipairs(logged[how]) do
+        wants_object[key] = wants_object[key] or how ~= "touched"
+        if not listed[key] and not (known[last] and known[last][key]) then
+          keys[#keys + 1], listed[key] = key, true
+        end
+      end
+    end
+    page[#page + 1] = { last, entry[2][2] }
+  end
+  if reply.gap then
+    return reply
+  end
+  rows.attach(keys, wants_object)
+  reply.entries = page
+  if last == reply.head then
+    reply.active, reply.usage = util.read_hash(K.opened), request.usage and util.read_hash(K.usage)
+    reply.objects = redis.call("HLEN", K.versions)
+  end
+  return reply
+end
+
+return { run = run }

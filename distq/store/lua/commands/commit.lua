@@ -1,0 +1,232 @@
+-- commit: the only judge. For each decision, check the lease, the versions and the capacity; then
+-- write the decisions and the ledger, all or none, and end the lease.
+-- Reply  {results = [stored | waiting | refused | lost | ended | served], head}
+local call = require("redis.lua.lib.call")
+local entries = require("queue.lua.lib.entries")
+local leases = require("queue.lua.lib.leases")
+local state = require("queue.lua.lib.state")
+local allocations = require("store.lua.lib.allocations")
+local amounts = require("store.lua.lib.amounts")
+local epoch = require("store.lua.lib.epoch")
+local hooks = require("store.lua.lib.hooks")
+local ledger = require("store.lua.lib.ledger")
+local limits = require("store.lua.lib.limits")
+local log = require("store.lua.lib.log")
+local objects = require("store.lua.lib.objects")
+local reservations = require("store.lua.lib.reservations")
+local wait_queues = require("store.lua.lib.wait_queues")
+local workloads = require("store.lua.lib.workloads")
+
+local NOTHING, HAND_BACK = {}, { to = "back" }
+local AFTER_DRIFT = {
+  to = "backoff",
+  backoff = 1000,
+  reason = "a usage has drifted from its claims: run `distq check --repair`",
+}
+
+-- A `batch` is how far this commit has come:
+--   is_valid     the worker's snapshot is of this history and this epoch
+--   is_latest    and nothing at all has been written since
+--   sequence     the queue's sequence number when the snapshot was taken
+--   as_expected  all has gone as the worker assumed, so far
+--   drifted      it has not, although the worker knew every allocation
+--   assumed      the keys that earlier decisions were about. A later one has built on what the
+--                worker assumed for them, and their versions show that only if they were stored.
+
+local function is_current(batch, parts)
+  local assumed = batch.assumed
+  for _, part in ipairs(parts) do
+    if
+      assumed[part.key]
+      or assumed[part.started_gang]
+      or part.version ~= objects.version(part.key)
+    then
+      return false
+    end
+  end
+  return batch.is_valid
+end
+
+-- What the parts would take, beyond what they hold.
+local function total_requested(parts, held)
+  if #parts == 1 and not parts[1].reserve then
+    return amounts.growth(parts[1].charges or NOTHING, held[1].held)
+  end
+  local requested = {}
+  for i, part in ipairs(parts) do
+    amounts.add_charges(requested, amounts.growth(part.charges or NOTHING, held[i].held))
+    amounts.add_charges(requested, not part.overcommit and part.reserve or NOTHING)
+  end
+  return requested
+end
+
+local function store(part, allocation)
+  workloads.set_held(allocation, part.charges or {})
+  for cluster, most in pairs(part.unreserve or NOTHING) do
+    reservations.unreserve(part.key, allocation, cluster, most)
+  end
+  for cluster, more in pairs(part.reserve or NOTHING) do
+    reservations.reserve(part.key, allocation, cluster, more)
+  end
+  objects.set_decision(part.key, call.blob(part.decision))
+  for _, admitted in ipairs(part.destination and hooks.admitted or NOTHING) do
+    admitted(part.key, part.destination)
+  end
+end
+
+-- Store the parts, or else put the key in the wait queues. Returns "stored" or "waiting".
+local function admit(batch, decide, parts)
+  local held = {}
+  for i, part in ipairs(parts) do
+    held[i] = allocations.load(part.key)
+  end
+  local requested = total_requested(parts, held)
+  local fits = ledger.is_available(requested, decide.nominated or NOTHING)
+  local rank = (not fits or decide.lacks_capacity or next(wait_queues.active()))
+    and wait_queues.rank(decide.priority, held[1].wait)
+  local behind = fits and rank and not decide.served_for and wait_queues.is_behind(requested, rank)
+  local stored = fits and not behind
+  if batch.as_expected and stored == (decide.blocked or false) then
+    batch.as_expected, batch.drifted = false, batch.is_latest and not fits
+  end
+
+  local wait = (not stored or decide.lacks_capacity)
+    and wait_queues.new_wait(
+      stored and NOTHING or requested,
+      decide.lacks_capacity,
+      rank,
+      decide.equivalence_hash
+    )
+  for i, part in ipairs(parts) do
+    if i == 1 or (stored and part.decision) then
+      wait_queues.set_wait(part.key, held[i], i == 1 and wait or nil)
+      if stored and part.decision then
+        store(part, held[i])
+      end
+      allocations.save(part.key, held[i])
+      hooks.emit(part.key)
+    end
+  end
+
+  -- A throttle's usage was just looked at. Clusters' capacity and nominations are the worker's
+  -- word, so if its snapshot may be out of date, the wait queues get another look.
+  if wait and not batch.drifted then
+    local outdated = not batch.as_expected or batch.sequence < wait_queues.last_activation()
+    if behind or (outdated and (wait.cluster_kinds or decide.nominated)) then
+      wait_queues.activate_all(wait, "joined_line")
+    end
+  end
+  return stored and "stored" or "waiting"
+end
+
+-- For a key that was decided under another's lease. If it is due for a cycle, it still gets one.
+local function settle_unleased(part, priority, cause)
+  local entry, ending = entries.load(part.key), part.ending
+  local idle = entry and (entry.state == "parked" or entry.state == "backoff")
+  if ending and (idle or not entry) then
+    state.make_parked(part.key, entry or entries.new(priority, entries.RECHECK), cause, ending)
+  elseif idle then
+    state.remove(part.key, entry)
+  end
+end
+
+-- What a stored decision means for keys whose leases the worker does not hold.
+local function move_others(decide, lease)
+  for _, member in ipairs(decide.members or NOTHING) do
+    if member.decision then
+      settle_unleased(member, decide.priority, "gang_scheduled")
+    end
+  end
+  for _, member in ipairs(decide.independent or NOTHING) do
+    if not entries.load(member[1]) then
+      local entry = entries.new(member[2], entries.NEW)
+      entry.arrival = decide.served_for and 0 or lease.arrival
+      state.make_ready(member[1], entry, "gang_scheduled", true)
+    end
+  end
+  if decide.served_for then
+    state.count_move("served", decide.served_for)
+    settle_unleased(decide, decide.priority, decide.served_for)
+  elseif decide.deletes_gang and not lease.note.dirty then
+    objects.remove(decide.key)
+  end
+end
+
+local operations = {}
+
+function operations.decide(batch, decide, lease)
+  local parts = { decide }
+  for i, member in ipairs(decide.members or NOTHING) do
+    parts[i + 1] = member
+  end
+  local result = is_current(batch, parts) and admit(batch, decide, parts) or "refused"
+  batch.as_expected = batch.as_expected and result ~= "refused"
+  for _, part in ipairs(parts) do
+    batch.assumed[part.key] = batch.assumed[part.key] or part.decision ~= nil
+  end
+  if result == "stored" then
+    move_others(decide, lease)
+  end
+  if not decide.served_for then
+    if result ~= "refused" and not lease.note.dirty then
+      lease.priority, lease.lane = decide.priority, entries.RECHECK
+    end
+    local ending = result == "stored" and (decide.ending or { to = "done" })
+      or result == "waiting" and decide.ending_if_waiting
+    leases.close(decide.key, lease, ending or HAND_BACK)
+  end
+  if result == "stored" and decide.enqueue_gang then
+    workloads.enqueue_gang(decide.enqueue_gang, decide.priority, "added")
+  end
+  return result
+end
+
+function operations.finish_serving(batch, serving, lease)
+  for _, waiter in ipairs(serving.failed) do
+    workloads.recheck(waiter[1], waiter[2], "attempt_failed")
+  end
+  local complete = serving.complete and batch.as_expected and batch.is_valid
+  for name, activation in pairs(complete and serving.activations or NOTHING) do
+    wait_queues.deactivate(name, activation)
+  end
+  -- With a drift, trying again at once would end the same way for ever.
+  leases.close(
+    serving.key,
+    lease,
+    complete and { to = "done" } or batch.drifted and AFTER_DRIFT or HAND_BACK
+  )
+  return "served"
+end
+
+function operations.end_lease(_, operation, lease)
+  leases.close(operation.key, lease, operation.ending)
+  return "ended"
+end
+
+local function run(request)
+  log.begin(request.nonce, request.seen)
+  limits.fire_timers() -- If the leader is late, a newcomer must still not pass the waiters.
+  local batch = {
+    is_valid = log.has(request.position)
+      and request.epoch == epoch.current()
+      and epoch.is_counted(),
+    is_latest = request.position == log.head()
+      and request.sequence >= wait_queues.last_activation(),
+    sequence = request.sequence,
+    as_expected = true,
+    assumed = {},
+  }
+  local results = {}
+  for i, operation in ipairs(request.operations) do
+    local lease = entries.held(
+      operation.served_for and wait_queues.CONTROL_KEY or operation.key,
+      operation.token
+    )
+    results[i] = lease and operations[operation.op](batch, operation, lease) or "lost"
+    batch.as_expected = batch.as_expected and lease ~= nil
+  end
+  call.flush()
+  return { results = results, head = log.head() }
+end
+
+return { run = run }

@@ -1,0 +1,27 @@
+-- tick: the queue's tick, and also limits that change with time, and statuses left to take in.
+-- Reply   {leading, more, sleep (ms), behind = the requeuer has something to do}
+-- Resent  It fires what has fallen due since.
+local K = require("keys")
+local call = require("redis.lua.lib.call")
+local timers = require("queue.lua.lib.timers")
+local epoch = require("store.lua.lib.epoch")
+local limits = require("store.lua.lib.limits")
+local log = require("store.lua.lib.log")
+local reservations = require("store.lua.lib.reservations")
+
+local function run(request)
+  if not timers.may_lead(request.candidacy) then
+    return { leading = false }
+  end
+  local more_timers, more_reports = timers.fire(), reservations.absorb_reports()
+  local more_limits = limits.fire_timers()
+  call.flush()
+  return {
+    leading = true,
+    more = more_timers or more_reports or more_limits,
+    sleep = timers.sleep(request.candidacy, K.overrides),
+    behind = log.head() ~= log.cursor() or not epoch.is_counted(),
+  }
+end
+
+return { run = run }

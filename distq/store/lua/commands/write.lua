@@ -1,0 +1,129 @@
+-- write: store and delete objects, charge what runs, and enqueue what needs a cycle.
+-- Reply  {stale = [positions, from 0, of the operations not carried out], epoch}; or {superseded}
+local K = require("keys")
+local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
+local entries = require("queue.lua.lib.entries")
+local state = require("queue.lua.lib.state")
+local allocations = require("store.lua.lib.allocations")
+local epoch = require("store.lua.lib.epoch")
+local hooks = require("store.lua.lib.hooks")
+local ledger = require("store.lua.lib.ledger")
+local limits = require("store.lua.lib.limits")
+local log = require("store.lua.lib.log")
+local objects = require("store.lua.lib.objects")
+local reservations = require("store.lua.lib.reservations")
+local wait_queues = require("store.lua.lib.wait_queues")
+local workloads = require("store.lua.lib.workloads")
+
+local DEFERRED_MS = 30000
+
+local function put_or_remove(write)
+  if write.manifest then
+    objects.put(write.key, call.blob(write.manifest))
+  else
+    objects.remove(write.key)
+  end
+end
+
+local function queue(key, action, priority)
+  if action == "remove" then
+    workloads.dequeue(key)
+  elseif action == "defer" and not entries.load(key) then
+    -- The writer will enqueue it in its proper order. Should the writer die, the timer does.
+    local ending = { backoff = 0, timeout = DEFERRED_MS }
+    state.make_parked(key, entries.new(priority, entries.NEW), "added", ending)
+  else
+    state.enqueue(key, priority, action == "add" and entries.NEW or entries.RECHECK, "added")
+  end
+end
+
+local operations = {}
+
+function operations.write_quietly(write)
+  redis.call("HSET", K.objects, write.key, call.blob(write.manifest))
+end
+
+function operations.write_configuration(write)
+  local key, account = write.key, write.account
+  put_or_remove(write)
+  if write.old_group then
+    objects.remove_from_group(write.old_group, key)
+  end
+  if write.group then
+    objects.add_to_group(write.group, key)
+  end
+  for field, value in pairs(write.settings or {}) do
+    meta.set(field, value)
+  end
+  if write.recount then
+    meta.set("epoch", log.nonce)
+  end
+  if account then
+    ledger.set_limits(key, account.schedule)
+    limits.changed(key, account.may_have_increased)
+    if account.usage_growth then
+      reservations.note_report(key, account.usage_growth)
+    end
+  end
+end
+
+function operations.write_workload(write)
+  local key, allocation = write.key, allocations.load(write.key)
+  put_or_remove(write)
+  if write.reset then
+    redis.call("HDEL", K.decisions, key)
+    workloads.reset(key, allocation)
+  elseif write.queue == "remove" then
+    wait_queues.set_wait(key, allocation, nil)
+  end
+  workloads.set_held(allocation, write.charges or {})
+  allocations.save(key, allocation)
+  queue(key, write.queue, write.priority)
+  for _, gang in ipairs(write.gangs or {}) do
+    workloads.enqueue_gang(gang[1], gang[2], "added")
+  end
+end
+
+function operations.enqueue_deferred(write)
+  local entry = entries.load(write.key)
+  if entry and entry.state == "parked" and entry.attempts == 0 then
+    state.make_ready(write.key, entry, "added")
+  end
+end
+
+local function is_kept_by_a_bridge(write)
+  if write.op == "write_workload" and not write.manifest then
+    for _, deleting in ipairs(hooks.deleting) do
+      if deleting(write.key) then
+        return true
+      end
+    end
+  end
+  return false
+end
+
+local function run(request)
+  if request.fencing_token and request.fencing_token ~= meta.fields.generation then
+    return { superseded = true }
+  elseif request.fencing_token then
+    meta.set("generation", request.nonce) -- So its holder also notices if this write is lost.
+  end
+  log.begin(request.nonce)
+  local stale, same_epoch = {}, request.epoch == epoch.current()
+  for i, write in ipairs(request.operations) do
+    if not is_kept_by_a_bridge(write) then
+      if not write.version or (same_epoch and write.version == objects.version(write.key)) then
+        operations[write.op](write)
+      else
+        stale[#stale + 1] = i - 1
+        -- Later operations were worked out on the assumption that this policy is stored.
+        same_epoch = same_epoch and not write.recount
+      end
+    end
+  end
+  reservations.absorb_reports()
+  return { stale = stale, epoch = epoch.current() }
+end
+
+return { run = run }

@@ -1,0 +1,125 @@
+-- The accounts: each has a type, limits and a usage, which is the sum of the allocations on it.
+-- Changes to usage are gathered, and written when the call is flushed.
+--
+--   limits  hash  account -> [[from (ms), amounts], ...] in order of time, as JSON. The first
+--                 step has the account's type as a third element.
+--   usage   hash  account -> {used, reserved}, each amounts, as JSON
+--
+-- An account whose limits or usage do not decode admits nothing.
+local K = require("keys")
+local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
+local util = require("redis.lua.lib.util")
+local account_types = require("store.lua.lib.account_types")
+local amounts = require("store.lua.lib.amounts")
+local hooks = require("store.lua.lib.hooks")
+
+local NOTHING = {}
+
+local ledger, accounts = {}, {}
+
+local function decode_usage(account, text)
+  local usage = cjson.decode(text)
+  account.used, account.reserved =
+    amounts.checked(usage.used or {}), amounts.checked(usage.reserved or {})
+end
+
+-- The whole schedule is stored, so the right limit applies however late the leader is.
+local function decode_limits(account, text)
+  local steps, current = cjson.decode(text), 1
+  while steps[current + 1] and steps[current + 1][1] <= call.now do
+    current = current + 1
+  end
+  account.changes_at = steps[current + 1] and steps[current + 1][1]
+  account.limits = amounts.checked(steps[current][2])
+  account.type = assert(account_types.of(account.name, steps[1][3]))
+end
+
+local function load_limits(account, text)
+  account.limits, account.changes_at = NOTHING, nil
+  account.bad_limits = text and not pcall(decode_limits, account, text)
+  account.type = account.type or account_types.of(account.name)
+end
+
+function ledger.account(name)
+  local account = accounts[name]
+  if not account then
+    local usage = redis.call("HGET", K.usage, name)
+    account = { name = name, used = {}, reserved = {} }
+    account.bad_usage = usage and not pcall(decode_usage, account, usage)
+    load_limits(account, redis.call("HGET", K.limits, name))
+    accounts[name] = account
+  end
+  return account
+end
+
+-- `schedule` is JSON, or nil for an account that is deleted.
+function ledger.set_limits(name, schedule)
+  load_limits(ledger.account(name), schedule)
+  if schedule then
+    redis.call("HSET", K.limits, name, schedule)
+  else
+    redis.call("HDEL", K.limits, name)
+  end
+end
+
+-- Add charges to (or with sign -1, take them from) the `used` or `reserved` of their accounts.
+function ledger.add_usage(column, charges, sign)
+  for name, more in pairs(charges) do
+    local account = ledger.account(name)
+    amounts.add_all(account[column], more, sign)
+    account.changed = true
+  end
+end
+
+local function fits(limit, may_equal, requested, used, reserved, nominated)
+  -- Rounded numbers settle all but the close cases.
+  if requested + (used or 0) + (reserved or 0) + (nominated or 0) < 0.999999 * limit then
+    return true
+  end
+  local add = amounts.add
+  local total = add(add(requested, used or "0"), add(reserved or "0", nominated or "0"))
+  return amounts.exceeds(limit, total) or (total == limit and may_equal)
+end
+
+-- Whether all that is `requested` fits, beside what is `nominated` for others.
+function ledger.is_available(requested, nominated)
+  for name, wanted in pairs(requested) do
+    local account, others = ledger.account(name), nominated[name] or NOTHING
+    if account.bad_usage or account.bad_limits then
+      return false
+    end
+    local used, reserved = account.used, account.reserved
+    local may_equal = meta.fields.on_equal ~= "1" or not account.type.on_equal
+    for r, amount in pairs(wanted) do
+      local limit = account.limits[r]
+      if limit and not fits(limit, may_equal, amount, used[r], reserved[r], others[r]) then
+        return false
+      end
+    end
+  end
+  return true
+end
+
+local function write_usage(account)
+  local usage = { used = util.or_nil(account.used), reserved = util.or_nil(account.reserved) }
+  if next(usage) then
+    redis.call("HSET", K.usage, account.name, cjson.encode(usage))
+  else
+    redis.call("HDEL", K.usage, account.name)
+  end
+  if account.type.reported then
+    hooks.emit(account.name)
+  end
+end
+
+call.on_flush(function()
+  for _, account in pairs(accounts) do
+    if account.changed and not account.bad_usage then
+      write_usage(account)
+    end
+    account.changed = false
+  end
+end)
+
+return ledger

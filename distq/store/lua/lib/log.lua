@@ -1,0 +1,60 @@
+-- The log of what changed.
+--
+--   log  stream  one entry for each call that changed something
+--
+-- An entry names keys and holds no values, so a reader fetches each key's newest state. Its id is
+-- "<changes so far>-<nonce>", and it names the id before it. A reader therefore notices a trimmed
+-- log, and one that a failover has rewritten.
+local K = require("keys")
+local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
+local util = require("redis.lua.lib.util")
+
+local LOG_KEEPS = 10000 -- changes, and two more for each object: past that a reload is quicker
+
+local log = {}
+local entry, listed = { put = {}, removed = {}, touched = {} }, {}
+
+-- A command that sets versions begins with this. The nonce is random, and is also their new value.
+-- `seen` is how many changes a worker had read when it decided.
+function log.begin(nonce, seen)
+  log.nonce, entry.seen = nonce, seen
+end
+
+-- `how` is put, removed, or touched (its decision or allocation changed, not the object).
+function log.add(key, how)
+  if how ~= "touched" or not listed[key] then
+    listed[key] = true
+    table.insert(entry[how], key)
+  end
+end
+
+function log.head()
+  return meta.fields.head or "0-0"
+end
+
+-- Whether the caller's snapshot is of this history. After a failover it may be of a lost one.
+function log.has(id)
+  return id == log.head() or redis.call("XRANGE", K.log, id, id)[1] ~= nil
+end
+
+-- The last entry that the requeuer has dealt with.
+function log.cursor()
+  return meta.fields.cursor or "0-0"
+end
+
+call.on_flush(function()
+  local count = #entry.put + #entry.removed + #entry.touched
+  if count == 0 then
+    return
+  end
+  entry.after = log.head()
+  count = count + tonumber(string.match(entry.after, "^%d+"))
+  meta.set("head", util.int(count) .. "-" .. (log.nonce or table.concat(call.server_time)))
+  local oldest = math.max(count - LOG_KEEPS - 2 * redis.call("HLEN", K.versions), 0)
+  redis.call("XADD", K.log, "MINID", util.int(oldest), log.head(), "changes", cjson.encode(entry))
+  util.notify(K.bell)
+  entry, listed = { put = {}, removed = {}, touched = {} }, {}
+end)
+
+return log

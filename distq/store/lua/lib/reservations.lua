@@ -1,0 +1,109 @@
+-- Capacity reserved on a cluster that reports its own usage, until a status can have included it.
+--
+-- A new status takes over as much of the reservations, oldest first, as the usage that it reports
+-- has grown by. It also ends those that are older than the status lag, whatever it reports.
+--
+--   reservations  zset  "cluster time key", in text order: oldest first
+--   reports       hash  cluster -> {grown, at, after}, while a status is being worked through
+--
+-- An allocation has `reserved` (charges) and `reserved_at` ({cluster: ms}).
+local K = require("keys")
+local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
+local util = require("redis.lua.lib.util")
+local entries = require("queue.lua.lib.entries")
+local state = require("queue.lua.lib.state")
+local allocations = require("store.lua.lib.allocations")
+local amounts = require("store.lua.lib.amounts")
+local ledger = require("store.lua.lib.ledger")
+local wait_queues = require("store.lua.lib.wait_queues")
+
+local RESERVATIONS_PER_CALL = 300
+
+local reservations = {}
+
+function reservations.member(cluster, key, allocation)
+  return cluster .. " " .. entries.sortable(allocation.reserved_at[cluster]) .. " " .. key
+end
+
+function reservations.reserve(key, allocation, cluster, more)
+  local reserved = allocation.reserved[cluster]
+  if reserved then
+    redis.call("ZREM", K.reservations, reservations.member(cluster, key, allocation))
+  end
+  allocation.reserved[cluster], allocation.reserved_at[cluster] = reserved or {}, call.now
+  amounts.add_all(allocation.reserved[cluster], more, 1)
+  ledger.add_usage("reserved", { [cluster] = more }, 1)
+  redis.call("ZADD", K.reservations, 0, reservations.member(cluster, key, allocation))
+end
+
+-- Give back up to `most`, or without it everything. Returns what was given back.
+function reservations.unreserve(key, allocation, cluster, most)
+  local reserved, freed = allocation.reserved[cluster] or {}, {}
+  for resource, amount in pairs(reserved) do
+    local limit = not most and amount or most[resource]
+    freed[resource] = limit and (amounts.exceeds(amount, limit) and limit or amount)
+  end
+  if next(freed) then
+    amounts.add_all(reserved, freed, -1)
+    ledger.add_usage("reserved", { [cluster] = freed }, -1)
+    if not next(reserved) then
+      redis.call("ZREM", K.reservations, reservations.member(cluster, key, allocation))
+      allocation.reserved[cluster], allocation.reserved_at[cluster] = nil, nil
+    end
+    wait_queues.freed({ [cluster] = freed })
+  end
+  return freed
+end
+
+-- The cluster has a new status, whose usage has `grown` by this much.
+function reservations.note_report(cluster, grown)
+  local earlier = cjson.decode(redis.call("HGET", K.reports, cluster) or "{}")
+  amounts.add_all(grown, earlier.grown or {}, 1)
+  local report = { grown = util.or_nil(grown), at = call.now, after = "" }
+  redis.call("HSET", K.reports, cluster, cjson.encode(report))
+end
+
+-- Take one step through a report. Returns false once it is used up.
+local function absorb_next(cluster, report)
+  local from, to = "(" .. cluster .. " " .. report.after, "(" .. cluster .. " \255"
+  local member = redis.call("ZRANGEBYLEX", K.reservations, from, to, "LIMIT", 0, 1)[1]
+  if not member then
+    return false
+  end
+  local time, key = string.match(member, "(%x+) (%S+)$")
+  local age = report.at - tonumber(time, 16)
+  local is_recent = age < (tonumber(meta.fields.status_lag) or 60000)
+  if age < 0 or (is_recent and not next(report.grown)) then
+    return false
+  end
+  report.after = string.sub(member, #cluster + 2)
+  local allocation = allocations.load(key)
+  local freed = reservations.unreserve(key, allocation, cluster, is_recent and report.grown)
+  if next(freed) then
+    amounts.add_all(report.grown, freed, -1)
+    allocations.save(key, allocation)
+  end
+  return true
+end
+
+-- Work through the noted reports. Returns whether some are left, which the leader carries on.
+function reservations.absorb_reports()
+  local steps_left = RESERVATIONS_PER_CALL
+  for cluster, text in pairs(util.read_hash(K.reports)) do
+    local report = cjson.decode(text)
+    report.grown = report.grown or {}
+    while absorb_next(cluster, report) do
+      steps_left = steps_left - 1
+      if steps_left == 0 then
+        redis.call("HSET", K.reports, cluster, cjson.encode(report))
+        state.wake_leader_by(call.now)
+        return true
+      end
+    end
+    redis.call("HDEL", K.reports, cluster)
+  end
+  return false
+end
+
+return reservations

@@ -1,0 +1,44 @@
+-- Reading keys. A row is five blobs: key, version, object, decision, allocation; "" where absent.
+local K = require("keys")
+local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
+local epoch = require("store.lua.lib.epoch")
+local log = require("store.lua.lib.log")
+
+local ROWS_PER_COMMAND = 1000
+
+local rows = {}
+
+-- `wants_object` says which keys' objects to send, if not all.
+function rows.attach(keys, wants_object)
+  local attach = call.attach
+  for first = 1, #keys, ROWS_PER_COMMAND do
+    local some = { unpack(keys, first, math.min(first + ROWS_PER_COMMAND - 1, #keys)) }
+    local versions = redis.call("HMGET", K.versions, unpack(some))
+    local decisions = redis.call("HMGET", K.decisions, unpack(some))
+    local allocations = redis.call("HMGET", K.claims, unpack(some))
+    for i, key in ipairs(some) do
+      local wanted = versions[i] and (not wants_object or wants_object[key])
+      attach(key)
+      attach(versions[i])
+      attach(wanted and redis.call("HGET", K.objects, key))
+      attach(decisions[i])
+      attach(allocations[i])
+    end
+  end
+end
+
+-- The moment that the rows are of. Every reply with rows starts from this.
+function rows.moment()
+  return {
+    now = call.now,
+    head = log.head(),
+    cursor = log.cursor(),
+    epoch = epoch.current(),
+    counted = epoch.is_counted(),
+    sequence = meta.number("tick"),
+    shadow = meta.fields.bridge == "shadow",
+  }
+end
+
+return rows

@@ -1,0 +1,164 @@
+-- Those who wait for capacity. Each throttle has a wait queue, and so has each kind of cluster.
+--
+-- Only a worker can tell who fits, as that may take a placement. So a script that frees capacity
+-- *activates* the wait queue and enqueues the control key "Line". Whoever pops it commits the best
+-- waiters that fit. Until then nobody who ranks below a waiter may take from that queue's accounts.
+--
+--   lines   zset  "wait-queue rank key", in text order: best first
+--   opened  hash  wait queue -> "sequence cause", from its activation until it has been served
+--
+-- An allocation's wait is {requested = what it needs of throttles, cluster_kinds, equivalence_hash,
+-- rank, since}.
+local K = require("keys")
+local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
+local util = require("redis.lua.lib.util")
+local entries = require("queue.lua.lib.entries")
+local state = require("queue.lua.lib.state")
+local amounts = require("store.lua.lib.amounts")
+local ledger = require("store.lua.lib.ledger")
+
+local wait_queues = {
+  CONTROL_KEY = "Line",
+  CONTROL_PRIORITY = 2 ^ 31, -- Above that of any workload.
+}
+local active, newly_active = nil, {}
+
+call.on_flush(function()
+  if next(newly_active) then
+    state.enqueue(wait_queues.CONTROL_KEY, wait_queues.CONTROL_PRIORITY, entries.NEW, "line_opened")
+    newly_active = {}
+  end
+end)
+
+function wait_queues.active()
+  active = active or util.read_hash(K.opened)
+  return active
+end
+
+-- The sequence number at which capacity was last freed anywhere.
+function wait_queues.last_activation()
+  return meta.number("last_opening")
+end
+
+function wait_queues.of_account(name)
+  return ledger.account(name).type.own_wait_queue and name or string.match(name, "^[^/]+")
+end
+
+function wait_queues.of_wait(wait)
+  local names = { unpack(wait.cluster_kinds or {}) }
+  for account in pairs(wait.requested or {}) do
+    names[#names + 1] = account
+  end
+  return names
+end
+
+function wait_queues.member(name, key, wait)
+  return name .. " " .. wait.rank .. " " .. key
+end
+
+local function first_in(name)
+  return util.with_prefix(K.lines, name .. " ", 1)[1]
+end
+
+function wait_queues.activate(name, cause)
+  local sequence = entries.next_sequence()
+  meta.set("last_opening", sequence)
+  if not newly_active[name] and first_in(name) then
+    local activation = util.int(sequence) .. " " .. cause
+    wait_queues.active()[name], newly_active[name] = activation, true
+    redis.call("HSET", K.opened, name, activation)
+  end
+end
+
+-- It has been served, unless it was activated again meanwhile.
+function wait_queues.deactivate(name, activation)
+  if wait_queues.active()[name] == activation then
+    active[name] = nil
+    redis.call("HDEL", K.opened, name)
+  end
+end
+
+function wait_queues.activate_all(wait, cause)
+  for _, name in ipairs(wait_queues.of_wait(wait)) do
+    wait_queues.activate(name, cause)
+  end
+end
+
+-- These charges have been given back.
+function wait_queues.freed(charges)
+  for account in pairs(charges) do
+    wait_queues.activate(wait_queues.of_account(account), ledger.account(account).type.freed)
+  end
+end
+
+-- By priority, then age. A waiter that joins again keeps its age. Python has a twin of this.
+function wait_queues.rank(priority, earlier)
+  local arrival = earlier and string.sub(earlier.rank, -entries.SEQUENCE_WIDTH)
+    or entries.sortable(entries.next_sequence())
+  return string.format("%010d", 2 ^ 31 - 1 - priority) .. arrival
+end
+
+-- Whether capacity that is `requested` must first be offered to somebody of a better rank.
+function wait_queues.is_behind(requested, rank)
+  for account in pairs(requested) do
+    local name = wait_queues.of_account(account)
+    local first = wait_queues.active()[name] and first_in(name)
+    if first and string.sub(first, 1, #rank) < rank then
+      return true
+    end
+  end
+  return false
+end
+
+-- A wait for the accounts in `requested`, and for capacity on these kinds of cluster.
+function wait_queues.new_wait(requested, cluster_kinds, rank, equivalence_hash)
+  local own, kinds, listed = {}, { unpack(cluster_kinds or {}) }, {}
+  for _, kind in ipairs(kinds) do
+    listed[kind] = true
+  end
+  for account, wanted in pairs(requested) do
+    local name = wait_queues.of_account(account)
+    if name == account then
+      own[account] = wanted
+    elseif not listed[name] then
+      kinds[#kinds + 1], listed[name] = name, true
+    end
+  end
+  return {
+    requested = util.or_nil(own),
+    cluster_kinds = util.or_nil(kinds),
+    rank = rank,
+    equivalence_hash = equivalence_hash,
+  }
+end
+
+local function is_same(a, b)
+  local one, other = a.requested or {}, b.requested or {}
+  return a.rank == b.rank
+    and not next(amounts.growth(one, other))
+    and not next(amounts.growth(other, one))
+end
+
+-- Join the wait queues of `wait`, or with nil leave them all. The caller saves the allocation.
+function wait_queues.set_wait(key, allocation, wait)
+  local earlier = allocation.wait
+  if earlier then
+    for _, name in ipairs(wait_queues.of_wait(earlier)) do
+      redis.call("ZREM", K.lines, wait_queues.member(name, key, earlier))
+    end
+    local nominated_after = tonumber(meta.fields.keep_room_after) or 300000
+    if call.now - earlier.since >= nominated_after and not (wait and is_same(wait, earlier)) then
+      wait_queues.freed(earlier.requested or {}) -- Capacity may have been kept for it.
+    end
+  end
+  if wait then
+    wait.since = earlier and earlier.since or call.now
+    for _, name in ipairs(wait_queues.of_wait(wait)) do
+      redis.call("ZADD", K.lines, 0, wait_queues.member(name, key, wait))
+    end
+  end
+  allocation.wait = wait
+end
+
+return wait_queues

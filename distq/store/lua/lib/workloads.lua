@@ -1,0 +1,66 @@
+-- What the commands, and the bridges' Lua, do to a workload or gang as a whole.
+local entries = require("queue.lua.lib.entries")
+local state = require("queue.lua.lib.state")
+local allocations = require("store.lua.lib.allocations")
+local amounts = require("store.lua.lib.amounts")
+local ledger = require("store.lua.lib.ledger")
+local objects = require("store.lua.lib.objects")
+local reservations = require("store.lua.lib.reservations")
+local wait_queues = require("store.lua.lib.wait_queues")
+
+local workloads = {}
+
+-- It holds these charges from now on, whether or not they fit. The caller saves the allocation.
+function workloads.set_held(allocation, charges)
+  wait_queues.freed(amounts.growth(allocation.held, charges))
+  ledger.add_usage("used", allocation.held, -1)
+  ledger.add_usage("used", charges, 1)
+  allocation.held = charges
+end
+
+-- It no longer waits or reserves. The caller saves the allocation.
+function workloads.reset(key, allocation)
+  wait_queues.set_wait(key, allocation, nil)
+  for cluster in pairs(allocation.reserved) do
+    reservations.unreserve(key, allocation, cluster)
+  end
+end
+
+-- A key that is leased stays, for its commit to end the lease.
+function workloads.dequeue(key)
+  local entry = entries.load(key)
+  if entry and entry.state ~= "leased" then
+    state.remove(key, entry)
+  end
+end
+
+-- It has ended: free what it held, and leave no trace of it.
+function workloads.release(key)
+  local allocation = allocations.load(key)
+  workloads.reset(key, allocation)
+  workloads.set_held(allocation, {})
+  objects.remove(key)
+  allocations.save(key, allocation)
+  workloads.dequeue(key)
+end
+
+-- Another cycle, behind new work and without cutting a backoff. A key that is leased is left
+-- alone: the requeuer looks at it again when its commit is logged.
+function workloads.recheck(key, priority, cause)
+  local entry = entries.load(key)
+  if not entry then
+    state.make_ready(key, entries.new(priority, entries.RECHECK), cause)
+  elseif entry.state == "parked" then
+    entry.priority = priority
+    state.wake(key, entry, cause)
+  end
+end
+
+-- One of a gang's members has changed. The gang goes as early as its most urgent one.
+function workloads.enqueue_gang(key, priority, cause)
+  local entry = entries.load(key)
+  local pending = entry and (entry.state == "ready" or entry.state == "leased")
+  state.enqueue(key, pending and math.max(entry.priority, priority) or priority, entries.NEW, cause)
+end
+
+return workloads

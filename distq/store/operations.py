@@ -1,0 +1,202 @@
+"""The third step of a write: what each change means for the ledger and the queue."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+
+from distq.admission.gangs import class_priority, is_left_to_gang
+from distq.cache.snapshot import Snapshot
+from distq.clock import millis
+from distq.model.gang import PodGroup
+from distq.model.quantity import excess
+from distq.model.resource import Cluster, ObservedDecision, Policy, Resource
+from distq.model.settings import Settings, StoredSettings
+from distq.model.throttle import Namespace, Throttle
+from distq.model.workload import Workload
+from distq.quota.accounts import account_of, has_account
+from distq.quota.ledger import NO_ALLOCATION
+from distq.redis.request import Blob
+from distq.store.codec import encode_account, encode_amounts, encode_charges, known_kind
+from distq.store.diff import Change
+from distq.store.fetch import Stored
+from distq.store.requests import (
+    AccountChange,
+    EnqueueDeferred,
+    WriteConfiguration,
+    WriteOperation,
+    WriteQuietly,
+    WriteWorkload,
+)
+
+log = logging.getLogger("distq")
+
+
+def operations_for(changes: Sequence[Change], stored: Stored) -> list[WriteOperation]:
+    """Configuration comes first, then what runs or ends, and then new work by priority.
+
+    A large write is several scripts, and workers go on in between. In this order they admit
+    nothing before its limits, its gang and all that runs already have been stored.
+    """
+    snapshot = _snapshot_after(changes, stored)
+    _warn_of_ignored_throttles(changes, snapshot)
+    configuration: list[WriteOperation] = []
+    running: list[WriteOperation] = []
+    new_work: list[tuple[int, WriteOperation]] = []
+    for change in changes:
+        key, kind = change.key, known_kind(change.key)
+        if not change.is_needed:
+            continue
+        if change.new is not None and change.new == change.old and not change.row.problems:
+            configuration.append(WriteQuietly(key, change.row.version, Blob(change.packed)))
+        elif kind is not None and not issubclass(kind, Workload | PodGroup):
+            configuration.append(_configuration(change, kind, snapshot, stored))
+        else:
+            is_gang = kind is not None and issubclass(kind, PodGroup)
+            write = _gang(change, snapshot) if is_gang else _workload(change, snapshot)
+            if write.priority is None or write.queue == "defer":
+                (configuration if is_gang else running).append(write)
+            if write.priority is not None:
+                new_work.append(
+                    (write.priority, EnqueueDeferred(key) if write.queue == "defer" else write)
+                )
+    new_work.sort(key=lambda ranked: -ranked[0])
+    return [*configuration, *running, *(operation for _, operation in new_work)]
+
+
+def _snapshot_after(changes: Sequence[Change], stored: Stored) -> Snapshot:
+    """The policies, and the workloads in question, as they will be. It has no clusters."""
+    snapshot, changed = Snapshot(), {change.key: change for change in changes}
+    for key, row in stored.rows.items():
+        change = changed.get(key)
+        resource = change.new if change else row.undecodable() or row.resource
+        if isinstance(resource, Resource) and not isinstance(resource, _AFFECTS_CHARGES):
+            continue
+        snapshot.put(key, resource, stored.now)
+        if not (change and change.ends_old):
+            snapshot.set_decision(key, row.decision)
+            snapshot.ledger.set(key, row.allocation)
+    return snapshot
+
+
+_AFFECTS_CHARGES = (Policy, ObservedDecision, Workload, PodGroup)
+
+
+def _write(change: Change) -> WriteWorkload:
+    write = WriteWorkload(change.key, change.row.version, "remove", _manifest(change))
+    write.reset = change.ends_old or "decision" in (change.row.problems or ())
+    return write
+
+
+def _gang(change: Change, snapshot: Snapshot) -> WriteWorkload:
+    write = _write(change)
+    if change.new is not None:
+        write.queue, write.priority = "defer", class_priority(snapshot, change.key) or 0
+    return write
+
+
+def _workload(change: Change, snapshot: Snapshot) -> WriteWorkload:
+    key, write = change.key, _write(change)
+    workload = snapshot.workloads.get(key)
+    if workload is None or not workload.counts(snapshot.settings):
+        write.reset = True
+        snapshot.ledger.set(key, NO_ALLOCATION)
+    write.charges = encode_charges(snapshot.charges(key))
+    if snapshot.is_schedulable(key):
+        write.priority = snapshot.priority(key)
+        if key in snapshot.decisions:
+            write.queue = "recheck"
+        elif not is_left_to_gang(snapshot, key):
+            # One that another scheduler has placed is charged early, and queued in its turn.
+            write.queue = "defer" if write.charges else "add"
+    for gang in sorted(
+        {w.gang for w in (change.old, workload) if isinstance(w, Workload) and w.gang}
+    ):
+        own = class_priority(snapshot, gang)
+        write.gangs.append((gang, (write.priority or 0) if own is None else own))
+    return write
+
+
+def _configuration(
+    change: Change, kind: type[Resource], snapshot: Snapshot, stored: Stored
+) -> WriteConfiguration:
+    old, new = change.old, change.new
+    write = WriteConfiguration(change.key, change.row.version, _manifest(change))
+    if issubclass(kind, Policy):
+        write.old_group, write.group = "policy", "policy" if new else None
+        write.recount = bool(change.row.problems) or _changes_selection(old, new)
+    if issubclass(kind, ObservedDecision):
+        write.old_group, write.group = (
+            r.owner if isinstance(r, ObservedDecision) else None for r in (old, new)
+        )
+        write.recount = any(
+            _is_charged_as_observed(owner, snapshot, stored)
+            for owner in (write.old_group, write.group)
+            if owner
+        )
+    if issubclass(kind, StoredSettings):
+        write.settings = _encode_settings(
+            new.settings if isinstance(new, StoredSettings) else Settings()
+        )
+    if has_account(kind):
+        write.account = _account_change(kind, old, new)
+    return write
+
+
+def _changes_selection(old: Resource | None, new: Resource | None) -> bool:
+    """Whether a change to a policy may alter which throttles a workload is charged to."""
+    match new or old:
+        case Throttle() as throttle:
+            return not (new and isinstance(old, Throttle) and old.selects_like(throttle))
+        case Namespace():
+            return (old.labels if old else {}) != (new.labels if new else {})
+        case StoredSettings():
+            return True
+    return False
+
+
+def _is_charged_as_observed(owner: str, snapshot: Snapshot, stored: Stored) -> bool:
+    """Whether it is a workload that was stored before, and has no decision of distq's yet."""
+    undecided = owner in snapshot.workloads and owner not in snapshot.decisions
+    return undecided and bool(stored.rows[owner].version)
+
+
+def _account_change(
+    kind: type[Resource], old: Resource | None, new: Resource | None
+) -> AccountChange | None:
+    account = account_of(new)
+    change = AccountChange(encode_account(account) if account else None)
+    if not issubclass(kind, Cluster):
+        change.may_have_increased = True
+    elif isinstance(new, Cluster) and isinstance(old, Cluster):
+        before, after = old.capacity(), new.capacity()
+        usage_before, usage = old.reported_usage(), new.reported_usage()
+        if (before, usage_before) == (after, usage):
+            return None
+        change.may_have_increased = bool(excess(after, before) or before.keys() - after.keys())
+        if usage is not None and usage_before is not None:
+            change.usage_growth = encode_amounts(excess(usage, usage_before))
+    else:
+        change.may_have_increased = new is not None
+    return change
+
+
+def _encode_settings(settings: Settings) -> dict[str, str]:
+    """Those that Lua reads."""
+    return {
+        "on_equal": "1" if settings.throttled_on_equal else "0",
+        "require_throttle": "1" if settings.require_throttle else "0",
+        "keep_room_after": str(millis(settings.keep_room_after)),
+        "status_lag": str(millis(settings.status_lag)),
+    }
+
+
+def _manifest(change: Change) -> Blob | None:
+    return Blob(change.packed) if change.new else None
+
+
+def _warn_of_ignored_throttles(changes: Sequence[Change], snapshot: Snapshot) -> None:
+    name = snapshot.settings.throttler_name
+    for change in changes:
+        if isinstance(change.new, Throttle) and change.new.spec.throttler_name != name:
+            log.warning("%s is ignored, as its spec.throttlerName is not %r", change.key, name)

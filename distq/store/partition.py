@@ -1,0 +1,30 @@
+"""A partition's keys, and the names that several of its scripts share."""
+
+import secrets
+from collections.abc import Iterable
+
+from distq.clock import Clock
+from distq.redis.keyspace import Client, Keyspace
+
+DEFAULT_PARTITION = "default"
+OBJECTS_PER_CALL = 250
+
+WAIT_QUEUES_KEY = "Line"
+"""A control key. It is in the queue while there are wait queues to serve."""
+
+
+def partition_keyspace(
+    client: Client, name: str, clock: Clock | None, extensions: Iterable[str]
+) -> Keyspace:
+    """Its queue has the same hash tag, so that one script can change both.
+
+    Every process must give the same ``extensions``, so call ``open_partition`` instead.
+    """
+    return Keyspace(
+        client, "partition", name, clock, ("store.lua.lib.queue_extension", *extensions)
+    )
+
+
+def new_nonce() -> str:
+    """Random, because a counter repeats itself after a failover. Decimal, to fit a stream's id."""
+    return str(secrets.randbits(62))

@@ -1,0 +1,312 @@
+"""The requests that a partition takes, besides those of its queue.
+
+A ``nonce`` is random, and becomes the version of all that the request changes. Amounts are decimal
+text, because Lua's numbers are too small for them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from distq.queue.requests import Ending, Tick
+from distq.redis.format import FIRST_FORMAT
+from distq.redis.request import Blob, Operation, Request
+from distq.redis.script import Script
+from distq.store.codec import EncodedAmounts, EncodedCharges
+
+_COMMANDS = "store.lua.commands"
+
+Ranked = tuple[str, int]
+"""A key and its priority."""
+
+
+# Writing objects. An operation is carried out only if the key still has the `version` that was
+# read, which is "" for none. Without a `manifest`, the object is deleted.
+
+
+class WriteQuietly(Operation):
+    """An edit that cannot alter a decision. Nobody is told of it."""
+
+    key: str
+    version: str
+    manifest: Blob
+
+
+class AccountChange(Struct, omit_defaults=True):
+    schedule: str | None = None
+    """None if the account is deleted."""
+    may_have_increased: bool = False
+    usage_growth: EncodedAmounts | None = None
+    """For a cluster that has a new status: by how much the usage that it reports has grown."""
+
+
+class WriteConfiguration(Operation):
+    """Any object that is neither a workload nor a gang."""
+
+    key: str
+    version: str
+    manifest: Blob | None = None
+    old_group: str | None = None
+    group: str | None = None
+    account: AccountChange | None = None
+    settings: dict[str, str] | None = None
+    """Fields of the partition's ``meta``."""
+    recount: bool = False
+    """It may change what throttles select, so it raises the epoch."""
+
+
+class WriteWorkload(Operation):
+    """A workload or a gang."""
+
+    key: str
+    version: str
+    queue: Literal["add", "recheck", "remove", "defer"]
+    manifest: Blob | None = None
+    priority: int | None = None
+    reset: bool = False
+    """Drop its decision and reservations, as the workload is gone or replaced."""
+    charges: EncodedCharges = {}
+    """What it holds from now on, whether or not that fits."""
+    gangs: list[Ranked] = []
+    """Those that it is or was a member of. They are enqueued."""
+
+
+class EnqueueDeferred(Operation):
+    key: str
+
+
+WriteOperation = WriteQuietly | WriteConfiguration | WriteWorkload | EnqueueDeferred
+
+
+class Write(Request):
+    script = Script(f"{_COMMANDS}.write", "adds")
+    nonce: str
+    epoch: str
+    operations: Sequence[WriteOperation]
+    fencing_token: str | None = None
+    format: int = FIRST_FORMAT
+
+    @property
+    def required_format(self) -> int:
+        return self.format
+
+
+class Delete(Write):
+    """A write that stores no manifest, and so is let through by a full Redis."""
+
+    script = Script(f"{_COMMANDS}.write")
+
+
+# Committing decisions. Each operation names the lease that it is made under.
+
+
+class Part(Struct, omit_defaults=True, gc=False):
+    """An object whose version must not have changed, and what to store for it, if anything."""
+
+    key: str
+    version: str
+    decision: Blob | None = None
+    charges: EncodedCharges | None = None
+    """What it holds from now on."""
+    reserve: EncodedCharges | None = None
+    unreserve: EncodedCharges | None = None
+    overcommit: bool = False
+    """It reserves even what is not available."""
+    destination: str | None = None
+    """Where a bridge is to take it."""
+    ending: Ending | None = None
+    """How it is parked once it is stored. Without this it leaves the queue."""
+
+
+class Decide(Part, kw_only=True, tag_field="op", tag="decide"):
+    """Store this part and its ``members`` together if they fit, or else have the key wait."""
+
+    token: str
+    priority: int
+    members: Sequence[Part] | None = None
+    blocked: bool = False
+    """The worker expects that it must wait, and has decided the rest of its batch accordingly."""
+    ending_if_waiting: Ending | None = None
+    nominated: EncodedCharges | None = None
+    """Capacity that it must leave to a waiter."""
+    lacks_capacity: Sequence[str] | None = None
+    """The kinds of cluster in whose wait queues it stands even if it is stored."""
+    equivalence_hash: str | None = None
+    served_for: str | None = None
+    """For a waiter that is decided under the control key's lease: why its queue was activated."""
+    started_gang: str | None = None
+    """The gang whose start lets it go alone."""
+    enqueue_gang: str | None = None
+    deletes_gang: bool = False
+    """Unless a member has come meanwhile."""
+    independent: list[Ranked] | None = None
+    """Members that go alone from now on."""
+
+
+class FinishServing(Operation):
+    key: str
+    token: str
+    activations: dict[str, str]
+    """The active wait queues, as the worker read them."""
+    failed: list[Ranked]
+    """Waiters that are to have a cycle of their own."""
+    complete: bool
+
+
+class EndLease(Operation):
+    key: str
+    token: str
+    ending: Ending
+
+
+class Commit(Request):
+    script = Script(f"{_COMMANDS}.commit")
+    nonce: str
+    epoch: str
+    position: str
+    """The last log entry that the worker builds on."""
+    seen: int
+    """How many changes the log had when the worker last caught up."""
+    sequence: int
+    """The queue's sequence number at that time."""
+    operations: Sequence[Decide | FinishServing | EndLease]
+
+
+# The leader's and the watchdog's.
+
+
+class PartitionTick(Tick):
+    script = Script(f"{_COMMANDS}.tick", idempotent=True)
+
+
+class Outdated(Struct):
+    key: str
+    version: str
+    priority: int
+    cause: str
+    action: Literal["cycle", "serve"]
+
+
+class Requeue(Request):
+    script = Script(f"{_COMMANDS}.requeue")
+    keys: list[Outdated]
+
+
+class BeginResync(Request):
+    script = Requeue.script
+
+
+class MoveCursor(Request):
+    script = Requeue.script
+    position: str
+
+
+class Correction(Struct):
+    key: str
+    version: str
+    charges: EncodedCharges
+
+
+class Recount(Request):
+    script = Script(f"{_COMMANDS}.recount", idempotent=True)
+    nonce: str
+    epoch: str
+    after: str
+    """The log entry that the corrections, or the call before, went by."""
+    corrections: Sequence[Correction]
+    last: bool
+
+
+class Isolate(Request):
+    script = Script(f"{_COMMANDS}.isolate")
+    key: str
+    version: str
+    priority: int
+    reason: str
+
+
+class Announce(Request):
+    script = Script(f"{_COMMANDS}.presence", idempotent=True)
+    name: str
+    fields: str | None = None
+    """As JSON. None when the process is leaving."""
+
+
+# Repairing.
+
+
+class BeginRepair(Request):
+    script = Script(f"{_COMMANDS}.repair")
+    token: str
+
+
+class UsageCorrection(Struct):
+    account: str
+    column: str
+    missing: EncodedAmounts
+    excess: EncodedAmounts
+
+
+class CorrectUsage(Request):
+    script = BeginRepair.script
+    token: str
+    position: str
+    drifts: Sequence[UsageCorrection]
+
+
+class PruneIndex(Request):
+    script = BeginRepair.script
+    index: Literal["wait_queues", "reservations"]
+    cursor: str | None = None
+
+
+# Reading.
+
+
+class ReadChanges(Request):
+    script = Script(f"{_COMMANDS}.changes", "reads")
+    after: str
+    usage: bool = False
+    ahead: dict[str, list[str]] = {}
+    """Later entries that the reader counts on, each with the keys whose rows it knows already."""
+
+
+class Scan(Request):
+    script = Script(f"{_COMMANDS}.scan", "reads")
+    cursor: str
+    after: str | None = None
+    """The log's head at the page before."""
+
+
+class FetchRows(Request):
+    script = Script(f"{_COMMANDS}.fetch", "reads")
+    keys: Sequence[str]
+
+
+class FetchPolicies(Request):
+    script = FetchRows.script
+    after: str | None = None
+
+
+class ReadBacklog(Request):
+    script = Script(f"{_COMMANDS}.backlog", "reads")
+
+
+class ListProcesses(Request):
+    script = Script(f"{_COMMANDS}.presence", "reads")
+
+
+class AuditPart(Request):
+    script = Script(f"{_COMMANDS}.audit", "reads")
+    part: int
+    """From 1."""
+    cursor: str | None = None
+
+
+class AuditUndecided(Request):
+    script = AuditPart.script
+    workloads: Sequence[tuple[str, str, str]]
+    """Each one's key, its version, and the key of its gang or else its own again."""

@@ -1,0 +1,1 @@
+"""Answers for people and for monitoring. Nothing here changes a partition."""

@@ -1,0 +1,120 @@
+"""One cycle for one workload, with every step shown."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from datetime import datetime
+from typing import Any
+
+from distq.admission.dry_run import dry_run
+from distq.admission.states import States
+from distq.cache.snapshot import Snapshot
+from distq.clock import epoch_millis
+from distq.errors import NotFound
+from distq.framework.extensions import load_entry_points
+from distq.framework.profile import Outcome
+from distq.manifests.kinds import checked_key
+from distq.manifests.parsing import Objects, parse_objects
+from distq.model.settings import Settings
+from distq.visibility.blockers import why_waiting
+from distq.visibility.report import summary, throttle_summary
+
+
+class Explanation:
+    """What ``explain`` returns."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self._fields = fields
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result and each step's part in it, as JSON-ready data."""
+        return deepcopy(self._fields)
+
+    def __repr__(self) -> str:
+        return f"<Explanation of {self._fields['key']}: {self._fields['state']}>"
+
+
+def explain(
+    objects: Objects, key: str, *, now: datetime | None = None, settings: Settings | None = None
+) -> Explanation:
+    """Run one cycle for the workload ``key``, with no Redis.
+
+    Of the other workloads, only those that already run or have a decision take up room.
+    """
+    snapshot, moment = Snapshot(), epoch_millis(now)
+    for object_key, manifest in parse_objects(objects, settings).items():
+        snapshot.put(object_key, manifest.resource, moment)
+    snapshot.recount()
+    return explain_in(snapshot, key, moment)
+
+
+def explain_in(snapshot: Snapshot, key: str, now: int) -> Explanation:
+    load_entry_points()
+    key = checked_key(key)
+    if key in snapshot.undecodable:
+        raise NotFound(f"{key} is set aside, as {snapshot.undecodable[key].message}")
+    if key not in snapshot.workloads:
+        raise NotFound(
+            f"{key} is not a workload" if key in snapshot.resources else f"{key} not found"
+        )
+    if not snapshot.workloads[key].counts(snapshot.settings):
+        raise NotFound(f"{key} has finished, or names a scheduler that the settings leave out")
+
+    states = States(snapshot, now, {})
+    state, outcome, proposal, gang = dry_run(snapshot, key, now, states)
+    waiting = None
+    if state.state != "scheduled" and snapshot.is_schedulable(key):
+        waited = states.waited(proposal.key)
+        waiting = why_waiting(snapshot, state, proposal, gang, outcome.ranking, waited)
+    throttles = {
+        c.throttle: {"verdict": c.verdict, **throttle_summary(snapshot, c.throttle, now)}
+        for c in proposal.checks
+    }
+    return Explanation(
+        {
+            "version": 1,
+            "key": key,
+            **summary(state),
+            "waiting": waiting,
+            "unscheduled": outcome.decision.unscheduled,
+            **_steps(outcome),
+            "groups": [],
+            "requeueAfter": None,
+            **outcome.details,
+            "throttles": throttles,
+        }
+    )
+
+
+def _steps(outcome: Outcome) -> dict[str, Any]:
+    if (ranking := outcome.ranking) is None:
+        return {"candidates": [], "feasible": [], "filters": {}, "prioritizers": {}, "scores": {}}
+    table = ranking.table
+
+    def names(bits: int) -> list[str]:
+        return sorted(table.names_at(table.rows(bits)))
+
+    def by_name(scores: Any, bits: int) -> dict[str, int]:
+        shown = table.mask(bits)[ranking.rows]
+        return dict(
+            sorted(zip(table.names_at(ranking.rows[shown]), scores[shown].tolist(), strict=True))
+        )
+
+    filters, chain = {}, []
+    for name, bits in ranking.filtered:
+        chain.append(name)
+        filters[",".join(chain)] = names(bits)
+    prioritizers = {
+        plugin.name: {
+            "weight": plugin.weight,
+            "scores": by_name(scores, plugin.covers(outcome.cycle) if plugin.covers else table.all),
+        }
+        for plugin, scores in ranking.scored
+    }
+    return {
+        "candidates": names(ranking.candidates),
+        "feasible": names(ranking.feasible),
+        "filters": filters,
+        "prioritizers": prioritizers,
+        "scores": by_name(ranking.totals, table.all),
+    }

@@ -1,0 +1,71 @@
+"""The state of every workload and throttle."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from typing import Any
+
+from distq.admission.shadow import differences, would_decide
+from distq.admission.states import Failures, States
+from distq.cache.snapshot import Snapshot
+from distq.cache.undecodable import UNDECODABLE
+from distq.model.decision import Decision
+from distq.model.quantity import format_amounts
+from distq.model.workload import Workload
+
+
+class Report:
+    """What ``simulate`` and ``status`` return."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self._fields = fields
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as JSON-ready data: ``version``, ``workloads`` and ``throttles``."""
+        return deepcopy(self._fields)
+
+    def __repr__(self) -> str:
+        return f"<Report of {len(self._fields['workloads'])} workloads>"
+
+
+def make_report(snapshot: Snapshot, now: int, failures: Failures) -> Report:
+    states = States(snapshot, now, failures)
+    tried = would_decide(snapshot, now) if snapshot.shadow else {}
+    workloads = {
+        key: summary(tried.get(key) or states.of(key))
+        for key, workload in snapshot.workloads.items()
+        if workload.counts(snapshot.settings)
+    }
+    throttles = {
+        key: throttle_summary(snapshot, key, now)
+        for key, throttle in sorted(snapshot.throttles.by_key.items())
+        if throttle.spec.throttler_name == snapshot.settings.throttler_name
+    }
+    for key, row in snapshot.undecodable.items():
+        if row.kind is not None and issubclass(row.kind, Workload):
+            workloads[key] = summary(Decision("misconfigured", UNDECODABLE, row.message))
+    fields = {"version": 1, "workloads": dict(sorted(workloads.items())), "throttles": throttles}
+    if snapshot.shadow:
+        fields["differences"] = differences(snapshot, tried)
+    if snapshot.undecodable:
+        fields["undecodable"] = {
+            key: row.message for key, row in sorted(snapshot.undecodable.items())
+        }
+    return Report(fields)
+
+
+def summary(decision: Decision) -> dict[str, Any]:
+    return {
+        "state": decision.state,
+        "clusters": list(decision.clusters),
+        "replicas": dict(decision.replicas),
+        "reason": decision.reason,
+        "message": decision.message,
+    }
+
+
+def throttle_summary(snapshot: Snapshot, key: str, now: int) -> dict[str, Any]:
+    return {
+        "used": format_amounts(snapshot.ledger.used.get(key, {})),
+        "threshold": format_amounts(snapshot.throttles.limits(key, now)),
+    }

@@ -1,0 +1,41 @@
+"""The report and the explanations of a partition that is in Redis."""
+
+from __future__ import annotations
+
+from distq.admission.states import UNDELIVERED, Failures
+from distq.bridges.registry import delivery_queues, open_partition
+from distq.queue.admin import read_reasons
+from distq.redis.keyspace import Client, Keyspace
+from distq.store.informer import Informer
+from distq.store.partition import DEFAULT_PARTITION
+from distq.visibility.explanation import Explanation, explain_in
+from distq.visibility.report import Report, make_report
+
+
+def status(client: Client, *, partition: str = DEFAULT_PARTITION) -> Report:
+    """The state of every workload and throttle, as of one moment."""
+    return report_on(Informer(open_partition(client, partition)))
+
+
+def report_on(informer: Informer) -> Report:
+    _read(informer)
+    return make_report(informer.snapshot, informer.now, read_failures(informer.space))
+
+
+def explain_stored(space: Keyspace, key: str) -> Explanation:
+    _read(informer := Informer(space))
+    return explain_in(informer.snapshot, key, informer.now)
+
+
+def _read(informer: Informer) -> None:
+    informer.sync()
+    if not informer.counted:  # No worker has got to it yet.
+        informer.snapshot.recount()
+
+
+def read_failures(space: Keyspace) -> Failures:
+    sources = [
+        (UNDELIVERED, read_reasons(queue, "backoff")) for queue in delivery_queues(space).values()
+    ]
+    sources += [("Error", read_reasons(space, "backoff")), ("Dead", read_reasons(space, "dead"))]
+    return {key: (reason, text) for reason, texts in sources for key, text in texts.items()}

@@ -1,0 +1,165 @@
+"""Unmodified forking `rq worker` processes, and `distq worker` processes, on a real Redis."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from rq import Callback, Queue, Retry
+from rq.command import send_stop_job_command
+
+import distq
+from distq.bridges.registry import open_partition
+from distq.visibility.audit import audit
+from tests.bridges.rq import jobs
+from tests.support import ROOT, wait_for
+
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+
+@pytest.fixture
+def distq_worker(url, spawn):
+    return lambda: spawn("-m", "distq", "worker", "--redis", url, "--lease", "2")
+
+
+@pytest.fixture
+def rq_worker(url, real, spawn):
+    yield lambda queue="p": spawn("-m", "rq.cli", "worker", queue, "--url", url, cwd=ROOT, **QUIET)
+    for key in real.scan_iter("started:*"):  # A horse outlives its worker.
+        for pid in real.lrange(key, 0, -1):
+            real.rpush(key.replace(b"started", b"end"), pid)
+    assert audit(open_partition(real, "default")) == []
+
+
+def horse(client, job):
+    return int(wait_for(lambda: client.lindex(f"started:{job.id}", -1)))
+
+
+def reaches(job, status):
+    wait_for(lambda: job.get_status() == status)
+
+
+@pytest.mark.parametrize("killing", [False, True])
+def test_300_jobs_run_once_each_and_within_every_limit(real, distq_worker, rq_worker, killing):
+    limits = {"eu": 6, "us": 4, "a": 5, "b": 4}
+    distq.apply(
+        real,
+        [
+            *(distq.pool(name, capacity={"cpu": limits[name]}, slots=3) for name in ("eu", "us")),
+            *(distq.throttle(t, selector={"team": t}, requests={"cpu": limits[t]}) for t in "ab"),
+        ],
+    )
+    rng = random.Random(1)
+    sizes = {f"job-{n}": (rng.choice("ab"), rng.randint(1, 4)) for n in range(300)}
+    submitted = distq.submit_many(
+        real,
+        [
+            {"job_id": k, "labels": {"team": team}, "requests": {"cpu": cpu}}
+            for k, (team, cpu) in sizes.items()
+        ],
+        func=jobs.record,
+        args=[0.01],
+    )
+    for queue in ["eu", "us"] * 3:
+        rq_worker(queue)
+    victim = distq_worker()
+    if killing:
+        wait_for(lambda: real.llen("records") > 150)
+        victim.kill()
+        distq_worker()
+    wait_for(lambda: real.llen("records") >= 600, timeout=100)
+    wait_for(lambda: not distq.status(real).to_dict()["workloads"])
+
+    used, peak, starts = Counter(), Counter(), Counter()
+    for job_id, pool, step in map(json.loads, real.lrange("records", 0, -1)):
+        team, cpu = sizes[job_id]
+        used.update({team: step * cpu, pool: step * cpu})
+        starts[job_id] += step == 1
+        peak |= used
+    assert starts == dict.fromkeys(sizes, 1)
+    assert all(4 <= peak[name] <= limit for name, limit in limits.items()), peak
+    for job in submitted:
+        reaches(job, "finished")
+
+
+def test_producers_that_race_with_one_id_make_one_job(real, distq_worker):
+    distq.apply(real, [distq.pool("p")])
+    with ThreadPoolExecutor(8) as pool:
+        results = list(
+            pool.map(lambda n: distq.submit(real, jobs.nothing, [n], job_id="same"), range(8))
+        )
+    distq_worker()
+    reaches(results[0], "queued")
+    (stored,) = Queue("p", real).jobs
+    assert [list(job.args) for job in results] == [list(stored.args)] * 8
+
+
+@pytest.mark.parametrize("retry", [None, Retry(1)])
+def test_a_killed_worker_gives_its_slot_back_when_its_heartbeat_lapses(
+    real, distq_worker, rq_worker, retry
+):
+    distq.apply(real, [distq.pool("p"), distq.throttle("one", count=1)])
+    first, second = distq.submit(real, jobs.block, retry=retry), distq.submit(real, jobs.nothing)
+    distq_worker()
+    doomed, survivor = rq_worker(), rq_worker("other")
+    child = horse(real, first)
+    doomed.kill()
+    os.kill(child, signal.SIGKILL)
+    survivor.kill()
+
+    # Let the 90 s pass. No RQ worker is left to clean up.
+    registry = Queue("p", real).started_job_registry
+    ((execution, deadline),) = real.zrange(registry.key, 0, -1, withscores=True)
+    assert deadline - real.time()[0] <= 90
+    real.zadd(registry.key, {execution: deadline - 91})
+    reaches(first, "queued" if retry else "failed")
+    real.rpush(f"end:{first.id}", "ok")
+    rq_worker()
+    reaches(second, "finished")
+    assert first.get_status() == ("finished" if retry else "failed")
+
+
+def test_a_killed_horse_a_stop_and_a_delete_each_free_the_slot_when_the_job_is_over(
+    real, distq_worker, rq_worker
+):
+    distq.apply(real, [distq.pool("p"), distq.throttle("one", count=1)])
+    killed, stopped, deleted = (
+        distq.submit(real, jobs.block, on_stopped=Callback(jobs.note)) for _ in range(3)
+    )
+    last = distq.submit(real, jobs.nothing)
+    distq_worker(), rq_worker()
+    os.kill(horse(real, killed), signal.SIGKILL)
+    horse(real, stopped)
+    send_stop_job_command(real, stopped.id)
+    horse(real, deleted)
+    assert (killed.get_status(), stopped.get_status()) == ("failed", "stopped")
+    assert real.lrange(f"callbacks:{stopped.id}", 0, -1) == [b"0"]
+
+    deleted.delete()
+    checks, key = open_partition(real, "default").key("checks"), f"Job/default/{deleted.id}"
+    for _ in range(2):
+        due = real.zscore(checks, key)
+        wait_for(lambda due=due: real.zscore(checks, key) != due)
+    assert last.get_status() == "created"
+    real.rpush(f"end:{deleted.id}", "ok")
+    reaches(last, "finished")
+
+
+def test_a_gang_really_runs_together_and_stops_together(real, distq_worker, rq_worker):
+    distq.apply(real, [distq.pool("p", slots=3)])
+    members = distq.submit_many(real, [{}] * 3, func=jobs.block, gang=distq.Gang("g", 3))
+    distq_worker(), rq_worker(), rq_worker(), rq_worker()
+    assert len({horse(real, member) for member in members}) == 3
+    real.rpush(f"end:{members[0].id}", "fail")
+    for member in members[1:]:
+        reaches(member, "stopped")
+    wait_for(lambda: real.hlen(open_partition(real, "default").key("objects")) == 1)
+
+
+def test_the_example_runs_with_one_command(url, spawn):
+    example = spawn(str(ROOT / "examples/rq/demo.py"), stdout=subprocess.PIPE)
+    assert "All 8 jobs finished" in example.communicate(timeout=100)[0]

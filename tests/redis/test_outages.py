@@ -1,0 +1,162 @@
+"""One server that restarts, forgets its scripts, fills up or evicts."""
+
+import time
+from unittest import mock
+
+import pytest
+import redis
+from local_redis import Server, free_port
+
+import distq
+from distq.bridges.registry import open_partition
+from distq.queue.audit import audit_queue
+from distq.queue.requests import Push
+from distq.visibility.audit import audit
+from tests.builders import pod, throttle
+from tests.support import calls, fetch, intercepting, scheduled, wait_for
+
+
+def fill(server):
+    server.client.config_set("maxmemory", server.client.info("memory")["used_memory"] // 2)
+
+
+def dump(client):
+    return {key: client.dump(key) for key in client.scan_iter()}
+
+
+def test_a_worker_rides_out_a_restart_and_is_not_ready_meanwhile(server, worker):
+    port, client = free_port(), distq.connect(server.url)
+    process = worker(server.url, f"--metrics-port={port}")
+    distq.apply(client, [throttle(pods=1), pod("a"), pod("b")])
+    assert scheduled(client) == {"a"}
+    server.kill()
+    assert (fetch(port, "/readyz"), fetch(port, "/healthz")) == (503, "ok\n")
+    server.start()
+    distq.delete(client, "Pod/default/a")
+    assert scheduled(client) == {"b"}
+    server.client.script_flush()
+    distq.apply(client, [throttle(pods=2), pod("c")])
+    assert scheduled(client) == {"b", "c"}
+    assert (fetch(port, "/readyz"), process.poll()) == ("ok\n", None)
+
+
+def test_a_worker_stops_cleanly_in_mid_outage(server, worker):
+    process = worker(f"{server.url}?retry_for=240")
+    wait_for(lambda: calls(server.client, "blpop"))
+    server.kill()
+    assert any("cannot fire the timers" in line for line in process.stderr)
+    process.terminate()
+    assert process.wait(60) == 0
+
+
+def test_the_loop_outlasts_the_retries_and_a_call_does_not(server, closing, background, caplog):
+    queue = closing(distq.WorkQueue(distq.connect(server.url, retry_for=0.1), "q"))
+    queue.add("first")
+    loop = iter(queue)
+    assert next(loop).key == "first"
+    server.kill()
+    following = background(next, loop)
+    with pytest.raises(redis.ConnectionError):
+        queue.add("refused")
+    wait_for(lambda: "will be tried again" in caplog.text)
+    server.start()
+    queue.add("second")
+    assert following.result(60).key == "second"
+    assert not server.client.hexists("distq:{queue:q}:entries", "first")
+    loop.close()
+
+
+def test_a_holder_learns_of_its_loss_before_the_retries_run_out(server):
+    queue = distq.WorkQueue(distq.connect(server.url, retry_for=240), "q", lease=1)
+    queue.add("a")
+    with queue.hold(item := queue.pop(timeout=0)):
+        server.kill()
+        assert wait_for(lambda: item.lost, timeout=30)
+
+
+def test_a_call_is_sent_again_until_the_server_is_back(server, background):
+    client = distq.connect(server.url, retry_for=60)
+    queue = distq.WorkQueue(client, "q")
+    queue.add("before")
+    server.kill()
+    pool = client.connection_pool
+    pool.get_connection = mock.Mock(wraps=pool.get_connection)
+    adding = background(queue.add, "during")
+    wait_for(lambda: pool.get_connection.call_count > 6)
+    server.start()
+    adding.result(60)
+    assert [item.key for item in queue.pop_many(9, timeout=0)] == ["before", "during"]
+
+
+def test_a_call_that_timed_out_is_sent_again_however_long_that_took(server, monkeypatch):
+    client = distq.connect(server.url, retry_for=1)
+    queue, monotonic = distq.WorkQueue(client, "q"), time.monotonic
+
+    def time_out(send):
+        monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 10)
+        raise redis.TimeoutError
+
+    with intercepting(client, Push, time_out):
+        queue.add("a")
+    assert len(queue) == 1
+
+
+def test_a_full_redis_refuses_new_work_whole_and_lets_the_old_drain(server):
+    client = distq.connect(server.url)
+    queue, binder = distq.SchedulingQueue(client, "q"), distq.BinderQueue(client, "b")
+    queue.push_many({"a": 0, "b": 0, "c": 0})
+    distq.apply(client, [throttle(pods=1), pod("a"), distq.pool("p")])
+    fill(server)
+    before = dump(client)
+    for add in (
+        lambda: queue.push_many({"a": 5, "new": 0}),
+        lambda: distq.WorkQueue(client, "w").add_after("new", 5),
+        lambda: binder.add("new", "unit"),
+        lambda: distq.apply(client, [throttle(pods=2), pod("new")]),
+        lambda: distq.submit(client, "tests.bridges.rq.jobs.nothing"),
+    ):
+        with pytest.raises(redis.OutOfMemoryError, match="memory is full"):
+            add()
+    assert dump(client) == before
+
+    first, second, third = queue.pop_many(3, timeout=0)
+    queue.renew(first)
+    queue.retry(second, after=0)
+    queue.done_many([first, third, queue.pop(timeout=0)])
+    assert distq.delete(client, "Pod/default/a")
+    assert not any(map(queue.has, "abc"))
+    assert audit_queue(queue._space) == []
+
+
+def test_a_worker_finishes_its_work_in_a_full_redis_and_is_not_ready(server, worker):
+    port, client = free_port(), distq.connect(server.url)
+    distq.apply(client, [throttle(pods=1), pod("a"), pod("b")])
+    fill(server)
+    worker(server.url, f"--metrics-port={port}")
+    assert scheduled(client) == {"a"}
+    assert fetch(port, "/readyz") == 503
+    server.client.config_set("maxmemory", 0)
+    assert fetch(port, "/readyz") == "ok\n"
+    assert audit(open_partition(client, "default")) == []
+
+
+def test_eviction_gets_one_warning_and_takes_no_lease(stack, caplog):
+    options = "--maxmemory-policy", "volatile-lru", "--maxmemory", "4mb"
+    server = stack.enter_context(Server(*options, config='rename-command CONFIG ""\n'))
+    queue = distq.WorkQueue(distq.connect(server.url), "q")
+    queue.add_many(["a", "b"])
+    item = queue.pop(timeout=0)
+    assert [r.getMessage().endswith("noeviction, not volatile-lru") for r in caplog.records] == [1]
+    for n in range(400):
+        server.client.set(f"cache:{n}", b"x" * 50_000, ex=600)
+    assert server.client.info("stats")["evicted_keys"] > 200
+    queue.done(item)
+    assert (queue.pop(timeout=0).key, queue.pop(timeout=0)) == ("b", None)
+
+
+@pytest.mark.parametrize("may_ask", [True, False])
+def test_the_warning_needs_only_info_and_starting_needs_neither(server, caplog, may_ask):
+    server.client.config_set("maxmemory-policy", "allkeys-lfu")
+    server.client.execute_command("ACL", "SETUSER", "default", "+info" if may_ask else "-info")
+    distq.apply(distq.connect(server.url), [pod("a")])
+    assert ("drop queued keys" in caplog.text) == may_ask

@@ -1,0 +1,148 @@
+"""What each format's release stored opens whole. A fixture is never written again."""
+
+import gzip
+import json
+import re
+from pathlib import Path
+
+import pytest
+from rq import Queue
+
+import distq
+from distq.bridges.kubernetes.bridge import outbox_of
+from distq.bridges.registry import open_partition
+from distq.queue.admin import Admin
+from distq.queue.audit import audit_queue
+from distq.queue.consumer import Consumer
+from distq.queue.elector import flush
+from distq.visibility.audit import audit
+from tests.builders import pod
+from tests.support import ROOT, SteppedScheduler
+
+FIXTURES = sorted(Path(__file__).parent.glob("*.json.gz"))
+
+
+def raw(value):
+    """Bytes are kept as Latin-1 text."""
+    if isinstance(value, dict):
+        return {raw(field): raw(text) for field, text in value.items()}
+    if isinstance(value, list):
+        return list(map(raw, value))
+    return value.encode("latin-1") if isinstance(value, str) else value
+
+
+@pytest.fixture(params=FIXTURES, ids=lambda path: path.name)
+def stored(request, client):
+    fixture = json.loads(gzip.decompress(request.param.read_bytes()))
+    for name, (kind, content) in fixture["keys"].items():
+        key, value = raw(name), raw(content)
+        match kind:
+            case "hash":
+                client.hset(key, mapping=value)
+            case "zset":
+                client.zadd(key, dict(value))
+            case "list":
+                client.rpush(key, *value)
+            case "set":
+                client.sadd(key, *value)
+            case "stream":
+                for entry_id, fields in value:
+                    client.xadd(key, fields, entry_id)
+    return fixture
+
+
+def drain(queue):
+    assert audit_queue(queue._space) == []
+    queue.flush()
+    items = queue.pop_many(1000, timeout=0)
+    queue.done_many(items)
+    return [item.key for item in items]
+
+
+def test_a_work_queue_carries_on(stored, client, clock):
+    queue = distq.WorkQueue(client, "work {é}", clock=clock)
+    assert (queue.num_requeues("failing"), drain(queue)) == (1, ["ready", "ключ 🔑"])
+    assert Admin(queue._space).inspect(1)["keys"]["dead"][0]["reason"] == "broken"
+    clock.advance(60)
+    assert [drain(queue) for _ in range(3)] == [["held"], ["failing", "later"], []]
+
+
+def test_a_scheduling_queue_carries_on(stored, client, clock):
+    queue = distq.SchedulingQueue(client, "ranked", clock=clock)
+    assert drain(queue) == ["highest", "plain", "lowest"]
+    clock.advance(1)
+    assert sorted(drain(queue)) == sorted(f"herd-{n}" for n in range(501))
+    queue.notify("room")
+    item = queue.pop(timeout=0)
+    assert (item.key, item.priority, item.attempts) == ("parked", 9, 2)
+    assert (item.initial_attempt_timestamp, item.timestamp) == (clock.now() - 1, clock.now())
+    queue.done(item)
+    clock.advance(30)
+    assert drain(queue) == ["planned"]
+    assert queue.moves()["parked"] == {"attempt_failed": 502}
+
+
+def test_a_binder_queue_carries_on(stored, client, clock):
+    queue = distq.BinderQueue(client, "binder", clock=clock)
+    queue.add("d", "short")
+    members = [item.members for item in queue.pop_many(9, timeout=0)]
+    assert members == [("a", "b"), ("alone",), ("c", "d")]
+
+
+def test_a_partition_reports_the_same_and_carries_on(stored, client, clock):
+    def facts(workloads):
+        return {k: [w[f] for f in ("state", "clusters", "replicas")] for k, w in workloads.items()}
+
+    scheduler = SteppedScheduler(client, clock)
+    before = facts(stored["report"]["workloads"])
+    assert facts(scheduler.report()["workloads"]) == before
+    assert (scheduler.report()["throttles"], scheduler.violations()) == (
+        stored["report"]["throttles"],
+        [],
+    )
+
+    scheduler.store(pod("waits-too", labels={"app": "pod"}))
+    scheduler.advance(1)
+    after = facts(scheduler.report()["workloads"])
+    changed = {key.rpartition("/")[2]: w[0] for key, w in after.items() if w != before.get(key)}
+    assert changed == dict.fromkeys(["waits", "new", "held"], "scheduled") | {
+        "waits-too": "throttled"
+    }
+    assert before.keys() - after.keys() == {"Job/default/ended", "Job/default/stopping"}
+    assert ("held" in Queue("p", client).job_ids, scheduler.violations()) == (True, [])
+
+
+def test_a_stored_decision_still_holds_for_a_new_leader(stored, client, clock):
+    scheduler = SteppedScheduler(client, clock)
+    scheduler.requeuer.step()  # Its cursor is behind, so it looks at every decision.
+    assert scheduler.space.client.hget(scheduler.space.key("moves"), "ready resync") is None
+
+
+def test_an_outbox_carries_on(stored, client, clock):
+    live = open_partition(client, "live", clock)
+    consumer = Consumer(outbox_of(live), 30_000)
+    assert [item.key for item in consumer.pop(9, 0)] == ["Throttle/default/unsent"]
+    clock.advance(30)
+    flush(outbox_of(live))
+    assert (consumer.pop(9, 0)[0].key, audit(live)) == ("Throttle/default/sent", [])
+
+
+def test_a_newer_partition_is_refused_with_one_line_and_left_alone(url, real, cli):
+    distq.apply(real, [pod("a")])
+    real.hset("distq:{partition:default}:meta", "format", 99)
+    before = {key: real.dump(key) for key in real.scan_iter()}
+    for command in (["status"], ["worker"], ["delete", "Pod/a"], ["apply", ROOT / "examples"]):
+        refusal = cli(*command, "--redis", url, code=1).stderr
+        assert refusal.endswith(
+            "format 99, which is newer than this distq can read: upgrade distq\n"
+        )
+    assert {key: real.dump(key) for key in real.scan_iter()} == before
+
+
+def test_every_key_is_documented_and_all_but_the_fleeting_are_in_the_newest_fixture():
+    lua = "".join(path.read_text() for path in (ROOT / "distq").rglob("*.lua"))
+    names = {name.removeprefix("out_") for name in re.findall(r"\bK\.(\w+)", lua)}
+    assert names <= set(re.findall(r"`(\w+)`", (ROOT / "docs/storage.md").read_text()))
+    keys = json.loads(gzip.decompress(FIXTURES[-1].read_bytes()))["keys"]
+    kept = {key.rpartition(":")[2].removeprefix("out_") for key in keys}
+    assert names - kept == {"leader", "processes", "outbox", "reports"}

@@ -1,0 +1,107 @@
+"""Write the fixture of the present format, unless there is one.
+
+PYTHONPATH=scripts .venv/bin/python -m tests.store.formats.writing
+"""
+
+import gzip
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+import redis
+from local_redis import local_redis
+
+import distq
+from distq.bridges.kubernetes.bridge import outbox_of
+from distq.bridges.kubernetes.requests import CountInFlight, Register
+from distq.bridges.registry import open_partition
+from distq.bridges.rq.hooks import read_link, report_end
+from distq.manifests.parsing import parse_objects
+from distq.queue.consumer import Consumer
+from distq.queue.requests import Notify
+from distq.store.apply import write
+from tests.builders import FAR_AHEAD, pod, threshold, throttle
+from tests.support import ROOT, SteppedScheduler
+
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def fill_queues(client, clock):
+    work = distq.WorkQueue(client, "work {é}", clock=clock)
+    work.add_many(["held", "dead", "failing", "ready", "ключ 🔑"])
+    _, dead, failing = work.pop_many(3, timeout=0)
+    work.add("held")
+    work.fail(dead, "broken")
+    work.retry(failing)
+    work.add_after("later", 60)
+
+    ranked = distq.SchedulingQueue(client, "ranked", clock=clock)
+    ranked.push_many({"parked": 9, "planned": 8, "lowest": -(2**31), "plain": 0})
+    ranked.push_many({f"herd-{n}": 7 for n in range(501)})
+    parked, planned, *herd = ranked.pop_many(503, timeout=0)
+    ranked.park(parked, wake_on=["room"])
+    ranked.push_backoff_if_not_present(planned)
+    for item in herd:
+        ranked.park(item, wake_on=["thunder"])
+    ranked._space.send(Notify(event="thunder"))  # One script does not wake them all.
+    ranked.push("highest", 2**31 - 1)
+
+    binder = distq.BinderQueue(client, "binder", clock=clock)
+    binder.set_unit("whole", 2, priority=1)
+    binder.add_many(["a", "b"], "whole")
+    binder.set_unit("short", 2)
+    binder.add("c", "short")
+    binder.add("alone")
+
+
+def fill_partitions(client, clock):
+    scheduler = SteppedScheduler(client, clock)
+    override = {"begin": FAR_AHEAD, "threshold": threshold(pods=9)}
+    pods = throttle(match={"app": "pod"}, pods=1, overrides=[override])
+    scheduler.apply(*distq.load(ROOT / "examples"), pods, distq.pool("p", slots=2))
+    scheduler.apply(*(pod(name, labels={"app": "pod"}) for name in ("runs", "waits")))
+    jobs = {name: scheduler.submit(job_id=name) for name in ("ended", "stopping", "held")}
+    scheduler.submit(job_id="member", gang=distq.Gang("pair", 2))
+    scheduler.settle()
+    scheduler.remove("Pod/default/runs", "Job/default/stopping")
+    report_end(client, read_link(jobs["ended"]), "ok")
+    scheduler.store(pod("new"))
+
+    live = open_partition(client, "live", clock)
+    live.send(Register("kubernetes", "1"))
+    write(live, parse_objects([throttle("sent")]))
+    Consumer(outbox_of(live), 30_000).pop(1, 0)
+    write(live, parse_objects([throttle("unsent")]))
+    live.send(CountInFlight(key="Pod/default/gated", change=1))
+    return scheduler.report()
+
+
+def read_key(client, key):
+    match kind := client.type(key):
+        case "hash":
+            return kind, client.hgetall(key)
+        case "zset":
+            return kind, client.zrange(key, 0, -1, withscores=True)
+        case "list":
+            return kind, client.lrange(key, 0, -1)
+        case "set":
+            return kind, sorted(client.smembers(key))
+        case "stream":
+            return kind, client.xrange(key)
+    return kind, client.get(key)
+
+
+def main():
+    with local_redis() as url:
+        client, clock = redis.Redis.from_url(url), distq.ManualClock(NOW)
+        fill_queues(client, clock)
+        report = fill_partitions(client, clock)
+        text = redis.Redis.from_url(url, decode_responses=True, encoding="latin-1")
+        keys = {key: read_key(text, key) for key in sorted(text.scan_iter())}
+    version = keys["distq:{partition:default}:meta"][1]["format"]
+    with gzip.open(Path(__file__).with_name(f"{version}.json.gz"), "xt") as file:
+        json.dump({"keys": keys, "report": report}, file)
+
+
+if __name__ == "__main__":
+    main()
