@@ -10,6 +10,7 @@ from distq import heartbeat
 from distq.cache.assumptions import Assumptions
 from distq.cache.snapshot import Snapshot
 from distq.cache.undecodable import UNDECODABLE
+from distq.errors import DistqError
 from distq.framework.profile import Outcome
 from distq.model.decision import Decision, Misconfigured
 from distq.model.quantity import Charges, add_charges, growth
@@ -44,6 +45,9 @@ def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = 
     profile = snapshot.profiles[workload.profile]
     selection = snapshot.throttles.selecting(workload, snapshot.settings.throttler_name)
     heartbeat.beat()
+    if unknown := snapshot.unknown_observed(key):
+        # Any stored decision would hide the observed one for good, so this is retried instead.
+        raise DistqError(f"it may depend on {unknown}, and {snapshot.undecodable[unknown].message}")
     try:
         for other, row in snapshot.undecodable_configuration.items():
             if row.holds_back(other, workload, previous.clusters):

@@ -153,6 +153,8 @@ class Snapshot:
 
     def charges(self, key: str) -> Charges:
         """What the ledger should hold for a key."""
+        if self.unknown_observed(key):
+            return self.ledger.held(key)
         if not (held := self.holding(key)):
             return {}
         selection = self.throttles.selecting(self.workloads[key], self.settings.throttler_name)
@@ -161,9 +163,29 @@ class Snapshot:
     def charges_for(
         self, key: str, decision: Decision, held: Amounts, throttles: list[str]
     ) -> Charges:
+        if self.undecodable_configuration:
+            throttles = [*throttles, *self._undecodable_throttles(key)]
         charges = dict.fromkeys(throttles if held else (), held)
         capacity = self.profiles[self.workloads[key].profile].capacity
         return charges | capacity.charges(decision.clusters, held) if capacity else charges
+
+    def unknown_observed(self, key: str) -> str | None:
+        """A row that is set aside, and may be all that says where a workload is."""
+        if self.undecodable_configuration and key in self.workloads and key not in self.decisions:
+            for other, row in self.undecodable_configuration.items():
+                if row.may_be_observed_for(other, self.workloads[key]):
+                    return other
+        return None
+
+    def _undecodable_throttles(self, key: str) -> list[str]:
+        """Those that it stays charged to or, if it has no charges yet, that could select it."""
+        held, workload = self.ledger.held(key), self.workloads[key]
+        return [
+            other
+            for other, row in self.undecodable_configuration.items()
+            if row.is_a(Throttle)
+            and (other in held if held else row.holds_back(other, workload, ()))
+        ]
 
     def miscounted(self) -> dict[str, Charges]:
         """The right charges for each key whose allocation has other ones."""

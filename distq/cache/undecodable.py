@@ -24,9 +24,18 @@ class UndecodableRow(NamedTuple):
 
     @property
     def is_configuration(self) -> bool:
-        return self.kind is not None and not issubclass(
-            self.kind, Workload | PodGroup | ObservedDecision
-        )
+        return self.kind is not None and not issubclass(self.kind, Workload | PodGroup)
+
+    def is_a(self, kind: type[Resource]) -> bool:
+        return self.kind is not None and issubclass(self.kind, kind)
+
+    def may_be_observed_for(self, key: str, workload: Workload) -> bool:
+        """Whether this row of ``key`` might say where another scheduler has put a workload."""
+        kind = self.kind
+        if kind is None or not issubclass(kind, ObservedDecision):
+            return False
+        nearby = not kind.namespaced or key.split("/")[1:2] == [workload.namespace]
+        return nearby and kind.profile == workload.profile
 
     @property
     def message(self) -> str:
@@ -35,7 +44,7 @@ class UndecodableRow(NamedTuple):
     def holds_back(self, key: str, workload: Workload, clusters: Collection[str]) -> bool:
         """Whether this row of ``key`` might bear on a workload that is on ``clusters``."""
         kind, names = self.kind, key.split("/")[1:]
-        if kind is None or not names:
+        if kind is None or not names or issubclass(kind, ObservedDecision):
             return False
         if issubclass(kind, Namespace) or (issubclass(kind, Throttle) and kind.namespaced):
             return workload.namespace == names[0]

@@ -157,12 +157,14 @@ def _arguments(envelope: _Envelope, own_keys: list[bytes]) -> tuple[Any, ...]:
     keys: list[str | bytes] = [*own_keys]
     blobs: list[Any] = []
 
-    def position(value: Blob | ExternalKey) -> int:
+    def position(value: object) -> int:
         if isinstance(value, Blob):
             blobs.append(value.value)
             return 1 + len(blobs)
-        keys.append(value.name)
-        return len(keys)
+        if isinstance(value, ExternalKey):
+            keys.append(value.name)
+            return len(keys)
+        raise TypeError(f"expected a plain str or number, not {type(value).__name__}: {value!r}")
 
     encoded = msgspec.json.encode(envelope, enc_hook=position)
     return len(keys), *keys, encoded, *blobs

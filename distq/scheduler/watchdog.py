@@ -85,8 +85,7 @@ class Watchdog:
         try:
             # First, so that whoever gets this process's work does not run the same cycle.
             if version is not None and task is not self._isolated:
-                priority = queue_priority(self._informer.snapshot, task.key)
-                self._informer.space.send(Isolate(task.key, version, priority, reason))
+                self._isolate(task.key, reason)
                 self._isolated = task
         except (redis.RedisError, DistqError) as error:  # The next poll tries again.
             log.warning("could not isolate %s: %s", task.key, error)
@@ -96,3 +95,9 @@ class Watchdog:
             except (redis.RedisError, DistqError) as error:  # Its leases will lapse.
                 log.warning("could not hand back the leases: %s", error)
         self.has_passed_on = True
+
+    def _isolate(self, key: str, reason: str) -> None:
+        informer = self._informer
+        keys = [key, *informer.snapshot.members.get(key, ())]
+        versions = {each: informer.versions.get(each, "") for each in keys}
+        informer.space.send(Isolate(key, versions, queue_priority(informer.snapshot, key), reason))

@@ -196,6 +196,8 @@ class Informer:
     def _note(self, changes: ChangeSet, entry_id: str, logged: dict[str, Any]) -> None:
         if "seen" in logged:
             changes.commits.append((logged["seen"], list(logged["touched"])))
+        if "mended" in logged:
+            changes.event_types.setdefault(POLICY, "policy_changed")
         # An object that has changed again had a state that this informer skipped, but that a worker
         # may have decided on. Comparing old with new says nothing about that one.
         nonce = entry_id.partition("-")[2]

@@ -103,6 +103,9 @@ def _workload(change: Change, snapshot: Snapshot) -> WriteWorkload:
         snapshot.ledger.set(key, NO_ALLOCATION)
     write.charges = encode_charges(snapshot.charges(key))
     if snapshot.is_schedulable(key):
+        if "decision" in (change.row.problems or ()) and not change.ends_old:
+            # It may well be running, so it keeps what it holds until it is decided again.
+            write.charges = encode_charges(change.row.allocation.held)
         write.priority = snapshot.priority(key)
         if key in snapshot.decisions:
             write.queue = "recheck"
@@ -122,14 +125,15 @@ def _configuration(
 ) -> WriteConfiguration:
     old, new = change.old, change.new
     write = WriteConfiguration(change.key, change.row.version, _manifest(change))
+    write.mends = bool(change.row.problems)
     if issubclass(kind, Policy):
         write.old_group, write.group = "policy", "policy" if new else None
-        write.recount = bool(change.row.problems) or _changes_selection(old, new)
+        write.recount = write.mends or _changes_selection(old, new)
     if issubclass(kind, ObservedDecision):
         write.old_group, write.group = (
             r.owner if isinstance(r, ObservedDecision) else None for r in (old, new)
         )
-        write.recount = any(
+        write.recount = write.mends or any(
             _is_charged_as_observed(owner, snapshot, stored)
             for owner in (write.old_group, write.group)
             if owner

@@ -53,6 +53,14 @@ def repair(space: Keyspace) -> list[str]:
         space.send(BeginRepair(token := new_nonce()))
         informer.sync(with_usage=True)
         _refuse_unknown_allocations(informer)
+        # A claim that is lost must come back first, or its usage would be taken for a drift.
+        if miscounted := informer.snapshot.miscounted():
+            space.send(BeginRepair(new_nonce(), recount=True))
+            informer.sync_and_recount()
+            repaired |= {
+                (key, ""): f"{key}: its claim did not match its decision" for key in miscounted
+            }
+            continue
         if not (drifts := list(find_drifts(informer))):
             return [*repaired.values(), *_prune_indexes(space)]
         for chunk in chunks(drifts, OBJECTS_PER_CALL):

@@ -56,6 +56,8 @@ class WriteConfiguration(Operation):
     """Fields of the partition's ``meta``."""
     recount: bool = False
     """It may change what throttles select, so it raises the epoch."""
+    mends: bool = False
+    """It replaces a row that does not decode."""
 
 
 class WriteWorkload(Operation):
@@ -223,7 +225,8 @@ class Recount(Request):
 class Isolate(Request):
     script = Script(f"{_COMMANDS}.isolate")
     key: str
-    version: str
+    versions: dict[str, str]
+    """Its own and, for a gang, its members'."""
     priority: int
     reason: str
 
@@ -241,6 +244,8 @@ class Announce(Request):
 class BeginRepair(Request):
     script = Script(f"{_COMMANDS}.repair")
     token: str
+    recount: bool = False
+    """Some allocations are wrong, so it raises the epoch."""
 
 
 class UsageCorrection(Struct):

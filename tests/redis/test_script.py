@@ -4,9 +4,11 @@ import io
 import re
 import struct
 
+import numpy
 import pytest
 from lupa import lua51
 
+import distq
 import distq.bridges.kubernetes.requests
 import distq.bridges.rq.requests
 from distq.bridges.kubernetes.bridge import outbox_of
@@ -97,3 +99,8 @@ def test_every_module_is_used_and_returns_a_table(programs):
 def test_extensions_are_linked_only_into_scripts_that_run_hooks():
     assert "units" in link(Pop.script, (UNITS,)).keys
     assert link(Renew.script, (UNITS,)) == link(Renew.script)
+
+
+def test_a_value_that_cannot_be_sent_is_a_type_error(client):
+    with pytest.raises(TypeError, match="not str_"):
+        distq.WorkQueue(client, "q").add(numpy.str_("key"))

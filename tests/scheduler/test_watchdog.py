@@ -15,7 +15,7 @@ from distq.queue.admin import Admin
 from distq.scheduler.requeuer import Requeuer
 from distq.scheduler.watchdog import POLLS, Watchdog
 from distq.store.informer import Informer
-from tests.builders import managed_cluster, ocm_hub, placement, throttle
+from tests.builders import in_gang, managed_cluster, ocm_hub, placement, pod_group, throttle
 from tests.support import fetch, wait_for
 
 BAD = "Placement/default/bad"
@@ -128,6 +128,15 @@ def test_a_key_that_was_edited_meanwhile_gets_another_cycle(scheduler, hang):
     worker = scheduler.new_worker()
     hang.start(worker.step)
     scheduler.store(placement("bad", 1))
+    time_out(Watchdog(worker._informer, [worker], 20))
+    assert scheduler.depth == {"ready": 1}
+
+
+def test_so_does_a_gang_whose_member_was_edited(scheduler, hang):
+    scheduler.store(*ocm_hub("x"), pod_group("g", 1), placement("bad", **in_gang("g")))
+    worker = scheduler.new_worker()
+    hang.start(worker.step)
+    scheduler.store(placement("bad", 1, **in_gang("g")))
     time_out(Watchdog(worker._informer, [worker], 20))
     assert scheduler.depth == {"ready": 1}
 

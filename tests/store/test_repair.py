@@ -5,9 +5,9 @@ import pytest
 import distq
 from distq.queue.admin import read_reasons
 from distq.store.repair import repair
-from distq.store.requests import ReadChanges
+from distq.store.requests import Commit, ReadChanges
 from tests.builders import binding, karmada_cluster, pod, throttle
-from tests.support import intercepting
+from tests.support import intercepting, just_before
 
 P = "distq:{partition:default}:"
 T = "Throttle/default/t"
@@ -98,3 +98,25 @@ def test_the_command_says_what_it_has_repaired(cli, url, real):
         f"Repaired {T}: used is nothing, but claims sum to pods=1",
         "No breaches.",
     ]
+
+
+def test_a_lost_claim_is_restored_and_its_usage_is_kept(scheduler):
+    scheduler.apply(throttle(pods=1), pod("a"), pod("b"))
+    scheduler.client.hdel(P + "claims", "Pod/default/a")
+    assert "Pod/default/a: its claim did not match its decision" in repair(scheduler.space)
+    scheduler.settle()
+    assert scheduler.named("scheduled") == {"a"}
+
+
+def test_a_conflict_late_in_a_batch_is_no_drift(scheduler):
+    def rival_takes_the_last_slot():
+        scheduler.submit(job_id="rival")
+        scheduler.new_worker().step()
+
+    scheduler.apply(distq.pool("p", slots=1), distq.pool("q", slots=1))
+    scheduler.store(*(pod(f"p{n}") for n in range(50)))
+    scheduler.submit(job_id="last")
+    with just_before(scheduler.client, Commit, rival_takes_the_last_slot):
+        scheduler.worker.step()
+    scheduler.settle()
+    assert {"rival", "last"} <= scheduler.named("scheduled")

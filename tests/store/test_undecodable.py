@@ -17,6 +17,7 @@ from tests.builders import (
     namespace,
     ocm_hub,
     placement,
+    placement_decision,
     pod,
     priority_class,
     throttle,
@@ -210,3 +211,44 @@ def test_every_command_goes_on_and_says_what_is_set_aside(cli, url, real, spawn)
     run("delete", "Widget/other", code=2)
     assert run("delete", *keys).stdout == "".join(f"{key} deleted\n" for key in keys)
     run("check")
+
+
+@pytest.mark.parametrize("mended", [throttle(pods=9), throttle(pods=8)])
+def test_a_leader_with_a_good_copy_notices_that_a_policy_is_mended(scheduler, mended):
+    scheduler.apply(throttle(pods=9))
+    scheduler.client.hset(P + "objects", "Throttle/default/t", b"\xc1")
+    scheduler.worker = scheduler.new_worker()
+    scheduler.apply(pod("a"))
+    assert held_back(scheduler) == {"a"}
+    scheduler.apply(mended)
+    assert scheduler.named("scheduled") == {"a"}
+
+
+def test_a_throttle_that_cannot_be_read_stays_charged(scheduler):
+    scheduler.apply(throttle(pods=2), pod("a"))
+    good_copy = scheduler.worker
+    damage(scheduler, "Throttle/default/t")
+    scheduler.apply(throttle("brings-a-recount", pods=9), pod("a", labels={"edited": "yes"}))
+    scheduler.store(pod("runs", nodeName="n"), pod("b"))
+    good_copy.step()
+    assert "Pod/default/b" not in good_copy._informer.snapshot.decisions
+    scheduler.apply(throttle(pods=2))
+    assert scheduler.named("throttled") == {"b"}
+
+
+def test_a_placement_stays_where_a_decision_that_cannot_be_read_has_put_it(scheduler):
+    observed = placement_decision("a", "y")
+    scheduler.store(*ocm_hub("x", "y"), placement("a", 1), observed)
+    damage(scheduler, "PlacementDecision/default/a-1")
+    scheduler.settle()
+    assert (scheduler["a"]["clusters"], "a-1" in scheduler["a"]["message"]) == ([], True)
+    scheduler.store(observed)
+    scheduler.advance(10)
+    assert scheduler["a"]["clusters"] == ["y"]
+
+
+def test_mending_a_decision_does_not_give_its_quota_to_a_waiter(scheduler):
+    scheduler.apply(throttle(pods=1), pod("a"), pod("b"))
+    damage(scheduler, A, "decisions")
+    scheduler.apply(pod("a"))
+    assert scheduler.named("scheduled") == {"a"}

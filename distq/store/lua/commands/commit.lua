@@ -210,8 +210,7 @@ local function run(request)
     is_valid = log.has(request.position)
       and request.epoch == epoch.current()
       and epoch.is_counted(),
-    is_latest = request.position == log.head()
-      and request.sequence >= wait_queues.last_activation(),
+    is_latest = request.seen == log.length() and request.sequence >= wait_queues.last_activation(),
     sequence = request.sequence,
     as_expected = true,
     assumed = {},

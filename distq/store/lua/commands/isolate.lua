@@ -5,11 +5,14 @@ local state = require("queue.lua.lib.state")
 local objects = require("store.lua.lib.objects")
 
 local function run(request)
-  if objects.version(request.key) == request.version then
-    local entry = entries.load(request.key) or entries.new(request.priority, entries.RECHECK)
-    entry.lapses = 0 -- There is none to forgive.
-    state.make_dead(request.key, entry, "stalled", request.reason)
+  for key, version in pairs(request.versions) do
+    if objects.version(key) ~= version then
+      return
+    end
   end
+  local entry = entries.load(request.key) or entries.new(request.priority, entries.RECHECK)
+  entry.lapses = 0 -- There is none to forgive.
+  state.make_dead(request.key, entry, "stalled", request.reason)
 end
 
 return { run = run }

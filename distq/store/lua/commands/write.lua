@@ -47,6 +47,9 @@ end
 function operations.write_configuration(write)
   local key, account = write.key, write.account
   put_or_remove(write)
+  if write.mends then
+    log.note_mended()
+  end
   if write.old_group then
     objects.remove_from_group(write.old_group, key)
   end

@@ -70,7 +70,9 @@ end
 -- Raises unless what was read from Redis is a table of amounts.
 function amounts.checked(stored)
   for _, amount in pairs(stored) do
-    assert(type(amount) == "string" and not string.find(amount, "%D") and amount ~= "")
+    if not amount:find("^%d+$") then -- Only text has this method.
+      error("not an amount")
+    end
   end
   return stored
 end

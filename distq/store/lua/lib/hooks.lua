@@ -5,7 +5,7 @@ local hooks = {
   -- (key) What would be reported about the key has changed.
   changed = {},
   -- (key) Somebody deletes the object. Returns true to keep it for now, with all that it holds:
-  -- the bridge will call `workloads.release` once the work has really ended.
+  -- the bridge will call `workloads.remove` once the work has really ended.
   deleting = {},
   -- (backlog) Adds to its counts `due` and `undelivered`.
   backlog = {},

@@ -44,9 +44,11 @@ end
 function ledger.account(name)
   local account = accounts[name]
   if not account then
+    account = { name = name, used = false, reserved = false, limits = false, type = false }
     local usage = redis.call("HGET", K.usage, name)
-    account = { name = name, used = {}, reserved = {} }
-    account.bad_usage = usage and not pcall(decode_usage, account, usage)
+    if not (usage and pcall(decode_usage, account, usage)) then
+      account.used, account.reserved, account.bad_usage = {}, {}, usage
+    end
     load_limits(account, redis.call("HGET", K.limits, name))
     accounts[name] = account
   end

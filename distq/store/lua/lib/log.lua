@@ -33,6 +33,16 @@ function log.head()
   return meta.fields.head or "0-0"
 end
 
+-- How many changes there have ever been.
+function log.length()
+  return tonumber(string.match(log.head(), "^%d+"))
+end
+
+-- A row that did not decode was replaced. A reader that had a good copy would see no change.
+function log.note_mended()
+  entry.mended = true
+end
+
 -- Whether the caller's snapshot is of this history. After a failover it may be of a lost one.
 function log.has(id)
   return id == log.head() or redis.call("XRANGE", K.log, id, id)[1] ~= nil
@@ -49,7 +59,7 @@ call.on_flush(function()
     return
   end
   entry.after = log.head()
-  count = count + tonumber(string.match(entry.after, "^%d+"))
+  count = count + log.length()
   meta.set("head", util.int(count) .. "-" .. (log.nonce or table.concat(call.server_time)))
   local oldest = math.max(count - LOG_KEEPS - 2 * redis.call("HLEN", K.versions), 0)
   redis.call("XADD", K.log, "MINID", util.int(oldest), log.head(), "changes", cjson.encode(entry))

@@ -12,8 +12,10 @@ local workloads = {}
 
 -- It holds these charges from now on, whether or not they fit. The caller saves the allocation.
 function workloads.set_held(allocation, charges)
-  wait_queues.freed(amounts.growth(allocation.held, charges))
-  ledger.add_usage("used", allocation.held, -1)
+  if next(allocation.held) then
+    wait_queues.freed(amounts.growth(allocation.held, charges))
+    ledger.add_usage("used", allocation.held, -1)
+  end
   ledger.add_usage("used", charges, 1)
   allocation.held = charges
 end
@@ -35,7 +37,7 @@ function workloads.dequeue(key)
 end
 
 -- It has ended: free what it held, and leave no trace of it.
-function workloads.release(key)
+function workloads.remove(key)
   local allocation = allocations.load(key)
   workloads.reset(key, allocation)
   workloads.set_held(allocation, {})

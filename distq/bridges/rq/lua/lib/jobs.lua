@@ -42,7 +42,7 @@ end
 
 -- Free what it held, and leave no trace of it. If it failed, so does the rest of its gang.
 function jobs.finish(key, job, failed)
-  workloads.release(key)
+  workloads.remove(key)
   redis.call("HDEL", K.jobs, key)
   redis.call("HDEL", K.outbox, key)
   redis.call("ZREM", K.checks, key)
