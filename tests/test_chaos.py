@@ -12,7 +12,7 @@ from chaos_run.checker import violations
 
 def judge(*events, left=(), used=None):
     history = defaultdict(list)
-    history["ended"] = [{"left": left, "used": used or {}, "breaches": []}]
+    history["ended"] = [{"left": left, "used": used or {}, "violations": []}]
     for kind, began, at, fields in events:
         history[kind].append({"queue": "q", "key": "k", "began": began, "at": at} | fields)
     return set(violations(history))

@@ -96,7 +96,7 @@ def leftovers(history: History) -> Iterator[str]:
     for throttle, used in end["used"].items():
         if used:
             yield f"{throttle} still counts {used}"
-    yield from end["breaches"]
+    yield from end["violations"]
     yield from (f"{crash['who']} crashed: {crash['error']}" for crash in history["crashed"])
 
 
