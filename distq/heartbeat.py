@@ -8,9 +8,12 @@ _tasks: dict[int, Task] = {}
 
 
 class Task:
-    """A ``with`` block that works on one key, in code that might never return."""
+    """A ``with`` block that works on one key, in code that might never return.
 
-    __slots__ = ("beats", "key", "thread")
+    Inside another task, it stands in for that one until it ends.
+    """
+
+    __slots__ = ("_outer", "beats", "key", "thread")
 
     def __init__(self, key: str) -> None:
         self.key = key
@@ -18,10 +21,14 @@ class Task:
         self.thread = get_ident()
 
     def __enter__(self) -> None:
+        self._outer = _tasks.get(self.thread)
         _tasks[self.thread] = self
 
     def __exit__(self, *error: object) -> None:
-        del _tasks[self.thread]
+        if self._outer is None:
+            del _tasks[self.thread]
+        else:
+            _tasks[self.thread] = self._outer
 
 
 def beat() -> None:

@@ -11,6 +11,7 @@ import redis
 
 import distq
 from distq.bridges.registry import BRIDGES, open_partition
+from distq.bridges.rq.hooks import read_link, report_end
 from distq.manifests.parsing import parse_objects
 from distq.queue.elector import flush
 from distq.queue.requests import Look
@@ -69,6 +70,12 @@ class SteppedScheduler:
     def submit(self, func="tests.bridges.rq.jobs.nothing", *args, **options):
         with mock.patch("distq.bridges.rq.submission.open_partition", return_value=self.space):
             return distq.submit(self.client, func, args, **options)
+
+    def end_jobs(self, *jobs):
+        """As their callbacks do when they succeed."""
+        for job in jobs:
+            job.set_status("finished")
+            report_end(self.client, read_link(job), "ok")
 
     def report(self):
         return report_on(Informer(self.space)).to_dict()

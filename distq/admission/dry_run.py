@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from distq.admission.checks import check_throttles
-from distq.admission.gangs import GangState
+from distq.admission.gang_state import GangState
 from distq.admission.plans import make_plan
 from distq.admission.proposals import Proposal, propose
 from distq.admission.states import States, lacking_capacity, throttled
 from distq.cache.snapshot import Snapshot
 from distq.framework.profile import Outcome
 from distq.model.decision import Decision
+from distq.quota.accounts import owner_of
 
 
 class DryRun(NamedTuple):
@@ -27,12 +28,14 @@ def dry_run(snapshot: Snapshot, key: str, now: int, states: States) -> DryRun:
     proposal = propose(snapshot, gang.key if gang else key, now)
     if not snapshot.is_schedulable(key):
         outcome = Outcome(state := states.of(key))
-        held = [name for name in snapshot.charges(key) if name in snapshot.throttles.by_key]
+        held = [
+            name for name in snapshot.charges(key) if owner_of(name) in snapshot.throttles.by_key
+        ]
         proposal.checks = check_throttles(snapshot, key, "", {}, held, now)
     else:
         own = (plan for plan in proposal.plans if plan.key == key)
         outcome = (next(own, None) or make_plan(snapshot, key, now)).outcome
-        state = _result(proposal, snapshot.current_decision(key), outcome.decision)
+        state = _result(snapshot, proposal, snapshot.current_decision(key), outcome.decision, now)
         if gang and (proposal.blocked or not proposal.plans):
             state = states.of_member(
                 key, gang, state if proposal.blocked else proposal.decision or state
@@ -40,16 +43,14 @@ def dry_run(snapshot: Snapshot, key: str, now: int, states: States) -> DryRun:
     return DryRun(state, outcome, proposal, gang)
 
 
-def _result(proposal: Proposal, current: Decision, planned: Decision) -> Decision:
+def _result(
+    snapshot: Snapshot, proposal: Proposal, current: Decision, planned: Decision, now: int
+) -> Decision:
     if proposal.refusals:
-        return throttled(current, proposal.refusals)
+        return throttled(snapshot, current, proposal.refusals, now)
     if proposal.insufficient:
-        return lacking_capacity(
-            current, sorted({a.partition("/")[0] for a in proposal.insufficient})
-        )
-    alone = proposal.decision is None
-    return (
-        lacking_capacity(planned, proposal.lacks_capacity)
-        if alone and proposal.lacks_capacity and not planned.unsatisfied
-        else planned
-    )
+        kinds = sorted({account.partition("/")[0] for account in proposal.insufficient})
+        return lacking_capacity(current, kinds, proposal.nominations)
+    if proposal.decision is None and proposal.lacks_capacity and not planned.unsatisfied:
+        return lacking_capacity(planned, proposal.lacks_capacity, proposal.nominations)
+    return planned

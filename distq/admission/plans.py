@@ -13,7 +13,9 @@ from distq.cache.undecodable import UNDECODABLE
 from distq.errors import DistqError
 from distq.framework.profile import Outcome
 from distq.model.decision import Decision, Misconfigured
-from distq.model.quantity import Charges, add_charges, growth
+from distq.model.quantity import UNIT, Charges, add_charges, growth
+from distq.model.rate import RATE
+from distq.quota.accounts import owner_of
 from distq.quota.ledger import Allocation
 
 
@@ -25,11 +27,13 @@ class Plan:
     outcome: Outcome
     decision: Decision
     charges: Charges
-    throttles: list[str]
+    accounts: list[str]
+    """Those of the throttles that select it."""
     requested: Charges
     """The room that it takes beyond what it has."""
     lacks_capacity: tuple[str, ...]
     """The kinds of cluster on which more room would improve it."""
+    made_at: int
 
     def assume(self, assumptions: Assumptions) -> None:
         reserved: Charges = {}
@@ -37,6 +41,9 @@ class Plan:
             add_charges(reserved, growth(earlier, self.outcome.unreserve))
         add_charges(reserved, self.outcome.reserve)
         assumptions.assume(self.key, self.decision, Allocation(self.charges, reserved))
+        for account in self.accounts if assumptions.snapshot.throttles.rated else ():
+            if RATE in self.requested.get(account, ()):
+                assumptions.assume_admission(account, self.made_at)
 
 
 def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = None) -> Plan:
@@ -56,7 +63,7 @@ def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = 
         if selection.problem:
             raise Misconfigured(selection.problem, "InvalidThrottle")
         needs_throttle = workload.may_need_throttle and snapshot.settings.require_throttle
-        if needs_throttle and not (selection.keys or previous.clusters):
+        if needs_throttle and not (selection.accounts or previous.clusters):
             raise Misconfigured(
                 "no throttle selects it, and the settings require one", "NoThrottle"
             )
@@ -67,9 +74,12 @@ def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = 
         held = snapshot.holding(key)
     since = (previous.since or now) if outcome.decision.unsatisfied else None
     decision = replace(outcome.decision, held=held, since=since)
-    charges = snapshot.charges_for(key, decision, held, selection.keys)
+    charges = snapshot.charges_for(key, decision, held, selection.accounts)
     requested = growth(charges, snapshot.ledger.held(key))
+    for account in selection.accounts if snapshot.throttles.rated else ():
+        if account in requested and owner_of(account) in snapshot.throttles.rated:
+            requested[account] = requested[account] | {RATE: UNIT}
     if outcome.reserve and not outcome.overcommit:
         requested |= outcome.reserve  # A cluster is either charged or reserved on.
     lacks_capacity = (profile.capacity.kind,) if outcome.lacks_capacity and profile.capacity else ()
-    return Plan(key, outcome, decision, charges, selection.keys, requested, lacks_capacity)
+    return Plan(key, outcome, decision, charges, selection.accounts, requested, lacks_capacity, now)

@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
-from distq.admission.checks import ThrottleCheck, check_throttles, insufficient, rank, refusals
-from distq.admission.gangs import GangState, choose_members, holding_gang, look_at_gang
+from distq.admission.availability import Nomination, kept_by
+from distq.admission.checks import (
+    ThrottleCheck,
+    check_throttles,
+    insufficient,
+    nominations_on_clusters,
+    rank,
+    refusals,
+)
+from distq.admission.gang_state import GangState, holding_gang, is_missing_member, look_at_gang
+from distq.admission.gangs import choose_members
+from distq.admission.nominations import has_long_waiters
 from distq.admission.plans import Plan, make_plan
 from distq.cache.snapshot import Snapshot
 from distq.model.decision import Decision
 from distq.model.quantity import Charges, add_charges
+from distq.quota.wait_queues import FRONT
+
+_AS_IT_IS = nullcontext()
 
 
 @dataclass(slots=True)
@@ -27,13 +42,21 @@ class Proposal:
     """A throttle refuses it, or a cluster is crowded."""
     lacks_capacity: tuple[str, ...] = ()
     equivalence_hash: str = ""
-    """What it shares with the waiters that fit exactly when it does (see ``Wait.like``)."""
+    """See ``Wait``."""
+    front: bool = False
+    """It is a started gang's missing member, and waits ahead of the others of its priority."""
+    nominations: Sequence[Nomination] = ()
+    """Those on clusters, which it has left room for."""
+    turn_holders: Sequence[str] = ()
+    """The waiters that record its tenant's turn, if it is served."""
     relies_on: list[str] = field(default_factory=list)
     """Objects that must not have changed: members that count as they are, or a job's pool."""
     # Only for gangs:
     decision: Decision | None = None
     independent: list[str] = field(default_factory=list)
     """Members that go alone from now on."""
+    promoted: Sequence[str] = ()
+    """Members that wait already, and are now missing."""
     defers_to: str | None = None
     """A gang to enqueue: the one that decides for this member, or itself for its next wave."""
     deletes_gang: bool = False
@@ -45,58 +68,79 @@ class Proposal:
 
     @property
     def quota_requested(self) -> Charges:
-        return {check.throttle: check.requested for check in self.checks if check.requested}
+        return {check.account: check.requested for check in self.checks if check.requested}
+
+    @property
+    def nominated(self) -> Charges:
+        """The room that it must leave, on the accounts that it takes from."""
+        on_throttles = {check.account: check.nominated for check in self.checks if check.nominated}
+        on_clusters = kept_by(self.nominations)
+        return on_throttles | {a: kept for a, kept in on_clusters.items() if a in self.requested}
 
 
 def propose(snapshot: Snapshot, key: str, now: int) -> Proposal:
     if key in snapshot.gangs:
-        return _for_gang(snapshot, look_at_gang(snapshot, key), now)
+        gang = look_at_gang(snapshot, key)
+        proposal = Proposal(key, gang.priority)
+        with _leaving_room(snapshot, proposal, gang.pending, now):
+            return _for_gang(snapshot, proposal, gang, now)
     if not snapshot.is_schedulable(key):
         return Proposal(key)
-    priority = snapshot.priority(key)
-    if gang := holding_gang(snapshot, key):
-        return Proposal(key, priority, defers_to=gang)
-    plan = make_plan(snapshot, key, now)
-    equivalence_hash = snapshot.workloads[key].equivalence_hash() if plan.requested else ""
-    return _checked(
-        snapshot,
-        Proposal(
-            key,
-            priority,
-            [plan],
-            lacks_capacity=plan.lacks_capacity,
-            equivalence_hash=equivalence_hash,
-        ),
-        now,
+    proposal = Proposal(key, snapshot.priority(key))
+    if snapshot.members:
+        proposal.defers_to = holding_gang(snapshot, key)
+        if proposal.defers_to:
+            return proposal
+        proposal.front = is_missing_member(snapshot, key)
+    with _leaving_room(snapshot, proposal, [key], now):
+        plan = make_plan(snapshot, key, now)
+        proposal.plans, proposal.lacks_capacity = [plan], plan.lacks_capacity
+        if plan.requested:
+            proposal.equivalence_hash = snapshot.workloads[key].equivalence_hash()
+        return _checked(snapshot, proposal, now)
+
+
+def _leaving_room(
+    snapshot: Snapshot, proposal: Proposal, workloads: Sequence[str], now: int
+) -> AbstractContextManager[None]:
+    """Meanwhile the room on clusters that is kept for others is taken, so cycles look elsewhere."""
+    if has_long_waiters(snapshot, now):
+        profiles = {snapshot.profiles[snapshot.workloads[key].profile] for key in workloads}
+        kinds = sorted(profile.capacity.kind for profile in profiles if profile.capacity)
+        its_rank = rank(snapshot, proposal.key, proposal.priority, front=proposal.front)
+        proposal.nominations = nominations_on_clusters(snapshot, proposal.key, its_rank, kinds, now)
+    return (
+        snapshot.ledger.keeping(kept_by(proposal.nominations))
+        if proposal.nominations
+        else _AS_IT_IS
     )
 
 
 def _checked(snapshot: Snapshot, proposal: Proposal, now: int) -> Proposal:
     if len(proposal.plans) == 1:
-        proposal.requested, throttles = proposal.plans[0].requested, proposal.plans[0].throttles
+        proposal.requested, accounts = proposal.plans[0].requested, proposal.plans[0].accounts
     else:
-        throttles = sorted({throttle for plan in proposal.plans for throttle in plan.throttles})
+        accounts = sorted({account for plan in proposal.plans for account in plan.accounts})
         for plan in proposal.plans:
             add_charges(proposal.requested, plan.requested)
-    if throttles:
-        its_rank = rank(snapshot, proposal.key, proposal.priority)
+    proposal.insufficient = insufficient(snapshot, proposal.requested)
+    if accounts:
+        its_rank = rank(snapshot, proposal.key, proposal.priority, front=proposal.front)
         proposal.checks = check_throttles(
-            snapshot, proposal.key, its_rank, proposal.requested, throttles, now
+            snapshot, proposal.key, its_rank, proposal.requested, accounts, now
         )
     if proposal.plans and proposal.plans[0].outcome.destination:  # A release cannot be taken back.
         proposal.relies_on = [
             account for account in proposal.requested if snapshot.capacity(account)
         ]
-    proposal.insufficient = insufficient(snapshot, proposal.requested)
     proposal.blocked = bool(proposal.insufficient) or any(
         check.refuses for check in proposal.checks
     )
     return proposal
 
 
-def _for_gang(snapshot: Snapshot, gang: GangState, now: int) -> Proposal:
+def _for_gang(snapshot: Snapshot, proposal: Proposal, gang: GangState, now: int) -> Proposal:
     """A gang's decision says whether it has started, or else since when and why it has not."""
-    proposal = Proposal(gang.key, gang.priority)
     wait = snapshot.ledger.allocation(gang.key).wait
     since = gang.decision.since or (wait.since if wait else now)
     if gang.in_waves and gang.key not in snapshot.members:
@@ -125,6 +169,11 @@ def _for_gang(snapshot: Snapshot, gang: GangState, now: int) -> Proposal:
         return _checked(snapshot, proposal, now)
     proposal.equivalence_hash = gang.key if len(gang.pending) > len(chosen) else ""
     proposal.relies_on = gang.placed if chosen else []
+    if gang.started and gang.needed > 0:
+        missing = tuple(gang.pending[: gang.needed])
+        proposal.decision = Decision("scheduled", missing=missing)
+        waits = snapshot.ledger.waiters.waits
+        proposal.promoted = [k for k in missing if k in waits and not waits[k].rank.endswith(FRONT)]
     proposal.independent = [
         key
         for key in gang.pending

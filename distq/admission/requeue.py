@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Set
 from typing import Literal
 
-from distq.admission.gangs import is_left_to_gang
+from distq.admission.gang_state import is_left_to_gang
 from distq.admission.plans import make_plan
 from distq.admission.proposals import propose
 from distq.cache.snapshot import POLICY, Snapshot
@@ -27,8 +27,10 @@ def watched(snapshot: Snapshot, key: str, event_types: Set[str]) -> Set[str]:
         return event_types & {POLICY} if started else event_types
     workload = snapshot.workloads[key]
     profile = snapshot.profiles[workload.profile]
-    if snapshot.ledger.allocation(key).wait or (decision and decision.state == "misconfigured"):
+    if decision and decision.state == "misconfigured":
         return event_types & {POLICY, *profile.event_types}
+    if snapshot.ledger.allocation(key).wait:
+        return event_types & ({POLICY, *profile.event_types} - profile.served_event_types)
     if decision is None:
         return event_types & {POLICY}  # Settings may have left it out until now.
     return event_types & profile.watches(workload, decision)

@@ -2,66 +2,140 @@
 
 from __future__ import annotations
 
-import heapq
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Generator
+from contextlib import suppress
 
+from distq.admission import nominations
+from distq.admission.availability import Availability
 from distq.admission.checks import check_waiter, refusals
+from distq.admission.filing import has_spare_members, limit_changes, room_change, wait_tree
 from distq.admission.proposals import Proposal, propose
+from distq.admission.room import known_bits, learn_bits, room_needed
+from distq.admission.turns import turn_holders
 from distq.cache.snapshot import Snapshot
 from distq.heartbeat import Task
-from distq.quota.wait_queues import Position
+from distq.quota.ledger import NO_ALLOCATION
+from distq.quota.wait_queues import Wait
+from distq.quota.wait_tree import Found, Waiter
 
 _MOST_CANDIDATES = 1000
 
 
-def serve(snapshot: Snapshot, wait_queues: Iterable[str], now: int) -> Iterator[Proposal | str]:
+def serve(
+    snapshot: Snapshot, now: int, closed: Collection[str] = ()
+) -> Generator[Proposal | str, None, None]:
     """Proposals to commit, each of which the caller assumes before it takes the next.
 
-    A bare key is a waiter whose cycle raised. It keeps its place, and its turn passes on.
+    A bare key is a waiter whose cycle raised. It keeps its place, and its turn passes on. Those who
+    stand in a ``closed`` wait queue are left to whoever serves that one.
     """
-    groups = {
-        id(group): group
-        for name in wait_queues
-        for group in snapshot.ledger.wait_queues.groups(name)
-    }
-    heap: list[tuple[Position, list[Position]]] = [(group[0], group) for group in groups.values()]
-    heapq.heapify(heap)
-    while heap:
-        position, group = heapq.heappop(heap)
-        key = position[1]
-        wait = snapshot.ledger.allocation(key).wait
-        if wait is None or (
-            wait.equivalence_hash != key and refusals(check_waiter(snapshot, key, now))
-        ):
-            continue
-        try:
-            with Task(key):
-                proposal = propose(snapshot, key, now)
-        except Exception:  # Its own cycle will record the error.
-            yield key
-        else:
-            if not _is_progress(snapshot, proposal):
+    waiters, availability = snapshot.ledger.waiters, Availability(snapshot, now, closed)
+    in_vain: list[str] = []
+    offered: list[str] = []
+    has_moved = False
+    try:
+        while (found := _best(snapshot, availability, now)) is not None:
+            key = found.waiter.key
+            if _is_behind_nominees(snapshot, availability, found, now):
                 continue
-            yield proposal
-        if (following := bisect_right(group, position)) < len(group):
-            heapq.heappush(heap, (group[following], group))
+            result = _try(snapshot, key, now)
+            if result is None and _narrows_its_clusters(snapshot, found.waiter, now):
+                availability = Availability(snapshot, now, closed)
+                continue
+            if isinstance(result, Proposal) and result.requested and not result.blocked:
+                result.turn_holders = _turn_holders(snapshot, availability, found.waiter, result)
+                allocation = snapshot.ledger.allocations.get(key, NO_ALLOCATION)
+                has_moved |= bool(allocation.held or allocation.reserved)
+            (in_vain if result is None else offered).append(key)
+            if result is not None:
+                yield result
+                availability = Availability(snapshot, now, closed)
+            if key in waiters.waits:
+                waiters.set_aside(key, "dormant", ())
+    finally:
+        # A waiter that has moved may have freed room, which those before it did not see.
+        for key in filter(waiters.waits.__contains__, [*offered, *(in_vain if has_moved else ())]):
+            waiters.bring_back(key)
+        for key in filter(waiters.aside.__contains__, in_vain):
+            _rest_until_a_change(snapshot, key, waiters.waits[key], now)
 
 
-def best_candidates(snapshot: Snapshot, wait_queues: Iterable[str], now: int) -> list[str]:
-    """The best waiters whose throttles have room, found without running any plugin."""
-    groups = (group for name in wait_queues for group in snapshot.ledger.wait_queues.groups(name))
-    positions = {p for g in groups if not refusals(check_waiter(snapshot, g[0][1], now)) for p in g}
-    return [key for _, key in heapq.nsmallest(_MOST_CANDIDATES, positions)]
+def best_candidates(snapshot: Snapshot, now: int) -> list[str]:
+    """The best waiters that look as if they fit, found without running any plugin."""
+    waiters, availability, keys = snapshot.ledger.waiters, Availability(snapshot, now), list[str]()
+    while len(keys) < _MOST_CANDIDATES and (found := _best(snapshot, availability, now)):
+        keys.append(found.waiter.key)
+        waiters.set_aside(found.waiter.key, "dormant", ())
+    for key in keys:
+        waiters.bring_back(key)
+    return keys
 
 
-def _is_progress(snapshot: Snapshot, proposal: Proposal) -> bool:
-    """Whether a waiter would get something, or wait for something else than before."""
-    wait = snapshot.ledger.allocation(proposal.key).wait
-    if wait is None:
+def _best(snapshot: Snapshot, availability: Availability, now: int) -> Found | None:
+    tree = wait_tree(snapshot, now)
+    roots = (root for (_, dormant), root in tree.roots.items() if not dormant)
+    return tree.first(roots, availability.search)
+
+
+def _is_behind_nominees(
+    snapshot: Snapshot, availability: Availability, found: Found, now: int
+) -> bool:
+    """Whether the search has to be made again, with room kept that it did not know of."""
+    if not nominations.has_long_waiters(snapshot, now):
         return False
-    if proposal.blocked:
-        return proposal.quota_requested != wait.requested or bool(
-            proposal.insufficient and not wait.cluster_kinds
+    wait, is_news = snapshot.ledger.waiters.waits[found.waiter.key], False
+    for account in wait.requested:
+        if nomination := nominations.on_throttle(snapshot, account, found.order, now):
+            is_news |= availability.note(account, [nomination])
+    for kind in wait.cluster_kinds:
+        is_news |= availability.note(
+            kind, nominations.on_clusters(snapshot, kind, found.order, now)
         )
-    return bool(proposal.requested) or not proposal.lacks_capacity or not wait.cluster_kinds
+    return is_news
+
+
+def _try(snapshot: Snapshot, key: str, now: int) -> Proposal | str | None:
+    """None unless it would get something, or wait for something else than before."""
+    wait = snapshot.ledger.waiters.waits[key]
+    try:
+        with Task(key):
+            if not has_spare_members(key, wait) and refusals(check_waiter(snapshot, key, now)):
+                return None
+            proposal = propose(snapshot, key, now)
+    except Exception:  # Its own cycle will record the error.
+        return key
+    if proposal.blocked:
+        needs_room = bool(proposal.insufficient and not wait.cluster_kinds)
+        return proposal if needs_room or proposal.quota_requested != wait.requested else None
+    is_progress = proposal.requested or not proposal.lacks_capacity or not wait.cluster_kinds
+    return proposal if is_progress else None
+
+
+def _narrows_its_clusters(snapshot: Snapshot, waiter: Waiter, now: int) -> bool:
+    """The room that it seemed to have may be on clusters that it cannot use."""
+    clusters = waiter.group.clusters
+    if clusters is None or known_bits(snapshot, clusters) is not None:
+        return False
+    with suppress(Exception):  # Then its own cycle will record the error.
+        if (room := room_needed(snapshot, waiter.key, clusters.kind)) is not None:
+            learn_bits(snapshot, waiter.key, clusters, room, now)
+            return True
+    return False
+
+
+def _turn_holders(
+    snapshot: Snapshot, availability: Availability, waiter: Waiter, proposal: Proposal
+) -> list[str]:
+    tree = snapshot.ledger.waiters.tree
+    if waiter.group.label not in tree.tenants:
+        return []
+    still_waits = [waiter.key] if proposal.lacks_capacity else []
+    return turn_holders(tree, availability, waiter) + still_waits
+
+
+def _rest_until_a_change(snapshot: Snapshot, key: str, wait: Wait, now: int) -> None:
+    waiters = snapshot.ledger.waiters
+    if waiters.aside[key] == "dormant":
+        freed = [room_change(snapshot, account, now) for account in wait.requested]
+        changes = [*freed, *wait.cluster_kinds, *limit_changes(snapshot, wait, now)]
+        waiters.set_aside(key, "dormant", changes)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from distq.admission.checks import ThrottleCheck, check_waiter, refusals
-from distq.admission.gangs import GangState, is_placed, look_at_gang
+from distq.admission.availability import Nomination
+from distq.admission.checks import ThrottleCheck, check_waiter, nominations_on_clusters, refusals
+from distq.admission.gang_state import GangState, is_placed, look_at_gang
+from distq.admission.messages import describe
 from distq.cache.snapshot import Snapshot
 from distq.model.decision import Decision
 
@@ -92,25 +94,32 @@ class States:
             reason, message = self._failures[key]
             return replace(current, state="pending", reason=reason, message=message)
         if wait and (refusing := refusals(check_waiter(self._snapshot, key, self._now))):
-            return throttled(current, refusing)
+            return throttled(self._snapshot, current, refusing, self._now)
         if wait and not wait.cluster_kinds:
             message = "there is room now, and its line is about to be served"
             return replace(current, state="throttled", reason="insufficient", message=message)
         if wait and not (current.unsatisfied or (current.memo and current.state == "waiting")):
-            return lacking_capacity(current, wait.cluster_kinds)
+            kinds = wait.cluster_kinds
+            nominations = nominations_on_clusters(self._snapshot, key, wait.rank, kinds, self._now)
+            return lacking_capacity(current, kinds, nominations)
         if current.state == "pending":
             return replace(current, reason=_QUEUED.reason, message=_QUEUED.message)
         return current
 
 
-def throttled(current: Decision, refusing: list[ThrottleCheck]) -> Decision:
+def throttled(
+    snapshot: Snapshot, current: Decision, refusing: list[ThrottleCheck], now: int
+) -> Decision:
     """Its old decision stands."""
-    message = "; ".join(map(ThrottleCheck.describe, refusing))
+    message = "; ".join(describe(snapshot, check, now) for check in refusing)
     return replace(current, state="throttled", reason=refusing[0].verdict, message=message)
 
 
-def lacking_capacity(current: Decision, kinds: Iterable[str]) -> Decision:
+def lacking_capacity(
+    current: Decision, kinds: Iterable[str], nominations: Sequence[Nomination]
+) -> Decision:
     state = "partial" if current.clusters else "unschedulable"
-    return replace(
-        current, state=state, reason="NoRoom", message=f"no {' or '.join(kinds)} has room for it"
-    )
+    message = f"no {' or '.join(kinds)} has room for it"
+    if nominations:
+        message += f", and room is kept for {nominations[0].key}"
+    return replace(current, state=state, reason="NoRoom", message=message)

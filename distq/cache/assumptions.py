@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from itertools import count
+
+from msgspec.structs import replace
+
 from distq.cache.snapshot import Snapshot
 from distq.model.decision import Decision
+from distq.quota.admissions import Admission
 from distq.quota.ledger import Allocation
+
+_sequence = count(2**47)
+"""Stands in for Redis's sequence numbers, and is later than any of those."""
 
 
 class Assumptions:
@@ -13,6 +22,7 @@ class Assumptions:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self._before: dict[str, tuple[Decision | None, Allocation]] = {}
+        self._admissions: list[tuple[str, Admission]] = []
 
     def __enter__(self) -> Assumptions:
         return self
@@ -21,12 +31,26 @@ class Assumptions:
         for key, (decision, allocation) in self._before.items():
             self.snapshot.set_decision(key, decision)
             self.snapshot.ledger.set(key, allocation)
+        for account, admission in self._admissions:
+            self.snapshot.ledger.forget_admissions(account, admission, admission)
 
-    def assume(self, key: str, decision: Decision, allocation: Allocation) -> None:
+    def assume(self, key: str, decision: Decision | None, allocation: Allocation) -> None:
         snapshot = self.snapshot
         self._before.setdefault(key, (snapshot.decisions.get(key), snapshot.ledger.allocation(key)))
         snapshot.set_decision(key, decision)
         snapshot.ledger.set(key, allocation)
+
+    def assume_admission(self, account: str, now: int) -> None:
+        """It is never confirmed: the stored one, with Redis's own time, comes with the log."""
+        self._admissions.append((account, admission := (now, next(_sequence))))
+        self.snapshot.ledger.admit(account, admission)
+
+    def assume_turn(self, keys: Iterable[str]) -> None:
+        snapshot, turn = self.snapshot, next(_sequence)
+        for key in keys:
+            if (wait := (allocation := snapshot.ledger.allocation(key)).wait) is not None:
+                after = replace(allocation, wait=replace(wait, turn=turn))
+                self.assume(key, snapshot.decisions.get(key), after)
 
     def confirm(self, key: str) -> bool:
         """It was stored, so it is not to be forgotten. Says whether anything was assumed."""

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from typing import Any
 
 from msgspec.structs import replace
 
 from distq.cache.undecodable import UndecodableRow
+from distq.cache.workload_index import WorkloadIndex
 from distq.framework.capacity import Capacity
 from distq.framework.profile import Profile
 from distq.model.decision import UNDECIDED, Decision, Misconfigured
 from distq.model.gang import PodGroup
 from distq.model.priority import Priorities, PriorityClass
-from distq.model.quantity import Amounts, Charges
+from distq.model.quantity import UNIT, Amounts, Charges
+from distq.model.rate import RATE
 from distq.model.resource import ObservedDecision, Resource
 from distq.model.settings import Settings, StoredSettings
 from distq.model.throttle import Namespace, Throttle
 from distq.model.workload import Workload
 from distq.profiles import PROFILES
+from distq.quota.accounts import owner_of
 from distq.quota.ledger import Ledger
 from distq.quota.throttles import Throttles
+from distq.quota.watches import limits_of
 
 POLICY = "policy"
 """The event type of a change to who is admitted, other than by how much is available."""
@@ -30,6 +34,7 @@ class Snapshot:
     def __init__(self) -> None:
         self.resources: dict[str, Resource] = {}
         self.workloads: dict[str, Workload] = {}
+        self.index = WorkloadIndex()
         self.decisions: dict[str, Decision] = {}
         self.settings = Settings()
         self.shadow = False
@@ -69,16 +74,18 @@ class Snapshot:
         match either:
             case Workload():
                 _assign(self.workloads, key, either if new else None)
-                self._put_member(key, old, new)
+                self._put_workload(key, old, new)
                 return frozenset()
             case PodGroup():
                 _assign(self.gangs, key, either if new else None)
+                self.ledger.waiters.refile(key)
                 return frozenset()
             case ObservedDecision():
                 self._put_observed(key, old, new)
                 return frozenset()
             case Throttle():
                 self.throttles.put(key, either if new else None)
+                self.ledger.waiters.changed(limits_of(key))
                 if new and isinstance(old, Throttle) and old.selects_like(either):
                     return frozenset()
             case Namespace():
@@ -87,9 +94,21 @@ class Snapshot:
                 self.priorities.put(either.name, either if new else None)
             case StoredSettings():
                 self.settings = either.settings if new else Settings()
+                for waiter in self.ledger.waiters.waits:
+                    self.ledger.waiters.refile(waiter)
             case _:
-                return self.profiles[either.profile].put(old, new, now)
+                return self._put_configuration(self.profiles[either.profile], old, new, now)
         return {POLICY}
+
+    def _put_configuration(
+        self, profile: Profile[Any], old: Resource | None, new: Resource | None, now: int
+    ) -> Set[str]:
+        event_types = profile.put(old, new, now)
+        if profile.capacity is not None and (event_types or not (old and new)):
+            self.ledger.waiters.clusters_changed(profile.capacity.kind)
+        elif profile.capacity is not None:
+            self.ledger.waiters.changed(limits_of(profile.capacity.kind))
+        return event_types
 
     def _set_aside(self, key: str, row: UndecodableRow | None) -> Set[str]:
         either = row or self.undecodable[key]
@@ -103,14 +122,55 @@ class Snapshot:
         return {POLICY}
 
     def set_decision(self, key: str, decision: Decision | None) -> None:
-        if key in self.resources and (decision is not None or key in self.decisions):
+        if key in self.resources and decision is not self.decisions.get(key):
             _assign(self.decisions, key, decision)
+            self.ledger.waiters.refile(key)
             if key in self.workloads:
                 self._track(key, self.workloads[key].profile)
+
+    @property
+    def has_turns(self) -> bool:
+        return self.settings.fair_by is not None or bool(self.throttles.fair_by)
 
     def capacity(self, account: str) -> Capacity[Any] | None:
         """None unless the account is a cluster's."""
         return self._capacities.get(account.partition("/")[0])
+
+    def limits_and_usage(self, account: str, now: int) -> tuple[Amounts, Amounts]:
+        """Of a throttle's account. A rate is among both, as if admissions were a resource."""
+        step, used = (
+            self.throttles.schedule(account, now).at(now),
+            self.ledger.used.get(account, {}),
+        )
+        if step.rate is None:
+            return step.limits, used
+        recent = self.ledger.admissions.count(account, now - step.rate.interval)
+        return step.with_rate, used | {RATE: recent * UNIT}
+
+    def rate_allows_at(self, account: str, wanted: int, now: int) -> int | None:
+        """When the present rate has room for so many admissions, or None if it never has."""
+        rate, admissions = (
+            self.throttles.schedule(account, now).at(now).rate,
+            self.ledger.admissions,
+        )
+        if rate is not None and wanted > rate.admissions:
+            return None
+        if (
+            rate is None
+            or admissions.count(account, now - rate.interval) + wanted <= rate.admissions
+        ):
+            return now
+        return admissions.latest(account, rate.admissions - wanted + 1) + rate.interval
+
+    def next_expiry(self, account: str, now: int) -> int | None:
+        """When the oldest admission that the rate counts is too old to count."""
+        rate, admissions = (
+            self.throttles.schedule(account, now).at(now).rate,
+            self.ledger.admissions,
+        )
+        if rate is None or not (recent := admissions.count(account, now - rate.interval)):
+            return None
+        return admissions.latest(account, recent) + rate.interval
 
     def observed_keys(self, owner: str) -> list[str]:
         return list(self._observed.get(owner, ()))
@@ -158,7 +218,7 @@ class Snapshot:
         if not (held := self.holding(key)):
             return {}
         selection = self.throttles.selecting(self.workloads[key], self.settings.throttler_name)
-        return self.charges_for(key, self.current_decision(key), held, selection.keys)
+        return self.charges_for(key, self.current_decision(key), held, selection.accounts)
 
     def charges_for(
         self, key: str, decision: Decision, held: Amounts, throttles: list[str]
@@ -179,18 +239,20 @@ class Snapshot:
 
     def _undecodable_throttles(self, key: str) -> list[str]:
         """Those that it stays charged to or, if it has no charges yet, that could select it."""
-        held, workload = self.ledger.held(key), self.workloads[key]
-        return [
-            other
-            for other, row in self.undecodable_configuration.items()
-            if row.is_a(Throttle)
-            and (other in held if held else row.holds_back(other, workload, ()))
-        ]
+        unknown = {
+            k: row for k, row in self.undecodable_configuration.items() if row.is_a(Throttle)
+        }
+        if held := self.ledger.held(key):
+            return [account for account in held if owner_of(account) in unknown]
+        return [k for k, row in unknown.items() if row.holds_back(k, self.workloads[key], ())]
 
-    def miscounted(self) -> dict[str, Charges]:
+    def chargeable(self) -> set[str]:
+        return {*self.ledger.allocations, *self.workloads}
+
+    def miscounted(self, among: Iterable[str] | None = None) -> dict[str, Charges]:
         """The right charges for each key whose allocation has other ones."""
-        keys = {*self.ledger.allocations, *self.workloads}.difference(self.undecodable)
-        right = ((key, self.charges(key)) for key in keys)
+        keys = self.chargeable() if among is None else among
+        right = ((key, self.charges(key)) for key in keys if key not in self.undecodable)
         return {
             key: charges for key, charges in right if charges != self.ledger.allocation(key).held
         }
@@ -204,13 +266,20 @@ class Snapshot:
         if capacity := self.capacity(account):
             capacity.refresh(account)
 
-    def _put_member(self, key: str, old: Resource | None, new: Resource | None) -> None:
-        if isinstance(old, Workload) and (gang := old.gang):
-            del self.members[gang][key]
-            if not self.members[gang]:
-                del self.members[gang]
-        if isinstance(new, Workload) and (gang := new.gang):
-            self.members.setdefault(gang, {})[key] = new
+    def _put_workload(self, key: str, old: Resource | None, new: Resource | None) -> None:
+        self.ledger.waiters.refile(key)
+        if isinstance(old, Workload):
+            self.index.remove(key, old)
+            if gang := old.gang:
+                self.ledger.waiters.refile(gang)
+                del self.members[gang][key]
+                if not self.members[gang]:
+                    del self.members[gang]
+        if isinstance(new, Workload):
+            self.index.add(key, new)
+            if gang := new.gang:
+                self.ledger.waiters.refile(gang)
+                self.members.setdefault(gang, {})[key] = new
 
     def _put_observed(self, key: str, old: Resource | None, new: Resource | None) -> None:
         if isinstance(old, ObservedDecision):

@@ -133,6 +133,7 @@ def settings(command: Command) -> Command:
         default=None,
         help="Refuse jobs that no throttle selects.",
     )
+    @click.option("--fair-by", metavar="LABEL", help="Its values take turns for freed room.")
     @functools.wraps(command)
     def with_settings(**arguments: Any) -> None:
         from distq.model.settings import Settings

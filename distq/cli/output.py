@@ -6,6 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import timedelta
+from itertools import islice
 from typing import Any
 
 import click
@@ -15,6 +16,7 @@ from distq.cli.text import printable, some, table
 Fields = dict[str, Any]
 
 _SCORES_SHOWN = 10
+_VALUES_SHOWN = 10
 
 
 def show(fields: Fields, output: str, as_text: Callable[[Fields], list[str]]) -> None:
@@ -27,7 +29,47 @@ def workload_table(workloads: Fields) -> str:
 
 
 def throttle_table(throttles: Fields) -> str:
-    return table(["THROTTLE", "USED/LIMIT"], [[key, _usage(t)] for key, t in throttles.items()])
+    rows = [row for key, throttle in throttles.items() for row in _throttle_rows(key, throttle)]
+    return table(["THROTTLE", "USED/LIMIT"], rows)
+
+
+def _throttle_rows(key: str, throttle: Fields) -> Iterator[list[str]]:
+    if "values" not in throttle:
+        yield [key, _usage(throttle)]
+        return
+    limits = [f"{name} {limit}" for name, limit in throttle["threshold"].items()]
+    limits += [f"rate {throttle['rate']['limit']}"] if "rate" in throttle else []
+    each = f"{', '.join(limits) or 'no limit'} for each {throttle['per']}"
+    yield [key, "; ".join([each, *windows_text(throttle)])]
+    for value, own in islice(throttle["values"].items(), _VALUES_SHOWN):
+        waiting = f", {own['waiting']} waiting" if own["waiting"] else ""
+        usage = _usage(own | {"threshold": throttle["threshold"]})
+        yield [f"  {throttle['per']}={value}", usage + waiting]
+    if (more := len(throttle["values"]) - _VALUES_SHOWN) > 0:
+        yield [f"  (and {more} more)", ""]
+
+
+def rate_text(throttle: Fields) -> list[str]:
+    if (rate := throttle.get("rate")) is None:
+        return []
+    seconds = rate["nextInSeconds"]
+    return [
+        f"rate {rate['admitted']} of {rate['limit']}"
+        + (f" (next in {_time(seconds)})" if seconds else "")
+    ]
+
+
+def windows_text(throttle: Fields) -> list[str]:
+    if (windows := throttle.get("windows")) is None:
+        return []
+    until = f" until {windows['changeAt']}" if windows["changeAt"] else ""
+    return [
+        f"in the window {windows['open'][0]}{until}" if windows["open"] else f"no window{until}"
+    ]
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
 
 
 def moves_text(fields: Fields) -> list[str]:
@@ -58,6 +100,10 @@ def report_text(report: Fields) -> list[str]:
         parts.append(workload_table(workloads))
     if throttles:
         parts.append(throttle_table(throttles))
+    if (turns := report.get("turns")) and turns["next"]:
+        parts.append(
+            printable(f"Next in turn: {', '.join(turns['next'])} ({turns['tenants']} waiting)")
+        )
     if undecodable := report.get("undecodable"):
         parts.append(table(["SET ASIDE", "WHY"], [list(row) for row in undecodable.items()]))
     if differences := report.get("differences"):
@@ -81,7 +127,7 @@ def explanation_text(fields: Fields) -> list[str]:
     if fields["prioritizers"] and fields["scores"]:
         parts.append(_scores(fields))
     if throttles := fields["throttles"]:
-        rows = [[key, throttle["verdict"], _usage(throttle)] for key, throttle in throttles.items()]
+        rows = [[_named(key, t), t["verdict"], _usage(t)] for key, t in throttles.items()]
         parts.append(table(["THROTTLE", "VERDICT", "USED/LIMIT"], rows))
     return parts
 
@@ -89,11 +135,15 @@ def explanation_text(fields: Fields) -> list[str]:
 def _waiting(waiting: Fields) -> Iterator[str]:
     for t in waiting["throttles"]:
         figures = f"{t['used']} used + {t['asked']} asked, limit {t['limit']}"
-        yield f"Blocked by {t['throttle']} on {t['resource']}: {figures}."
+        yield f"Blocked by {_named(t['throttle'], t)} on {t['resource']}: {figures}."
+        if t.get("nextInSeconds"):
+            yield f"  Its rate is {t['rate']}, which next has room in {_time(t['nextInSeconds'])}."
         if t["keptFor"]:
             yield f"  Room is being kept for {t['keptFor']}, which has waited long."
         if t["holders"]:
             yield f"  Most is held by {', '.join(f'{k} ({n})' for k, n in t['holders'].items())}."
+    for nominee, clusters in waiting.get("keptOnClusters", {}).items():
+        yield f"Room on {some(clusters)} is being kept for {nominee}, which has waited long."
     for name, count in waiting["filters"].items():
         yield f"The filter {name} removed {count} cluster{'' if count == 1 else 's'}."
     if gang := waiting["gang"]:
@@ -101,6 +151,8 @@ def _waiting(waiting: Fields) -> Iterator[str]:
         yield f"Its gang is {gang['key']}. Present: {some(gang['members'], 10)}{missing}."
     if line := waiting["line"]:
         yield f"It is number {line['place']} of {line['length']} in the line for {line['name']}."
+        if line.get("turns"):
+            yield f"Its tenant is {line['tenant']}. Next in turn: {', '.join(line['turns'])}."
     if waiting["waitedSeconds"]:
         yield f"It has waited {timedelta(seconds=round(waiting['waitedSeconds']))}."
     yield f"It is tried again when {waiting['wakesOn']}."
@@ -140,6 +192,12 @@ def _why(workload: Fields) -> str:
     return ": ".join(filter(None, [workload["reason"], workload["message"]]))
 
 
+def _named(key: str, throttle: Fields) -> str:
+    return f"{key} for {throttle['per']}={throttle['value']}" if "value" in throttle else key
+
+
 def _usage(throttle: Fields) -> str:
     used, limits = throttle["used"], throttle["threshold"]
-    return ", ".join(f"{name} {used.get(name, 0)}/{limits[name]}" for name in limits) or "no limit"
+    figures = [f"{name} {used.get(name, 0)}/{limits[name]}" for name in limits]
+    text = ", ".join([*figures, *rate_text(throttle)]) or "no limit"
+    return "; ".join([text, *windows_text(throttle)])

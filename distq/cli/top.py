@@ -6,14 +6,17 @@ import shutil
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import click
 
 from distq.cli import options
-from distq.cli.output import Fields
+from distq.cli.output import Fields, rate_text, windows_text
 from distq.cli.text import duration, printable, some, table
+
+if TYPE_CHECKING:
+    from distq.visibility.overview import Bar
 
 _BAR = 20
 _ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"  # The alternate screen, no cursor.
@@ -99,30 +102,24 @@ def _view(partition: str, seen: Fields, before: Fields, seconds: float) -> str:
     ]
     if seen["undecodable"]:
         parts.append(printable(f"Policies that do not decode: {some(seen['undecodable'])}"))
-    if bars := sorted(_bars(seen["throttles"]), key=lambda bar: -bar[0]):
-        parts.append(table(["THROTTLE", "RESOURCE", "", "USED/LIMIT"], [row for _, row in bars]))
+    if seen["turns"]:
+        parts.append(printable(f"Next in turn: {', '.join(seen['turns'])}"))
+    if bars := sorted(seen["throttles"], key=lambda bar: -bar.fullness.share):
+        parts.append(table(["THROTTLE", "RESOURCE", "", "USED/LIMIT"], [*map(_row, bars)]))
     return "\n\n".join(parts)
 
 
-def _bars(throttles: Fields) -> Iterator[tuple[float, list[str]]]:
-    """One for each throttle, on its fullest resource."""
+def _row(bar: Bar) -> list[str]:
+    """An account's fullest resource."""
     from distq.model.quantity import format_amount
+    from distq.model.rate import RATE
 
-    for key, (used, limits) in throttles.items():
-        shares = [
-            (used.get(name, 0) / limit if limit else 1, name) for name, limit in limits.items()
-        ]
-        if not shares:
-            yield 0, [key, "-", "", "no limit"]
-            continue
-        share, name = max(shares)
-        bar = ("#" * min(round(share * _BAR), _BAR)).ljust(_BAR, ".")
-        yield (
-            share,
-            [
-                key,
-                name,
-                f"[{bar}]",
-                f"{format_amount(name, used.get(name, 0))}/{format_amount(name, limits[name])}",
-            ],
-        )
+    share, name, used, limit = bar.fullness
+    notes = rate_text(bar.summary) if bar.values is None else [f"the fullest of {bar.values}"]
+    notes += [] if "value" in bar.summary else windows_text(bar.summary)
+    if name is None:
+        return [bar.name, "-", "", "; ".join(["no limit", *notes])]
+    filled = ("#" * min(round(share * _BAR), _BAR)).ljust(_BAR, ".")
+    figures = f"{format_amount(name, used)}/{format_amount(name, limit)}"
+    resource = "admissions" if name == RATE else name
+    return [bar.name, resource, f"[{filled}]", "; ".join([figures, *notes])]

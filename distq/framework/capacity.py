@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any, Generic, Protocol
+from typing import Any, Generic, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distq.framework.cycle import Cycle, Filter
-from distq.framework.table import Bits, C, Table
+from distq.framework.table import Bits, C, Rows, Table
+from distq.model.decision import Decision
 from distq.model.quantity import PODS, Amounts, Charges, excess
 from distq.model.workload import Workload
 
@@ -39,7 +40,7 @@ class Capacity(Generic[C]):
         counts_pods: bool = False,
     ) -> None:
         self.kind = kind
-        self._table = table
+        self.table = table
         self._usage = usage
         self._self_reporting = self_reporting
         self._counts_pods = counts_pods
@@ -55,19 +56,38 @@ class Capacity(Generic[C]):
             return unlisted if limit is None else min(max(limit - taken, 0), PLENTY)
 
         self._columns.add(column := ("free", resource, unlisted))
-        return self._table.column(column, read, np.int64)
+        return self.table.column(column, read, np.int64)
+
+    def sizes(self, resource: str) -> NDArray[np.int64]:
+        def read(cluster: C) -> int:
+            size = cluster.size(resource)
+            return PLENTY if size is None else min(size, PLENTY)
+
+        return self.table.column(("size", resource), read, np.int64)
+
+    def available(self, resource: str, rows: Rows) -> NDArray[np.int64]:
+        """As ``free``, but it knows which clusters have none of what they do not list."""
+        return np.minimum(self.free(resource)[rows], self.sizes(resource)[rows])
+
+    def copies(self, each: Amounts, rows: Rows, *, when_empty: bool = False) -> NDArray[np.float64]:
+        """How many times over each cluster has room for it."""
+        copies = np.full(len(rows), np.inf)
+        for resource, amount in each.items():
+            free = self.sizes(resource)[rows] if when_empty else self.available(resource, rows)
+            copies = np.minimum(copies, np.where(free == PLENTY, np.inf, free / float(amount)))
+        return copies
 
     def load(self) -> NDArray[np.int64]:
         """How many replicas each cluster has, in thousandths, if pods are counted."""
-        return self._table.column("load", lambda c: self._usage.taken(c.key, PODS), np.int64)
+        return self.table.column("load", lambda c: self._usage.taken(c.key, PODS), np.int64)
 
     def refresh(self, account: str) -> None:
         name = account.partition("/")[2]
         for column in self._columns:
-            self._table.refresh(column, name)
+            self.table.refresh(column, name)
 
     def fits(self, account: str, more: Amounts) -> bool:
-        cluster = self._table.get(account.partition("/")[2])
+        cluster = self.table.get(account.partition("/")[2])
         limits, taken = cluster.limits if cluster else {}, self._usage.taken
         return all(taken(account, r) + n <= limits[r] for r, n in more.items() if r in limits)
 
@@ -80,12 +100,11 @@ class Capacity(Generic[C]):
 
     def filters(self, workload: Workload) -> list[Filter]:
         """None for a workload without requests, which is placed just as upstream places it."""
-        each = {name: n for name, n in workload.requests().items() if n and name != PODS}
-        if not each:
+        if not (each := _on_each_cluster(workload)):
             return []
 
         def has_capacity(cycle: Cycle[Any, C], candidates: Bits) -> Bits:
-            table = self._table
+            table = self.table
             mask = np.ones(len(table.names), np.bool_)
             for resource, amount in each.items():
                 mask &= self.free(resource) >= min(amount, PLENTY)
@@ -96,3 +115,31 @@ class Capacity(Generic[C]):
             return table.bits(mask)
 
         return [Filter(CAPACITY, has_capacity)]
+
+
+class Need(NamedTuple):
+    """A workload gets nothing more unless its clusters can take so many ``copies`` of ``each``."""
+
+    each: Amounts
+    choice: str | None
+    """The same for workloads that the built-in filters allow the same clusters. None if unknown."""
+    copies: int = 1
+    in_all: int = 1
+    """How many copies it takes to place it in full, as a gang's member must be."""
+    spread: bool = False
+    """Whether each copy needs a cluster of its own."""
+
+
+def need_of_placement(
+    workload: Workload, previous: Decision, wanted: int | None, choice: str
+) -> Need | None:
+    """For a workload that ``filters`` places, and that takes each further cluster as it comes."""
+    each, placed = _on_each_cluster(workload), len(previous.clusters)
+    if not each or (placed and previous.held != workload.demand(previous)):
+        return None  # It may only need more where it is.
+    missing = 1 if wanted is None else max(wanted - placed, 0)
+    return Need(each, None if placed else choice, in_all=missing, spread=True)
+
+
+def _on_each_cluster(workload: Workload) -> Amounts:
+    return {name: n for name, n in workload.requests().items() if n and name != PODS}

@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic
 
-from distq.framework.capacity import Capacity, Usage
+from distq.framework.capacity import Capacity, Need, Usage
 from distq.framework.cycle import Cycle, Ranking, W
+from distq.framework.table import Bits
 from distq.model.decision import UNDECIDED, Decision
 from distq.model.quantity import Charges
 from distq.model.resource import ObservedDecision, Resource
@@ -25,7 +26,7 @@ class Outcome:
     lacks_capacity: bool = False
     """More room on the clusters could improve the decision."""
     reserve: Charges = field(default_factory=dict)
-    """What it adds to clusters that report their own usage; ``release`` is what it takes away."""
+    """What it adds to clusters that report their own usage; ``unreserve`` is what it takes away."""
     unreserve: Charges = field(default_factory=dict)
     overcommit: bool = False
     """The reservation is made even where there is no room."""
@@ -43,6 +44,8 @@ class Profile(Generic[W]):
     name: ClassVar[str]
     kinds: ClassVar[tuple[type[Resource], ...]]
     event_types: ClassVar[frozenset[str]] = frozenset()
+    served_event_types: ClassVar[frozenset[str]] = frozenset()
+    """Those that can only give a waiter room, which serving its wait queue takes care of."""
     capacity: Capacity[Any] | None = None
 
     def __init__(self, usage: Usage) -> None:
@@ -70,6 +73,14 @@ class Profile(Generic[W]):
     def decide_together(self, workloads: Sequence[W], now: int) -> list[Outcome]:
         """Place a wave of a gang, none of which is placed yet."""
         return [self.decide(workload, UNDECIDED, now) for workload in workloads]
+
+    def need(self, workload: W, previous: Decision) -> Need | None:
+        """The room that a waiter lacks. With None, each offer of room costs it a cycle."""
+        return None
+
+    def eligible(self, workload: W, previous: Decision, now: int) -> Bits:
+        """For a workload with a need: the clusters on which it could take more, had they room."""
+        return self.capacity.table.all if self.capacity else 0
 
     def caveat(self, workload: W) -> str | None:
         """Why upstream may rightly decide otherwise for this workload, if it may."""

@@ -8,7 +8,7 @@ from typing import Any, get_args, get_type_hints
 
 from distq.manifests.kinds import KINDS
 from distq.model.resource import Resource, Shape
-from distq.model.throttle import Throttle
+from distq.model.throttle import OPTIONS, Throttle
 
 
 def lint(body: dict[str, Any], resource: Resource | None) -> Iterator[str]:
@@ -16,7 +16,10 @@ def lint(body: dict[str, Any], resource: Resource | None) -> Iterator[str]:
         yield from _misspelt_kind(body["apiVersion"].rpartition("/")[0], body["kind"])
         return
     yield from _misspelt_fields(body, type(resource), "")
+    if resource.problem:
+        yield resource.problem
     if isinstance(resource, Throttle):
+        yield from _unknown_options(resource)
         yield from _overrides(resource)
 
 
@@ -80,6 +83,12 @@ def _within(a: str, b: str, edits: int) -> bool:
     if a[:2] == b[1::-1]:
         rests.append((a[2:], b[2:]))
     return any(_within(x, y, edits - 1) for x, y in rests)
+
+
+def _unknown_options(throttle: Throttle) -> Iterator[str]:
+    for name in throttle.annotations:
+        if name.lower().startswith("distq") and name not in OPTIONS:
+            yield f"the annotation {name} is ignored. A throttle may have {', '.join(OPTIONS)}"
 
 
 def _overrides(throttle: Throttle) -> Iterator[str]:

@@ -46,7 +46,7 @@ def parse_document(document: Any, source: str, position: str) -> Iterator[Manife
         raise InputError(f"{source}: {position}: expected a manifest, got {document!r:.60}")
     kind = document.get("kind")
     if not (isinstance(kind, str) and kind.endswith("List") and "items" in document):
-        yield _parse(document, source, position)
+        yield parse_manifest(document, source, position)
         return
     items = document["items"] or []
     if not isinstance(items, list):
@@ -91,7 +91,10 @@ def last_wins(manifests: Iterable[Manifest]) -> list[Manifest]:
     return list(kept.values())
 
 
-def _parse(document: Mapping[str, Any], source: str, position: str) -> Manifest:
+def parse_manifest(
+    document: Mapping[str, Any], source: str, position: str, *, served: bool = False
+) -> Manifest:
+    """``served`` says that it comes from an API server, where it is too late to refuse it."""
     metadata = document.get("metadata")
     if isinstance(metadata, Mapping) and metadata.get("name") and document.get("kind"):
         parts = document["kind"], metadata.get("namespace"), metadata["name"]
@@ -100,6 +103,8 @@ def _parse(document: Mapping[str, Any], source: str, position: str) -> Manifest:
     try:
         body = normalize(document)
         resource = _resource(body)
+        if resource is not None and resource.problem and not served:
+            raise ValueError(resource.problem)
     except msgspec.ValidationError as error:
         raise InputError(f"{source}: {position}: {_describe(error, body)}") from None
     except ValueError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import msgspec
 
 from distq.errors import InputError
+from distq.manifests.normalize import normalize
 from distq.manifests.parsing import parse_document
 from distq.model.selector import Selector
 from distq.model.throttle import Throttle
@@ -52,10 +54,16 @@ def throttle(
     count: int | None = None,
     namespace: str | None = "default",
     throttler_name: str = "kube-throttler",
+    per: str | None = None,
+    rate: str | None = None,
+    windows: Sequence[Mapping[str, Any]] = (),
 ) -> dict[str, Any]:
     """A Throttle: the work with these labels may hold ``requests`` in all, and number ``count``.
 
-    With ``namespace=None`` it is a ClusterThrottle, and spans all namespaces.
+    With ``namespace=None`` it is a ClusterThrottle, and spans all namespaces. With ``per``, each
+    value of that label has these limits to itself. ``rate``, such as "100/m", limits admissions.
+    Each of ``windows`` replaces some limits at times: it is a dict of "days", "from", "to" and
+    "timeZone", and of "requests", "count" or "rate".
     """
     counts = None if count is None else {"pod": count}
     spec = {
@@ -64,9 +72,17 @@ def throttle(
         "threshold": {"resourceRequests": requests, "resourceCounts": counts},
     }
     kind = "ClusterThrottle" if namespace is None else "Throttle"
-    return _checked(
-        f"{Throttle.group}/v1alpha1", kind, {"name": name, "namespace": namespace}, spec
-    )
+    options = {"distq/per": per, "distq/rate": rate, "distq/windows": _encode_windows(windows)}
+    annotations = {name: value for name, value in options.items() if value is not None}
+    metadata = {"name": name, "namespace": namespace, "annotations": annotations or None}
+    return _checked(f"{Throttle.group}/v1alpha1", kind, metadata, spec)
+
+
+def _encode_windows(windows: Sequence[Mapping[str, Any]]) -> str | None:
+    try:
+        return json.dumps(normalize({"windows": windows})["windows"]) if windows else None
+    except ValueError as error:
+        raise InputError(f"throttle: {error}") from None
 
 
 def encode_selector(selecting: Selecting) -> dict[str, Any]:

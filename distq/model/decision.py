@@ -32,6 +32,8 @@ class Decision(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """What it takes from each throttle that selects it."""
     memo: dict[str, Any] = {}
     """What the profile needs in order to carry on from here."""
+    missing: tuple[str, ...] = ()
+    """For a gang that has started: the members that would bring it back to its minimum."""
 
     @property
     def unsatisfied(self) -> bool:

@@ -62,6 +62,11 @@ class Resource(Shape, frozen=True):
         return 1
 
     @property
+    def problem(self) -> str | None:
+        """A mistake for which it is refused, unless an API server has stored it already."""
+        return None
+
+    @property
     def key(self) -> str:
         if self.namespaced:
             return f"{self.key_kind()}/{self.namespace}/{self.name}"
@@ -116,6 +121,10 @@ class Cluster(Resource, frozen=True, dict=True, gc=True):
     def limits(self) -> Amounts:
         """``capacity``, worked out once. Do not change it."""
         return self.capacity()
+
+    def size(self, resource: str) -> int | None:
+        """How much it has when it is empty. None for no limit."""
+        return self.limits.get(resource)
 
     def reported_usage(self) -> Amounts | None:
         """Set if ``capacity`` shrinks as work starts, so that a reservation must then end."""

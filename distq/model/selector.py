@@ -62,3 +62,9 @@ def requirement_problem(key: str, operator: str, values: tuple[str, ...]) -> str
         return f"{key!r} is not a valid label key"
     invalid = (value for value in values if not _VALUE.fullmatch(value))
     return next((f"{value!r} is not a valid label value" for value in invalid), None)
+
+
+def parse_label_key(text: object) -> str:
+    if not isinstance(text, str) or not _KEY.fullmatch(text.strip()):
+        raise ValueError(f"{text!r:.60} is not the key of a label, such as customer")
+    return text.strip()

@@ -9,7 +9,9 @@ from typing import Annotated, Any, ClassVar
 from msgspec import Meta, field
 
 from distq.clock import Duration, millis, seconds
+from distq.errors import InputError
 from distq.model.resource import Policy, Shape
+from distq.model.selector import parse_label_key
 
 SETTINGS_KEY = "Settings/distq"
 
@@ -32,8 +34,12 @@ class Settings:
     """How long a cluster's status may take to show what was placed on it."""
     require_throttle: bool = False
     """Whether a job that no throttle selects is refused."""
+    fair_by: str | None = None
+    """A label whose values take turns for freed room. The namespace stands in if it is missing."""
 
     def __post_init__(self) -> None:
+        if self.fair_by is not None:
+            object.__setattr__(self, "fair_by", _fair_by(self.fair_by))
         if isinstance(self.scheduler_names, str):
             raise TypeError(f"scheduler_names must be a list, such as [{self.scheduler_names!r}]")
         if self.scheduler_names is not None:
@@ -51,6 +57,18 @@ class SettingsSpec(Shape, frozen=True, forbid_unknown_fields=True):
     keep_room_after: Seconds = field(default=300, name="keepRoomAfterSeconds")
     status_lag: Seconds = field(default=60, name="statusLagSeconds")
     require_throttle: bool = False
+    fair_by: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.fair_by is not None:
+            _fair_by(self.fair_by)
+
+
+def _fair_by(label: str) -> str:
+    try:
+        return parse_label_key(label)
+    except ValueError as error:
+        raise InputError(f"fair_by: {error}") from None
 
 
 class StoredSettings(Policy, frozen=True):
@@ -62,6 +80,10 @@ class StoredSettings(Policy, frozen=True):
     def __post_init__(self) -> None:
         if self.key != SETTINGS_KEY:
             raise ValueError("metadata.name must be 'distq': a partition has one Settings")
+
+    @property
+    def required_format(self) -> int:
+        return 1 if self.spec.fair_by is None else 2
 
     @property
     def settings(self) -> Settings:

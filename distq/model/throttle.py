@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
 from distq.model.quantity import PODS, UNIT, Amounts, Quantity, amounts_of
+from distq.model.rate import Rate, parse_rate
 from distq.model.resource import Count, Policy, Shape
-from distq.model.selector import Selector
+from distq.model.schedule import Schedule, Step, strictest
+from distq.model.selector import Selector, parse_label_key
 from distq.model.times import parse_time
+from distq.model.windows import Window, parse_windows
+
+NAME_LABEL = "kubernetes.io/metadata.name"
+_WINDOWS_AHEAD = 8 * 86_400_000
 
 
 class ResourceCounts(Shape, frozen=True):
@@ -58,21 +66,67 @@ class ThrottleSpec(Shape, frozen=True):
     temporary_threshold_overrides: tuple[Override, ...] = ()
 
 
-class Throttle(Policy, frozen=True):
+class Options(NamedTuple):
+    """What distq adds to a throttle. They are annotations, as an API server prunes other fields."""
+
+    per: str | None = None
+    rate: Rate | None = None
+    windows: tuple[Window, ...] = ()
+    fair_by: str | None = None
+    problem: str | None = None
+    """Set in place of the others if one cannot be read."""
+
+    @property
+    def rates(self) -> list[Rate]:
+        return [rate for rate in (self.rate, *(w.rate for w in self.windows)) if rate]
+
+
+OPTIONS: dict[str, Callable[[str], Any]] = {
+    "distq/per": parse_label_key,
+    "distq/rate": parse_rate,
+    "distq/windows": parse_windows,
+    "distq/fair-by": parse_label_key,
+}
+"""The annotations, in the order of the fields of ``Options``."""
+
+
+class Throttle(Policy, frozen=True, dict=True, gc=True):
     group: ClassVar[str] = "schedule.k8s.everpeace.github.com"
     kind: ClassVar[str] = "Throttle"
     namespaced: ClassVar[bool] = True
 
     spec: ThrottleSpec = ThrottleSpec()
 
-    def selects_like(self, other: Throttle) -> bool:
-        return (
-            self.spec.selector == other.spec.selector
-            and self.spec.throttler_name == other.spec.throttler_name
-        )
+    @cached_property
+    def options(self) -> Options:
+        values = {}
+        for field, (annotation, parse) in zip(Options._fields, OPTIONS.items(), strict=False):
+            try:
+                if annotation in self.annotations:
+                    values[field] = parse(self.annotations[annotation])
+            except ValueError as error:
+                return Options(problem=f"{annotation}: {error}")
+        return Options(**values)
 
-    def schedule(self) -> list[tuple[int, Amounts]]:
-        """Its limits through time, as (from when, limits) in order. The first is from 1970."""
+    @property
+    def required_format(self) -> int:
+        return 1 if self.options == Options() else 2
+
+    @property
+    def problem(self) -> str | None:
+        return self.options.problem and f"metadata.annotations: {self.options.problem}"
+
+    def selects_like(self, other: Throttle) -> bool:
+        """Whether the same workloads would ask the same of it."""
+        return self._selection() == other._selection()
+
+    def _selection(self) -> tuple[object, ...]:
+        spec, options = self.spec, self.options
+        asked = options.per, bool(options.rates), options.fair_by, options.problem
+        return spec.selector, spec.throttler_name, *asked
+
+    def schedule(self, now: int) -> Schedule:
+        """With windows it is right for some days from ``now``, and then has the lowest limits."""
         overrides = []
         for override in self.spec.temporary_threshold_overrides:
             try:
@@ -80,15 +134,38 @@ class Throttle(Policy, frozen=True):
             except ValueError:
                 continue  # As upstream does. Reading the manifest has warned of it.
         edges = {int(edge) for *span, _ in overrides for edge in span if 0 < edge < float("inf")}
-        schedule: list[tuple[int, Amounts]] = []
-        for start in [0, *sorted(edges)]:
+        base, windows = (
+            Step(0, self.spec.threshold.limits(), self.options.rate),
+            self.options.windows,
+        )
+        first, last = (now, now + _WINDOWS_AHEAD) if windows else (0, max(edges, default=0) + 1)
+        edges.update(edge for window in windows for edge in window.edges(first, last))
+
+        steps: list[Step] = []
+        for start in [first, *sorted(edge for edge in edges if first < edge < last)]:
             active = [limits for begin, end, limits in overrides if begin <= start < end]
-            # Active overrides replace the whole threshold, and the first to name a resource wins.
-            merged = {name: limit for limits in reversed(active) for name, limit in limits.items()}
-            limits = merged if active else self.spec.threshold.limits()
-            if not schedule or schedule[-1][1] != limits:
-                schedule.append((start, limits))
-        return schedule
+            step = _step(
+                start if steps else 0, base, [w for w in windows if w.is_open(start)], active
+            )
+            if not steps or steps[-1][1:] != step[1:]:
+                steps.append(step)
+        if windows:
+            others = [
+                *(Step(0, w.limits, w.rate) for w in windows),
+                *(Step(0, o[2]) for o in overrides),
+            ]
+            steps.append(strictest(last, [base, *others]))
+        longest = max((rate.interval for rate in self.options.rates), default=0)
+        return Schedule(steps, (first, last) if windows else None, longest)
+
+
+def _step(start: int, base: Step, windows: list[Window], overrides: list[Amounts]) -> Step:
+    """Active overrides replace the whole threshold, and windows only what they name. Among either,
+    the first to name a limit wins.
+    """
+    layers = overrides or [*(window.limits for window in windows), base.limits]
+    limits = {name: limit for layer in reversed(layers) for name, limit in layer.items()}
+    return Step(start, limits, next((w.rate for w in windows if w.rate), base.rate))
 
 
 class ClusterThrottle(Throttle, frozen=True):

@@ -1,32 +1,52 @@
-"""An account is anything that has limits. The ledger counts what workloads hold of each."""
+"""An account is anything that has limits. The ledger counts what workloads hold of each.
+
+An object's account is named by its key. A throttle with ``per`` has one for each value of that
+label instead, named "<its key>/<the value, percent-encoded>". They all have its limits.
+"""
 
 from __future__ import annotations
 
 from typing import Literal, NamedTuple
+from urllib.parse import quote, unquote
 
-from distq.model.quantity import Amounts
 from distq.model.resource import Cluster, Resource
-from distq.model.throttle import Throttle
+from distq.model.schedule import Schedule, Step
+from distq.model.throttle import ClusterThrottle, Throttle
 
 AccountType = Literal["throttle", "cluster"]
 """``store/lua/lib/account_types.lua`` says how the commit treats each."""
 
+_SLASHES_IN_KEY = {Throttle.kind: 2, ClusterThrottle.kind: 1}
+
 
 class Account(NamedTuple):
     type: AccountType
-    schedule: list[tuple[int, Amounts]]
-    """Its limits through time, as (from when, limits) in order."""
+    schedule: Schedule
 
 
 def has_account(kind: type[Resource]) -> bool:
     return issubclass(kind, Throttle | Cluster)
 
 
-def account_of(resource: Resource | None) -> Account | None:
-    """The account that an object defines. Its name is the object's key."""
+def account_of(resource: Resource | None, now: int) -> Account | None:
     match resource:
         case Throttle():
-            return Account("throttle", resource.schedule())
+            return Account("throttle", resource.schedule(now))
         case Cluster():
-            return Account("cluster", [(0, resource.capacity())])
+            return Account("cluster", Schedule([Step(0, resource.capacity())]))
     return None
+
+
+def value_account(throttle: str, value: str) -> str:
+    return f"{throttle}/{quote(value, safe='')}"
+
+
+def owner_of(account: str) -> str:
+    """The key of the object that gives an account its limits."""
+    is_own = account.count("/") <= _SLASHES_IN_KEY.get(account.partition("/")[0], 1)
+    return account if is_own else account.rpartition("/")[0]
+
+
+def value_of(account: str) -> str | None:
+    """The label's value, if the account is that of one."""
+    return None if owner_of(account) == account else unquote(account.rpartition("/")[2])

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import msgspec
 
-from distq.model.quantity import Amounts, Charges, add_charges
-from distq.quota.wait_queues import Position, Wait, WaitQueues
+from distq.model.quantity import Amounts, Charges, add_charges, growth
+from distq.quota.admissions import Admission, Admissions
+from distq.quota.wait_queues import Wait
+from distq.quota.waiters import Waiters
 
 
 class Allocation(msgspec.Struct, frozen=True, gc=False):
@@ -28,10 +31,11 @@ class Ledger:
         self.allocations: dict[str, Allocation] = {}
         self.used: Charges = {}
         self.reserved: Charges = {}
-        self.wait_queues = WaitQueues()
+        self.holders: dict[str, dict[str, None]] = {}
+        self.admissions = Admissions()
+        self.waiters = Waiters()
+        self._kept: Charges = {}
         self._on_change = on_change
-        self._long_waiters: dict[str, list[Position]] = {}
-        self._long_since = 0
 
     def allocation(self, key: str) -> Allocation:
         return self.allocations.get(key, NO_ALLOCATION)
@@ -41,7 +45,23 @@ class Ledger:
 
     def taken(self, account: str, resource: str) -> int:
         used, reserved = self.used.get(account, _NOTHING), self.reserved.get(account, _NOTHING)
-        return used.get(resource, 0) + reserved.get(resource, 0)
+        kept = self._kept.get(account, _NOTHING)
+        return used.get(resource, 0) + reserved.get(resource, 0) + kept.get(resource, 0)
+
+    @contextmanager
+    def keeping(self, kept: Charges) -> Iterator[None]:
+        """Meanwhile, exactly this room on clusters counts as taken besides what is allocated."""
+        outer = self._kept
+        self._keep(kept)
+        try:
+            yield
+        finally:
+            self._keep(outer)
+
+    def _keep(self, kept: Charges) -> None:
+        changed, self._kept = self._kept | kept, kept
+        for account in changed:
+            self._on_change(account)
 
     def set(self, key: str, allocation: Allocation) -> None:
         if (old := self.allocation(key)) == allocation:
@@ -50,32 +70,37 @@ class Ledger:
             del self.allocations[key]
         else:
             self.allocations[key] = allocation
-        for totals, before, after in (
-            (self.used, old.held, allocation.held),
-            (self.reserved, old.reserved, allocation.reserved),
-        ):
-            if before != after:
-                add_charges(totals, before, -1)
-                add_charges(totals, after)
-                for account in before | after:
-                    self._on_change(account)
-        for wait, change in (
-            (old.wait, self.wait_queues.remove),
-            (allocation.wait, self.wait_queues.add),
-        ):
-            if wait is not None:
-                change(key, wait)
-                if wait.since <= self._long_since:
-                    self._long_waiters.clear()
+        if old.held != allocation.held:
+            self._move(self.used, old.held, allocation.held)
+            self._move_holder(key, old.held, allocation.held)
+        if old.reserved != allocation.reserved:
+            self._move(self.reserved, old.reserved, allocation.reserved)
+        if old.wait is not None or allocation.wait is not None:
+            self.waiters.set(key, allocation.wait)
 
-    def long_waiters(self, throttle: str, since: int) -> list[Position]:
-        """The first of each group that has waited since then or longer, best first."""
-        if since != self._long_since:
-            self._long_waiters, self._long_since = {}, since
-        if throttle not in self._long_waiters:
-            firsts = (group[0] for group in self.wait_queues.groups(throttle))
-            waits = ((position, self.allocations[position[1]].wait) for position in firsts)
-            self._long_waiters[throttle] = sorted(
-                p for p, wait in waits if wait and wait.since <= since
-            )
-        return self._long_waiters[throttle]
+    def admit(self, account: str, admission: Admission) -> None:
+        self.admissions.add(account, admission)
+        self.waiters.nominees.clear()
+
+    def forget_admissions(self, account: str, first: Admission, last: Admission) -> None:
+        self.admissions.remove(account, first, last)
+        self.waiters.changed(account)
+
+    def _move(self, totals: Charges, before: Charges, after: Charges) -> None:
+        add_charges(totals, before, -1)
+        add_charges(totals, after)
+        for account in before | after:
+            self._on_change(account)
+        self.waiters.nominees.clear()
+        for account in growth(before, after):
+            self.waiters.changed(account)
+            self.waiters.changed(account.partition("/")[0])
+
+    def _move_holder(self, key: str, before: Charges, after: Charges) -> None:
+        holders = self.holders
+        for account in before:
+            del holders[account][key]
+            if not holders[account]:
+                del holders[account]
+        for account in after:
+            holders.setdefault(account, {})[key] = None

@@ -2,108 +2,164 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Iterator, Mapping
-from operator import itemgetter
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from distq.model.quantity import Amounts
+from distq.model.rate import RATE
+from distq.model.schedule import Schedule, Step
 from distq.model.selector import Selector
-from distq.model.throttle import Namespace, Throttle
+from distq.model.throttle import NAME_LABEL, Namespace, Throttle
 from distq.model.workload import Workload
+from distq.quota.accounts import owner_of, value_account
+from distq.quota.selectors import Signature, buckets_for, buckets_of, namespace_part
 
-Verdict = Literal["pod-requests-exceeds-threshold", "active", "insufficient", "not-throttled"]
+Verdict = Literal[
+    "pod-requests-exceeds-threshold", "active", "insufficient", "rate-limited", "not-throttled"
+]
 VERDICTS: tuple[Verdict, ...] = (
     "pod-requests-exceeds-threshold",
     "active",
     "insufficient",
+    "rate-limited",
     "not-throttled",
 )
 """From worst to best."""
 
-_UNLIMITED: list[tuple[int, Amounts]] = [(0, {})]
-_NAME_LABEL = "kubernetes.io/metadata.name"
-_Bucket = tuple[str | None, tuple[str, str] | None]
+_UNLIMITED = Schedule([Step(0, {})])
 
 
 class _Term(NamedTuple):
     throttler_name: str
+    per: str | None
     pods: Selector
-    problem: str | None
+    malformed: str | None
     namespaces: Selector | None
-    """None if its own namespace is all that it covers, or if it covers all."""
+    """None if it covers all."""
 
 
 class Selection(NamedTuple):
-    keys: list[str]
+    accounts: list[str]
     problem: str | None
-    """Set if a throttle that might select the workload has a malformed podSelector."""
+    """Set if a throttle that might select the workload cannot be understood."""
 
 
 class Throttles:
-    """Terms are filed by namespace and by one label that they need, so that a workload is only
-    compared with throttles that may well select it.
-    """
-
     def __init__(self) -> None:
         self.by_key: dict[str, Throttle] = {}
-        self._schedules: dict[str, list[tuple[int, Amounts]]] = {}
-        self._terms: dict[str, list[_Term]] = {}
-        self._buckets: dict[_Bucket, set[str]] = {}
-        self._namespaces: dict[str, Mapping[str, str]] = {}
+        self.rated: set[str] = set()
+        """Those that have a rate, at any time."""
+        self.fair_by: dict[str, str] = {}
+        """Those under which the values of a label take turns, with that label."""
         self.unknown_namespaces: set[str] = set()
         """Their labels cannot be read, so every namespace selector is taken to match them."""
+        self._schedules: dict[str, Schedule] = {}
+        self._terms: dict[str, list[_Term]] = {}
+        self._problems: dict[str, str] = {}
+        self._buckets: dict[tuple[Signature, tuple[str, ...]], set[str]] = {}
+        self._signatures: dict[str, Counter[Signature]] = {}
+        self._namespaces: dict[str, Mapping[str, str]] = {}
 
     def put(self, key: str, throttle: Throttle | None) -> None:
         if (old := self.by_key.pop(key, None)) is not None:
-            del self._schedules[key], self._terms[key]
-            for bucket in set(_buckets(old)):
-                self._buckets[bucket].discard(key)
-                if not self._buckets[bucket]:
-                    del self._buckets[bucket]
+            self._unfile(key, old)
         if throttle is not None:
-            self.by_key[key], self._schedules[key] = throttle, throttle.schedule()
-            self._terms[key] = list(_terms(throttle))
-            for bucket in _buckets(throttle):
-                self._buckets.setdefault(bucket, set()).add(key)
+            self._file(key, throttle)
 
     def put_namespace(self, name: str, namespace: Namespace | None) -> None:
         if namespace is None:
             self._namespaces.pop(name, None)
         else:
-            self._namespaces[name] = namespace.labels | {_NAME_LABEL: name}
+            self._namespaces[name] = namespace.labels | {NAME_LABEL: name}
 
-    def limits(self, key: str, now: int) -> Amounts:
-        schedule = self._schedules.get(key, _UNLIMITED)
-        step = bisect_right(schedule, now, 1, key=itemgetter(0))
-        return schedule[step - 1][1]
+    def schedule(self, account: str, now: int) -> Schedule:
+        key = account if account in self.by_key else owner_of(account)
+        known = self._schedules.get(key)
+        if known is None or (known.span and not known.span[0] <= now < known.span[1]):
+            if key not in self.by_key:
+                return _UNLIMITED
+            known = self._schedules[key] = self.by_key[key].schedule(now)
+        return known
+
+    def limits(self, account: str, now: int) -> Amounts:
+        return self.schedule(account, now).at(now).limits
+
+    def window_changes_at(self, account: str, now: int) -> int | None:
+        """For a throttle with windows, when its limits next change, if that is within days."""
+        schedule = self.schedule(account, now)
+        at = schedule.next_change(now)
+        return at if schedule.span and at != schedule.span[1] else None
 
     def selecting(self, workload: Workload, throttler_name: str) -> Selection:
-        if not (buckets := self._buckets):
+        if not self._buckets:
             return Selection([], None)
-        labels, namespace, nearby = workload.labels, workload.namespace, set[str]()
-        for label in (None, *labels.items()):
-            for bucket in ((None, label), (namespace, label)):
-                if bucket in buckets:
-                    nearby |= buckets[bucket]
-        keys, problem = [], None
-        for key in sorted(nearby):
-            for name, pods, malformed, namespaces in self._terms[key]:
-                if name != throttler_name or (
-                    namespaces and not self._covers(namespaces, namespace)
-                ):
+        labels, namespace = workload.labels, workload.namespace
+        accounts, problem = [], None
+        for key in sorted(self._nearby(workload)):
+            for name, per, pods, malformed, namespaces in self._terms[key]:
+                if name != throttler_name or not self.covers(namespaces, namespace):
                     continue
                 if malformed:
                     problem = problem or f"{key} has a malformed podSelector: {malformed}"
-                elif pods.matches(labels):
-                    keys.append(key)
+                elif pods.matches(labels) and (per is None or per in labels):
+                    accounts.append(key if per is None else value_account(key, labels[per]))
+                    problem = problem or self._problems.get(key)
                     break
-        return Selection(keys, problem)
+        return Selection(accounts, problem)
 
-    def _covers(self, selector: Selector, namespace: str) -> bool:
+    def lookup_labels(self, workload: Workload) -> dict[str, str]:
+        """What ``buckets_for`` takes."""
+        return workload.labels | namespace_part(self._namespace_labels(workload.namespace))
+
+    def covers(self, selector: Selector | None, namespace: str) -> bool:
+        return (
+            selector is None
+            or selector.matches(self._namespace_labels(namespace))
+            or namespace in self.unknown_namespaces
+        )
+
+    def _namespace_labels(self, name: str) -> Mapping[str, str]:
         # A Namespace that was not applied has the one label that an API server gives them all.
-        labels = self._namespaces.get(namespace) or ({_NAME_LABEL: namespace} if namespace else {})
-        return selector.matches(labels) or namespace in self.unknown_namespaces
+        return self._namespaces.get(name) or ({NAME_LABEL: name} if name else {})
+
+    def _nearby(self, workload: Workload) -> Iterable[str]:
+        namespace, nearby = workload.namespace, set[str]()
+        if namespace in self.unknown_namespaces:
+            return (key for key, t in self.by_key.items() if t.namespace in ("", namespace))
+        for bucket in buckets_for(self.lookup_labels(workload), self._signatures):
+            nearby.update(self._buckets.get(bucket, ()))
+        return nearby
+
+    def _file(self, key: str, throttle: Throttle) -> None:
+        self.by_key[key], self._terms[key] = throttle, list(_terms(throttle))
+        options = throttle.options
+        if options.rates:
+            self.rated.add(key)
+        if options.fair_by:
+            self.fair_by[key] = options.fair_by
+        if options.problem:
+            self._problems[key] = f"{key} has a bad annotation: {options.problem}"
+        for bucket in buckets_of(throttle):
+            self._buckets.setdefault(bucket, set()).add(key)
+            if signature := bucket.signature:
+                self._signatures.setdefault(signature[0], Counter())[signature] += 1
+
+    def _unfile(self, key: str, throttle: Throttle) -> None:
+        self.rated.discard(key)
+        for by_key in (self._schedules, self._terms, self._problems, self.fair_by):
+            by_key.pop(key, None)
+        for bucket in buckets_of(throttle):
+            self._buckets[bucket].discard(key)
+            if not self._buckets[bucket]:
+                del self._buckets[bucket]
+            if signature := bucket.signature:
+                counts = self._signatures[signature[0]]
+                counts[signature] -= 1
+                if not counts[signature]:
+                    del counts[signature]
+                if not counts:
+                    del self._signatures[signature[0]]
 
 
 def _terms(throttle: Throttle) -> Iterator[_Term]:
@@ -112,19 +168,15 @@ def _terms(throttle: Throttle) -> Iterator[_Term]:
         if throttle.namespaced or not namespaces.problem():
             narrows = not throttle.namespaced and namespaces != Selector()
             pods, name = term.pod_selector, throttle.spec.throttler_name
-            yield _Term(name, pods, pods.problem(), namespaces if narrows else None)
-
-
-def _buckets(throttle: Throttle) -> Iterator[_Bucket]:
-    for term in throttle.spec.selector.selector_terms:
-        needed = () if term.pod_selector.problem() else term.pod_selector.match_labels.items()
-        yield throttle.namespace if throttle.namespaced else None, min(needed, default=None)
+            yield _Term(
+                name, throttle.options.per, pods, pods.problem(), namespaces if narrows else None
+            )
 
 
 def verdict_on(
     limits: Amounts, used: Amounts, requested: Amounts, held: Amounts, on_equal: bool
 ) -> tuple[Verdict, str | None]:
-    """The worst verdict on any resource that is ``asked`` for, and that resource.
+    """The worst verdict on any resource that is ``requested``, and that resource.
 
     ``held`` is the part of ``used`` that the workload has already.
     """
@@ -135,6 +187,9 @@ def verdict_on(
             continue
         if held.get(resource, 0) + more > limit:
             refusals.append(("pod-requests-exceeds-threshold", resource))
+        elif resource == RATE:
+            if in_use + more > limit:
+                refusals.append(("rate-limited", resource))
         elif in_use >= limit:
             refusals.append(("active", resource))
         elif in_use + more + on_equal > limit:

@@ -11,21 +11,14 @@ from distq.bridges.registry import delivery_queues
 from distq.cache.snapshot import Snapshot
 from distq.errors import DistqError
 from distq.framework import cycle
-from distq.model.quantity import PODS, UNIT, Amounts
 from distq.queue.admin import Admin, read_moves
 from distq.queue.item import Item
 from distq.redis.outage import FAILURES
 from distq.scheduler.leader import Leader
+from distq.scheduler.limit_metrics import limit_metrics
 from distq.scheduler.watchdog import Watchdog
 from distq.scheduler.worker import Worker
 from distq.store.informer import Informer
-
-_THROTTLE_GAUGES = {
-    "spec_threshold": "The threshold in the spec",
-    "status_calculated_threshold": "The threshold in force",
-    "status_used": "What is held",
-    "status_throttled": "1 if the threshold in force is used up",
-}
 
 
 class Metrics:
@@ -122,40 +115,9 @@ class Metrics:
 
 
 def _partition_gauges(snapshot: Snapshot, now: int) -> Iterator[Metric]:
-    waits = [now - a.wait.since for a in snapshot.ledger.allocations.values() if a.wait]
-    longest, undecodable = max(waits, default=0) / 1000, len(snapshot.undecodable)
+    waits, undecodable = snapshot.ledger.waiters.waits.values(), len(snapshot.undecodable)
+    longest = (now - min((wait.since for wait in waits), default=now)) / 1000
     yield GaugeMetricFamily("distq_waiters", "Workloads and gangs in wait queues", len(waits))
     yield GaugeMetricFamily("distq_longest_wait_seconds", "The oldest of those", longest)
     yield GaugeMetricFamily("distq_undecodable_rows", "Stored rows that are set aside", undecodable)
-    yield from _throttle_gauges(snapshot, now, "throttle", ["namespace", "name", "uid"])
-    yield from _throttle_gauges(snapshot, now, "clusterthrottle", ["name", "uid"])
-
-
-def _throttle_gauges(
-    snapshot: Snapshot, now: int, kind: str, labels: list[str]
-) -> Iterator[Metric]:
-    """kube-throttler's own: cpu in thousandths, and all else in whole units."""
-    gauges = {
-        (name, part): GaugeMetricFamily(f"{kind}_{name}_{part}", text, labels=[*labels, "resource"])
-        for name, text in _THROTTLE_GAUGES.items()
-        for part in ("resourceCounts", "resourceRequests")
-    }
-    for key, throttle in snapshot.throttles.by_key.items():
-        if (
-            throttle.kind.lower() != kind
-            or throttle.spec.throttler_name != snapshot.settings.throttler_name
-        ):
-            continue
-        limits, used = snapshot.throttles.limits(key, now), snapshot.ledger.used.get(key, {})
-        full = {name: int(name in used and used[name] >= limit) for name, limit in limits.items()}
-        values = _units(throttle.spec.threshold.limits()), _units(limits), _units(used), full
-        identity = [getattr(throttle.metadata, label) for label in labels]
-        for name, by_resource in zip(_THROTTLE_GAUGES, values, strict=True):
-            gauges[name, "resourceCounts"].add_metric([*identity, "pod"], by_resource.pop(PODS, 0))
-            for resource, value in by_resource.items():
-                gauges[name, "resourceRequests"].add_metric([*identity, resource], value)
-    yield from gauges.values()
-
-
-def _units(amounts: Amounts) -> dict[str, int]:
-    return {name: n if name == "cpu" else -(-n // UNIT) for name, n in amounts.items()}
+    yield from limit_metrics(snapshot, now)

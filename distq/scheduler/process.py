@@ -117,10 +117,12 @@ class Process:
 
     def _describe(self) -> dict[str, Any]:
         worker = self._worker
-        fields = {
+        fields: dict[str, Any] = {
             "role": "worker" if worker else "leader",
             "cycles": worker.cycles if worker else 0,
         }
+        if worker and worker.turns:
+            fields["turns"] = worker.turns
         return fields | {"stalled": True} if self._watchdog.stall else fields
 
     def _probes(self, informer: Informer, leader: Leader | None) -> Service | None:

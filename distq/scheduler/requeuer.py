@@ -5,14 +5,17 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 
-from distq.admission.gangs import queue_priority
+from distq.admission.gang_state import queue_priority
 from distq.admission.requeue import RequeueAction, requeue_action, watched
+from distq.cache.snapshot import POLICY
 from distq.framework.extensions import load_entry_points
 from distq.heartbeat import Task
 from distq.queue.requests import ReadStates
 from distq.redis.request import chunks
-from distq.store.informer import ChangeSet, Informer
+from distq.store.changes import ChangeSet
+from distq.store.informer import Informer
 from distq.store.requests import BeginResync, MoveCursor, Outdated, Requeue
+from distq.store.upkeep import catch_up
 
 log = logging.getLogger("distq")
 
@@ -58,16 +61,26 @@ class Requeuer:
     def _candidates(self) -> dict[str, str]:
         """The keys to look at, each with the cause to count it under."""
         informer = self._informer
-        informer.sync_and_recount()
+        catch_up(informer)
         changes, informer.changes = informer.changes, ChangeSet()
         taking_over = changes is None
         changes = changes or ChangeSet(everything=informer.cursor != informer.position)
         if taking_over and changes.everything and not self._resyncs:
             self._resyncs = informer.space.send(BeginResync()).data["attempts"]
         snapshot, candidates = informer.snapshot, dict[str, str]()
+        if changes.doubts_commits:
+            self._changed_at = informer.seen
         for seen, keys in changes.commits:
             if seen < self._changed_at:
                 candidates |= dict.fromkeys(keys, "changed_in_flight")
+        gangs = {
+            snapshot.workloads[k].gang or k for k in changes.affected if k in snapshot.workloads
+        }
+        for key in sorted(changes.affected | gangs):
+            if (key in snapshot.workloads or key in snapshot.gangs) and watched(
+                snapshot, key, {POLICY}
+            ):
+                candidates[key] = "policy_changed"
         if taking_over or changes.everything or changes.event_types:
             self._changed_at, causes = informer.seen, changes.event_types
             for key in (*snapshot.workloads, *snapshot.gangs):

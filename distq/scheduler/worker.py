@@ -5,13 +5,16 @@ from __future__ import annotations
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from itertools import takewhile
 
 import redis
 
+from distq.admission.filing import wait_tree
 from distq.admission.proposals import Proposal, propose
 from distq.admission.serving import best_candidates, serve
+from distq.admission.turns import next_tenants
 from distq.bridges.interface import Bridge
 from distq.clock import Duration, positive_millis
 from distq.errors import QueueClosed
@@ -19,11 +22,13 @@ from distq.framework.extensions import load_entry_points
 from distq.heartbeat import Task
 from distq.queue.consumer import Consumer
 from distq.queue.item import Item
+from distq.queue.leases import Leases
 from distq.queue.requests import DONE, HAND_BACK, Ending
 from distq.redis.outage import OUTAGE_PAUSE, jittered
 from distq.store.commit import PendingCommit, Result
 from distq.store.informer import Informer
-from distq.store.partition import WAIT_QUEUES_KEY
+from distq.store.partition import CONTROL_LEASE_MS, served_by
+from distq.store.upkeep import catch_up
 
 log = logging.getLogger("distq")
 
@@ -31,6 +36,7 @@ BATCH = 200
 _KEYS_PER_COMMIT = 50
 _LAPSES_WHILE_SERVING = 2
 _IDLE_SYNC = 2.0
+_NOTE_TURNS_EVERY_MS, _TURNS_NOTED = 1000, 3
 _AFTER_A_BRIDGES_ERROR_MS = 500
 
 
@@ -47,6 +53,9 @@ class Worker:
         self.results: Counter[Result] = Counter()
         """How each cycle ended, and how often the wait queues were served."""
         self.conflicts = 0
+        self.turns: list[str] = []
+        """The tenants whose turns come next, as of a moment ago."""
+        self._turns_at = 0
         self.on_pop: Callable[[Item, int], None] | None = None
         """Told of each item once its batch is done, with the time of the snapshot."""
         self._informer = informer
@@ -55,6 +64,10 @@ class Worker:
         self._batch = batch
         self._contended = False
         self._consumer = Consumer(informer.space, positive_millis(lease, "lease"))
+        control_lease = min(self._consumer.leases.lease_ms, CONTROL_LEASE_MS)
+        self._control_leases = Leases(informer.space, control_lease)
+        self._serving: set[str] = set()
+        """What the control keys in the present batch are for."""
 
     @property
     def cycles(self) -> int:
@@ -69,6 +82,8 @@ class Worker:
                 # An idle worker catches up too, so that new work seldom waits for that.
                 with self._informer.lock:
                     self._informer.sync()
+                    wait_tree(self._informer.snapshot, self._informer.now)
+                    self._note_turns()
                 failing = False
                 while self.step(timeout=_IDLE_SYNC):
                     pass
@@ -93,7 +108,7 @@ class Worker:
     def step(self, timeout: float | None = 0) -> int:
         """Work on one batch, and return its size."""
         items = self._consumer.pop(self._batch, timeout)
-        with self._consumer.leases.hold(items), self._consumer.leases.forgiving(items):
+        with self._holding(items), self._consumer.leases.forgiving(items):
             if left := deque(item for item in items if item.key not in self._by_control_key):
                 with self._informer.lock:
                     while left:
@@ -105,13 +120,27 @@ class Worker:
                     self.on_pop(item, self._informer.now)
         return len(items)
 
+    @contextmanager
+    def _holding(self, items: list[Item]) -> Iterator[None]:
+        """Control keys come first, and have shorter leases."""
+        control = list(takewhile(self._is_control, items))
+        self._serving = {name for item in control if (name := served_by(item.key)) is not None}
+        sooner = (self._consumer.leases.lease_ms - self._control_leases.lease_ms) / 1000
+        for item in control:
+            item._deadline -= sooner
+        with self._consumer.leases.hold(items[len(control) :]), self._control_leases.hold(control):
+            yield
+
+    def _is_control(self, item: Item) -> bool:
+        return item.key in self._by_control_key or served_by(item.key) is not None
+
     def _work_on(self, items: deque[Item]) -> None:
         """Catch up, then decide and commit items from the front for as long as all goes as assumed.
 
         Redis runs each commit while the next is being decided.
         """
         try:
-            self._informer.sync_and_recount()
+            catch_up(self._informer)
         except redis.RedisError as error:
             log.warning("could not read the change log: %s", error)
             commit = PendingCommit(self._informer)
@@ -120,6 +149,7 @@ class Worker:
             self._send(commit)
             return
 
+        self._note_turns()
         upcoming: list[PendingCommit] = []  # The one that is to be sent next, if any.
         with ExitStack() as assumptions:
 
@@ -137,6 +167,11 @@ class Worker:
                 if upcoming and self._contended:
                     items.extendleft(reversed(upcoming.pop().items))
 
+    def _note_turns(self) -> None:
+        snapshot, now = self._informer.snapshot, self._informer.now
+        if (snapshot.has_turns or self.turns) and abs(now - self._turns_at) >= _NOTE_TURNS_EVERY_MS:
+            self.turns, self._turns_at = next_tenants(snapshot, now, _TURNS_NOTED), now
+
     def _decide(self, item: Item, commit: PendingCommit) -> None:
         snapshot = self._informer.snapshot
         if self._consumer.closed or item.lost:
@@ -145,7 +180,7 @@ class Worker:
             commit.end_lease(item, Ending("dead", reason=snapshot.undecodable[item.key].message))
         elif snapshot.shadow:
             commit.decide(item, Proposal(item.key))
-        elif item.key == WAIT_QUEUES_KEY:
+        elif served_by(item.key) is not None:
             self._serve(item, commit)
         else:
             try:
@@ -159,19 +194,21 @@ class Worker:
 
     def _serve(self, item: Item, commit: PendingCommit) -> None:
         informer, failed = self._informer, []
-        snapshot, wait_queues, now = informer.snapshot, informer.activations, informer.now
+        snapshot, now = informer.snapshot, informer.now
+        closed = set() if "" in self._serving else informer.activations.keys() - self._serving
         if item.attempts > _LAPSES_WHILE_SERVING:
             # Some waiter's cycle may be what kills workers. Under its own lease it will die alone.
-            commit.finish_serving(item, best_candidates(snapshot, wait_queues, now), complete=True)
+            commit.finish_serving(item, closed, best_candidates(snapshot, now), complete=True)
             return
-        for found in serve(snapshot, wait_queues, now):
-            if isinstance(found, str):
-                failed.append(found)
-            else:
-                commit.decide(item, found)
-            if commit.is_full:
-                break
-        commit.finish_serving(item, failed, complete=not commit.is_full)
+        with closing(serve(snapshot, now, closed)) as results:
+            for found in results:
+                if isinstance(found, str):
+                    failed.append(found)
+                else:
+                    commit.decide(item, found)
+                if commit.is_full:
+                    break
+        commit.finish_serving(item, closed, failed, complete=not commit.is_full)
 
     def _send(self, commit: PendingCommit, meanwhile: Callable[[], None] | None = None) -> None:
         leases = self._consumer.leases

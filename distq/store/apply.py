@@ -52,7 +52,7 @@ def write(
     results: dict[str, str] = {}
     for _ in range(_MOST_ROUNDS):
         stored = read_affected(space, manifests)
-        changes = diff(stored.rows, manifests)
+        changes = diff(stored, manifests)
         operations = operations_for(changes, stored)
         required_format = max(
             (c.new.required_format for c in changes if c.new), default=FIRST_FORMAT

@@ -15,6 +15,7 @@ from distq.model.decision import Decision
 from distq.model.quantity import Amounts, Charges
 from distq.model.resource import Resource
 from distq.quota.accounts import Account
+from distq.quota.admissions import Admission
 from distq.quota.ledger import NO_ALLOCATION, Allocation
 
 EncodedAmounts = dict[str, str]
@@ -121,8 +122,19 @@ def encode_charges(charges: Charges) -> EncodedCharges:
 
 def encode_account(account: Account) -> str:
     """As ``ledger.lua`` has it."""
-    first, *later = ((at, encode_amounts(n)) for at, n in account.schedule if at <= _LAST_MS)
-    return msgspec.json.encode([(*first, account.type), *later]).decode()
+    steps: list[tuple[object, ...]] = []
+    keep = account.schedule.longest_interval
+    for step in account.schedule.steps:
+        rate = {"keep": keep} | ({"interval": step.rate.interval} if step.rate else {})
+        more = (account.type, rate) if keep else () if steps else (account.type,)
+        if step.start <= _LAST_MS:
+            steps.append((step.start, encode_amounts(step.with_rate), *more))
+    return msgspec.json.encode(steps).decode()
+
+
+def decode_admission(member: str) -> tuple[str, Admission]:
+    account, time, sequence = member.split(" ")
+    return account, (int(time, 16), int(sequence, 16))
 
 
 class Usage(NamedTuple):

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from distq.admission.nominations import has_long_waiters
 from distq.admission.plans import Plan
 from distq.admission.proposals import Proposal
 from distq.cache.assumptions import Assumptions
 from distq.clock import millis
 from distq.model.decision import Decision
+from distq.model.rate import RATE
 from distq.queue.item import Item
 from distq.queue.limiter import ExponentialBackoff
 from distq.queue.requests import Ending
+from distq.quota.accounts import owner_of
 from distq.quota.ledger import NO_ALLOCATION
 from distq.redis.request import Blob
 from distq.store.codec import encode_charges, pack_decision
@@ -27,6 +30,8 @@ Result = Literal["stored", "waiting", "refused", "lost", "ended", "served"]
 MAX_BACKOFF = 10
 _BACKOFF = ExponentialBackoff(1, MAX_BACKOFF)
 _MAX_UNSCHEDULABLE_MS = 300_000
+
+_RECHECK_ONE_WAITER_EVERY_MS = 1000
 
 _FULL = 400  # Workloads and accounts, together. A gang is never split, and may go beyond it.
 
@@ -74,34 +79,46 @@ class PendingCommit:
         decide.members, decide.blocked = members or None, proposal.blocked
         decide.equivalence_hash = proposal.equivalence_hash or None
         decide.deletes_gang, decide.enqueue_gang = proposal.deletes_gang, proposal.defers_to
+        decide.front, decide.promoted = proposal.front, proposal.promoted or None
         if proposal.lacks_capacity:
             decide.lacks_capacity = proposal.lacks_capacity
-            decide.ending = _parked(item.attempts, decide.ending.timeout if decide.ending else None)
+            decision = proposal.decision or proposal.plans[0].decision
+            decide.ending = self._waiting(item, decision.recheck_at)
         if proposal.requested:
-            decide.ending_if_waiting = _parked(item.attempts, None)
-        if nominated := {
-            check.throttle: check.nominated for check in proposal.checks if check.nominated
-        }:
-            decide.nominated = encode_charges(nominated)
+            decide.ending_if_waiting = self._waiting(item, None)
+        if has_long_waiters(snapshot, self._informer.now):
+            decide.nominated = encode_charges(proposal.nominated) or None
+            contested = snapshot.ledger.waiters.lengths
+            decide.may_displace = item.key == key and any(
+                a in contested for a in proposal.requested
+            )
         if item.key == key:
             self.items.append(item)
         else:
-            decide.served_for = self._cause(key)
+            decide.served_under, decide.served_for = item.key, self._cause(key)
+            decide.turn_holders = proposal.turn_holders or None
         self._operations.append(decide)
 
         if not proposal.blocked:
+            self.assumptions.assume_turn(proposal.turn_holders)
             for plan in proposal.plans:
                 plan.assume(self.assumptions)
             if proposal.decision is not None:
                 self.assumptions.assume(key, proposal.decision, NO_ALLOCATION)
 
-    def finish_serving(self, item: Item, failed: list[str], *, complete: bool) -> None:
+    def finish_serving(
+        self, item: Item, closed: Collection[str], failed: list[str], *, complete: bool
+    ) -> None:
         """End the lease under which waiters were served. Unless ``complete``, more are to come."""
-        snapshot, activations = self._informer.snapshot, self._informer.activations
+        snapshot, active = self._informer.snapshot, self._informer.activations
+        activations = {
+            name: activation for name, activation in active.items() if name not in closed
+        }
+        again_at = snapshot.ledger.waiters.watches.next_due if snapshot.throttles.rated else None
         waiters = [(k, snapshot.priority(k) if k in snapshot.workloads else 0) for k in failed]
         self.items.append(item)
         self._operations.append(
-            FinishServing(item.key, item._token, activations, waiters, complete)
+            FinishServing(item.key, item._token, activations, waiters, complete, again_at)
         )
 
     def fail(self, item: Item, reason: str) -> None:
@@ -175,14 +192,20 @@ class PendingCommit:
         part.overcommit, part.destination = outcome.overcommit, outcome.destination
         return part
 
+    def _waiting(self, item: Item, recheck_at: int | None) -> Ending:
+        """A waiter is served when there is room, so a cycle of its own is only a precaution. The
+        more there are, the less often each has one, so that a backlog costs nothing while it waits.
+        """
+        waiters = len(self._informer.snapshot.ledger.waiters.waits)
+        timeout = max(_MAX_UNSCHEDULABLE_MS, waiters * _RECHECK_ONE_WAITER_EVERY_MS)
+        if recheck_at is not None:
+            timeout = min(timeout, max(recheck_at - self._informer.now, 1))
+        return _parked_for(item.attempts, timeout)
+
     def _cause(self, waiter: str) -> str:
-        wait, active = (
-            self._informer.snapshot.ledger.allocation(waiter).wait,
-            self._informer.activations,
-        )
-        activations = (
-            active[name] for name in (wait.wait_queues if wait else ()) if name in active
-        )
+        wait = self._informer.snapshot.ledger.waiters.waits[waiter]
+        names = [*wait.wait_queues, *map(owner_of, wait.requested), RATE]
+        activations = filter(None, map(self._informer.activations.get, names))
         return next(activations, " line_opened").partition(" ")[2]
 
 
@@ -190,7 +213,10 @@ def _backoff(attempts: int) -> int:
     return millis(_BACKOFF.delay("", attempts - 1))
 
 
-@lru_cache(maxsize=64)
 def _parked(attempts: int, timeout: int | None) -> Ending:
-    longest = _MAX_UNSCHEDULABLE_MS
-    return Ending("parked", _backoff(attempts), min(timeout or longest, longest))
+    return _parked_for(attempts, min(timeout or _MAX_UNSCHEDULABLE_MS, _MAX_UNSCHEDULABLE_MS))
+
+
+@lru_cache(maxsize=64)
+def _parked_for(attempts: int, timeout: int) -> Ending:
+    return Ending("parked", _backoff(attempts), timeout)

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from distq.manifests.parsing import Manifest
-from distq.model.gang import PodGroup
 from distq.model.resource import ObservedDecision, Resource
-from distq.model.throttle import Throttle
 from distq.model.workload import Workload
 from distq.redis.keyspace import Keyspace
-from distq.store.codec import Row, known_kind, pack_manifest
-from distq.store.fetch import Stored, fetch_epoch, fetch_policies, fetch_rows
+from distq.store.codec import Row, pack_manifest
+from distq.store.fetch import Stored, fetch_common, fetch_rows
+from distq.store.policies import add_throttles, namespace_keys
 
 Manifests = Mapping[str, Manifest | None]
 """By key. None stands for a deletion."""
@@ -24,6 +23,8 @@ class Change:
     """What is stored."""
     new: Resource | None = None
     packed: bytes = b""
+    upgrades: bool = False
+    """An older release has stored it, and has left out what it did not understand."""
 
     @property
     def key(self) -> str:
@@ -37,7 +38,13 @@ class Change:
     def is_needed(self) -> bool:
         if self.new is None:
             return bool(self.row.version)
-        return self.packed != self.row.packed or bool(self.row.problems)
+        return self.packed != self.row.packed or bool(self.row.problems) or self.upgrades
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether it edits only what no decision reads."""
+        is_same = self.new is not None and self.new == self.old
+        return is_same and not (self.row.problems or self.upgrades)
 
     @property
     def result(self) -> str:
@@ -58,32 +65,33 @@ class Change:
 
 def read_affected(space: Keyspace, manifests: Manifests) -> Stored:
     """The keys' own rows, and those of their gangs, observed decisions, owners and policies."""
-    kinds = filter(None, set(map(known_kind, manifests)))
-    needs_policies = any(issubclass(kind, Workload | Throttle | PodGroup) for kind in kinds)
-    # The epoch is read first, so that any later change to the policies fails the write.
-    stored = fetch_policies(space) if needs_policies else fetch_epoch(space)
+    stored = fetch_common(space)  # With the epoch, so any later change to a policy fails the write.
 
     def add(keys: Iterable[str]) -> None:
-        for row in fetch_rows(
-            space, [key for key in dict.fromkeys(keys) if key not in stored.rows]
-        ):
-            stored.rows.setdefault(row.key, row)
+        stored.add(
+            fetch_rows(space, [key for key in dict.fromkeys(keys) if key not in stored.rows])
+        )
 
-    new = [manifest.resource for manifest in manifests.values() if manifest]
-    add([*manifests, *(r.gang for r in new if isinstance(r, Workload) and r.gang)])
+    coming = {key: manifest.resource if manifest else None for key, manifest in manifests.items()}
+    workloads = [new for new in coming.values() if isinstance(new, Workload)]
+    add([*manifests, *(w.gang for w in workloads if w.gang), *namespace_keys(workloads)])
     old = [row.resource for row in stored.rows.values()]
-    add(r.owner for r in (*new, *old) if isinstance(r, ObservedDecision))
+    add(r.owner for r in (*coming.values(), *old) if isinstance(r, ObservedDecision))
+    add_throttles(space, stored, workloads, coming)
     return stored
 
 
-def diff(rows: Mapping[str, Row], manifests: Manifests) -> list[Change]:
+def diff(stored: Stored, manifests: Manifests) -> list[Change]:
     """A change for each manifest, and a deletion for whatever an object that ends has owned."""
+    rows = stored.rows
     changes = [
         Change(rows[key], manifest.resource, pack_manifest(manifest.body))
         if manifest
         else Change(rows[key])
         for key, manifest in manifests.items()
     ]
+    for change in changes:
+        change.upgrades = change.old is not None and change.old.required_format > stored.format
     ended = {change.key for change in changes if change.ends_old}
     return changes + [
         Change(row)

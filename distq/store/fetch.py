@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from distq.cache.snapshot import Snapshot
+from distq.model.priority import PriorityClass
+from distq.model.settings import StoredSettings
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
-from distq.store.codec import Row, decode_rows
+from distq.store.codec import Row, decode_admission, decode_rows
 from distq.store.partition import OBJECTS_PER_CALL
-from distq.store.requests import FetchPolicies, FetchRows
+from distq.store.requests import FetchPolicies, FetchRows, ScanAdmissions
 
 
 class Stored(NamedTuple):
     epoch: str
     """From before any of the rows was read."""
     now: int
+    format: int
+    is_indexed: bool
+    """Whether the index of the throttles' selectors is complete."""
     rows: dict[str, Row]
+
+    def add(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            self.rows.setdefault(row.key, row)
 
 
 def fetch_rows(space: Keyspace, keys: Sequence[str]) -> Iterator[Row]:
@@ -26,26 +35,40 @@ def fetch_rows(space: Keyspace, keys: Sequence[str]) -> Iterator[Row]:
         yield from decode_rows(space.send(FetchRows(chunk)).blobs)
 
 
-def fetch_epoch(space: Keyspace) -> Stored:
-    moment = space.send(FetchRows([])).data
-    return Stored(moment["epoch"], moment["now"], {})
+def fetch_common(space: Keyspace) -> Stored:
+    """The few policies that bear on any workload: the priority classes and the settings."""
+    return _fetch_policies(space, [f"{kind.kind}/" for kind in (PriorityClass, StoredSettings)])
 
 
-def fetch_policies(space: Keyspace) -> Stored:
-    page, blobs = space.send(FetchPolicies())
-    stored = Stored(page["epoch"], page["now"], _by_key(decode_rows(blobs)))
-    while "after" in page:
-        page, blobs = space.send(FetchPolicies(page["after"]))
-        stored.rows.update(_by_key(decode_rows(blobs)))
-    return stored
+def fetch_all_policies(space: Keyspace) -> Stored:
+    return _fetch_policies(space, [""])
 
 
-def read_policies(space: Keyspace) -> Snapshot:
-    snapshot, (_, now, rows) = Snapshot(), fetch_policies(space)
-    for row in rows.values():
-        snapshot.put(row.key, row.undecodable() or row.resource, now)
+def add_admissions(space: Keyspace, snapshot: Snapshot, after: str | None) -> bool:
+    """Returns False if the log no longer has the entry ``after``."""
+    members = [""]
+    while members:
+        page = space.send(ScanAdmissions(members[-1], after)).data
+        if page.get("gap"):
+            return False
+        after, members = page["head"], page["admitted"]
+        for member in members:
+            snapshot.ledger.admit(*decode_admission(member))
+    return True
+
+
+def snapshot_of(stored: Stored) -> Snapshot:
+    snapshot = Snapshot()
+    for row in stored.rows.values():
+        snapshot.put(row.key, row.undecodable() or row.resource, stored.now)
     return snapshot
 
 
-def _by_key(rows: Iterable[Row]) -> dict[str, Row]:
-    return {row.key: row for row in rows}
+def _fetch_policies(space: Keyspace, prefixes: list[str]) -> Stored:
+    page: dict[str, Any] = {"after": None}
+    stored = None
+    while stored is None or "after" in page:
+        page, blobs = space.send(FetchPolicies(prefixes, page["after"]))
+        stored = stored or Stored(page["epoch"], page["now"], page["format"], page["indexed"], {})
+        stored.add(decode_rows(blobs))
+    return stored

@@ -5,38 +5,30 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from distq.admission.requeue import cause_of
+from distq.cache.affected import affected_by
 from distq.cache.snapshot import POLICY, Snapshot
 from distq.cache.undecodable import UndecodableRow
 from distq.model.gang import PodGroup
+from distq.model.priority import PriorityClass
 from distq.model.resource import ObservedDecision, Policy, Resource
+from distq.model.settings import SETTINGS_KEY, StoredSettings
 from distq.model.workload import Workload
+from distq.redis.format import FIRST_FORMAT
 from distq.redis.keyspace import Keyspace
-from distq.redis.request import chunks
-from distq.store.codec import Row, decode_rows, encode_charges, known_kind
+from distq.store.changes import ChangeSet
+from distq.store.codec import Row, decode_admission, decode_rows, known_kind
+from distq.store.fetch import add_admissions
 from distq.store.memory import trim_memory
-from distq.store.partition import OBJECTS_PER_CALL, new_nonce
-from distq.store.requests import Correction, ReadChanges, Recount, Scan
+from distq.store.requests import ReadChanges, Scan
 
 log = logging.getLogger("distq")
 
 _FEW = 1000  # Objects whose memory is not worth a reload.
-
-
-@dataclass
-class ChangeSet:
-    """What has happened since the requeuer last looked."""
-
-    everything: bool = False
-    event_types: dict[str, str] = field(default_factory=dict)
-    """Each type of event that has come, and its cause."""
-    commits: list[tuple[int, list[str]]] = field(default_factory=list)
-    """How much of the log each commit's worker had seen, and the keys that it wrote."""
 
 
 class Informer:
@@ -55,6 +47,11 @@ class Informer:
         """Collected only while somebody has put one here."""
         self.loaded = False
         """Whether it has caught up since it last began to load."""
+        self.unverified: set[str] | None = None
+        """While the epoch is not counted: the keys whose charges may be wrong, or None for all."""
+        self._policies: list[Resource] = []
+        self._taken: list[str] = []
+        """These two are what has changed since it last caught up."""
         self._warns = warns
         self._ahead: dict[str, list[str]] = {}
         self._most = 0
@@ -67,6 +64,8 @@ class Informer:
         self.activations: dict[str, str] = {}
         """The active wait queues: see ``wait_queues.lua``."""
         self.usage: dict[str, str] = {}
+        self.renewals: list[str] = []
+        """Throttles whose windows must be stored further ahead."""
 
     @property
     def seen(self) -> int:
@@ -96,17 +95,12 @@ class Informer:
             position, self.position = self.position, None  # Half a page must not pass for whole.
             self._take_rows(decode_rows(blobs, whole=False))
             for position, logged in page["entries"]:
-                if self.changes is not None:
-                    self._note(self.changes, position, msgspec.json.decode(logged))
+                self._take_entry(position, msgspec.json.decode(logged))
             self.position = position
             if position == page["head"] and page["objects"] != len(self.versions):
                 self.position = None  # A scan skips keys if another server takes it over.
             elif position == page["head"]:
-                self.epoch, self.counted = page["epoch"], page["counted"]
-                self.cursor, self.sequence = page["cursor"], page["sequence"]
-                self.snapshot.shadow, self.loaded = page["shadow"], True
-                self._ahead = {}
-                self.activations, self.usage = page["active"] or {}, page.get("usage") or {}
+                self._note_head(page)
                 if not self._has_shrunk():
                     return
                 self.position = None  # A dict never gets smaller, so start with new ones.
@@ -118,20 +112,23 @@ class Informer:
         self._ahead.setdefault(entry_id, []).extend(keys)
         self.versions.update(dict.fromkeys(keys, version))
 
-    def sync_and_recount(self) -> None:
-        """Catch up and, if throttles now select other workloads, correct the ledger in Redis."""
-        self.sync()
-        while not self.counted:
-            corrections = [
-                Correction(key, self.versions.get(key, ""), encode_charges(charges))
-                for key, charges in self.snapshot.miscounted().items()
-            ]
-            batches, after = list(chunks(corrections, OBJECTS_PER_CALL)) or [[]], self.furthest
-            for batch in batches:
-                request = Recount(new_nonce(), self.epoch, after, batch, last=batch is batches[-1])
-                if (after := self.space.send(request).data.get("head")) is None:
-                    break
-            self.sync()
+    def _note_head(self, page: dict[str, Any]) -> None:
+        self.epoch, self.counted = page["epoch"], page["counted"]
+        self.cursor, self.sequence = page["cursor"], page["sequence"]
+        self.snapshot.shadow, self.loaded = page["shadow"], True
+        self.activations, self.usage = page["active"] or {}, page.get("usage") or {}
+        self.renewals = page["renewals"] or []
+        affected = {key for policy in self._policies for key in affected_by(self.snapshot, policy)}
+        for key in affected:
+            self.snapshot.ledger.waiters.refile(key)  # It may have another tenant now.
+        if self.changes is not None:
+            self.changes.affected |= affected
+        if self.counted:
+            self.unverified = set()
+        elif self.unverified is not None:
+            # A row may have been charged under a policy that came and went between two syncs.
+            self.unverified.update(affected, self._taken)
+        self._ahead, self._policies, self._taken = {}, [], []
 
     def _has_shrunk(self) -> bool:
         return self._most > _FEW and len(self.versions) < self._most // 4
@@ -139,6 +136,7 @@ class Informer:
     def _reload(self) -> None:
         self.snapshot, self.versions, self.loaded = Snapshot(), {}, False
         self._ahead, self.undecodable_allocations = {}, set()
+        self.unverified, self._policies, self._taken = None, [], []
         if self._most > _FEW:
             trim_memory()
         self._most = 0
@@ -152,13 +150,16 @@ class Informer:
             start, head, self.now = start or page["head"], page["head"], page["now"]
             self._take_rows(decode_rows(blobs))
             if (cursor := page["next"]) == "0":
-                self.position = start
-                return
+                break
+        if page["format"] <= FIRST_FORMAT or add_admissions(self.space, self.snapshot, head):
+            self.position = start
 
     def _take_rows(self, rows: Iterable[Row]) -> None:
         snapshot = self.snapshot
         for row in rows:
             key = row.key
+            if self.loaded:
+                self._taken.append(key)
             if row.problems or key in snapshot.undecodable:
                 self._take_undecodable(row)
             elif row.packed or not row.version:
@@ -188,10 +189,33 @@ class Informer:
         self._put(key, after or row.resource)
 
     def _put(self, key: str, new: Resource | UndecodableRow | None) -> None:
-        old = self.snapshot.resources.get(key)
-        if (event_types := self.snapshot.put(key, new, self.now)) and self.changes is not None:
+        snapshot, changes = self.snapshot, self.changes
+        old, was_set_aside = snapshot.resources.get(key), key in snapshot.undecodable_configuration
+        event_types = snapshot.put(key, new, self.now)
+        if not self.loaded:
+            return
+        either = [resource for resource in (old, new) if isinstance(resource, Resource)]
+        self._taken += [r.owner for r in either if isinstance(r, ObservedDecision)]
+        if POLICY in event_types:
+            if not (was_set_aside or key in snapshot.undecodable or key == SETTINGS_KEY):
+                self._policies += either
+                if changes is not None and isinstance(either[0], PriorityClass):
+                    changes.doubts_commits = True  # No epoch keeps a late commit out.
+                return
+            self.unverified = None
+        if event_types and changes is not None:
             cause = cause_of(old, new if isinstance(new, Resource) else None)
-            self.changes.event_types |= dict.fromkeys(event_types, cause)
+            changes.event_types |= dict.fromkeys(event_types, cause)
+
+    def _take_entry(self, entry_id: str, logged: dict[str, Any]) -> None:
+        for member in logged.get("admitted", ()):
+            self.snapshot.ledger.admit(*decode_admission(member))
+        for account, last in map(decode_admission, logged.get("expired", ())):
+            self.snapshot.ledger.forget_admissions(account, (0, 0), last)
+        if "mended" in logged:
+            self.unverified = None
+        if self.changes is not None:
+            self._note(self.changes, entry_id, logged)
 
     def _note(self, changes: ChangeSet, entry_id: str, logged: dict[str, Any]) -> None:
         if "seen" in logged:
@@ -204,8 +228,10 @@ class Informer:
         skipped = [key for key in logged["put"] if self.versions.get(key) != nonce]
         skipped += [key for key in logged["removed"] if key in self.versions]
         for kind in filter(None, set(map(known_kind, skipped))):
-            if issubclass(kind, Policy):
+            if issubclass(kind, StoredSettings):
                 changes.event_types.setdefault(POLICY, "policy_changed")
+            elif issubclass(kind, Policy):
+                changes.doubts_commits = True
             elif not issubclass(kind, Workload | ObservedDecision | PodGroup):
                 event_types = self.snapshot.profiles[kind.profile].event_types
                 causes = dict.fromkeys(event_types, "configuration_changed")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 
-from distq.admission.gangs import class_priority, is_left_to_gang
+from distq.admission.gang_state import class_priority, is_left_to_gang
 from distq.cache.snapshot import Snapshot
 from distq.clock import millis
 from distq.model.gang import PodGroup
@@ -20,6 +20,7 @@ from distq.redis.request import Blob
 from distq.store.codec import encode_account, encode_amounts, encode_charges, known_kind
 from distq.store.diff import Change
 from distq.store.fetch import Stored
+from distq.store.policies import selector_members
 from distq.store.requests import (
     AccountChange,
     EnqueueDeferred,
@@ -47,7 +48,7 @@ def operations_for(changes: Sequence[Change], stored: Stored) -> list[WriteOpera
         key, kind = change.key, known_kind(change.key)
         if not change.is_needed:
             continue
-        if change.new is not None and change.new == change.old and not change.row.problems:
+        if change.is_quiet:
             configuration.append(WriteQuietly(key, change.row.version, Blob(change.packed)))
         elif kind is not None and not issubclass(kind, Workload | PodGroup):
             configuration.append(_configuration(change, kind, snapshot, stored))
@@ -125,10 +126,14 @@ def _configuration(
 ) -> WriteConfiguration:
     old, new = change.old, change.new
     write = WriteConfiguration(change.key, change.row.version, _manifest(change))
-    write.mends = bool(change.row.problems)
+    write.mends = bool(change.row.problems) or change.upgrades
     if issubclass(kind, Policy):
         write.old_group, write.group = "policy", "policy" if new else None
         write.recount = write.mends or _changes_selection(old, new)
+        if write.recount:
+            write.old_selectors, write.selectors = (
+                selector_members(change.key, r) for r in (old, new)
+            )
     if issubclass(kind, ObservedDecision):
         write.old_group, write.group = (
             r.owner if isinstance(r, ObservedDecision) else None for r in (old, new)
@@ -143,7 +148,7 @@ def _configuration(
             new.settings if isinstance(new, StoredSettings) else Settings()
         )
     if has_account(kind):
-        write.account = _account_change(kind, old, new)
+        write.account = _account_change(kind, old, new, stored.now)
     return write
 
 
@@ -165,14 +170,22 @@ def _is_charged_as_observed(owner: str, snapshot: Snapshot, stored: Stored) -> b
     return undecided and bool(stored.rows[owner].version)
 
 
+def throttle_account(throttle: Resource | None, now: int) -> AccountChange:
+    account = account_of(throttle, now)
+    change = AccountChange(encode_account(account) if account else None, may_have_increased=True)
+    if account and (span := account.schedule.span):
+        change.renew_at = sum(span) // 2
+    return change
+
+
 def _account_change(
-    kind: type[Resource], old: Resource | None, new: Resource | None
+    kind: type[Resource], old: Resource | None, new: Resource | None, now: int
 ) -> AccountChange | None:
-    account = account_of(new)
-    change = AccountChange(encode_account(account) if account else None)
     if not issubclass(kind, Cluster):
-        change.may_have_increased = True
-    elif isinstance(new, Cluster) and isinstance(old, Cluster):
+        return throttle_account(new, now)
+    account = account_of(new, now)
+    change = AccountChange(encode_account(account) if account else None)
+    if isinstance(new, Cluster) and isinstance(old, Cluster):
         before, after = old.capacity(), new.capacity()
         usage_before, usage = old.reported_usage(), new.reported_usage()
         if (before, usage_before) == (after, usage):

@@ -12,6 +12,15 @@ OBJECTS_PER_CALL = 250
 WAIT_QUEUES_KEY = "Line"
 """A control key. It is in the queue while there are wait queues to serve."""
 
+CONTROL_LEASE_MS = 3000
+"""As ``queue_extension.lua`` has it."""
+
+
+def served_by(key: str) -> str | None:
+    """The wait queue that a control key is for. It is "" for all, and None for any other key."""
+    first, _, name = key.partition("/")
+    return name if first == WAIT_QUEUES_KEY else None
+
 
 def partition_keyspace(
     client: Client, name: str, clock: Clock | None, extensions: Iterable[str]

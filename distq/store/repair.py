@@ -12,7 +12,8 @@ from distq.redis.request import chunks
 from distq.store.codec import Usage, decode_usage, encode_amounts
 from distq.store.informer import Informer
 from distq.store.partition import OBJECTS_PER_CALL, new_nonce
-from distq.store.requests import BeginRepair, CorrectUsage, PruneIndex, UsageCorrection
+from distq.store.requests import BeginRepair, CorrectUsage, PruneIndex, Recount, UsageCorrection
+from distq.store.upkeep import corrections
 
 _MOST_ROUNDS = 10
 _INDEXES: tuple[Literal["wait_queues", "reservations"], ...] = ("wait_queues", "reservations")
@@ -55,8 +56,11 @@ def repair(space: Keyspace) -> list[str]:
         _refuse_unknown_allocations(informer)
         # A claim that is lost must come back first, or its usage would be taken for a drift.
         if miscounted := informer.snapshot.miscounted():
-            space.send(BeginRepair(new_nonce(), recount=True))
-            informer.sync_and_recount()
+            for keys in chunks(list(miscounted), OBJECTS_PER_CALL):
+                wrong = corrections(informer, keys)
+                space.send(
+                    Recount(new_nonce(), informer.epoch, informer.furthest, wrong, repairs=True)
+                )
             repaired |= {
                 (key, ""): f"{key}: its claim did not match its decision" for key in miscounted
             }

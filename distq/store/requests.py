@@ -39,6 +39,8 @@ class AccountChange(Struct, omit_defaults=True):
     schedule: str | None = None
     """None if the account is deleted."""
     may_have_increased: bool = False
+    renew_at: int | None = None
+    """When the schedule must be worked out further ahead."""
     usage_growth: EncodedAmounts | None = None
     """For a cluster that has a new status: by how much the usage that it reports has grown."""
 
@@ -56,6 +58,9 @@ class WriteConfiguration(Operation):
     """Fields of the partition's ``meta``."""
     recount: bool = False
     """It may change what throttles select, so it raises the epoch."""
+    old_selectors: Sequence[str] = ()
+    selectors: Sequence[str] = ()
+    """With ``recount``, a throttle's members of the index of selectors, before and after."""
     mends: bool = False
     """It replaces a row that does not decode."""
 
@@ -137,8 +142,16 @@ class Decide(Part, kw_only=True, tag_field="op", tag="decide"):
     lacks_capacity: Sequence[str] | None = None
     """The kinds of cluster in whose wait queues it stands even if it is stored."""
     equivalence_hash: str | None = None
+    front: bool = False
+    """If it must wait, it goes ahead of the others of its priority."""
+    served_under: str | None = None
+    """For a waiter: the control key under whose lease it is decided."""
     served_for: str | None = None
-    """For a waiter that is decided under the control key's lease: why its queue was activated."""
+    """And why its wait queue was activated."""
+    turn_holders: Sequence[str] | None = None
+    """The waiters that record its tenant's turn."""
+    may_displace: bool = False
+    """It may block a nominee, so that room elsewhere is no longer kept for that."""
     started_gang: str | None = None
     """The gang whose start lets it go alone."""
     enqueue_gang: str | None = None
@@ -146,6 +159,8 @@ class Decide(Part, kw_only=True, tag_field="op", tag="decide"):
     """Unless a member has come meanwhile."""
     independent: list[Ranked] | None = None
     """Members that go alone from now on."""
+    promoted: Sequence[str] | None = None
+    """Members that wait, and need a cycle to go to the front."""
 
 
 class FinishServing(Operation):
@@ -156,6 +171,8 @@ class FinishServing(Operation):
     failed: list[Ranked]
     """Waiters that are to have a cycle of their own."""
     complete: bool
+    again_at: int | None = None
+    """When time alone may next give a waiter room."""
 
 
 class EndLease(Operation):
@@ -219,7 +236,29 @@ class Recount(Request):
     after: str
     """The log entry that the corrections, or the call before, went by."""
     corrections: Sequence[Correction]
-    last: bool
+    last: bool = False
+    repairs: bool = False
+    """It is to be made although the epoch has been counted."""
+
+
+class Renewal(Struct):
+    key: str
+    version: str
+    account: AccountChange
+
+
+class RenewLimits(Request):
+    script = Script(f"{_COMMANDS}.upkeep", idempotent=True)
+    renewals: Sequence[Renewal]
+
+
+class IndexSelectors(Request):
+    script = RenewLimits.script
+    epoch: str
+    members: Sequence[str]
+    earlier: str | None = None
+    """A member that the call before has added."""
+    last: bool = False
 
 
 class Isolate(Request):
@@ -244,8 +283,6 @@ class Announce(Request):
 class BeginRepair(Request):
     script = Script(f"{_COMMANDS}.repair")
     token: str
-    recount: bool = False
-    """Some allocations are wrong, so it raises the epoch."""
 
 
 class UsageCorrection(Struct):
@@ -286,6 +323,10 @@ class Scan(Request):
     """The log's head at the page before."""
 
 
+class ScanAdmissions(Scan):
+    """The cursor is the last member of the page before, or empty."""
+
+
 class FetchRows(Request):
     script = Script(f"{_COMMANDS}.fetch", "reads")
     keys: Sequence[str]
@@ -293,7 +334,19 @@ class FetchRows(Request):
 
 class FetchPolicies(Request):
     script = FetchRows.script
+    prefixes: Sequence[str]
+    """In text order."""
     after: str | None = None
+
+
+class FetchSignatures(Request):
+    script = FetchRows.script
+    labels: Sequence[str]
+
+
+class FetchBuckets(Request):
+    script = FetchRows.script
+    buckets: Sequence[str]
 
 
 class ReadBacklog(Request):

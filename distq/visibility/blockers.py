@@ -6,13 +6,20 @@ import heapq
 from typing import Any
 
 from distq.admission.checks import ThrottleCheck
-from distq.admission.gangs import GangState
+from distq.admission.filing import tenant_of
+from distq.admission.gang_state import GangState
+from distq.admission.messages import account_name, rate_allows_at
 from distq.admission.proposals import Proposal
+from distq.admission.turns import next_tenants, place_in_line
 from distq.cache.snapshot import Snapshot
 from distq.framework.cycle import Ranking
 from distq.model.decision import Decision
+from distq.model.rate import RATE
+from distq.model.times import format_time
+from distq.quota.accounts import owner_of, value_of
 
 _HOLDERS_SHOWN = 3
+_TENANTS_SHOWN = 3
 
 
 def why_waiting(
@@ -22,29 +29,33 @@ def why_waiting(
     gang: GangState | None,
     ranking: Ranking | None,
     waited: int,
+    now: int,
 ) -> dict[str, Any]:
     """``proposal`` is the workload's own or, if a gang holds it, the gang's."""
     refusing = proposal.refusals
     removed = ranking.removed() if ranking and not refusing else {}
+    lacks_room = proposal.lacks_capacity or proposal.insufficient
+    kept = {n.key: sorted(n.kept) for n in proposal.nominations if lacks_room}
     return {
-        "throttles": [_blocker(snapshot, check) for check in refusing],
+        "throttles": [_blocker(snapshot, check, now) for check in refusing],
         "filters": removed,
         "gang": gang and _gang(gang),
-        "line": _position(snapshot, proposal),
+        "line": _position(snapshot, proposal, now),
         "waitedSeconds": waited / 1000,
-        "wakesOn": _wakes_on(state, proposal, gang),
-    }
+        "wakesOn": _wakes_on(snapshot, state, proposal, gang, now),
+    } | ({"keptOnClusters": kept} if kept else {})
 
 
-def _blocker(snapshot: Snapshot, check: ThrottleCheck) -> dict[str, Any]:
+def _blocker(snapshot: Snapshot, check: ThrottleCheck, now: int) -> dict[str, Any]:
+    account, ledger = check.account, snapshot.ledger
     holdings = (
         (-amount, key, held)
-        for key, allocation in snapshot.ledger.allocations.items()
-        if (amount := (held := allocation.held.get(check.throttle, {})).get(check.resource or ""))
+        for key in ledger.holders.get(account, ())
+        if (amount := (held := ledger.held(key)[account]).get(check.resource or ""))
     )
-    return {
-        "throttle": check.throttle,
-        "resource": check.resource,
+    fields: dict[str, Any] = {
+        "throttle": owner_of(account),
+        "resource": "admissions" if check.resource == RATE else check.resource,
         "used": check.figure(check.used),
         "asked": check.figure(check.requested),
         "limit": check.figure(check.limits),
@@ -53,6 +64,13 @@ def _blocker(snapshot: Snapshot, check: ThrottleCheck) -> dict[str, Any]:
             key: check.figure(held) for _, key, held in heapq.nsmallest(_HOLDERS_SHOWN, holdings)
         },
     }
+    if (value := value_of(account)) is not None:
+        fields |= {"per": snapshot.throttles.by_key[owner_of(account)].options.per, "value": value}
+    if check.resource == RATE:
+        at = rate_allows_at(snapshot, check, now)
+        rate = snapshot.throttles.schedule(account, now).at(now).rate
+        fields |= {"rate": str(rate), "nextInSeconds": at and (at - now) / 1000}
+    return fields
 
 
 def _gang(gang: GangState) -> dict[str, Any]:
@@ -64,30 +82,51 @@ def _gang(gang: GangState) -> dict[str, Any]:
     }
 
 
-def _position(snapshot: Snapshot, proposal: Proposal) -> dict[str, Any] | None:
+def _position(snapshot: Snapshot, proposal: Proposal, now: int) -> dict[str, Any] | None:
     wait = snapshot.ledger.allocation(proposal.key).wait
     if wait is None:
         return None
-    blocking = [check.throttle for check in proposal.refusals if check.throttle in wait.requested]
+    blocking = [check.account for check in proposal.refusals if check.account in wait.requested]
     wait_queue = [*blocking, *wait.cluster_kinds, *wait.requested][0]
-    position, length = snapshot.ledger.wait_queues.position(wait_queue, (wait.rank, proposal.key))
-    return {"name": wait_queue, "place": position, "length": length}
+    line: dict[str, Any] = {
+        "name": account_name(snapshot, wait_queue),
+        "place": place_in_line(snapshot, wait_queue, proposal.key, now),
+        "length": snapshot.ledger.waiters.lengths[wait_queue],
+    }
+    if (tenant := tenant_of(snapshot, proposal.key)) is not None:
+        line |= {"tenant": tenant, "turns": next_tenants(snapshot, now, _TENANTS_SHOWN, wait_queue)}
+    return line
 
 
-def _wakes_on(state: Decision, proposal: Proposal, gang: GangState | None) -> str:
+def _wakes_on(
+    snapshot: Snapshot, state: Decision, proposal: Proposal, gang: GangState | None, now: int
+) -> str:
     if gang and gang.min_member is None:
         return f"{gang.key} is created"
     if gang and gang.missing:
         return f"{gang.missing} more of its gang arrive, or minMember is lowered"
     if refusing := proposal.refusals:
-        never = [c.throttle for c in refusing if c.verdict == "pod-requests-exceeds-threshold"]
-        if never:
-            return f"the threshold of {' and '.join(never)} rises, or it asks for less"
-        return (
-            f"room is freed in {' and '.join(c.throttle for c in refusing)}, or the threshold rises"
+        edges = filter(
+            None, (snapshot.throttles.window_changes_at(c.account, now) for c in refusing)
         )
+        edge = min(edges, default=None)
+        window = f", or a window changes it at {format_time(edge)}" if edge else ""
+        return _room_in_throttles(snapshot, refusing, now) + window
     if state.state == "misconfigured":
         return "it is edited, or what the message names is put right"
     if proposal.lacks_capacity or proposal.insufficient:
         return "room is freed on a cluster or pool, or one is added or changed"
     return "a cluster or pool that could take it is added or changed"
+
+
+def _room_in_throttles(snapshot: Snapshot, refusing: list[ThrottleCheck], now: int) -> str:
+    worst = [check for check in refusing if check.verdict == refusing[0].verdict]
+    if worst[0].verdict in ("active", "insufficient"):
+        worst = [check for check in refusing if check.resource != RATE]
+    names = " and ".join(account_name(snapshot, check.account) for check in worst)
+    if worst[0].verdict == "pod-requests-exceeds-threshold":
+        return f"the threshold of {names} rises, or it asks for less"
+    if worst[0].verdict == "rate-limited":
+        at = max(rate_allows_at(snapshot, check, now) or 0 for check in worst)
+        return f"the rate of {names} has room" + (f", at {format_time(at + 999)}" if at else "")
+    return f"room is freed in {names}, or the threshold rises"

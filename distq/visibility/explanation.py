@@ -16,8 +16,10 @@ from distq.framework.profile import Outcome
 from distq.manifests.kinds import checked_key
 from distq.manifests.parsing import Objects, parse_objects
 from distq.model.settings import Settings
+from distq.quota.accounts import owner_of
 from distq.visibility.blockers import why_waiting
-from distq.visibility.report import summary, throttle_summary
+from distq.visibility.limits import account_summary
+from distq.visibility.report import summary
 
 
 class Explanation:
@@ -65,9 +67,9 @@ def explain_in(snapshot: Snapshot, key: str, now: int) -> Explanation:
     waiting = None
     if state.state != "scheduled" and snapshot.is_schedulable(key):
         waited = states.waited(proposal.key)
-        waiting = why_waiting(snapshot, state, proposal, gang, outcome.ranking, waited)
+        waiting = why_waiting(snapshot, state, proposal, gang, outcome.ranking, waited, now)
     throttles = {
-        c.throttle: {"verdict": c.verdict, **throttle_summary(snapshot, c.throttle, now)}
+        owner_of(c.account): {"verdict": c.verdict, **account_summary(snapshot, c.account, now)}
         for c in proposal.checks
     }
     return Explanation(

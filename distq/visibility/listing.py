@@ -17,7 +17,8 @@ from distq.model.selector import Selector
 from distq.redis.keyspace import Keyspace
 from distq.store.fetch import fetch_rows
 from distq.store.informer import Informer
-from distq.visibility.report import summary, throttle_summary
+from distq.visibility.limits import account_summary, throttle_summaries
+from distq.visibility.report import summary
 from distq.visibility.status import read_failures
 
 log = logging.getLogger("distq")
@@ -72,14 +73,15 @@ def list_objects(
         )
     ]
     bodies = {row.key: row.manifest() for row in fetch_rows(space, keys) if row.resource}
-    listed = []
+    listed, throttles = [], throttle_summaries(snapshot, informer.now)
     for key in filter(bodies.__contains__, keys):
         if kind_of_key(key).profile not in profiles and not is_wanted(bodies[key]):
             continue
         observed = [bodies[record] for record in snapshot.observed_keys(key) if record in bodies]
         body, *records = render(informer, states, key, bodies[key], observed)
         if is_wanted(body):
-            listed.append(Listed(key, body, records, _fields(informer, states, key)))
+            fields = throttles.get(key) or _fields(informer, states, key)
+            listed.append(Listed(key, body, records, fields))
         listed += (Listed(_key(record), record, [], {}) for record in records if is_wanted(record))
     if name is not None and not listed:
         where = f" in the namespace {namespace}" if namespace and kinds[0].namespaced else ""
@@ -90,7 +92,7 @@ def list_objects(
 def _fields(informer: Informer, states: States, key: str) -> Object:
     snapshot = informer.snapshot
     if key in snapshot.throttles.by_key:
-        return throttle_summary(snapshot, key, informer.now)
+        return account_summary(snapshot, key, informer.now)
     counted = key in snapshot.workloads and snapshot.workloads[key].counts(snapshot.settings)
     return summary(states.of(key)) if counted else {}
 

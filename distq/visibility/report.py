@@ -7,11 +7,14 @@ from typing import Any
 
 from distq.admission.shadow import differences, would_decide
 from distq.admission.states import Failures, States
+from distq.admission.turns import next_tenants, tenants_waiting
 from distq.cache.snapshot import Snapshot
 from distq.cache.undecodable import UNDECODABLE
 from distq.model.decision import Decision
-from distq.model.quantity import format_amounts
 from distq.model.workload import Workload
+from distq.visibility.limits import throttle_summaries
+
+_TENANTS_SHOWN = 10
 
 
 class Report:
@@ -36,15 +39,14 @@ def make_report(snapshot: Snapshot, now: int, failures: Failures) -> Report:
         for key, workload in snapshot.workloads.items()
         if workload.counts(snapshot.settings)
     }
-    throttles = {
-        key: throttle_summary(snapshot, key, now)
-        for key, throttle in sorted(snapshot.throttles.by_key.items())
-        if throttle.spec.throttler_name == snapshot.settings.throttler_name
-    }
+    throttles = throttle_summaries(snapshot, now)
     for key, row in snapshot.undecodable.items():
         if row.kind is not None and issubclass(row.kind, Workload):
             workloads[key] = summary(Decision("misconfigured", UNDECODABLE, row.message))
     fields = {"version": 1, "workloads": dict(sorted(workloads.items())), "throttles": throttles}
+    if snapshot.has_turns:
+        turns = next_tenants(snapshot, now, _TENANTS_SHOWN)
+        fields["turns"] = {"next": turns, "tenants": tenants_waiting(snapshot, now)}
     if snapshot.shadow:
         fields["differences"] = differences(snapshot, tried)
     if snapshot.undecodable:
@@ -61,11 +63,4 @@ def summary(decision: Decision) -> dict[str, Any]:
         "replicas": dict(decision.replicas),
         "reason": decision.reason,
         "message": decision.message,
-    }
-
-
-def throttle_summary(snapshot: Snapshot, key: str, now: int) -> dict[str, Any]:
-    return {
-        "used": format_amounts(snapshot.ledger.used.get(key, {})),
-        "threshold": format_amounts(snapshot.throttles.limits(key, now)),
     }

@@ -16,7 +16,6 @@ from distq.queue.requests import EndLeases, Pop, Renew
 from distq.redis import script
 from distq.redis.keyspace import Keyspace, Reply
 from distq.redis.request import Request
-from distq.store.partition import WAIT_QUEUES_KEY
 from distq.store.requests import Commit, Decide
 
 DROP_REPLIES, SKEW_CLOCK = signal.SIGUSR1, signal.SIGUSR2
@@ -61,7 +60,7 @@ def _events(request: Request, reply: Any) -> list[tuple[str, dict[str, Any]]]:
         for operation, result in zip(request.operations, reply["results"], strict=True):
             leased, charged = operation.key, []
             if isinstance(operation, Decide):
-                leased = WAIT_QUEUES_KEY if operation.served_for else leased
+                leased = operation.served_under or leased
                 charged = [p.key for p in (operation, *(operation.members or ())) if p.charges]
             if result != "lost":
                 accepted.append((leased, operation.token))

@@ -4,7 +4,7 @@ import itertools
 from contextlib import suppress
 from dataclasses import dataclass
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -132,8 +132,9 @@ class LedgerMachine(RuleBasedStateMachine):
         return (
             self.now - big.born >= PATIENCE
             and big.priority >= small.priority
-            and self.lacking(big) & small.accounts - {"cluster"}
-            and all(big.cpu <= self.limits[a] for a in big.accounts - {"cluster"})
+            and self.lacking(big)
+            and big.accounts & small.accounts
+            and all(big.cpu <= self.limits[a] for a in big.accounts)
         )
 
     def look(self):
@@ -165,5 +166,5 @@ class LedgerMachine(RuleBasedStateMachine):
 
 def test_the_ledger_keeps_its_promises(client):
     examples = 4 if "fakeredis" in type(client).__module__ else 50
-    options = settings(max_examples=examples, stateful_step_count=50)
+    options = settings(max_examples=examples, stateful_step_count=50, phases=[Phase.generate])
     run_state_machine_as_test(lambda: LedgerMachine(client), settings=options)

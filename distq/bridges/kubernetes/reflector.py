@@ -17,7 +17,7 @@ from distq.bridges.kubernetes.protocol import ApiError, Object
 from distq.bridges.kubernetes.requests import Register, RequeueAfter
 from distq.errors import InputError
 from distq.manifests.kinds import kind_of
-from distq.manifests.parsing import Manifest, parse_document
+from distq.manifests.parsing import Manifest, parse_manifest
 from distq.model.gang import PodGroup
 from distq.model.resource import ObservedDecision, Resource
 from distq.model.throttle import Throttle
@@ -132,7 +132,7 @@ class Reflector:
             names = [_kind(endpoint).key_kind(), metadata.get("namespace"), metadata["name"]]
             gone.pop(key := "/".join(filter(None, names)), None)
             try:
-                manifest = body and next(parse_document(body, "the API server", key))
+                manifest = body and parse_manifest(body, "the API server", key, served=True)
             except InputError as error:
                 log.warning("%s; what was stored of it stands", error)
                 if not exists:

@@ -35,6 +35,7 @@ class RqBridge(Bridge):
 
     def reconcile(self, partition: Keyspace) -> int | None:
         """Release what a dead worker has admitted, and compare the jobs that are due with RQ."""
+        from distq.bridges.rq.cancellations import read_cancellations
         from distq.bridges.rq.reconciling import DueJob, Reconciler
 
         # Its decisions may be another worker's, and new.
@@ -44,6 +45,11 @@ class RqBridge(Bridge):
         jobs = [DueJob(*row) for row in due["jobs"]]
         found = Reconciler(partition.client, due["now"]).findings(jobs)
         findings = [(job.key, job.uid, finding) for job, finding in zip(jobs, found, strict=True)]
-        if not partition.send(RecordFindings(new_nonce(), findings)).data["left"]:
+        canceled, position = read_cancellations(
+            partition.client, due.get("cancellations"), due["now"]
+        )
+        if not partition.send(RecordFindings(new_nonce(), findings, canceled, position)).data[
+            "left"
+        ]:
             return None
-        return 1 if due["more"] else _RECONCILE_EVERY_MS
+        return 1 if due["more"] or canceled else _RECONCILE_EVERY_MS

@@ -68,3 +68,7 @@ class RecordFindings(Request):
     nonce: str
     findings: list[tuple[str, str, Finding]]
     """With each job's key and uid."""
+    canceled: list[str] = []
+    """Keys to check at once."""
+    cancellations: str | None = None
+    """How far RQ's cancelled jobs have been read, if that has moved."""

@@ -20,8 +20,8 @@ from distq.manifests.shorthand import Selecting
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import Blob, ExternalKey, chunks
 from distq.store.codec import pack_manifest
-from distq.store.fetch import read_policies
 from distq.store.partition import DEFAULT_PARTITION, OBJECTS_PER_CALL, new_nonce
+from distq.store.policies import policies_for
 
 _MOST_ROUNDS = 10
 
@@ -146,9 +146,9 @@ def _new_job(submission: Submission) -> NewJob:
 
 
 def _refuse_unthrottled(space: Keyspace, submissions: Sequence[Submission]) -> None:
-    policies = read_policies(space)
+    policies = policies_for(space, [submission.workload for submission in submissions])
     for workload in (submission.workload for submission in submissions):
-        if not policies.throttles.selecting(workload, policies.settings.throttler_name).keys:
+        if not policies.throttles.selecting(workload, policies.settings.throttler_name).accounts:
             raise InputError(f"no throttle selects {workload.key}, and this partition requires one")
 
 

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterator, Set
 import numpy as np
 from msgspec.structs import replace
 
-from distq.framework.capacity import CAPACITY, Capacity, Usage
+from distq.framework.capacity import CAPACITY, Capacity, Need, Usage, need_of_placement
 from distq.framework.cycle import Cycle, Filter, Ranking, run_cycle
 from distq.framework.extensions import user_filters, user_prioritizers
 from distq.framework.profile import Outcome, Profile
-from distq.framework.table import Table
+from distq.framework.table import Bits, Table
 from distq.model.decision import UNDECIDED, Decision, Misconfigured
 from distq.model.resource import ObservedDecision, Resource
 from distq.profiles.fleet.api import (
@@ -93,6 +93,15 @@ class Fleet(Profile[ClusterResourcePlacement]):
         return Outcome(
             _decision(picks, found, wanted, ranking), cycle, ranking, lacks_capacity=lacks_capacity
         )
+
+    def need(self, workload: ClusterResourcePlacement, previous: Decision) -> Need | None:
+        policy = workload.spec.policy
+        wanted = len(set(policy.cluster_names)) or policy.number_of_clusters
+        return need_of_placement(workload, previous, wanted, policy.identity())
+
+    def eligible(self, workload: ClusterResourcePlacement, previous: Decision, now: int) -> Bits:
+        cycle = Cycle(workload, self._table, previous, now)
+        return _rank(cycle, user_filters(workload.kind)).feasible & ~cycle.already_chosen
 
     def watches(self, workload: ClusterResourcePlacement, decision: Decision) -> Set[str]:
         full = decision.state == "scheduled" and workload.spec.policy.placement_type != "PickAll"

@@ -58,7 +58,7 @@ class Pool(Cluster, frozen=True):
     def size(self, resource: str) -> int | None:
         """None for no limit. A pool that lists any resource has none of the others."""
         listed = self.spec.capacity and resource != PODS
-        return self.capacity().get(resource, 0 if listed else None)
+        return self.limits.get(resource, 0 if listed else None)
 
     def facets(self) -> Iterator[Facet]:
         yield from super().facets()

@@ -6,10 +6,10 @@ from collections.abc import Sequence, Set
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
+from msgspec.structs import replace
 
 from distq import heartbeat
-from distq.framework.capacity import PLENTY, Capacity, Usage
+from distq.framework.capacity import PLENTY, Capacity, Need, Usage
 from distq.framework.cycle import MAX_SCORE, Cycle, Filter, Prioritizer, Ranking, Scores, run_cycle
 from distq.framework.extensions import user_filters, user_prioritizers
 from distq.framework.plugins.selectors import matching
@@ -19,7 +19,7 @@ from distq.framework.table import Bits, Rows, Table
 from distq.model.decision import UNDECIDED, Decision
 from distq.model.quantity import PODS, UNIT, Amounts, add_amounts, format_amount
 from distq.model.resource import Resource
-from distq.profiles.jobs.api import Job, JobGang, Pool
+from distq.profiles.jobs.api import Job, JobGang, JobSpec, Pool
 
 JobCycle = Cycle[Job, Pool]
 
@@ -34,19 +34,6 @@ def taint_toleration(cycle: JobCycle, candidates: Bits) -> Bits:
     return ~untolerated(cycle.table, cycle.workload.spec.tolerations)
 
 
-def _size(resource: str, pool: Pool) -> int:
-    size = pool.size(resource)
-    return PLENTY if size is None else min(size, PLENTY)
-
-
-def pool_size(need: Amounts, cycle: JobCycle, candidates: Bits) -> Bits:
-    """The pools in which it would fit if they were empty."""
-    for resource, amount in need.items():
-        sizes = cycle.table.column(("size", resource), partial(_size, resource), np.int64)
-        candidates &= cycle.table.bits(sizes >= min(amount, PLENTY))
-    return candidates
-
-
 _FILTERS = (Filter("PoolSelector", pool_selector), Filter("TaintToleration", taint_toleration))
 
 
@@ -55,7 +42,8 @@ class Jobs(Profile[Job]):
 
     name = "jobs"
     kinds = (Job, JobGang, Pool)
-    event_types = frozenset({"pools"})
+    event_types = frozenset({"pools", "pool sizes"})
+    served_event_types = frozenset({"pool sizes"})
 
     def __init__(self, usage: Usage) -> None:
         self._table: Table[Pool] = Table()
@@ -63,6 +51,8 @@ class Jobs(Profile[Job]):
 
     def put(self, old: Resource | None, new: Resource | None, now: int) -> Set[str]:
         self._table.change(old, new)
+        if isinstance(new, Pool) and (not isinstance(old, Pool) or _takes_as_much(old, new)):
+            return self.served_event_types
         return self.event_types
 
     def decide(self, workload: Job, previous: Decision, now: int) -> Outcome:
@@ -78,33 +68,52 @@ class Jobs(Profile[Job]):
         for cycle in cycles[1:]:
             shared = run_cycle(cycle, shared, filters, []).feasible
             heartbeat.beat()
-        filters.append(Filter(_SIZE, partial(pool_size, need)))
+        filters.append(Filter(_SIZE, partial(self._pool_size, need)))
         most_free = Prioritizer("MostFreeRoom", partial(self._free_share, need), drifts=True)
         ranking = run_cycle(cycles[0], shared, filters, [most_free, *user_prioritizers(Job.kind)])
         if not ranking.feasible:
             return [Outcome(_nowhere(ranking, need), cycle, ranking) for cycle in cycles]
 
-        rows, copies = ranking.rows, self._copies(need, ranking.rows)
+        rows, copies = ranking.rows, self.capacity.copies(need, ranking.rows)
         load = self.capacity.load()[rows]
         best = np.lexsort((table.rank[rows], load, -copies, -ranking.totals, copies < 1))[0]
         pool = table.at(rows[best])
         decision = Decision("scheduled", "Released", clusters=(pool.name,))
         return [Outcome(decision, cycle, ranking, destination=pool.queue) for cycle in cycles]
 
+    def need(self, workload: Job, previous: Decision) -> Need | None:
+        each = {name: amount for name, amount in workload.requests().items() if amount}
+        spec = JobSpec(
+            pool_selector=workload.spec.pool_selector, tolerations=workload.spec.tolerations
+        )
+        return None if previous.clusters else Need(each | {PODS: UNIT}, spec.digest())
+
+    def eligible(self, workload: Job, previous: Decision, now: int) -> Bits:
+        cycle, filters = Cycle(workload, self._table, previous, now), user_filters(Job.kind)
+        return run_cycle(cycle, self._table.live, [*_FILTERS, *filters], []).feasible
+
     def watches(self, workload: Job, decision: Decision) -> Set[str]:
         return frozenset() if decision.clusters else self.event_types
 
-    def _copies(self, need: Amounts, rows: Rows) -> NDArray[np.float64]:
-        """How many times over each pool has room for it."""
-        copies = np.full(len(rows), np.inf)
+    def _pool_size(self, need: Amounts, cycle: JobCycle, candidates: Bits) -> Bits:
+        """The pools in which it would fit if they were empty."""
         for resource, amount in need.items():
-            free = self.capacity.free(resource)[rows]
-            copies = np.minimum(copies, np.where(free == PLENTY, np.inf, free / float(amount)))
-        return copies
+            candidates &= cycle.table.bits(self.capacity.sizes(resource) >= min(amount, PLENTY))
+        return candidates
 
     def _free_share(self, need: Amounts, cycle: JobCycle, rows: Rows) -> Scores:
-        copies = np.minimum(self._copies(need, rows), PLENTY)
+        copies = np.minimum(self.capacity.copies(need, rows), PLENTY)
         return np.asarray(MAX_SCORE * copies / max(copies.max(), 1), np.int64)
+
+
+def _takes_as_much(old: Pool, new: Pool) -> bool:
+    """Whether it is the same but for its size, and any one job that it could hold still fits."""
+    resized = replace(old.spec, capacity=new.spec.capacity, slots=new.spec.slots)
+    before, after = old.spec.capacity, new.spec.capacity
+    has_grown = before.keys() == after.keys() and all(
+        new.limits[r] >= old.limits[r] for r in before
+    )
+    return replace(old, spec=resized) == new and has_grown and new.spec.slots != 0
 
 
 def _nowhere(ranking: Ranking, need: Amounts) -> Decision:

@@ -64,6 +64,10 @@ class KarmadaCluster(Cluster, frozen=True):
         free = {name: max(q.nanos - used.get(name, 0), 0) for name, q in allocatable.items()}
         return {name: rounded(name, nanos) for name, nanos in free.items()}
 
+    def size(self, resource: str) -> int:
+        allocatable = self.status.resource_summary.allocatable.get(resource)
+        return 0 if allocatable is None else rounded(resource, max(allocatable.nanos, 0))
+
     def reported_usage(self) -> Amounts:
         return {name: rounded(name, max(nanos, 0)) for name, nanos in self._used_nanos().items()}
 

@@ -6,11 +6,11 @@ from collections.abc import Collection, Set
 
 from msgspec.structs import replace
 
-from distq.framework.capacity import Capacity, Usage
+from distq.framework.capacity import Capacity, Need, Usage
 from distq.framework.cycle import Ranking, run_cycle
 from distq.framework.extensions import user_filters, user_prioritizers
 from distq.framework.profile import Outcome, Profile
-from distq.framework.table import Table
+from distq.framework.table import Bits, Table
 from distq.model.decision import Decision, Misconfigured
 from distq.model.quantity import add_amounts
 from distq.model.resource import ObservedDecision, Resource
@@ -101,6 +101,25 @@ class Karmada(Profile[ResourceBinding]):
                 lacks_capacity |= isinstance(error, InsufficientCapacity)
         failures[0].lacks_capacity = lacks_capacity
         return failures[0]
+
+    def need(self, workload: ResourceBinding, previous: Decision) -> Need | None:
+        spec = workload.spec
+        missing = spec.replicas - sum(previous.replicas.values())
+        if spec.placement is None or not spec.placement.heeds_capacity or missing <= 0:
+            return None
+        has_history = previous.clusters or spec.graceful_eviction_tasks
+        choice = f"{spec.resource.api_version} {spec.resource.kind} {spec.placement.digest()}"
+        return Need(workload.footprint(), None if has_history else choice, missing, missing)
+
+    def eligible(self, workload: ResourceBinding, previous: Decision, now: int) -> Bits:
+        placement, bits = workload.spec.placement or Placement(), 0
+        filters = [*FILTERS, *user_filters(workload.kind)]
+        for term in _terms(placement, ""):
+            cycle = KarmadaCycle(
+                workload, self._table, previous, now, self.capacity, placement, term, fresh=False
+            )
+            bits |= run_cycle(cycle, self._table.live, filters, []).feasible
+        return bits
 
     def caveat(self, workload: ResourceBinding) -> str | None:
         placement = workload.spec.placement or Placement()

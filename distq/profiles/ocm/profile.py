@@ -6,7 +6,7 @@ from collections.abc import Collection, Set
 
 from msgspec.structs import replace
 
-from distq.framework.capacity import CAPACITY, Capacity, Usage
+from distq.framework.capacity import CAPACITY, Capacity, Need, Usage, need_of_placement
 from distq.framework.cycle import Cycle, Ranking, best, run_cycle
 from distq.framework.extensions import user_filters, user_prioritizers
 from distq.framework.profile import Outcome, Profile
@@ -121,6 +121,17 @@ class Ocm(Profile[Placement]):
         details = {"groups": groups, "requeueAfter": expiry and (expiry - now) / 1000}
         lacks_capacity = insufficient and (wanted is None or missing > 0)
         return Outcome(replace(decision, memo=memo), cycle, ranking, details, lacks_capacity)
+
+    def need(self, workload: Placement, previous: Decision) -> Need | None:
+        choice = workload.namespace + replace(workload.spec, number_of_clusters=None).digest()
+        return need_of_placement(workload, previous, workload.spec.number_of_clusters, choice)
+
+    def eligible(self, workload: Placement, previous: Decision, now: int) -> Bits:
+        cycle, (candidates, _) = (
+            Cycle(workload, self._table, previous, now),
+            self._sets.candidates(workload),
+        )
+        return self._rank(cycle, candidates, drifting=False).feasible & ~cycle.already_chosen
 
     def watches(self, workload: Placement, decision: Decision) -> Set[str]:
         spec = workload.spec

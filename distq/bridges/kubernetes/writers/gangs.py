@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from distq.admission.gangs import look_at_gang
+from distq.admission.gang_state import look_at_gang
 from distq.admission.states import States
 from distq.bridges.kubernetes.writers.context import SyncContext, Write
 from distq.cache.snapshot import Snapshot

@@ -1,13 +1,15 @@
 -- changes: the log entries after one, and the present rows of the keys that they name.
 -- Reply  `rows.moment()`, with entries [[id, changes as JSON]]; or with gap, if the log does not go
 --        on from there. Once the last entry is the head, the reader has the exact present state,
---        and also gets active (see wait_queues.lua), objects (how many) and, if it asked, usage.
+--        and also gets active (see wait_queues.lua), objects (how many), renewals (see
+--        limits.lua) and, if it asked, usage.
 local K = require("keys")
 local util = require("redis.lua.lib.util")
 local log = require("store.lua.lib.log")
 local rows = require("store.lua.lib.rows")
 
 local KEYS_PER_PAGE = 500
+local RENEWALS_PER_CALL = 200
 
 -- {id: {key: true}}, or nil if the log lacks one of those entries.
 local function known_rows(ahead)
@@ -54,6 +56,9 @@ local function run(request)
   if last == reply.head then
     reply.active, reply.usage = util.read_hash(K.opened), request.usage and util.read_hash(K.usage)
     reply.objects = redis.call("HLEN", K.versions)
+    local now = util.int(reply.now)
+    reply.renewals = reply.format >= 2
+      and redis.call("ZRANGEBYSCORE", K.renewals, "-inf", now, "LIMIT", 0, RENEWALS_PER_CALL)
   end
   return reply
 end

@@ -13,6 +13,7 @@ local ledger = require("store.lua.lib.ledger")
 local limits = require("store.lua.lib.limits")
 local log = require("store.lua.lib.log")
 local objects = require("store.lua.lib.objects")
+local rates = require("store.lua.lib.rates")
 local reservations = require("store.lua.lib.reservations")
 local wait_queues = require("store.lua.lib.wait_queues")
 local workloads = require("store.lua.lib.workloads")
@@ -47,14 +48,19 @@ local function is_current(batch, parts)
   return batch.is_valid
 end
 
+local function growth(part, allocation)
+  local more = amounts.growth(part.charges or NOTHING, allocation.held)
+  return ledger.HAS_OPTIONS and rates.with_admission(more) or more
+end
+
 -- What the parts would take, beyond what they hold.
 local function total_requested(parts, held)
   if #parts == 1 and not parts[1].reserve then
-    return amounts.growth(parts[1].charges or NOTHING, held[1].held)
+    return growth(parts[1], held[1])
   end
   local requested = {}
   for i, part in ipairs(parts) do
-    amounts.add_charges(requested, amounts.growth(part.charges or NOTHING, held[i].held))
+    amounts.add_charges(requested, growth(part, held[i]))
     amounts.add_charges(requested, not part.overcommit and part.reserve or NOTHING)
   end
   return requested
@@ -83,11 +89,17 @@ local function admit(batch, decide, parts)
   local requested = total_requested(parts, held)
   local fits = ledger.is_available(requested, decide.nominated or NOTHING)
   local rank = (not fits or decide.lacks_capacity or next(wait_queues.active()))
-    and wait_queues.rank(decide.priority, held[1].wait)
+    and wait_queues.rank(decide.priority, held[1].wait, decide.front)
   local behind = fits and rank and not decide.served_for and wait_queues.is_behind(requested, rank)
   local stored = fits and not behind
   if batch.as_expected and stored == (decide.blocked or false) then
     batch.as_expected, batch.drifted = false, batch.is_latest and not fits
+  end
+
+  if ledger.HAS_OPTIONS and stored then
+    rates.spend(requested)
+  elseif ledger.HAS_OPTIONS then
+    rates.set_timer(requested, decide.nominated or NOTHING)
   end
 
   local wait = (not stored or decide.lacks_capacity)
@@ -99,7 +111,7 @@ local function admit(batch, decide, parts)
     )
   for i, part in ipairs(parts) do
     if i == 1 or (stored and part.decision) then
-      wait_queues.set_wait(part.key, held[i], i == 1 and wait or nil)
+      wait_queues.set_wait(part.key, held[i], i == 1 and wait or nil, stored and decide.served_for)
       if stored and part.decision then
         store(part, held[i])
       end
@@ -143,6 +155,15 @@ local function move_others(decide, lease)
       entry.arrival = decide.served_for and 0 or lease.arrival
       state.make_ready(member[1], entry, "gang_scheduled", true)
     end
+  end
+  for _, key in ipairs(decide.promoted or NOTHING) do
+    workloads.cycle_now(key, "gang_scheduled")
+  end
+  for _, key in ipairs(decide.turn_holders or NOTHING) do
+    workloads.record_turn(key)
+  end
+  if decide.may_displace then
+    wait_queues.ask_to_serve(wait_queues.CONTROL_KEY)
   end
   if decide.served_for then
     state.count_move("served", decide.served_for)
@@ -189,6 +210,9 @@ function operations.finish_serving(batch, serving, lease)
   for name, activation in pairs(complete and serving.activations or NOTHING) do
     wait_queues.deactivate(name, activation)
   end
+  if serving.again_at then
+    limits.serve_at(serving.again_at)
+  end
   -- With a drift, trying again at once would end the same way for ever.
   leases.close(
     serving.key,
@@ -217,10 +241,7 @@ local function run(request)
   }
   local results = {}
   for i, operation in ipairs(request.operations) do
-    local lease = entries.held(
-      operation.served_for and wait_queues.CONTROL_KEY or operation.key,
-      operation.token
-    )
+    local lease = entries.held(operation.served_under or operation.key, operation.token)
     results[i] = lease and operations[operation.op](batch, operation, lease) or "lost"
     batch.as_expected = batch.as_expected and lease ~= nil
   end

@@ -1,16 +1,45 @@
--- fetch: the rows of some keys and of their observed decisions; or one page of the policies' rows.
--- Reply  `rows.moment()`, with after (if more policies follow)
+-- fetch: some rows, or what it takes to find the throttles among them.
+-- Reply  `rows.moment()`, and what each operation adds
 local K = require("keys")
 local objects = require("store.lua.lib.objects")
 local rows = require("store.lua.lib.rows")
+local selectors = require("store.lua.lib.selectors")
 
 local POLICIES_PER_PAGE = 500
 
 local operations = {}
 
+-- Adds indexed, and after if more follow.
 function operations.fetch_policies(request, reply)
-  local keys = objects.in_group("policy", POLICIES_PER_PAGE, request.after)
-  reply.after = keys[POLICIES_PER_PAGE]
+  local keys = {}
+  for _, prefix in ipairs(request.prefixes) do
+    local after = request.after and request.after > prefix and request.after or prefix
+    for _, key in ipairs(objects.in_group("policy", POLICIES_PER_PAGE - #keys, after, prefix)) do
+      keys[#keys + 1] = key
+    end
+  end
+  reply.after, reply.indexed = keys[POLICIES_PER_PAGE], selectors.is_complete()
+  return keys
+end
+
+-- Adds signatures.
+function operations.fetch_signatures(request, reply)
+  reply.signatures = {}
+  for _, label in ipairs(request.labels) do
+    selectors.add_signatures(label, reply.signatures)
+  end
+  return {}
+end
+
+-- Adds more, the keys whose rows did not fit.
+function operations.fetch_buckets(request, reply)
+  local keys = {}
+  reply.more = {}
+  for _, bucket in ipairs(request.buckets) do
+    for _, key in ipairs(selectors.in_bucket(bucket)) do
+      table.insert(#keys < POLICIES_PER_PAGE and keys or reply.more, key)
+    end
+  end
   return keys
 end
 

@@ -1,4 +1,4 @@
--- recount: correct allocations after a change to what throttles select.
+-- recount: correct allocations after a change to what throttles select, or for a repair.
 -- Reply   {head}; nothing if there is no point in going on
 -- Resent  The same charges are set again.
 --
@@ -12,7 +12,8 @@ local objects = require("store.lua.lib.objects")
 local workloads = require("store.lua.lib.workloads")
 
 local function run(request)
-  if request.epoch ~= epoch.current() or epoch.is_counted() or not log.has(request.after) then
+  local is_needed = request.repairs or not epoch.is_counted()
+  if request.epoch ~= epoch.current() or not is_needed or not log.has(request.after) then
     return
   end
   log.begin(request.nonce)

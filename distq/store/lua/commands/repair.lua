@@ -15,9 +15,6 @@ local operations = {}
 
 function operations.begin_repair(request)
   meta.set("repair", request.token)
-  if request.recount then
-    meta.set("epoch", request.token)
-  end
 end
 
 function operations.correct_usage(request)

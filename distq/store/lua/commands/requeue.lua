@@ -1,8 +1,6 @@
 -- requeue: give outdated decisions another cycle, and waiters that would fit another look.
 -- Reply  for a resync, {attempts = how many processes have begun it, this one included}
 local meta = require("redis.lua.lib.meta")
-local entries = require("queue.lua.lib.entries")
-local state = require("queue.lua.lib.state")
 local allocations = require("store.lua.lib.allocations")
 local objects = require("store.lua.lib.objects")
 local wait_queues = require("store.lua.lib.wait_queues")
@@ -17,11 +15,7 @@ function actions.serve(outdated, wait)
 end
 
 function actions.cycle(outdated, wait)
-  local entry = wait and wait.requested and entries.load(outdated.key)
-  if entry and entry.state == "parked" then
-    -- It is served by what it last requested, so that must not lag behind.
-    state.make_ready(outdated.key, entry, outdated.cause)
-  else
+  if not (wait and wait.requested and workloads.cycle_now(outdated.key, outdated.cause)) then
     workloads.recheck(outdated.key, outdated.priority, outdated.cause)
   end
 end

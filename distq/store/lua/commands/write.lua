@@ -8,11 +8,11 @@ local state = require("queue.lua.lib.state")
 local allocations = require("store.lua.lib.allocations")
 local epoch = require("store.lua.lib.epoch")
 local hooks = require("store.lua.lib.hooks")
-local ledger = require("store.lua.lib.ledger")
 local limits = require("store.lua.lib.limits")
 local log = require("store.lua.lib.log")
 local objects = require("store.lua.lib.objects")
 local reservations = require("store.lua.lib.reservations")
+local selectors = require("store.lua.lib.selectors")
 local wait_queues = require("store.lua.lib.wait_queues")
 local workloads = require("store.lua.lib.workloads")
 
@@ -60,11 +60,15 @@ function operations.write_configuration(write)
     meta.set(field, value)
   end
   if write.recount then
+    local was_complete = selectors.is_complete()
     meta.set("epoch", log.nonce)
+    selectors.update(write.old_selectors, write.selectors)
+    if was_complete then
+      selectors.mark_complete()
+    end
   end
   if account then
-    ledger.set_limits(key, account.schedule)
-    limits.changed(key, account.may_have_increased)
+    limits.set(key, account)
     if account.usage_growth then
       reservations.note_report(key, account.usage_growth)
     end

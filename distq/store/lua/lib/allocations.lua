@@ -36,6 +36,7 @@ local function decode(text)
       equivalence_hash = wait.like,
       rank = wait.rank .. "",
       since = wait.since + 0,
+      turn = wait.turn,
     },
     stored = true,
   }
@@ -64,6 +65,7 @@ function allocations.save(key, allocation)
       like = wait.equivalence_hash,
       rank = wait.rank,
       since = wait.since,
+      turn = wait.turn,
     },
   }
   if next(fields) then

@@ -2,21 +2,29 @@
 -- Changes to usage are gathered, and written when the call is flushed.
 --
 --   limits  hash  account -> [[from (ms), amounts], ...] in order of time, as JSON. The first
---                 step has the account's type as a third element.
+--                 step has the account's type as a third element. If it ever has a rate, each
+--                 has a fourth: {keep = the longest interval, interval = the present one}.
 --   usage   hash  account -> {used, reserved}, each amounts, as JSON
 --
+-- The account of a label's value, "<throttle>/<value>", has that throttle's limits.
 -- An account whose limits or usage do not decode admits nothing.
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
 local account_types = require("store.lua.lib.account_types")
+local admissions = require("store.lua.lib.admissions")
 local amounts = require("store.lua.lib.amounts")
 local hooks = require("store.lua.lib.hooks")
 
 local NOTHING = {}
 
-local ledger, accounts = {}, {}
+local ledger = {
+  RATE = "@rate",
+  -- Whether a throttle may have values, a rate or windows. If not, the work for them is spared.
+  HAS_OPTIONS = math.max(meta.number("format"), call.envelope.required_format or 0) >= 2,
+}
+local accounts = {}
 
 local function decode_usage(account, text)
   local usage = cjson.decode(text)
@@ -32,11 +40,13 @@ local function decode_limits(account, text)
   end
   account.changes_at = steps[current + 1] and steps[current + 1][1]
   account.limits = amounts.checked(steps[current][2])
+  account.rate = steps[current][4]
+  assert(not account.limits[ledger.RATE] or account.rate.interval > 0)
   account.type = assert(account_types.of(account.name, steps[1][3]))
 end
 
 local function load_limits(account, text)
-  account.limits, account.changes_at = NOTHING, nil
+  account.limits, account.changes_at, account.rate = NOTHING, nil, nil
   account.bad_limits = text and not pcall(decode_limits, account, text)
   account.type = account.type or account_types.of(account.name)
 end
@@ -49,7 +59,12 @@ function ledger.account(name)
     if not (usage and pcall(decode_usage, account, usage)) then
       account.used, account.reserved, account.bad_usage = {}, {}, usage
     end
-    load_limits(account, redis.call("HGET", K.limits, name))
+    local schedule = redis.call("HGET", K.limits, name)
+    if not schedule and ledger.HAS_OPTIONS then
+      account.owner = string.match(name, "^(.+/.+)/")
+      schedule = account.owner and redis.call("HGET", K.limits, account.owner)
+    end
+    load_limits(account, schedule)
     accounts[name] = account
   end
   return account
@@ -57,7 +72,9 @@ end
 
 -- `schedule` is JSON, or nil for an account that is deleted.
 function ledger.set_limits(name, schedule)
-  load_limits(ledger.account(name), schedule)
+  local account = ledger.account(name)
+  account.owner = nil
+  load_limits(account, schedule)
   if schedule then
     redis.call("HSET", K.limits, name, schedule)
   else
@@ -95,7 +112,12 @@ function ledger.is_available(requested, nominated)
     local may_equal = meta.fields.on_equal ~= "1" or not account.type.on_equal
     for r, amount in pairs(wanted) do
       local limit = account.limits[r]
-      if limit and not fits(limit, may_equal, amount, used[r], reserved[r], others[r]) then
+      if limit and r == ledger.RATE then
+        local recent = admissions.count(name, call.now - account.rate.interval)
+        if 1000 * recent + amount + (others[r] or 0) > tonumber(limit) then
+          return false
+        end
+      elseif limit and not fits(limit, may_equal, amount, used[r], reserved[r], others[r]) then
         return false
       end
     end
@@ -110,7 +132,7 @@ local function write_usage(account)
   else
     redis.call("HDEL", K.usage, account.name)
   end
-  if account.type.reported then
+  if account.type.reported and not account.owner then
     hooks.emit(account.name)
   end
 end

@@ -1,6 +1,8 @@
 -- Changes to an account's limits, by a write or by the passing of time.
 --
---   overrides  zset  account -> when its limits next change
+--   overrides  zset  account -> when its limits next change; and "@rate" -> when a rate that
+--                    somebody waits for next gains room
+--   renewals   zset  account -> when its schedule must be worked out further ahead
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local util = require("redis.lua.lib.util")
@@ -13,7 +15,7 @@ local TIMERS_PER_CALL = 200
 
 local limits = {}
 
-function limits.changed(name, may_have_increased)
+local function changed(name, may_have_increased)
   local account = ledger.account(name)
   if account.changes_at then
     redis.call("ZADD", K.overrides, util.int(account.changes_at), name)
@@ -22,11 +24,32 @@ function limits.changed(name, may_have_increased)
     redis.call("ZREM", K.overrides, name)
   end
   if may_have_increased then
-    wait_queues.activate(wait_queues.of_account(name), account.type.raised)
+    wait_queues.activate_with_values(name, account.type.raised)
   end
   if account.type.reported then
     hooks.emit(name)
   end
+end
+
+-- `change` is an AccountChange: see requests.py.
+function limits.set(name, change)
+  ledger.set_limits(name, change.schedule)
+  if change.renew_at then
+    redis.call("ZADD", K.renewals, util.int(change.renew_at), name)
+  elseif ledger.HAS_OPTIONS then
+    redis.call("ZREM", K.renewals, name)
+  end
+  changed(name, change.may_have_increased)
+end
+
+function limits.is_renewal_due()
+  return ledger.HAS_OPTIONS and redis.call("ZCOUNT", K.renewals, "-inf", util.int(call.now)) > 0
+end
+
+-- One timer does for all rates, since whoever serves the waiters sets it again.
+function limits.serve_at(time)
+  redis.call("ZADD", K.overrides, "LT", util.int(time), ledger.RATE)
+  state.wake_leader_by(time)
 end
 
 -- Returns whether more are due.
@@ -34,7 +57,12 @@ function limits.fire_timers()
   local now = util.int(call.now)
   local due = redis.call("ZRANGEBYSCORE", K.overrides, "-inf", now, "LIMIT", 0, TIMERS_PER_CALL)
   for _, name in ipairs(due) do
-    limits.changed(name, true)
+    if name == ledger.RATE then
+      redis.call("ZREM", K.overrides, name)
+      wait_queues.activate_rates()
+    else
+      changed(name, true)
+    end
   end
   return #due == TIMERS_PER_CALL
 end

@@ -2,7 +2,7 @@
 --
 --   log  stream  one entry for each call that changed something
 --
--- An entry names keys and holds no values, so a reader fetches each key's newest state. Its id is
+-- An entry names keys and not their rows, so a reader fetches each key's newest state. Its id is
 -- "<changes so far>-<nonce>", and it names the id before it. A reader therefore notices a trimmed
 -- log, and one that a failover has rewritten.
 local K = require("keys")
@@ -13,7 +13,7 @@ local util = require("redis.lua.lib.util")
 local LOG_KEEPS = 10000 -- changes, and two more for each object: past that a reload is quicker
 
 local log = {}
-local entry, listed = { put = {}, removed = {}, touched = {} }, {}
+local entry, listed, notes = { put = {}, removed = {}, touched = {} }, {}, 0
 
 -- A command that sets versions begins with this. The nonce is random, and is also their new value.
 -- `seen` is how many changes a worker had read when it decided.
@@ -27,6 +27,13 @@ function log.add(key, how)
     listed[key] = true
     table.insert(entry[how], key)
   end
+end
+
+-- `what` is admitted or expired: see admissions.lua.
+function log.note(what, member)
+  entry[what] = entry[what] or {}
+  table.insert(entry[what], member)
+  notes = notes + 1
 end
 
 function log.head()
@@ -54,7 +61,7 @@ function log.cursor()
 end
 
 call.on_flush(function()
-  local count = #entry.put + #entry.removed + #entry.touched
+  local count = #entry.put + #entry.removed + #entry.touched + notes
   if count == 0 then
     return
   end
@@ -64,7 +71,7 @@ call.on_flush(function()
   local oldest = math.max(count - LOG_KEEPS - 2 * redis.call("HLEN", K.versions), 0)
   redis.call("XADD", K.log, "MINID", util.int(oldest), log.head(), "changes", cjson.encode(entry))
   util.notify(K.bell)
-  entry, listed = { put = {}, removed = {}, touched = {} }, {}
+  entry, listed, notes = { put = {}, removed = {}, touched = {} }, {}, 0
 end)
 
 return log

@@ -41,9 +41,10 @@ function objects.remove_from_group(group, key)
   redis.call("ZREM", K.groups, group .. " " .. key)
 end
 
--- The keys in a group, in text order. Both `limit` and `after` (a key) are optional.
-function objects.in_group(group, limit, after)
-  local from, to = "(" .. group .. " " .. (after or ""), "(" .. group .. "!"
+-- The keys in a group, in text order. `limit`, `after` (a key) and their `prefix` are optional.
+function objects.in_group(group, limit, after, prefix)
+  local start = "(" .. group .. " "
+  local from, to = start .. (after or ""), start .. (prefix or "") .. "\255"
   local keys = redis.call("ZRANGEBYLEX", K.groups, from, to, "LIMIT", 0, limit or -1)
   for i, member in ipairs(keys) do
     keys[i] = string.sub(member, #group + 2)

@@ -3,12 +3,13 @@
 -- Only a worker can tell who fits, as that may take a placement. So a script that frees capacity
 -- *activates* the wait queue and enqueues the control key "Line". Whoever pops it commits the best
 -- waiters that fit. Until then nobody who ranks below a waiter may take from that queue's accounts.
+-- While the holder of "Line" is slow, other wait queues get control keys of their own, "Line/NAME".
 --
 --   lines   zset  "wait-queue rank key", in text order: best first
 --   opened  hash  wait queue -> "sequence cause", from its activation until it has been served
 --
 -- An allocation's wait is {requested = what it needs of throttles, cluster_kinds, equivalence_hash,
--- rank, since}.
+-- rank, since, turn}.
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
@@ -22,11 +23,28 @@ local wait_queues = {
   CONTROL_KEY = "Line",
   CONTROL_PRIORITY = 2 ^ 31, -- Above that of any workload.
 }
+local SLOW_MS = 100
+local FRONT = entries.sortable(0)
+
+-- Each of the newly active has whether it was active before.
 local active, newly_active = nil, {}
 
+function wait_queues.ask_to_serve(key)
+  state.enqueue(key, wait_queues.CONTROL_PRIORITY, entries.NEW, "line_opened")
+end
+
+-- The first release drops a control key that it does not know, so "Line" is enqueued in any case.
 call.on_flush(function()
   if next(newly_active) then
-    state.enqueue(wait_queues.CONTROL_KEY, wait_queues.CONTROL_PRIORITY, entries.NEW, "line_opened")
+    local line = entries.load(wait_queues.CONTROL_KEY)
+    local is_slow = line and line.state == "leased" and call.now - line.first >= SLOW_MS
+    for name, was_active in pairs(is_slow and newly_active or {}) do
+      local own_key = wait_queues.CONTROL_KEY .. "/" .. name
+      if not was_active or entries.load(own_key) then
+        wait_queues.ask_to_serve(own_key)
+      end
+    end
+    wait_queues.ask_to_serve(wait_queues.CONTROL_KEY)
     newly_active = {}
   end
 end)
@@ -61,14 +79,26 @@ local function first_in(name)
   return util.with_prefix(K.lines, name .. " ", 1)[1]
 end
 
-function wait_queues.activate(name, cause)
+local function activate(name, cause, has_waiters)
   local sequence = entries.next_sequence()
   meta.set("last_opening", sequence)
-  if not newly_active[name] and first_in(name) then
+  if newly_active[name] == nil and (has_waiters or first_in(name)) then
     local activation = util.int(sequence) .. " " .. cause
-    wait_queues.active()[name], newly_active[name] = activation, true
+    newly_active[name] = wait_queues.active()[name] ~= nil
+    active[name] = activation
     redis.call("HSET", K.opened, name, activation)
   end
+end
+
+-- A throttle's own name stands for the wait queues of all its values.
+function wait_queues.activate_with_values(account, cause)
+  local name = wait_queues.of_account(account)
+  activate(name, cause, ledger.HAS_OPTIONS and util.with_prefix(K.lines, name .. "/", 1)[1])
+end
+
+-- The name of the resource stands for those of all accounts with a rate.
+function wait_queues.activate_rates()
+  activate(ledger.RATE, "rate_allows", true)
 end
 
 -- It has been served, unless it was activated again meanwhile.
@@ -81,29 +111,35 @@ end
 
 function wait_queues.activate_all(wait, cause)
   for _, name in ipairs(wait_queues.of_wait(wait)) do
-    wait_queues.activate(name, cause)
+    activate(name, cause)
   end
 end
 
 -- These charges have been given back.
 function wait_queues.freed(charges)
   for account in pairs(charges) do
-    wait_queues.activate(wait_queues.of_account(account), ledger.account(account).type.freed)
+    activate(wait_queues.of_account(account), ledger.account(account).type.freed)
   end
 end
 
 -- By priority, then age. A waiter that joins again keeps its age. Python has a twin of this.
-function wait_queues.rank(priority, earlier)
-  local arrival = earlier and string.sub(earlier.rank, -entries.SEQUENCE_WIDTH)
+function wait_queues.rank(priority, earlier, front)
+  local arrival = front and FRONT
+    or earlier and string.sub(earlier.rank, -entries.SEQUENCE_WIDTH)
     or entries.sortable(entries.next_sequence())
   return string.format("%010d", 2 ^ 31 - 1 - priority) .. arrival
 end
 
 -- Whether capacity that is `requested` must first be offered to somebody of a better rank.
 function wait_queues.is_behind(requested, rank)
-  for account in pairs(requested) do
+  local is_active = wait_queues.active()
+  for account, wanted in pairs(requested) do
     local name = wait_queues.of_account(account)
-    local first = wait_queues.active()[name] and first_in(name)
+    local first = (
+      is_active[name]
+      or is_active[ledger.account(account).owner]
+      or (wanted[ledger.RATE] and is_active[ledger.RATE])
+    ) and first_in(name)
     if first and string.sub(first, 1, #rank) < rank then
       return true
     end
@@ -136,24 +172,30 @@ end
 local function is_same(a, b)
   local one, other = a.requested or {}, b.requested or {}
   return a.rank == b.rank
+    and #(a.cluster_kinds or {}) == #(b.cluster_kinds or {})
     and not next(amounts.growth(one, other))
     and not next(amounts.growth(other, one))
 end
 
 -- Join the wait queues of `wait`, or with nil leave them all. The caller saves the allocation.
-function wait_queues.set_wait(key, allocation, wait)
+-- If it `is_served`, the worker has already offered the others what was kept for it.
+function wait_queues.set_wait(key, allocation, wait, is_served)
   local earlier = allocation.wait
   if earlier then
     for _, name in ipairs(wait_queues.of_wait(earlier)) do
       redis.call("ZREM", K.lines, wait_queues.member(name, key, earlier))
     end
     local nominated_after = tonumber(meta.fields.keep_room_after) or 300000
-    if call.now - earlier.since >= nominated_after and not (wait and is_same(wait, earlier)) then
-      wait_queues.freed(earlier.requested or {}) -- Capacity may have been kept for it.
+    local may_be_nominee = not is_served and call.now - earlier.since >= nominated_after
+    if may_be_nominee and not (wait and is_same(wait, earlier)) then
+      wait_queues.freed(earlier.requested or {})
+      for _, kind in ipairs(earlier.cluster_kinds or {}) do
+        activate(kind, "capacity_freed")
+      end
     end
   end
   if wait then
-    wait.since = earlier and earlier.since or call.now
+    wait.since, wait.turn = earlier and earlier.since or call.now, earlier and earlier.turn
     for _, name in ipairs(wait_queues.of_wait(wait)) do
       redis.call("ZADD", K.lines, 0, wait_queues.member(name, key, wait))
     end

@@ -58,6 +58,26 @@ function workloads.recheck(key, priority, cause)
   end
 end
 
+-- A waiter is served by what it last requested, so a change to that cannot wait for a backoff.
+-- Returns false unless it was parked.
+function workloads.cycle_now(key, cause)
+  local entry = entries.load(key)
+  local is_parked = entry and entry.state == "parked"
+  if is_parked then
+    state.make_ready(key, entry, cause)
+  end
+  return is_parked
+end
+
+-- Its tenant has just had a turn.
+function workloads.record_turn(key)
+  local allocation = allocations.load(key)
+  if allocation.wait then
+    allocation.wait.turn = entries.next_sequence()
+    allocations.save(key, allocation)
+  end
+end
+
 -- One of a gang's members has changed. The gang goes as early as its most urgent one.
 function workloads.enqueue_gang(key, priority, cause)
   local entry = entries.load(key)

@@ -1,7 +1,9 @@
 -- read_due: what there is to reconcile.
--- Reply  {now, unreleased = {key: queue}, jobs = [[key, uid, stopping, lost_at or 0]], more}
+-- Reply  {now, unreleased = {key: queue}, jobs = [[key, uid, stopping, lost_at or 0]], more,
+--        cancellations = how far RQ's cancelled jobs have been read}
 local K = require("keys")
 local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
 local jobs = require("bridges.rq.lua.lib.jobs")
 
@@ -18,6 +20,7 @@ local function run()
     now = call.now,
     unreleased = util.read_hash(K.outbox),
     jobs = due,
+    cancellations = meta.fields.cancellations,
     more = #due == CHECKS_PER_CALL,
   }
 end

@@ -31,8 +31,9 @@ local function submit(job)
   end
   store_in_rq(job)
   objects.put(key, call.blob(job.manifest))
+  job.record.expires_at = job.ttl and call.now + 1000 * job.ttl
   redis.call("HSET", K.jobs, key, cjson.encode(job.record))
-  redis.call("ZADD", K.checks, util.int(call.now + FIRST_CHECK_MS), key)
+  jobs.check_held(key, job.record, FIRST_CHECK_MS)
   if gang then
     if objects.version(gang) == "" then
       objects.put(gang, call.blob(job.gang_manifest))

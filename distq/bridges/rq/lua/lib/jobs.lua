@@ -1,6 +1,6 @@
 -- Jobs that go to RQ, from their submission to their end.
 --
---   jobs      hash  key -> {uid, gang, front, lost_at}, as JSON
+--   jobs      hash  key -> {uid, gang, front, lost_at, expires_at}, as JSON
 --   outbox    hash  key -> the RQ queue that it is admitted to, until it is released to that
 --   checks    zset  key -> when to compare it with RQ next
 --   stopping  set   keys to cancel or stop in RQ
@@ -9,6 +9,8 @@
 -- The control key "Jobs" is in the queue while there are any. Whoever pops it reconciles them.
 -- A gang's jobs are its group (see objects.lua).
 local K = require("keys")
+local call = require("redis.lua.lib.call")
+local util = require("redis.lua.lib.util")
 local entries = require("queue.lua.lib.entries")
 local state = require("queue.lua.lib.state")
 local objects = require("store.lua.lib.objects")
@@ -16,6 +18,7 @@ local wait_queues = require("store.lua.lib.wait_queues")
 local workloads = require("store.lua.lib.workloads")
 
 local ENDS_PER_CALL = 250
+local CHECK_ONE_HELD_JOB_EVERY_MS = 25
 
 local jobs = { CONTROL_KEY = "Jobs" }
 
@@ -26,6 +29,14 @@ end
 
 function jobs.is_stopping(key)
   return redis.call("SISMEMBER", K.stopping, key) == 1
+end
+
+-- Only a deletion by RQ's own calls leaves no sign of itself, and a release would notice that too.
+-- So held jobs are checked at a fixed pace, however many there are, and when their `ttl` is over.
+function jobs.check_held(key, job, soonest)
+  local delay = math.max(soonest, redis.call("ZCARD", K.checks) * CHECK_ONE_HELD_JOB_EVERY_MS)
+  local until_expiry = job.expires_at and math.max(job.expires_at - call.now, soonest)
+  redis.call("ZADD", K.checks, util.int(call.now + math.min(delay, until_expiry or delay)), key)
 end
 
 function jobs.reconcile_now()

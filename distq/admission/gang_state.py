@@ -1,0 +1,104 @@
+"""A gang as it stands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from distq.cache.snapshot import Snapshot
+from distq.model.decision import UNDECIDED, Decision, Misconfigured
+
+
+def is_placed(snapshot: Snapshot, key: str) -> bool:
+    current = snapshot.current_decision(key)
+    return current.state == "scheduled" or bool(current.clusters) or bool(current.held)
+
+
+def is_left_to_gang(snapshot: Snapshot, key: str) -> bool:
+    """Whether a member has never had a cycle of its own. It is then queued by way of its gang."""
+    return (
+        snapshot.workloads[key].gang is not None
+        and key not in snapshot.decisions
+        and snapshot.ledger.allocation(key).wait is None
+        and not is_placed(snapshot, key)
+    )
+
+
+def holding_gang(snapshot: Snapshot, key: str) -> str | None:
+    """The gang without which this workload may not start, if there is one."""
+    gang = snapshot.workloads[key].gang
+    if gang is None or is_placed(snapshot, key):
+        return None
+    if gang in snapshot.gangs and snapshot.gangs[gang].in_waves:
+        return gang
+    if snapshot.decisions.get(gang, UNDECIDED).state == "scheduled" and any(
+        member.counts(snapshot.settings) and is_placed(snapshot, other)
+        for other, member in snapshot.members[gang].items()
+    ):
+        return None  # The usual case for a large gang, found without counting it.
+    return None if look_at_gang(snapshot, gang).started else gang
+
+
+def class_priority(snapshot: Snapshot, gang: str) -> int | None:
+    """The PodGroup's own priority, if it has one."""
+    name = snapshot.gangs[gang].spec.priority_class_name if gang in snapshot.gangs else ""
+    try:
+        return snapshot.priorities.of_class(name) if name else None
+    except Misconfigured:
+        return None  # Its members' priorities are the best guess.
+
+
+@dataclass(frozen=True, slots=True)
+class GangState:
+    key: str
+    min_member: int | None
+    """None if there is no such PodGroup."""
+    placed: list[str]
+    pending: list[str]
+    """By priority, then by key."""
+    priority: int
+    decision: Decision
+    in_waves: bool
+
+    @property
+    def started(self) -> bool:
+        """From reaching minMember until its last member is gone, newcomers go alone."""
+        reached = self.decision.state == "scheduled" and bool(self.placed)
+        return self.min_member is not None and (reached or len(self.placed) >= self.min_member)
+
+    @property
+    def needed(self) -> int:
+        return (self.min_member or 0) - len(self.placed)
+
+    @property
+    def missing(self) -> int:
+        return max(self.needed - len(self.pending), 0)
+
+
+def look_at_gang(snapshot: Snapshot, key: str) -> GangState:
+    placed, priorities = [], {}
+    for member_key, member in snapshot.members.get(key, {}).items():
+        if member.counts(snapshot.settings) and is_placed(snapshot, member_key):
+            placed.append(member_key)
+        elif snapshot.is_schedulable(member_key):
+            priorities[member_key] = snapshot.priority(member_key)
+    own, group = class_priority(snapshot, key), snapshot.gangs.get(key)
+    pending = sorted(priorities, key=lambda member: (-priorities[member], member))
+    least, in_waves = group.spec.min_member if group else None, bool(group and group.in_waves)
+    if in_waves:
+        least, placed = max((snapshot.workloads[m].wave_size for m in pending), default=1), []
+    priority = max(priorities.values(), default=0) if own is None else own
+    decision = snapshot.decisions.get(key, UNDECIDED)
+    return GangState(key, least, sorted(placed), pending, priority, decision, in_waves)
+
+
+def queue_priority(snapshot: Snapshot, key: str) -> int:
+    """The priority at which a workload or a gang is queued."""
+    if key in snapshot.gangs:
+        return look_at_gang(snapshot, key).priority
+    return snapshot.priority(key) if key in snapshot.workloads else 0
+
+
+def is_missing_member(snapshot: Snapshot, key: str) -> bool:
+    """Whether its gang has started, and is short of its minimum without it."""
+    gang = snapshot.workloads[key].gang
+    return gang is not None and key in snapshot.decisions.get(gang, UNDECIDED).missing

@@ -1,0 +1,96 @@
+"""Fair turns. A tenant that is served goes behind the other tenants of that priority.
+
+It does so only with the groups of its waiters that could have used the same room. So being served
+often on one pool does not keep a tenant at the back for another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from distq.admission.availability import Availability
+from distq.admission.filing import wait_tree
+from distq.cache.snapshot import Snapshot
+from distq.quota.accounts import value_of
+from distq.quota.min_tree import Test
+from distq.quota.wait_queues import PRIORITY_WIDTH
+from distq.quota.wait_tree import Constraint, Group, Node, Search, Waiter, WaitTree
+
+
+def turn_holders(tree: WaitTree, availability: Availability, served: Waiter) -> list[str]:
+    """For each group that has now had its turn, the waiter that is to record it."""
+    label = served.group.label
+    assert isinstance(label, Group)
+    return [
+        holder
+        for group in tree.tenants.get(label, ())
+        if group is served.group or _could_fit(group, availability)
+        if (holder := next((key for key in _longest_staying(group) if key != served.key), None))
+    ]
+
+
+def _could_fit(group: Node, availability: Availability) -> bool:
+    tests = filter(None, map(availability.test, group.path()))
+    return all(test(group.tree.least, "") for test in tests)
+
+
+def _longest_staying(group: Node) -> Iterator[str]:
+    yield from group.turns
+    yield group.tree.last().key
+    yield from (waiter.key for waiter in group.tree.passing(lambda least, order: True))
+
+
+def next_tenants(
+    snapshot: Snapshot, now: int, count: int, wait_queue: str | None = None
+) -> list[str]:
+    """Whose turns come next, in one wait queue or in any. Those at their own limits are skipped."""
+    tree, availability = wait_tree(snapshot, now), Availability(snapshot, now)
+    tenants: list[str] = []
+
+    def test(node: Node) -> Test | None:
+        label = node.label
+        if isinstance(label, Group) and (label.tenant is None or label.tenant in tenants):
+            return lambda least, order: False
+        is_own = isinstance(label, str) and value_of(label) is not None and label != wait_queue
+        return availability.test(node) if is_own else None
+
+    if wait_queue is None:
+        nodes = list(tree.roots.values())
+    else:
+        choices = (choice for choice in tree.cluster_choices if choice.kind == wait_queue)
+        constraints: list[Constraint] = [wait_queue, *choices]
+        nodes = [node for each in constraints for node in tree.nodes.get(each, ())]
+    search = Search(test, availability.lasting)
+    while tree.tenants and len(tenants) < count and (found := tree.first(nodes, search)):
+        label = found.waiter.group.label
+        assert isinstance(label, Group) and label.tenant is not None
+        tenants.append(label.tenant)
+    return tenants
+
+
+def tenants_waiting(snapshot: Snapshot, now: int) -> int:
+    return len({group.tenant for group in wait_tree(snapshot, now).tenants})
+
+
+def place_in_line(snapshot: Snapshot, wait_queue: str, key: str, now: int) -> int:
+    """From 1, if all were served in their order and turns. It looks at every waiter."""
+    tree, waits = wait_tree(snapshot, now), snapshot.ledger.waiters.waits
+    priority, ahead = waits[key].rank[:PRIORITY_WIDTH], 0
+    lines: dict[str | None, list[tuple[str, str]]] = {}
+    for other, wait in waits.items():
+        if wait_queue not in wait.requested and wait_queue not in wait.cluster_kinds:
+            continue
+        if wait.rank.startswith(priority):
+            waiter = tree.waiters.get(other)
+            order = waiter.group.in_turn(waiter.order) if waiter else 2 * wait.rank + other
+            tenant = waiter.group.filing.group.tenant if waiter and waiter.group.filing else None
+            lines.setdefault(tenant, []).append((order, other))
+        else:
+            ahead += wait.rank < priority
+    # A tenant's nth waiter goes in the nth round. Those who take no turns just go by age.
+    places = sorted(
+        (0 if tenant is None else number, line[0][0] if tenant is not None else order, other)
+        for tenant, line in ((tenant, sorted(line)) for tenant, line in lines.items())
+        for number, (order, other) in enumerate(line)
+    )
+    return ahead + 1 + [other for *_, other in places].index(key)

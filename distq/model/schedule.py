@@ -1,0 +1,52 @@
+"""An account's limits through time."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+from distq.model.quantity import UNIT, Amounts
+from distq.model.rate import RATE, Rate
+
+
+class Step(NamedTuple):
+    start: int
+    limits: Amounts
+    rate: Rate | None = None
+
+    @property
+    def with_rate(self) -> Amounts:
+        return self.limits | {RATE: self.rate.admissions * UNIT} if self.rate else self.limits
+
+
+class Schedule(NamedTuple):
+    steps: Sequence[Step]
+    """In order of time. The first is from 1970."""
+    span: tuple[int, int] | None = None
+    """Windows recur for ever, so they are worked out only from one time until another."""
+    longest_interval: int = 0
+    """Of any rate that it ever has."""
+
+    def at(self, now: int) -> Step:
+        return self.steps[self._position(now) - 1]
+
+    def next_change(self, now: int) -> int | None:
+        position = self._position(now)
+        return self.steps[position].start if position < len(self.steps) else None
+
+    def _position(self, now: int) -> int:
+        return bisect_right(self.steps, now, 1, key=attrgetter("start"))
+
+
+def strictest(start: int, steps: Sequence[Step]) -> Step:
+    """A step that admits nothing which any of these would refuse."""
+    limits: Amounts = {}
+    for step in steps:
+        limits |= {name: min(limit, limits.get(name, limit)) for name, limit in step.limits.items()}
+    rates = [step.rate for step in steps if step.rate]
+    if not rates:
+        return Step(start, limits)
+    fewest, longest = min(r.admissions for r in rates), max(r.interval for r in rates)
+    return Step(start, limits, Rate(fewest, longest))

@@ -1,0 +1,102 @@
+"""An ordered collection that finds its first small enough entry without looking at the rest."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, Protocol, TypeVar
+
+Vector = tuple[int, ...]
+Test = Callable[[Vector, str], bool]
+"""Takes a vector and an order. If it fails, it must fail for all that is no smaller in either."""
+
+_WIDTH = 32
+
+
+class Entry(Protocol):
+    """Neither field may change while it is in a tree, and no two have the same order."""
+
+    @property
+    def order(self) -> str: ...
+
+    @property
+    def least(self) -> Vector: ...
+
+
+E = TypeVar("E", bound=Entry)
+
+
+class MinTree(Generic[E]):
+    """A B-tree in which each subtree knows the least of each component of its entries' vectors."""
+
+    __slots__ = ("_children", "_is_inner", "_least", "_orders")
+
+    def __init__(self, children: list[Any] | None = None, is_inner: bool = False) -> None:
+        self._children: list[Any] = children or []
+        self._orders: list[str] = [child.order for child in self._children]
+        self._is_inner = is_inner
+        self._least: Vector | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._children)
+
+    @property
+    def order(self) -> str:
+        return self._orders[0]
+
+    @property
+    def least(self) -> Vector:
+        if self._least is None:
+            vectors = [child.least for child in self._children]
+            self._least = tuple(map(min, *vectors)) if len(vectors) > 1 else vectors[0]
+        return self._least
+
+    def last(self) -> E:
+        last: E = self._children[-1].last() if self._is_inner else self._children[-1]
+        return last
+
+    def add(self, entry: E) -> None:
+        if (sibling := self._add(entry)) is not None:
+            self._children = [MinTree(self._children, self._is_inner), sibling]
+            self._orders, self._is_inner = [self.order, sibling.order], True
+
+    def remove(self, entry: E) -> None:
+        self._least = None
+        at = bisect_right(self._orders, entry.order) - 1
+        if self._is_inner:
+            child = self._children[at]
+            child.remove(entry)
+            if child:
+                self._orders[at] = child.order
+                return
+        del self._children[at], self._orders[at]
+        self._is_inner = self._is_inner and bool(self._children)
+
+    def passing(self, test: Test) -> Iterator[E]:
+        """In order. The tree must not change meanwhile."""
+        for order, child in zip(self._orders, self._children, strict=True):
+            if not test(child.least, order):
+                continue
+            if self._is_inner:
+                yield from child.passing(test)
+            else:
+                yield child
+
+    def _add(self, entry: E) -> MinTree[E] | None:
+        """Returns its second half, if it had to split."""
+        self._least = None
+        children, orders = self._children, self._orders
+        if self._is_inner:
+            at = max(bisect_right(orders, entry.order) - 1, 0)
+            new = children[at]._add(entry)
+            orders[at], at = children[at].order, at + 1
+        else:
+            new, at = entry, bisect_left(orders, entry.order)
+        if new is not None:
+            children.insert(at, new)
+            orders.insert(at, new.order)
+        if len(children) <= _WIDTH:
+            return None
+        half = MinTree[E](children[_WIDTH // 2 :], self._is_inner)
+        del children[_WIDTH // 2 :], orders[_WIDTH // 2 :]
+        return half

@@ -1,0 +1,106 @@
+"""The metrics of throttles and tenants. Only the few customers that stand out get series."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from distq.admission.turns import next_tenants, tenants_waiting
+from distq.cache.snapshot import Snapshot
+from distq.model.quantity import PODS, UNIT, Amounts
+from distq.quota.accounts import value_of
+from distq.visibility.limits import account_summary, fullness, most_used, throttles_in_force
+
+_NAMED = 10
+
+_THROTTLE_GAUGES = {
+    "spec_threshold": "The threshold in the spec",
+    "status_calculated_threshold": "The threshold in force",
+    "status_used": "What is held",
+    "status_throttled": "1 if the threshold in force is used up",
+}
+_OPTION_GAUGES = {
+    "throttle_values": ("Values of its label that are active", []),
+    "throttle_values_full": ("Those of them that are at a limit", []),
+    "throttle_value_fullness": ("A value's share of its limit, for the fullest", ["value"]),
+    "throttle_value_waiters": ("Those who wait for that value", ["value"]),
+    "throttle_rate_limit": ("Admissions that its rate allows in an interval", []),
+    "throttle_rate_admitted": ("Admissions in the last interval", ["value"]),
+    "throttle_rate_next_seconds": ("Until the rate next allows one", ["value"]),
+    "throttle_windows_open": ("How many of its windows are open", []),
+}
+
+InForce = list[tuple[str, list[str]]]
+
+
+def limit_metrics(snapshot: Snapshot, now: int) -> Iterator[Metric]:
+    in_force = list(throttles_in_force(snapshot, now))
+    yield from _upstreams(snapshot, now, in_force, "throttle", ["namespace", "name", "uid"])
+    yield from _upstreams(snapshot, now, in_force, "clusterthrottle", ["name", "uid"])
+    yield from _options(snapshot, now, in_force)
+    yield GaugeMetricFamily(
+        "distq_tenants_waiting", "Tenants that wait for turns", tenants_waiting(snapshot, now)
+    )
+    turns = GaugeMetricFamily(
+        "distq_tenant_turn", "1 for the next in turn, and so on", labels=["tenant"]
+    )
+    for place, tenant in enumerate(next_tenants(snapshot, now, _NAMED), 1):
+        turns.add_metric([tenant], place)
+    yield turns
+
+
+def _options(snapshot: Snapshot, now: int, in_force: InForce) -> Iterator[Metric]:
+    gauges = {
+        name: GaugeMetricFamily(f"distq_{name}", text, labels=["throttle", *labels])
+        for name, (text, labels) in _OPTION_GAUGES.items()
+    }
+    for key, values in in_force:
+        summary = account_summary(snapshot, key, now)
+        if "windows" in summary:
+            gauges["throttle_windows_open"].add_metric([key], len(summary["windows"]["open"]))
+        if rate := snapshot.throttles.schedule(key, now).at(now).rate:
+            gauges["throttle_rate_limit"].add_metric([key], rate.admissions)
+        if "per" in summary:
+            shares = [fullness(snapshot, account, now).share for account in values]
+            gauges["throttle_values"].add_metric([key], len(values))
+            gauges["throttle_values_full"].add_metric([key], sum(share >= 1 for share in shares))
+            for account, share in zip(values[:_NAMED], shares, strict=False):
+                labels, waiters = [key, value_of(account) or ""], snapshot.ledger.waiters
+                gauges["throttle_value_fullness"].add_metric(labels, share)
+                gauges["throttle_value_waiters"].add_metric(labels, waiters.lengths[account])
+        for account in (values[:_NAMED] if "per" in summary else [key]) if rate else ():
+            labels, own = [key, value_of(account) or ""], account_summary(snapshot, account, now)
+            next_in = own["rate"]["nextInSeconds"]
+            gauges["throttle_rate_admitted"].add_metric(labels, own["rate"]["admitted"])
+            gauges["throttle_rate_next_seconds"].add_metric(
+                labels, float("inf") if next_in is None else next_in
+            )
+    yield from gauges.values()
+
+
+def _upstreams(
+    snapshot: Snapshot, now: int, in_force: InForce, kind: str, labels: list[str]
+) -> Iterator[Metric]:
+    """kube-throttler's own: cpu in thousandths, and all else in whole units."""
+    gauges = {
+        (name, part): GaugeMetricFamily(f"{kind}_{name}_{part}", text, labels=[*labels, "resource"])
+        for name, text in _THROTTLE_GAUGES.items()
+        for part in ("resourceCounts", "resourceRequests")
+    }
+    for key, accounts in in_force:
+        if (throttle := snapshot.throttles.by_key[key]).kind.lower() != kind:
+            continue
+        limits, used = snapshot.throttles.limits(key, now), most_used(snapshot, [key, *accounts])
+        full = {name: int(name in used and used[name] >= limit) for name, limit in limits.items()}
+        values = _units(throttle.spec.threshold.limits()), _units(limits), _units(used), full
+        identity = [getattr(throttle.metadata, label) for label in labels]
+        for name, by_resource in zip(_THROTTLE_GAUGES, values, strict=True):
+            gauges[name, "resourceCounts"].add_metric([*identity, "pod"], by_resource.pop(PODS, 0))
+            for resource, value in by_resource.items():
+                gauges[name, "resourceRequests"].add_metric([*identity, resource], value)
+    yield from gauges.values()
+
+
+def _units(amounts: Amounts) -> dict[str, int]:
+    return {name: n if name == "cpu" else -(-n // UNIT) for name, n in amounts.items()}
