@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import subprocess
 import sys
@@ -43,6 +44,12 @@ def resident_mb(pid: int | str = "self", *, peak: bool = False) -> float:
     """Needs Linux."""
     fields = Path(f"/proc/{pid}/status").read_text().split()
     return int(fields[fields.index("VmHWM:" if peak else "VmRSS:") + 1]) * 1024 / 1e6
+
+
+def process_cpu(pid: int) -> float:
+    """Seconds, in all its threads. Needs Linux."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def redis_mb(client: Any) -> float:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Collection, Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Hashable, Sequence
+from operator import floordiv
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -117,17 +118,13 @@ class Availability:
         capacity, ledger = capacity_of(self._snapshot, clusters.kind), self._snapshot.ledger
         rows, start = capacity.table.rows(self._bits(clusters)), 1 + len(layout.quota)
         nominees = [nomination.order for nomination in nominations]
-        free_behind: dict[int, NDArray[Any]] = {}
+        tests: dict[int, Callable[[Vector, int], bool]] = {}
 
         def fits(least: Vector, order: str) -> bool:
-            if (ahead := bisect_left(nominees, order)) not in free_behind:
+            if (ahead := bisect_left(nominees, order)) not in tests:
                 with ledger.keeping(kept_by(nominations[:ahead])):
-                    columns = [capacity.available(name, rows) for name in layout.room]
-                free_behind[ahead] = np.stack(columns, axis=1)
-            free, each, count = free_behind[ahead], least[start:-1], least[-1]
-            if count == 1:
-                return bool((free >= each).all(axis=1).any())
-            return bool(np.minimum((free // each).min(axis=1), count).sum() >= count)
+                    tests[ahead] = _takes([capacity.available(name, rows) for name in layout.room])
+            return tests[ahead](least[start:-1], least[-1])
 
         return fits
 
@@ -139,6 +136,16 @@ class Availability:
 def kept_by(nominations: Sequence[Nomination]) -> Charges:
     """No two keep room on the same account."""
     return {account: kept for each in nominations for account, kept in each.kept.items()}
+
+
+def _takes(columns: list[NDArray[np.int64]]) -> Callable[[Vector, int], bool]:
+    """Whether clusters with these amounts free can take so many copies of something."""
+    free = np.array(columns).T
+    free = free[free.all(axis=1)]
+    if len(free) > _FEW_CLUSTERS:
+        return lambda each, copies: np.minimum((free // each).min(axis=1), copies).sum() >= copies
+    rows = free.tolist()  # For so few, numpy costs more than it saves.
+    return lambda each, copies: sum([min(map(floordiv, row, each)) for row in rows]) >= copies
 
 
 def _nothing_fits(least: Vector, order: str) -> bool:

@@ -47,7 +47,9 @@ def check_throttles(
         )
         verdict, resource = verdict_on(limits, used, amounts, held.get(account, {}), on_equal)
         check = ThrottleCheck(account, verdict, resource, dict(used), limits, amounts)
-        nomination = order and amounts and nominations.on_throttle(snapshot, account, order, now)
+        nomination = (
+            order and amounts and nominations.on_throttle(snapshot, account, amounts, order, now)
+        )
         if nomination and nomination.key != key:
             check = _with_nomination(check, nomination, on_equal)
         checks.append(check)

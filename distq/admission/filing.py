@@ -20,6 +20,9 @@ from distq.quota.watches import limits_of
 def wait_tree(snapshot: Snapshot, now: int) -> WaitTree:
     """The tree, brought up to date."""
     waiters = snapshot.ledger.waiters
+    due = waiters.watches.next_due
+    if waiters.tree.is_settled and not waiters.unfiled and (due is None or due > now):
+        return waiters.tree
     for change in waiters.watches.due(now):
         waiters.changed(change)
     if waiters.unfiled:

@@ -17,13 +17,13 @@ from distq.admission.availability import Availability, Nomination, kept_by
 from distq.admission.filing import limit_changes, wait_tree
 from distq.admission.room import Prospects, capacity_of, learn_bits, room_needed
 from distq.cache.snapshot import Snapshot
-from distq.clock import millis
+from distq.model.quantity import Amounts
 from distq.model.rate import RATE
 from distq.quota.accounts import value_of
-from distq.quota.min_tree import Test
+from distq.quota.min_tree import LAST, Test
 from distq.quota.throttles import verdict_on
 from distq.quota.wait_queues import PRIORITY_WIDTH
-from distq.quota.wait_tree import LAST, Clusters, Constraint, Node, Search, Waiter
+from distq.quota.wait_tree import Clusters, Constraint, Node, Search, Waiter
 
 # These bound the work for one decision. A waiter beyond them is reached as those ahead leave.
 _GROUPS_LOOKED_AT = 16
@@ -53,8 +53,19 @@ def order_of(snapshot: Snapshot, key: str, rank: str, now: int) -> str:
     return rank + rank + key
 
 
-def on_throttle(snapshot: Snapshot, account: str, order: str, now: int) -> Nomination | None:
-    """The room that one at ``order`` must leave on a throttle's account."""
+def on_throttle(
+    snapshot: Snapshot, account: str, requested: Amounts, order: str, now: int
+) -> Nomination | None:
+    """The room that one at ``order`` must leave on a throttle's account, if that could matter."""
+    if (largest := snapshot.ledger.waiters.largest.get(account)) is None:
+        return None
+    limits, used = snapshot.limits_and_usage(account, now)
+    if all(
+        used.get(name, 0) + largest.get(name, 0) + requested[name] < limits[name]
+        for name in requested
+        if name in limits
+    ):
+        return None
 
     def nominate(before: str) -> list[Nomination]:
         if (blocked := _nominee(snapshot, account, before, now)) is None:
@@ -110,7 +121,7 @@ def _ahead(
 
 
 def _long_since(snapshot: Snapshot, now: int) -> int:
-    return now - millis(snapshot.settings.keep_room_after)
+    return now - snapshot.keep_room_after_ms
 
 
 def _nominee(snapshot: Snapshot, constraint: Constraint, before: str, now: int) -> _Blocked | None:

@@ -84,8 +84,8 @@ def _is_behind_nominees(
     if not nominations.has_long_waiters(snapshot, now):
         return False
     wait, is_news = snapshot.ledger.waiters.waits[found.waiter.key], False
-    for account in wait.requested:
-        if nomination := nominations.on_throttle(snapshot, account, found.order, now):
+    for account, amounts in wait.requested.items():
+        if nomination := nominations.on_throttle(snapshot, account, amounts, found.order, now):
             is_news |= availability.note(account, [nomination])
     for kind in wait.cluster_kinds:
         is_news |= availability.note(

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from distq.cache.undecodable import UndecodableRow
 from distq.cache.workload_index import WorkloadIndex
+from distq.clock import millis
 from distq.framework.capacity import Capacity
 from distq.framework.profile import Profile
 from distq.model.decision import UNDECIDED, Decision, Misconfigured
@@ -37,6 +38,7 @@ class Snapshot:
         self.index = WorkloadIndex()
         self.decisions: dict[str, Decision] = {}
         self.settings = Settings()
+        self.keep_room_after_ms = millis(self.settings.keep_room_after)
         self.shadow = False
         """The partition only looks on, so the input's decisions are always the ones in force."""
         self.priorities = Priorities()
@@ -94,6 +96,7 @@ class Snapshot:
                 self.priorities.put(either.name, either if new else None)
             case StoredSettings():
                 self.settings = either.settings if new else Settings()
+                self.keep_room_after_ms = millis(self.settings.keep_room_after)
                 for waiter in self.ledger.waiters.waits:
                     self.ledger.waiters.refile(waiter)
             case _:

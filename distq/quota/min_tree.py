@@ -10,7 +10,10 @@ Vector = tuple[int, ...]
 Test = Callable[[Vector, str], bool]
 """Takes a vector and an order. If it fails, it must fail for all that is no smaller in either."""
 
-_WIDTH = 32
+LAST = "~"
+"""An order after all others."""
+
+_WIDTH = 16
 
 
 class Entry(Protocol):
@@ -72,13 +75,15 @@ class MinTree(Generic[E]):
         del self._children[at], self._orders[at]
         self._is_inner = self._is_inner and bool(self._children)
 
-    def passing(self, test: Test) -> Iterator[E]:
+    def passing(self, test: Test, before: str = LAST) -> Iterator[E]:
         """In order. The tree must not change meanwhile."""
         for order, child in zip(self._orders, self._children, strict=True):
+            if order >= before:
+                return
             if not test(child.least, order):
                 continue
             if self._is_inner:
-                yield from child.passing(test)
+                yield from child.passing(test, before)
             else:
                 yield child
 

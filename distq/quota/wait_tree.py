@@ -15,7 +15,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from distq.quota.accounts import value_of
-from distq.quota.min_tree import MinTree, Test, Vector
+from distq.quota.min_tree import LAST, MinTree, Test, Vector
 from distq.quota.wait_queues import FRONT, PRIORITY_WIDTH, Wait
 from distq.quota.watches import Watches
 
@@ -128,10 +128,6 @@ class Search(NamedTuple):
     """The part of its demand that only a change can lift. It adds those changes to the list."""
 
 
-LAST = "~"
-"""An order after all others."""
-
-
 class WaitTree:
     def __init__(self, watches: Watches) -> None:
         self.waiters: dict[str, Waiter] = {}
@@ -166,6 +162,10 @@ class WaitTree:
             self._watches.cancel(node)
         self._dirty.setdefault(node.depth, set()).add(node)
 
+    @property
+    def is_settled(self) -> bool:
+        return not self._dirty
+
     def settle(self) -> None:
         """Carry changes up to the roots. It must precede a search."""
         while self._dirty:
@@ -188,17 +188,19 @@ class WaitTree:
         if (own := search.test(node)) is not None:
             tests = [*tests, own]
         if node.filing is not None:
-            for waiter in node.tree.passing(
-                lambda least, order: passes(least, node.in_turn(order))
-            ):
-                return Found(node.in_turn(waiter.order), waiter)
-            return None
+            if node.in_turn(node.tree.order) >= before:
+                return None
+            waiters = node.tree.passing(lambda least, order: passes(least, node.in_turn(order)))
+            waiter = next(waiters, None)
+            return waiter and Found(node.in_turn(waiter.order), waiter)
         best, many = None, len(node.children) > _FEW_SIBLINGS
-        for child in node.tree.passing(passes):
+        for child in node.tree.passing(passes, before):
             if child.asleep or (many and self._falls_asleep(child, search)):
                 continue
             if (found := self._first(child, search, tests, before)) is not None:
                 best, before = found, found.order
+                if before == child.order:  # No later child has a better one.
+                    break
         return best
 
     def _falls_asleep(self, node: Node, search: Search) -> bool:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import Any, Literal
 
+from distq.model.quantity import Charges, excess
 from distq.quota.wait_queues import Wait
 from distq.quota.wait_tree import Node, WaitTree
 from distq.quota.watches import Watches, limits_of
@@ -23,6 +24,8 @@ class Waiters:
         self.waits: dict[str, Wait] = {}
         self.lengths: Counter[str] = Counter()
         """Of the wait queues."""
+        self.largest: Charges = {}
+        """No waiter asks more than this of a throttle's account."""
         self.watches = Watches()
         self.tree = WaitTree(self.watches)
         self.unfiled: set[str] = set()
@@ -41,6 +44,10 @@ class Waiters:
             self.waits[key] = wait
             for name in wait.wait_queues:
                 self.lengths[name] += 1
+            for account, amounts in wait.requested.items():
+                most = self.largest.setdefault(account, amounts)
+                if most != amounts and excess(amounts, most):
+                    self.largest[account] = most | {r: amounts[r] for r in excess(amounts, most)}
             self.oldest = wait.since if self.oldest is None else min(self.oldest, wait.since)
             self.unfiled.add(key)
         else:
@@ -53,6 +60,7 @@ class Waiters:
             self.lengths[name] -= 1
             if not self.lengths[name]:
                 del self.lengths[name]
+                self.largest.pop(name, None)
 
     def refile(self, key: str) -> None:
         """It has changed, so what was learnt about it no longer holds."""

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from distq import heartbeat
 from distq.framework.capacity import PLENTY, Capacity, Need, Usage
@@ -69,12 +70,13 @@ class Jobs(Profile[Job]):
             shared = run_cycle(cycle, shared, filters, []).feasible
             heartbeat.beat()
         filters.append(Filter(_SIZE, partial(self._pool_size, need)))
-        most_free = Prioritizer("MostFreeRoom", partial(self._free_share, need), drifts=True)
+        all_copies = self.capacity.copies(need, np.arange(len(table.names)))
+        most_free = Prioritizer("MostFreeRoom", partial(_free_share, all_copies), drifts=True)
         ranking = run_cycle(cycles[0], shared, filters, [most_free, *user_prioritizers(Job.kind)])
         if not ranking.feasible:
             return [Outcome(_nowhere(ranking, need), cycle, ranking) for cycle in cycles]
 
-        rows, copies = ranking.rows, self.capacity.copies(need, ranking.rows)
+        rows, copies = ranking.rows, all_copies[ranking.rows]
         load = self.capacity.load()[rows]
         best = np.lexsort((table.rank[rows], load, -copies, -ranking.totals, copies < 1))[0]
         pool = table.at(rows[best])
@@ -101,9 +103,10 @@ class Jobs(Profile[Job]):
             candidates &= cycle.table.bits(self.capacity.sizes(resource) >= min(amount, PLENTY))
         return candidates
 
-    def _free_share(self, need: Amounts, cycle: JobCycle, rows: Rows) -> Scores:
-        copies = np.minimum(self.capacity.copies(need, rows), PLENTY)
-        return np.asarray(MAX_SCORE * copies / max(copies.max(), 1), np.int64)
+
+def _free_share(all_copies: NDArray[np.float64], cycle: JobCycle, rows: Rows) -> Scores:
+    copies = np.minimum(all_copies[rows], PLENTY)
+    return np.asarray(MAX_SCORE * copies / max(copies.max(), 1), np.int64)
 
 
 def _takes_as_much(old: Pool, new: Pool) -> bool:
