@@ -71,6 +71,12 @@ class SteppedScheduler:
         with mock.patch("distq.bridges.rq.submission.open_partition", return_value=self.space):
             return distq.submit(self.client, func, args, **options)
 
+    def submit_many(self, count):
+        with mock.patch("distq.bridges.rq.submission.open_partition", return_value=self.space):
+            return distq.submit_many(
+                self.client, [{}] * count, func="tests.bridges.rq.jobs.nothing"
+            )
+
     def end_jobs(self, *jobs):
         """As their callbacks do when they succeed."""
         for job in jobs:

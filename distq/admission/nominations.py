@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from distq.admission.availability import Availability, Nomination, kept_by
 from distq.admission.filing import limit_changes, wait_tree
-from distq.admission.room import Prospects, capacity_of, learn_bits, room_needed
+from distq.admission.room import Prospects, capacity_of, eligible_clusters, room_needed
 from distq.cache.snapshot import Snapshot
 from distq.model.quantity import Amounts
 from distq.model.rate import RATE
@@ -160,9 +160,7 @@ def _look_at(snapshot: Snapshot, order: str, waiter: Waiter, now: int) -> _Block
             refusing[account] = resource == RATE
     prospects = None
     if (clusters := waiter.group.clusters) and (room := room_needed(snapshot, key, clusters.kind)):
-        try:
-            bits = learn_bits(snapshot, key, clusters, room, now)
-        except Exception:  # Its own cycle will record the error.
+        if (bits := eligible_clusters(snapshot, waiter, now)) is None:
             return _Blocked(order, key, {}, None)
         prospects = Prospects(capacity_of(snapshot, clusters.kind), room, bits)
         if prospects.is_hopeless:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from distq.framework.table import Bits, Rows
 from distq.heartbeat import Task
 from distq.model.decision import Misconfigured
 from distq.model.quantity import Amounts, Charges, add_amounts
-from distq.quota.wait_tree import Clusters
+from distq.quota.wait_tree import Clusters, Waiter
 
 
 class Room(NamedTuple):
@@ -87,11 +88,9 @@ def known_bits(snapshot: Snapshot, clusters: Clusters) -> Bits | None:
     return snapshot.ledger.waiters.tree.cluster_choices.get(clusters)
 
 
-def learn_bits(snapshot: Snapshot, key: str, clusters: Clusters, room: Room, now: int) -> Bits:
-    """The clusters that a waiter could use, had they room. The first time, it runs the filters."""
+def _learn_bits(snapshot: Snapshot, key: str, clusters: Clusters, room: Room, now: int) -> Bits:
+    """Run the filters, and remember the answer for all who share its choice."""
     waiters = snapshot.ledger.waiters
-    if (bits := known_bits(snapshot, clusters)) is not None:
-        return bits
     together = key in snapshot.gangs and snapshot.gangs[key].in_waves
     bits = -1 if together else 0
     for member in room.members:
@@ -107,6 +106,18 @@ def learn_bits(snapshot: Snapshot, key: str, clusters: Clusters, room: Room, now
     else:
         waiters.tree.cluster_choices[clusters] = bits
     return bits
+
+
+def eligible_clusters(snapshot: Snapshot, waiter: Waiter, now: int) -> Bits | None:
+    """Those that it could use, had they room, or None if that cannot be told."""
+    if (clusters := waiter.group.clusters) is None:
+        return None
+    if (bits := known_bits(snapshot, clusters)) is not None:
+        return bits
+    with suppress(Exception):  # Its own cycle will record a plugin's error.
+        if (room := room_needed(snapshot, waiter.key, clusters.kind)) is not None:
+            return _learn_bits(snapshot, waiter.key, clusters, room, now)
+    return None
 
 
 class Prospects:

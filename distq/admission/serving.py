@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Generator
-from contextlib import suppress
 
 from distq.admission import nominations
 from distq.admission.availability import Availability
 from distq.admission.checks import check_waiter, refusals
 from distq.admission.filing import has_spare_members, limit_changes, room_change, wait_tree
 from distq.admission.proposals import Proposal, propose
-from distq.admission.room import known_bits, learn_bits, room_needed
+from distq.admission.room import eligible_clusters, known_bits
 from distq.admission.turns import turn_holders
 from distq.cache.snapshot import Snapshot
 from distq.heartbeat import Task
@@ -43,7 +42,9 @@ def serve(
                 availability = Availability(snapshot, now, closed)
                 continue
             if isinstance(result, Proposal) and result.requested and not result.blocked:
-                result.turn_holders = _turn_holders(snapshot, availability, found.waiter, result)
+                result.turn_holders = _turn_holders(
+                    snapshot, availability, found.waiter, result, now
+                )
                 allocation = snapshot.ledger.allocations.get(key, NO_ALLOCATION)
                 has_moved |= bool(allocation.held or allocation.reserved)
             (in_vain if result is None else offered).append(key)
@@ -114,23 +115,17 @@ def _try(snapshot: Snapshot, key: str, now: int) -> Proposal | str | None:
 def _narrows_its_clusters(snapshot: Snapshot, waiter: Waiter, now: int) -> bool:
     """The room that it seemed to have may be on clusters that it cannot use."""
     clusters = waiter.group.clusters
-    if clusters is None or known_bits(snapshot, clusters) is not None:
-        return False
-    with suppress(Exception):  # Then its own cycle will record the error.
-        if (room := room_needed(snapshot, waiter.key, clusters.kind)) is not None:
-            learn_bits(snapshot, waiter.key, clusters, room, now)
-            return True
-    return False
+    is_unknown = clusters is not None and known_bits(snapshot, clusters) is None
+    return is_unknown and eligible_clusters(snapshot, waiter, now) is not None
 
 
 def _turn_holders(
-    snapshot: Snapshot, availability: Availability, waiter: Waiter, proposal: Proposal
+    snapshot: Snapshot, availability: Availability, waiter: Waiter, proposal: Proposal, now: int
 ) -> list[str]:
-    tree = snapshot.ledger.waiters.tree
-    if waiter.group.label not in tree.tenants:
+    if waiter.group.label not in snapshot.ledger.waiters.tree.tenants:
         return []
     still_waits = [waiter.key] if proposal.lacks_capacity else []
-    return turn_holders(tree, availability, waiter) + still_waits
+    return turn_holders(snapshot, availability, waiter, proposal.requested, now) + still_waits
 
 
 def _rest_until_a_change(snapshot: Snapshot, key: str, wait: Wait, now: int) -> None:

@@ -7,31 +7,45 @@ often on one pool does not keep a tenant at the back for another.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from distq.admission.availability import Availability
 from distq.admission.filing import wait_tree
+from distq.admission.room import capacity_of, eligible_clusters
 from distq.cache.snapshot import Snapshot
+from distq.model.quantity import Charges
 from distq.quota.accounts import value_of
 from distq.quota.min_tree import Test
 from distq.quota.wait_queues import PRIORITY_WIDTH
-from distq.quota.wait_tree import Constraint, Group, Node, Search, Waiter, WaitTree
+from distq.quota.wait_tree import Constraint, Group, Node, Search, Waiter
 
 
-def turn_holders(tree: WaitTree, availability: Availability, served: Waiter) -> list[str]:
+def turn_holders(
+    snapshot: Snapshot, availability: Availability, served: Waiter, taken: Charges, now: int
+) -> list[str]:
     """For each group that has now had its turn, the waiter that is to record it."""
-    label = served.group.label
+    label, holders = served.group.label, []
     assert isinstance(label, Group)
-    return [
-        holder
-        for group in tree.tenants.get(label, ())
-        if group is served.group or _could_fit(group, availability)
-        if (holder := next((key for key in _longest_staying(group) if key != served.key), None))
-    ]
+    for group in snapshot.ledger.waiters.tree.tenants.get(label, ()):
+        if group is served.group or (
+            _could_fit(group, availability) and _could_use(snapshot, group, taken, now)
+        ):
+            holders += islice((key for key in _longest_staying(group) if key != served.key), 1)
+    return holders
 
 
 def _could_fit(group: Node, availability: Availability) -> bool:
     tests = filter(None, map(availability.test, group.path()))
     return all(test(group.tree.least, "") for test in tests)
+
+
+def _could_use(snapshot: Snapshot, group: Node, taken: Charges, now: int) -> bool:
+    """False if it waits for other clusters of the kind on which room is taken."""
+    if (clusters := group.clusters) is None:
+        return True
+    names = [name for kind, _, name in (a.partition("/") for a in taken) if kind == clusters.kind]
+    bits = eligible_clusters(snapshot, group.tree.last(), now) if names else None
+    return bits is None or bool(bits & capacity_of(snapshot, clusters.kind).table.named(names))
 
 
 def _longest_staying(group: Node) -> Iterator[str]:
