@@ -173,7 +173,7 @@ def with_distq(url: str, customers: int, runs: int, idle_seconds: float) -> floa
         print(f"  run by RQ: {run_by_rq(url, client, worker.pid)}")
         print(f"  the longest script: {longest_script_ms(client):.0f} ms", flush=True)
     require(not audit(space), "the audit is clean")
-    return statistics.median(costs)
+    return float(statistics.median(costs))
 
 
 def with_rq_alone(url: str, customers: int) -> None:

@@ -33,9 +33,9 @@ ROOT = Path(__file__).parent.parent
 class SteppedScheduler:
     """The scheduler on a manual clock, stepped by hand. Worker and leader are as if apart."""
 
-    def __init__(self, client, clock):
+    def __init__(self, client, clock, partition="default"):
         self.client, self.clock = client, clock
-        self.space = open_partition(client, "default", clock)
+        self.space = open_partition(client, partition, clock)
         self.worker = self.new_worker()
         self.requeuer = Requeuer(Informer(self.space))
 
@@ -71,11 +71,9 @@ class SteppedScheduler:
         with mock.patch("distq.bridges.rq.submission.open_partition", return_value=self.space):
             return distq.submit(self.client, func, args, **options)
 
-    def submit_many(self, count):
+    def submit_many(self, jobs):
         with mock.patch("distq.bridges.rq.submission.open_partition", return_value=self.space):
-            return distq.submit_many(
-                self.client, [{}] * count, func="tests.bridges.rq.jobs.nothing"
-            )
+            return distq.submit_many(self.client, jobs, func="tests.bridges.rq.jobs.nothing")
 
     def end_jobs(self, *jobs):
         """As their callbacks do when they succeed."""

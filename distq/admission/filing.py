@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 
 from distq import heartbeat
+from distq.admission.gang_state import look_at_gang
 from distq.admission.room import room_needed
 from distq.cache.snapshot import Snapshot
 from distq.framework.capacity import PLENTY
-from distq.model.quantity import Amounts
+from distq.model.decision import Decision, Misconfigured
+from distq.model.quantity import UNIT, Amounts
 from distq.model.rate import RATE
 from distq.quota.accounts import owner_of
 from distq.quota.wait_queues import FRONT, PRIORITY_WIDTH, Wait
 from distq.quota.wait_tree import Clusters, Constraint, Filing, Group, Layout, WaitTree
 from distq.quota.watches import limits_of
+
+_SMALLEST_DECISION = Decision("scheduled", "")
 
 
 def wait_tree(snapshot: Snapshot, now: int) -> WaitTree:
@@ -40,7 +45,9 @@ def wait_tree(snapshot: Snapshot, now: int) -> WaitTree:
 def _file(snapshot: Snapshot, key: str, wait: Wait) -> None:
     waiters = snapshot.ledger.waiters
     constraints: list[Constraint] = [*wait.requested]
-    quota = {} if has_spare_members(key, wait) else _least(list(wait.requested.values()))
+    quota = _least(list(wait.requested.values()))
+    if has_spare_members(key, wait):
+        quota = _least_of_any_members(snapshot, key, wait, quota)
     each: Amounts = {}
     count = 0
     for kind in wait.cluster_kinds[:1]:
@@ -51,19 +58,35 @@ def _file(snapshot: Snapshot, key: str, wait: Wait) -> None:
         constraints.append(Clusters(kind, choice))
     layout = _layout(frozenset(quota), frozenset(each))
     vector = (
-        wait.since,
+        PLENTY if waiters.aside.get(key) == "doubtful" else wait.since,
         *[quota[name] for name in layout.quota],
         *[min(each[name], PLENTY) for name in layout.room],
         count,
     )
     tenant = None if wait.rank.endswith(FRONT) else tenant_of(snapshot, key)
     group = Group(wait.rank[:PRIORITY_WIDTH], tenant)
-    filing = Filing(frozenset(constraints), layout, group, key in waiters.aside)
+    filing = Filing(frozenset(constraints), layout, group, waiters.aside.get(key) == "dormant")
     waiters.tree.add(key, wait, filing, vector)
 
 
 def has_spare_members(key: str, wait: Wait) -> bool:
     return wait.equivalence_hash == key
+
+
+def _least_of_any_members(snapshot: Snapshot, gang: str, wait: Wait, quota: Amounts) -> Amounts:
+    """What a gang asks of these throttles, whichever of its members it starts with."""
+    state, name = look_at_gang(snapshot, gang), snapshot.settings.throttler_name
+    demands = []
+    for member in map(snapshot.workloads.__getitem__, state.pending):
+        demand: Amounts = {}
+        if wait.requested.keys() <= {*snapshot.throttles.selecting(member, name).accounts}:
+            with suppress(Misconfigured):
+                demand = member.demand(_SMALLEST_DECISION)
+        demands.append(demand | {RATE: UNIT} if demand else demand)
+    return {
+        resource: min(amount, sum(sorted(d.get(resource, 0) for d in demands)[: state.needed]))
+        for resource, amount in quota.items()
+    }
 
 
 @lru_cache(maxsize=1024)

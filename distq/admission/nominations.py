@@ -14,16 +14,17 @@ from itertools import islice
 from typing import NamedTuple
 
 from distq.admission.availability import Availability, Nomination, kept_by
-from distq.admission.filing import limit_changes, wait_tree
+from distq.admission.filing import has_spare_members, limit_changes, wait_tree
 from distq.admission.room import Prospects, capacity_of, eligible_clusters, room_needed
 from distq.cache.snapshot import Snapshot
-from distq.model.quantity import Amounts
+from distq.model.quantity import UNIT, Amounts
 from distq.model.rate import RATE
 from distq.quota.accounts import value_of
 from distq.quota.min_tree import LAST, Test
 from distq.quota.throttles import verdict_on
 from distq.quota.wait_queues import PRIORITY_WIDTH
 from distq.quota.wait_tree import Clusters, Constraint, Node, Search, Waiter
+from distq.quota.waiters import Aside
 
 # These bound the work for one decision. A waiter beyond them is reached as those ahead leave.
 _GROUPS_LOOKED_AT = 16
@@ -98,7 +99,7 @@ def on_clusters(snapshot: Snapshot, kind: str, order: str, now: int) -> list[Nom
 
 
 def _best(node: Node) -> str:
-    return node.tree.order
+    return node.in_turn(node.tree.order)
 
 
 def _ahead(
@@ -125,50 +126,55 @@ def _long_since(snapshot: Snapshot, now: int) -> int:
 
 
 def _nominee(snapshot: Snapshot, constraint: Constraint, before: str, now: int) -> _Blocked | None:
-    waiters, since, passed = snapshot.ledger.waiters, _long_since(snapshot, now), set[Node]()
+    waiters, since = snapshot.ledger.waiters, _long_since(snapshot, now)
+    availability, passed, narrower = Availability(snapshot, now), set[Node](), set[str]()
 
     def test(node: Node) -> Test | None:
         if node in passed:
             return lambda least, order: False
-        return (lambda least, order: least[0] <= since) if node.label == constraint else None
+        if node.label != constraint:
+            return availability.test(node) if node.label in narrower else None
+        tests = [found for above in node.path() if (found := test(above))]
+        return lambda least, order: least[0] <= since and all(t(least, order) for t in tests)
 
-    search = Search(test, Availability(snapshot, now).lasting)
+    search = Search(test, availability.lasting)
     while len(passed) < _GROUPS_LOOKED_AT:
         tree = wait_tree(snapshot, now)
         if (found := tree.first(tree.nodes.get(constraint, ()), search, before)) is None:
             return None
         key = found.waiter.key
-        if (blocked := _look_at(snapshot, found.order, found.waiter, now)) is None:
-            waiters.set_aside(key, "hopeless", limit_changes(snapshot, waiters.waits[key], now))
-        elif _keeps_room(snapshot, blocked, constraint):
+        if isinstance(blocked := _look_at(snapshot, found.order, found.waiter, now), str):
+            waiters.set_aside(key, blocked, limit_changes(snapshot, waiters.waits[key], now))
+        elif _keeps_room(snapshot, blocked, constraint, now):
             return blocked
-        else:
+        else:  # Nor is it kept for others whom the same throttles stop.
             passed.add(found.waiter.group)
+            narrower |= blocked.throttles.keys() - {constraint}
     return None
 
 
-def _look_at(snapshot: Snapshot, order: str, waiter: Waiter, now: int) -> _Blocked | None:
-    """None if it would not fit even if nothing else held anything."""
+def _look_at(snapshot: Snapshot, order: str, waiter: Waiter, now: int) -> _Blocked | Aside:
+    """What stops it, if it is sure to fit once nothing else holds anything."""
     key, on_equal = waiter.key, snapshot.settings.throttled_on_equal
-    refusing = {}
-    for account, amounts in snapshot.ledger.waiters.waits[key].requested.items():
+    wait, refusing = snapshot.ledger.waiters.waits[key], {}
+    for account, amounts in wait.requested.items():
         limits, used = snapshot.limits_and_usage(account, now)
         held = snapshot.ledger.held(key).get(account, {})
         if resource := verdict_on(limits, used, amounts, held, on_equal)[1]:
             if verdict_on(limits, held, amounts, held, on_equal)[1]:
-                return None
+                return "doubtful" if has_spare_members(key, wait) else "hopeless"
             refusing[account] = resource == RATE
     prospects = None
     if (clusters := waiter.group.clusters) and (room := room_needed(snapshot, key, clusters.kind)):
         if (bits := eligible_clusters(snapshot, waiter, now)) is None:
-            return _Blocked(order, key, {}, None)
+            return "doubtful"
         prospects = Prospects(capacity_of(snapshot, clusters.kind), room, bits)
-        if prospects.is_hopeless:
-            return None
+        if not prospects.fits_when_empty:
+            return "hopeless" if prospects.is_hopeless else "doubtful"
     return _Blocked(order, key, refusing, prospects)
 
 
-def _keeps_room(snapshot: Snapshot, blocked: _Blocked, constraint: Constraint) -> bool:
+def _keeps_room(snapshot: Snapshot, blocked: _Blocked, constraint: Constraint, now: int) -> bool:
     throttles, prospects = blocked.throttles, blocked.prospects
     short = prospects if prospects and prospects.is_short else None
     if isinstance(constraint, str) and value_of(constraint) is not None:
@@ -178,7 +184,9 @@ def _keeps_room(snapshot: Snapshot, blocked: _Blocked, constraint: Constraint) -
     if constraint in throttles or (isinstance(constraint, Clusters) and short):
         return True
     # It has room here for now. A rate is waited out with no room taken.
-    if any(throttles.values()) or not (throttles or short):
+    if any(throttles.values()):
+        return isinstance(constraint, str) and _is_due_within(snapshot, blocked, constraint, now)
+    if not (throttles or short):
         return False
     if isinstance(constraint, str):
         blockers = [*throttles, *(islice(short.to_keep({}), 1) if short else ())]
@@ -186,6 +194,21 @@ def _keeps_room(snapshot: Snapshot, blocked: _Blocked, constraint: Constraint) -
     return prospects is not None and not _any_within(
         snapshot, throttles, lambda holder: _is_placed_among(snapshot, holder, prospects)
     )
+
+
+def _is_due_within(snapshot: Snapshot, blocked: _Blocked, account: str, now: int) -> bool:
+    """Whether the account has a rate that would still count an admission made now, by the time
+    that the waiter's other rates allow it. Two rates might else never have room together.
+    """
+    if (rate := snapshot.throttles.schedule(account, now).at(now).rate) is None:
+        return False
+    requested = snapshot.ledger.waiters.waits[blocked.key].requested
+    times = (
+        snapshot.rate_allows_at(other, requested[other][RATE] // UNIT, now)
+        for other, for_rate in blocked.throttles.items()
+        if for_rate
+    )
+    return all(time is not None and time <= now + rate.interval for time in times)
 
 
 def _any_within(snapshot: Snapshot, blockers: Iterable[str], holds: Callable[[str], bool]) -> bool:

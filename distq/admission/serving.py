@@ -122,7 +122,7 @@ def _narrows_its_clusters(snapshot: Snapshot, waiter: Waiter, now: int) -> bool:
 def _turn_holders(
     snapshot: Snapshot, availability: Availability, waiter: Waiter, proposal: Proposal, now: int
 ) -> list[str]:
-    if waiter.group.label not in snapshot.ledger.waiters.tree.tenants:
+    if waiter.group.turns is None:
         return []
     still_waits = [waiter.key] if proposal.lacks_capacity else []
     return turn_holders(snapshot, availability, waiter, proposal.requested, now) + still_waits

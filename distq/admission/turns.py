@@ -17,41 +17,55 @@ from distq.model.quantity import Charges
 from distq.quota.accounts import value_of
 from distq.quota.min_tree import Test
 from distq.quota.wait_queues import PRIORITY_WIDTH
-from distq.quota.wait_tree import Constraint, Group, Node, Search, Waiter
+from distq.quota.wait_tree import Clusters, Constraint, Group, Node, Search, Waiter, WaitTree
 
 
 def turn_holders(
     snapshot: Snapshot, availability: Availability, served: Waiter, taken: Charges, now: int
 ) -> list[str]:
     """For each group that has now had its turn, the waiter that is to record it."""
-    label, holders = served.group.label, []
-    assert isinstance(label, Group)
-    for group in snapshot.ledger.waiters.tree.tenants.get(label, ()):
-        if group is served.group or (
-            _could_fit(group, availability) and _could_use(snapshot, group, taken, now)
+    tree, turns, holders = snapshot.ledger.waiters.tree, served.group.turns, list[str]()
+    assert turns is not None
+    for node in tree.tenants.get(turns.group, ()):
+        if node is turns.node or (
+            _could_fit(tree, node, turns.group, availability)
+            and _could_use(snapshot, node, taken, now)
         ):
-            holders += islice((key for key in _longest_staying(group) if key != served.key), 1)
+            holders += islice((key for key in _longest_staying(node) if key != served.key), 1)
     return holders
 
 
-def _could_fit(group: Node, availability: Availability) -> bool:
-    tests = filter(None, map(availability.test, group.path()))
-    return all(test(group.tree.least, "") for test in tests)
+def _could_fit(tree: WaitTree, node: Node, tenant: Group, availability: Availability) -> bool:
+    """As far as the limits go that it shares with others. Its own keep no place for it."""
+    contested = (
+        above
+        for above in node.path()
+        if isinstance(above.label, str | Clusters) and tree.is_contested(above.label, tenant)
+    )
+    return all(test(node.least, "") for test in filter(None, map(availability.test, contested)))
 
 
-def _could_use(snapshot: Snapshot, group: Node, taken: Charges, now: int) -> bool:
+def _could_use(snapshot: Snapshot, node: Node, taken: Charges, now: int) -> bool:
     """False if it waits for other clusters of the kind on which room is taken."""
-    if (clusters := group.clusters) is None:
+    if (clusters := node.clusters) is None:
         return True
     names = [name for kind, _, name in (a.partition("/") for a in taken) if kind == clusters.kind]
-    bits = eligible_clusters(snapshot, group.tree.last(), now) if names else None
+    bits = eligible_clusters(snapshot, next(_latest(node)), now) if names else None
     return bits is None or bool(bits & capacity_of(snapshot, clusters.kind).table.named(names))
 
 
-def _longest_staying(group: Node) -> Iterator[str]:
-    yield from group.turns
-    yield group.tree.last().key
-    yield from (waiter.key for waiter in group.tree.passing(lambda least, order: True))
+def _longest_staying(node: Node) -> Iterator[str]:
+    yield from node.turns.held if node.turns else ()
+    yield from (waiter.key for waiter in _latest(node))
+
+
+def _latest(node: Node) -> Iterator[Waiter]:
+    """All the waiters below it, starting with a late one."""
+    for child in reversed(node.children.values()):
+        yield from _latest(child)
+    if node.filing is not None and node.tree:
+        yield node.tree.last()
+        yield from node.tree.passing(lambda least, order: True)
 
 
 def next_tenants(
@@ -63,7 +77,7 @@ def next_tenants(
 
     def test(node: Node) -> Test | None:
         label = node.label
-        if isinstance(label, Group) and (label.tenant is None or label.tenant in tenants):
+        if node.turns.group.tenant in tenants if node.turns else isinstance(label, Group):
             return lambda least, order: False
         is_own = isinstance(label, str) and value_of(label) is not None and label != wait_queue
         return availability.test(node) if is_own else None

@@ -17,7 +17,7 @@ from distq.model.gang import PodGroup
 from distq.model.priority import Priorities, PriorityClass
 from distq.model.quantity import UNIT, Amounts, Charges
 from distq.model.rate import RATE
-from distq.model.resource import ObservedDecision, Resource
+from distq.model.resource import Cluster, ObservedDecision, Resource
 from distq.model.settings import Settings, StoredSettings
 from distq.model.throttle import Namespace, Throttle
 from distq.model.workload import Workload
@@ -109,8 +109,12 @@ class Snapshot:
         event_types = profile.put(old, new, now)
         if profile.capacity is not None and (event_types or not (old and new)):
             self.ledger.waiters.clusters_changed(profile.capacity.kind)
-        elif profile.capacity is not None:
-            self.ledger.waiters.changed(limits_of(profile.capacity.kind))
+        elif isinstance(old, Cluster) and isinstance(new, Cluster) and profile.capacity:
+            kind, names = profile.capacity.kind, {*old.limits, *new.limits}
+            if any(old.size(name) != new.size(name) for name in names):
+                self.ledger.waiters.changed(limits_of(kind))
+            for change in (kind, profile.capacity.account(new.name)):
+                self.ledger.waiters.changed(change)
         return event_types
 
     def _set_aside(self, key: str, row: UndecodableRow | None) -> Set[str]:

@@ -10,7 +10,7 @@ from distq.model.quantity import Amounts
 from distq.model.rate import RATE
 from distq.model.schedule import Schedule, Step
 from distq.model.selector import Selector
-from distq.model.throttle import NAME_LABEL, Namespace, Throttle
+from distq.model.throttle import NAME_LABEL, Namespace, Options, Throttle
 from distq.model.workload import Workload
 from distq.quota.accounts import owner_of, value_account
 from distq.quota.selectors import Signature, buckets_for, buckets_of, namespace_part
@@ -48,6 +48,7 @@ class Selection(NamedTuple):
 class Throttles:
     def __init__(self) -> None:
         self.by_key: dict[str, Throttle] = {}
+        self.with_options: set[str] = set()
         self.rated: set[str] = set()
         """Those that have a rate, at any time."""
         self.fair_by: dict[str, str] = {}
@@ -134,6 +135,8 @@ class Throttles:
     def _file(self, key: str, throttle: Throttle) -> None:
         self.by_key[key], self._terms[key] = throttle, list(_terms(throttle))
         options = throttle.options
+        if options != Options():
+            self.with_options.add(key)
         if options.rates:
             self.rated.add(key)
         if options.fair_by:
@@ -146,6 +149,7 @@ class Throttles:
                 self._signatures.setdefault(signature[0], Counter())[signature] += 1
 
     def _unfile(self, key: str, throttle: Throttle) -> None:
+        self.with_options.discard(key)
         self.rated.discard(key)
         for by_key in (self._schedules, self._terms, self._problems, self.fair_by):
             by_key.pop(key, None)

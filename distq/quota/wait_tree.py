@@ -6,6 +6,9 @@ node knows its best waiter and the least that any asks for, so one test can rule
 
 Where a node has many siblings, as a customer's own limit does, testing each again and again would
 cost too much. Such a node *sleeps* once it is found blocked, until what blocked it changes.
+
+A tenant's turn moves all the waiters of a group at once. If it has very many groups, those that
+differ only in narrow constraints hang below one node, and share their turns.
 """
 
 from __future__ import annotations
@@ -20,6 +23,7 @@ from distq.quota.wait_queues import FRONT, PRIORITY_WIDTH, Wait
 from distq.quota.watches import Watches
 
 _FEW_SIBLINGS = 8
+_FEW_GROUPS = 16
 _RANK_WIDTH = PRIORITY_WIDTH + len(FRONT)
 
 
@@ -43,7 +47,12 @@ class Group(NamedTuple):
     tenant: str | None
 
 
+class SharedTurns(NamedTuple):
+    group: Group
+
+
 Constraint = str | Clusters
+Label = Constraint | Group | SharedTurns
 
 
 class Filing(NamedTuple):
@@ -71,9 +80,7 @@ class Node:
         "turns",
     )
 
-    def __init__(
-        self, label: Constraint | Group | None, parent: Node | None, layout: Layout
-    ) -> None:
+    def __init__(self, label: Label | None, parent: Node | None, layout: Layout) -> None:
         self.label, self.parent, self.layout = label, parent, layout
         self.depth: int = parent.depth + 1 if parent else 0
         self.children: dict[Hashable, Node] = {}
@@ -83,18 +90,19 @@ class Node:
         """As its parent's tree has it. Empty if it is not in there."""
         self.least: Vector = ()
         self.asleep = False
-        # Only for groups:
         self.filing: Filing | None = None
-        self.turns: dict[str, int] = {}
+        """Only a group has one."""
+        self.turns: Turns | None = parent.turns if parent else None
+        """Those of the one tenant whose waiters are below it."""
 
     def in_turn(self, order: str) -> str:
-        """A waiter's order among all, from that in its group: it has arrived anew, in effect,
-        when its tenant last had a turn.
+        """An order in its tree, among all. A waiter has arrived anew, in effect, when its tenant
+        last had a turn.
         """
-        rank = order[:_RANK_WIDTH]
-        if self.turns:
-            return max(rank, f"{rank[:PRIORITY_WIDTH]}{max(self.turns.values()):012x}") + order
-        return rank + order
+        if self.turns is None or not self.turns.held:
+            return order
+        turn = f"{order[:PRIORITY_WIDTH]}{max(self.turns.held.values()):012x}"
+        return max(order[:_RANK_WIDTH], turn) + order[_RANK_WIDTH:]
 
     @property
     def clusters(self) -> Clusters | None:
@@ -102,15 +110,24 @@ class Node:
         return next((n.label for n in self.path() if isinstance(n.label, Clusters)), None)
 
     def path(self) -> Iterator[Node]:
-        """The constraints above it."""
+        """The nodes above it, but for the root."""
         node = self.parent
         while node is not None and node.parent is not None:
             yield node
             node = node.parent
 
 
+class Turns(NamedTuple):
+    group: Group
+    node: Node
+    """The topmost that they apply to."""
+    held: dict[str, int]
+    """The waiters that record one."""
+
+
 class Waiter(NamedTuple):
     order: str
+    """Its rank twice, and its key. A turn replaces the first rank."""
     least: Vector
     key: str
     group: Node
@@ -137,24 +154,31 @@ class WaitTree:
         self.cluster_choices: dict[Clusters, int | None] = {}
         """Those that somebody waits for, with their bits once these are known."""
         self.tenants: dict[Group, dict[Node, None]] = {}
+        """The topmost nodes of their turns."""
         self._watches = watches
         self._groups: dict[Filing, Node] = {}
-        self._sharing: Counter[Constraint] = Counter()
+        self._sharing: Counter[Hashable] = Counter()
+        """How many groups each constraint has, each tenant, and each pair of the two."""
         self._dirty: dict[int, set[Node]] = {}
 
     def add(self, key: str, wait: Wait, filing: Filing, vector: Vector) -> None:
         group = self._groups.get(filing) or self._new_group(filing)
-        group.tree.add(waiter := Waiter(wait.rank + key, vector, key, group))
+        group.tree.add(waiter := Waiter(wait.rank + wait.rank + key, vector, key, group))
         self.waiters[key] = waiter
-        if wait.turn and filing.group.tenant is not None:
-            group.turns[key] = wait.turn
+        if wait.turn and group.turns is not None:
+            group.turns.held[key] = wait.turn
         self.wake(group)
 
     def remove(self, key: str) -> None:
         if (waiter := self.waiters.pop(key, None)) is not None:
             waiter.group.tree.remove(waiter)
-            waiter.group.turns.pop(key, None)
+            if waiter.group.turns is not None:
+                waiter.group.turns.held.pop(key, None)
             self.wake(waiter.group)
+
+    def is_contested(self, constraint: Constraint, group: Group) -> bool:
+        """Whether anybody but this tenant waits for it."""
+        return self._sharing[constraint] > self._sharing[constraint, group.tenant]
 
     def wake(self, node: Node) -> None:
         if node.asleep:
@@ -181,17 +205,15 @@ class WaitTree:
 
     def _first(self, node: Node, search: Search, tests: list[Test], before: str) -> Found | None:
         def passes(least: Vector, order: str) -> bool:
+            order = node.in_turn(order)
             return order < before and all(test(least, order) for test in tests)
 
-        if not node.tree:
+        if not node.tree or node.in_turn(node.tree.order) >= before:
             return None
         if (own := search.test(node)) is not None:
             tests = [*tests, own]
         if node.filing is not None:
-            if node.in_turn(node.tree.order) >= before:
-                return None
-            waiters = node.tree.passing(lambda least, order: passes(least, node.in_turn(order)))
-            waiter = next(waiters, None)
+            waiter = next(node.tree.passing(passes), None)
             return waiter and Found(node.in_turn(waiter.order), waiter)
         best, many = None, len(node.children) > _FEW_SIBLINGS
         for child in node.tree.passing(passes, before):
@@ -199,7 +221,7 @@ class WaitTree:
                 continue
             if (found := self._first(child, search, tests, before)) is not None:
                 best, before = found, found.order
-                if before == child.order:  # No later child has a better one.
+                if before == node.in_turn(child.order):  # No later child has a better one.
                     break
         return best
 
@@ -219,7 +241,7 @@ class WaitTree:
         parent, order, least = node.parent, "", node.least
         if node.tree and not node.asleep:
             order, least = node.tree.order, node.tree.least
-            order = order if node.filing is None else node.in_turn(order)
+            order = node.in_turn(order) if node.turns and node.turns.node is node else order
         if parent is not None and (order, least) != (node.order, node.least):
             if node.order:
                 parent.tree.remove(node)
@@ -238,21 +260,32 @@ class WaitTree:
             is_own = isinstance(constraint, str) and value_of(constraint) is not None
             return -self._sharing[constraint], is_own, str(constraint)
 
-        layout, root = filing.layout, (filing.layout, filing.dormant)
+        layout, root, label = filing.layout, (filing.layout, filing.dormant), filing.group
         node = self.roots.get(root) or self.roots.setdefault(root, Node(None, None, layout))
+        own = 0 if label.tenant is None else self._sharing[label]
         for constraint in sorted(filing.constraints, key=breadth):
-            self._sharing[constraint] += 1
-            if constraint not in node.children:
-                node.children[constraint] = child = Node(constraint, node, layout)
-                self.nodes.setdefault(constraint, {})[child] = None
-                if isinstance(constraint, Clusters):
-                    self.cluster_choices.setdefault(constraint, None)
-            node = node.children[constraint]
-        group = node.children[filing.group] = Node(filing.group, node, layout)
-        group.filing, self._groups[filing] = filing, group
-        if filing.group.tenant is not None:
-            self.tenants.setdefault(filing.group, {})[group] = None
+            if node.turns is None and own > max(_FEW_GROUPS, self._sharing[constraint]):
+                node = self._child(node, SharedTurns(label))
+            node = self._child(node, constraint)
+        self._sharing.update(_shared(filing))
+        group = self._groups[filing] = self._child(node, label)
+        group.filing = filing
         return group
+
+    def _child(self, parent: Node, label: Label) -> Node:
+        if label in parent.children:
+            return parent.children[label]
+        node = parent.children[label] = Node(label, parent, parent.layout)
+        if isinstance(label, Group | SharedTurns):
+            group = label if isinstance(label, Group) else label.group
+            if node.turns is None and group.tenant is not None:
+                node.turns = Turns(group, node, {})
+                self.tenants.setdefault(group, {})[node] = None
+        else:
+            self.nodes.setdefault(label, {})[node] = None
+            if isinstance(label, Clusters):
+                self.cluster_choices.setdefault(label, None)
+        return node
 
     def _drop(self, node: Node) -> None:
         label = node.label
@@ -260,18 +293,25 @@ class WaitTree:
             self.roots = {key: root for key, root in self.roots.items() if root is not node}
             return
         del node.parent.children[label]
-        if not isinstance(label, Group):
+        if node.turns is not None and node.turns.node is node:
+            _discard(self.tenants, node.turns.group, node)
+            node.turns = None
+        if isinstance(label, str | Clusters):
             _discard(self.nodes, label, node)
             if isinstance(label, Clusters) and label not in self.nodes:
                 del self.cluster_choices[label]
         elif node.filing is not None:
             del self._groups[node.filing]
-            if label.tenant is not None:
-                _discard(self.tenants, label, node)
-            for constraint in node.filing.constraints:
-                self._sharing[constraint] -= 1
-                if not self._sharing[constraint]:
-                    del self._sharing[constraint]
+            for name in _shared(node.filing):
+                self._sharing[name] -= 1
+                if not self._sharing[name]:
+                    del self._sharing[name]
+
+
+def _shared(filing: Filing) -> list[Hashable]:
+    if (tenant := filing.group.tenant) is None:
+        return [*filing.constraints]
+    return [*filing.constraints, filing.group, *((each, tenant) for each in filing.constraints)]
 
 
 def _discard(index: dict[Any, dict[Node, None]], name: Hashable, node: Node) -> None:

@@ -15,8 +15,10 @@ from distq.quota.wait_queues import Wait
 from distq.quota.wait_tree import Node, WaitTree
 from distq.quota.watches import Watches, limits_of
 
-Aside = Literal["dormant", "hopeless"]
-"""A dormant waiter looked as if it fitted, but did not. A hopeless one is too large ever to."""
+Aside = Literal["dormant", "doubtful", "hopeless"]
+"""A dormant waiter looked as if it fitted, but did not. A hopeless one is too large ever to. A
+doubtful one may be so, and is offered room, but none is kept for it.
+"""
 
 
 class Waiters:

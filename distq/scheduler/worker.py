@@ -11,7 +11,7 @@ from itertools import takewhile
 
 import redis
 
-from distq.admission.filing import wait_tree
+from distq.admission.filing import tenant_of, wait_tree
 from distq.admission.proposals import Proposal, propose
 from distq.admission.serving import best_candidates, serve
 from distq.admission.turns import next_tenants
@@ -124,7 +124,7 @@ class Worker:
     def _holding(self, items: list[Item]) -> Iterator[None]:
         """Control keys come first, and have shorter leases."""
         control = list(takewhile(self._is_control, items))
-        self._serving = {name for item in control if (name := served_by(item.key)) is not None}
+        self._serving = {name for item in items if (name := served_by(item.key)) is not None}
         sooner = (self._consumer.leases.lease_ms - self._control_leases.lease_ms) / 1000
         for item in control:
             item._deadline -= sooner
@@ -150,6 +150,8 @@ class Worker:
             return
 
         self._note_turns()
+        if self._informer.snapshot.has_turns:
+            self._alternate_tenants(items)
         upcoming: list[PendingCommit] = []  # The one that is to be sent next, if any.
         with ExitStack() as assumptions:
 
@@ -166,6 +168,16 @@ class Worker:
                 self._send(upcoming.pop(), meanwhile=None if self._contended else decide_next)
                 if upcoming and self._contended:
                     items.extendleft(reversed(upcoming.pop().items))
+
+    def _alternate_tenants(self, items: deque[Item]) -> None:
+        """So that room which is free already is shared out in turns too."""
+        earlier, rounds = Counter[tuple[int, str | None]](), {}
+        for item in items:
+            tenant = item.priority, tenant_of(self._informer.snapshot, item.key)
+            rounds[item] = -item.priority, earlier[tenant]
+            earlier[tenant] += 1
+        items.clear()
+        items.extend(sorted(rounds, key=rounds.__getitem__))
 
     def _note_turns(self) -> None:
         snapshot, now = self._informer.snapshot, self._informer.now

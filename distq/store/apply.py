@@ -14,6 +14,7 @@ from distq.redis.format import FIRST_FORMAT
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
 from distq.store.diff import Change, Manifests, diff, read_affected
+from distq.store.fetch import fetch_common, fetch_rows
 from distq.store.operations import operations_for
 from distq.store.partition import OBJECTS_PER_CALL, new_nonce
 from distq.store.requests import Delete, Write, WriteOperation
@@ -54,10 +55,7 @@ def write(
         stored = read_affected(space, manifests)
         changes = diff(stored, manifests)
         operations = operations_for(changes, stored)
-        required_format = max(
-            (c.new.required_format for c in changes if c.new), default=FIRST_FORMAT
-        )
-        stale = _send(space, operations, stored.epoch, required_format, fence, on_progress)
+        stale = _send(space, operations, stored.epoch, _format_of(changes), fence, on_progress)
 
         _warn_of_lost_allocations(change for change in changes if change.key not in stale)
         for change in changes:
@@ -67,6 +65,19 @@ def write(
         if not (manifests := {key: manifests[key] for key in manifests if key in stale}):
             return results
     raise DistqError(f"{next(iter(manifests))} keeps being changed by others: try again")
+
+
+def write_anew(space: Keyspace, keys: Sequence[str]) -> None:
+    """Store these policies as they are, with all that this release reads in them."""
+    stored = fetch_common(space)
+    stored.add(fetch_rows(space, keys))
+    rows = (stored.rows[key] for key in keys)
+    changes = [Change(row, row.resource, row.packed, upgrades=True) for row in rows if row.resource]
+    _send(space, operations_for(changes, stored), stored.epoch, _format_of(changes), None, None)
+
+
+def _format_of(changes: Iterable[Change]) -> int:
+    return max((c.new.required_format for c in changes if c.new), default=FIRST_FORMAT)
 
 
 def _send(

@@ -49,6 +49,8 @@ class Informer:
         """Whether it has caught up since it last began to load."""
         self.unverified: set[str] | None = None
         """While the epoch is not counted: the keys whose charges may be wrong, or None for all."""
+        self.may_lack_options = True
+        """Whether the first release may have stored a throttle without reading its options."""
         self._policies: list[Resource] = []
         self._taken: list[str] = []
         """These two are what has changed since it last caught up."""
@@ -57,6 +59,7 @@ class Informer:
         self._most = 0
         # As of the last sync:
         self.now = 0
+        self.format = FIRST_FORMAT
         self.epoch = ""
         self.counted = True
         self.cursor = ""
@@ -113,7 +116,7 @@ class Informer:
         self.versions.update(dict.fromkeys(keys, version))
 
     def _note_head(self, page: dict[str, Any]) -> None:
-        self.epoch, self.counted = page["epoch"], page["counted"]
+        self.format, self.epoch, self.counted = page["format"], page["epoch"], page["counted"]
         self.cursor, self.sequence = page["cursor"], page["sequence"]
         self.snapshot.shadow, self.loaded = page["shadow"], True
         self.activations, self.usage = page["active"] or {}, page.get("usage") or {}
@@ -135,7 +138,7 @@ class Informer:
 
     def _reload(self) -> None:
         self.snapshot, self.versions, self.loaded = Snapshot(), {}, False
-        self._ahead, self.undecodable_allocations = {}, set()
+        self._ahead, self.undecodable_allocations, self.may_lack_options = {}, set(), True
         self.unverified, self._policies, self._taken = None, [], []
         if self._most > _FEW:
             trim_memory()

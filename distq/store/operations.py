@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 
+from distq.admission.filing import tenant_of
 from distq.admission.gang_state import class_priority, is_left_to_gang
 from distq.cache.snapshot import Snapshot
 from distq.clock import millis
@@ -113,6 +114,7 @@ def _workload(change: Change, snapshot: Snapshot) -> WriteWorkload:
         elif not is_left_to_gang(snapshot, key):
             # One that another scheduler has placed is charged early, and queued in its turn.
             write.queue = "defer" if write.charges else "add"
+            write.tenant = tenant_of(snapshot, key)
     for gang in sorted(
         {w.gang for w in (change.old, workload) if isinstance(w, Workload) and w.gang}
     ):
@@ -204,6 +206,7 @@ def _encode_settings(settings: Settings) -> dict[str, str]:
         "on_equal": "1" if settings.throttled_on_equal else "0",
         "require_throttle": "1" if settings.require_throttle else "0",
         "keep_room_after": str(millis(settings.keep_room_after)),
+        "fair_by": settings.fair_by or "",
         "status_lag": str(millis(settings.status_lag)),
     }
 

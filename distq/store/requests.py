@@ -73,6 +73,7 @@ class WriteWorkload(Operation):
     queue: Literal["add", "recheck", "remove", "defer"]
     manifest: Blob | None = None
     priority: int | None = None
+    tenant: str | None = None
     reset: bool = False
     """Drop its decision and reservations, as the workload is gone or replaced."""
     charges: EncodedCharges = {}
@@ -250,6 +251,11 @@ class Renewal(Struct):
 class RenewLimits(Request):
     script = Script(f"{_COMMANDS}.upkeep", idempotent=True)
     renewals: Sequence[Renewal]
+
+
+class FindOutdated(Request):
+    script = RenewLimits.script
+    keys: Sequence[str]
 
 
 class IndexSelectors(Request):

@@ -17,6 +17,7 @@ from tests.builders import (
     pod,
     throttle,
 )
+from tests.support import SteppedScheduler
 
 FAIR = distq.Settings(fair_by="customer")
 IMPATIENT = distq.Settings(keep_room_after=10)
@@ -58,6 +59,22 @@ def test_turns_can_be_switched_on_for_those_who_wait_already(scheduler, how):
     assert drain(scheduler) == (
         "holder a0 a1 a2 b0 b1" if how == "not at all" else "holder a0 b0 a1 b1 a2"
     )
+
+
+@pytest.mark.parametrize("kind", ["pod", "job"])
+def test_a_backfill_that_no_worker_has_seen_yet_delays_nobody(real, clock, kind):
+    scheduler = SteppedScheduler(real, clock)
+    scheduler.apply(throttle(pods=4), distq.pool("p"), settings=FAIR)
+    for customer, count in (("a", 500), ("b", 3)):
+        if kind == "pod":
+            scheduler.store(*backlog(**{customer: count}))
+        else:
+            jobs = [{"job_id": f"{customer}{n}", **of(customer)} for n in range(count)]
+            scheduler.submit_many(jobs)
+    scheduler.worker.step()
+    assert scheduler.named("scheduled") == {"a0", "b0", "a1", "b1"}
+    scheduler.settle()
+    assert not real.exists(scheduler.space.key("arrivals"))
 
 
 def test_a_customer_saves_up_no_turns_while_it_is_at_its_own_limit(scheduler):
@@ -241,3 +258,122 @@ def test_nor_are_those_for_whom_the_free_pool_will_not_do(scheduler, by, cycles_
         scheduler.end_jobs(*filter(None, [job]))
         scheduler.settle()
     assert cycles_while_serving == [f"Job/default/{jobs[15].id}"]
+
+
+@pytest.mark.parametrize("differ", ["requests", "throttles", "datasets"])
+def test_a_customers_order_stays_however_its_work_differs(scheduler, differ):
+    others = throttle("roomy", match=A, pods=99), distq.throttle("each", per="dataset", count=1)
+    scheduler.apply(throttle(pods=1), *others, pod("holder"), settings=FAIR)
+    for n in range(24):
+        labels = {"throttles": A if n % 2 else {}, "datasets": {"dataset": f"d{n}"}}.get(differ, {})
+        requests = {"memory": 1} if differ == "requests" and n % 2 else {"cpu": 1}
+        scheduler.store(pod(f"a{n}", requests=requests, **of("a", **labels)))
+    scheduler.apply(*backlog(b=24))
+    assert drain(scheduler) == " ".join(["holder", *(f"a{n} b{n}" for n in range(24))])
+
+
+def test_work_that_a_customers_own_limits_held_back_has_saved_up_no_turns(scheduler):
+    scheduler.apply(throttle(pods=1), distq.throttle("each", per="set", rate="1/m"), settings=FAIR)
+    for n in range(3):
+        scheduler.apply(pod("earlier", **of("a", set=f"s{n}")))
+        scheduler.delete("Pod/default/earlier")
+        scheduler.advance(10)
+    scheduler.apply(pod("holder"), *(pod(f"a{n}", **of("a", set=f"s{n}")) for n in range(3)))
+    scheduler.apply(*backlog(b=2))
+    scheduler.advance(20)
+    order = []
+    for _ in range(5):
+        scheduler.advance(10)
+        order += scheduler.named("scheduled")
+        scheduler.delete(f"Pod/default/{order[-1]}")
+    assert order == ["holder", "a0", "b0", "a1", "b1"]
+
+
+def test_a_turn_writes_few_rows_however_many_limits_the_tenant_waits_for(real, clock):
+    scheduler = SteppedScheduler(real, clock)
+    limits = throttle(pods=1), distq.throttle("each", per="set", count=1)
+    waiters = (pod(f"a{n}", **of("a", set=f"s{n}")) for n in range(200))
+    scheduler.apply(*limits, *waiters, settings=FAIR)
+    scheduler.delete("Pod/default/a0")
+    assert sum(b'"turn"' in row for row in real.hvals(scheduler.space.key("claims"))) < 20
+
+
+def test_two_rates_that_never_have_room_together_keep_it(scheduler):
+    rates = (distq.throttle(n, rate="1/10s", selector={n: "y"}) for n in "ab")
+    scheduler.apply(*rates, *(pod(f"a{n}", labels=A) for n in range(6)), settings=IMPATIENT)
+    scheduler.advance(5)
+    scheduler.apply(*(pod(f"b{n}", labels=B) for n in range(6)))
+    scheduler.apply(pod("both", labels=A | B, priority=1))
+    for _ in range(5):
+        scheduler.advance(5)
+    assert scheduler["both"]["state"] == "scheduled"
+
+
+def test_a_quick_rate_does_not_stand_still_for_a_slow_one(scheduler):
+    rates = (distq.throttle(n, rate=f"1/{u}", selector={n: "y"}) for n, u in ("as", "bh"))
+    scheduler.apply(*rates, pod("b0", labels=B), pod("both", labels=A | B), settings=IMPATIENT)
+    scheduler.advance(10)
+    scheduler.apply(pod("a0", labels=A))
+    assert scheduler.named("scheduled") == {"a0", "b0"}
+
+
+def test_room_is_kept_behind_any_number_of_customers_who_wait_for_a_rate(scheduler):
+    settings = distq.Settings(keep_room_after=10, fair_by="customer")
+    limits = throttle(cpu=2), distq.throttle("api", rate="1/h", selector=A)
+    scheduler.apply(*limits, *(pod(f"c{n}", 1, **of(f"c{n}", **A)) for n in range(20)))
+    scheduler.apply(pod("big", 2, **of("big")), settings=settings)
+    scheduler.advance(10)
+    scheduler.apply(pod("small", 1, **of("small")))
+    scheduler.delete("Pod/default/c0")
+    assert scheduler.named("scheduled") == {"big"}
+
+
+def uneven_gang(name, *cpus):
+    members = (binding(f"{name}{n}", 1, cpu, **in_gang(name)) for n, cpu in enumerate(cpus))
+    return [gang(name, len(cpus))[0], *members]
+
+
+def test_room_is_kept_for_a_gang_whose_members_differ_unless_it_can_never_fit(scheduler):
+    scheduler.apply(karmada_cluster("x", 6), binding("holder", 1, 3), settings=IMPATIENT)
+    scheduler.apply(*uneven_gang("never", 3, 4), *uneven_gang("g", 1, 4))
+    scheduler.advance(10)
+    scheduler.apply(binding("small", 1, 2))
+    assert scheduler.named("scheduled") == {"holder"}
+    scheduler.delete("ResourceBinding/default/holder")
+    assert scheduler.named("scheduled") == {"g0", "g1"}
+    scheduler.delete("PodGroup/default/g", *(f"ResourceBinding/default/g{n}" for n in range(2)))
+    assert scheduler.named("scheduled") == {"small"}
+
+
+def test_a_gang_with_a_spare_member_that_is_too_large_starts_without_it(scheduler):
+    members = (pod(f"g{n}", cpu, **in_gang("g")) for n, cpu in enumerate((5, 2, 2)))
+    scheduler.apply(throttle(cpu=4), pod("holder", 4), settings=IMPATIENT)
+    scheduler.apply(gang("g", 2)[0], *members)
+    scheduler.advance(10)
+    scheduler.apply(pod("small", 5), pod("tiny", "1m"))
+    scheduler.delete("Pod/default/tiny", "Pod/default/holder")
+    assert scheduler.named("scheduled") == {"g1", "g2"}
+
+
+@pytest.mark.parametrize("sort", ["spare", "uneven"])
+def test_gangs_that_cannot_start_yet_are_not_tried(scheduler, sort, cycles_while_serving):
+    make, kind = (pod, "Pod") if sort == "spare" else (binding, "ResourceBinding")
+    room = throttle(pods=3) if sort == "spare" else karmada_cluster("x", 3)
+    scheduler.apply(room, *(make(f"h{n}", 1) for n in range(3)))
+    for name in "abc":
+        scheduler.apply(*gang(name, 3, 2) if sort == "spare" else uneven_gang(name, "100m", 2))
+    cycles_while_serving.clear()
+    scheduler.delete(f"{kind}/default/h0")
+    assert cycles_while_serving == []
+
+
+def test_a_status_report_that_changes_no_size_leaves_hopeless_waiters_alone(scheduler):
+    scheduler.apply(karmada_cluster("x", 4), binding("never", 1, 5), settings=IMPATIENT)
+    scheduler.advance(10)
+    scheduler.apply(binding("small", 1))
+    snapshot, busier = scheduler.worker._informer.snapshot, karmada_cluster("x", 4)
+    busier["status"]["resourceSummary"]["allocated"] = {"cpu": 1}
+    scheduler.apply(busier)
+    assert snapshot.ledger.waiters.aside == {"ResourceBinding/default/never": "hopeless"}
+    scheduler.apply(karmada_cluster("x", 9))
+    assert scheduler.named("scheduled") == {"small", "never"}

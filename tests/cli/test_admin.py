@@ -15,8 +15,9 @@ from prometheus_client.parser import text_string_to_metric_families
 import distq
 from benchmarks.make_fleet import make_fleet
 from distq.redis.identity import process_name
+from distq.scheduler.limit_metrics import limit_metrics
 from tests.builders import STATIC, binding, crp, karmada_cluster, member, pod, throttle
-from tests.support import ROOT, fetch, wait_for
+from tests.support import ROOT, SteppedScheduler, fetch, wait_for
 
 EXAMPLES = ROOT / "examples"
 
@@ -226,6 +227,29 @@ def scrape(port):
     }
 
 
+def test_the_metrics_name_only_a_few_customers(real, clock):
+    scheduler, window = SteppedScheduler(real, clock), {"count": 1}
+    each = distq.throttle("each", per="customer", rate="1/m", windows=[window])
+    scheduler.apply(each, throttle(pods=20), settings=distq.Settings(fair_by="customer"))
+
+    def samples(customers):
+        names = ((f"{x}{n}", f'c"{n}') for n in range(customers) for x in "ab")
+        scheduler.apply(*(pod(name, labels={"customer": value}) for name, value in names))
+        (informer := scheduler.worker._informer).sync()
+        families = limit_metrics(informer.snapshot, informer.now)
+        return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+
+    few, many, key = samples(40), samples(200), "Throttle/default/each"
+    assert len(few) == len(many)
+    assert (many["distq_throttle_values", key], many["distq_throttle_values_full", key]) == (
+        200,
+        20,
+    )
+    assert many["distq_throttle_rate_next_seconds", key, 'c"0'] == 60
+    assert many["distq_throttle_windows_open", key] == many["distq_tenant_turn", 'c"20'] == 1
+    assert many["distq_tenants_waiting",] == 200
+
+
 def test_metrics_probes_and_json_logs(server_url, spawn, cli):
     port = free_port()
     with local_redis() as url:
@@ -241,7 +265,7 @@ def test_metrics_probes_and_json_logs(server_url, spawn, cli):
         cli("wait", "--redis", url, "--timeout", 60)
 
         seen = scrape(port)
-        assert len({name for name, *_ in seen if "throttle_" in name}) == 16
+        assert len({name for name, *_ in seen if re.match("(cluster)?throttle_", name)}) == 16
         assert seen["throttle_status_used_resourceRequests", "t", "default", "cpu", ""] == 1500
         assert (
             seen["throttle_spec_threshold_resourceRequests", "t", "default", "memory", ""] == 1024

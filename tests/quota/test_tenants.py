@@ -200,7 +200,7 @@ def test_explain_names_the_customer_the_time_and_the_turn(scheduler):
     assert "next has room at 2026-01-01T00:01:00Z" in scheduler["a1"]["message"]
     assert explain_stored(scheduler.space, "Pod/d0").to_dict()["waiting"]["line"] == {
         "name": "Throttle/default/all",
-        "place": 3,
+        "place": 2,
         "length": 5,
         "tenant": "d",
         "turns": ["c", "d"],

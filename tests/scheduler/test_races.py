@@ -1,13 +1,16 @@
 """Real worker processes, racing on a real Redis."""
 
+import json
 import subprocess
 from collections import Counter
 
 import pytest
+from rq.job import Job
 
 import distq
 from benchmarks.make_fleet import make_fleet
 from distq.bridges.registry import open_partition
+from distq.bridges.rq.hooks import read_link, report_end
 from distq.store.backlog import wait_until_settled
 from distq.visibility.audit import audit
 from tests.builders import binding, gang, karmada_cluster, pod, throttle
@@ -135,3 +138,32 @@ def test_four_workers_balance_nearly_as_well_as_one(fleet):
     fleet.start(4)
     fleet.apply(*objects)
     assert busiest(fleet.report()) <= 1.25 * busiest(alone)
+
+
+def test_a_rate_and_each_customers_limit_hold_while_workers_are_killed(url, real, spawn):
+    def start():
+        return spawn("-m", "distq", "worker", "--lease=1", "--redis", url)
+
+    limits = distq.throttle("each", per="customer", count=1), distq.throttle("all", rate="25/s")
+    distq.apply(real, [*limits, distq.pool("p")], settings=distq.Settings(fair_by="customer"))
+    jobs = [{"job_id": f"c{n % 30}-{n}", "labels": {"customer": f"c{n % 30}"}} for n in range(120)]
+    distq.submit_many(real, jobs, func="time.time")
+    workers, running, ended = [start() for _ in range(3)], [], []
+    while len(ended) < len(jobs):
+        if (popped := real.blpop("rq:queue:p", 0.02)) is not None:
+            running.append(Job.fetch(popped[1].decode(), real))
+            assert len({job.id.split("-")[0] for job in running}) == len(running)
+        elif running:
+            ended.append(job := running.pop(0))
+            job.set_status("finished")
+            report_end(real, read_link(job), "ok")
+            if len(ended) % 40 == 20:
+                workers.pop(0).kill()
+                workers.append(start())
+    # The change log has each admission with Redis's own time, and is not trimmed yet.
+    entries = (json.loads(e[b"changes"]) for _, e in real.xrange("distq:{partition:default}:log"))
+    times = [
+        int(member.split()[1], 16) for entry in entries for member in entry.get("admitted", ())
+    ]
+    assert len({job.id for job in ended}) == len(times) == len(jobs)
+    assert all(later - earlier >= 1000 for earlier, later in zip(times, times[25:], strict=False))

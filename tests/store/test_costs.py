@@ -145,7 +145,7 @@ def test_a_large_backlog_is_looked_at_slowly(real, clock):
     scheduler.apply(
         distq.pool("p", slots=0), distq.throttle("t", count=0), distq.pool("q", slots=1)
     )
-    scheduler.submit_many(2000)
+    scheduler.submit_many([{}] * 2000)
     scheduler.settle()
     with spy(Reconciler, "_find") as checked:
         for _ in range(20):
@@ -158,7 +158,7 @@ def test_a_large_backlog_is_looked_at_slowly(real, clock):
 def test_a_held_job_that_rq_cancels_is_noticed_at_once_however_many_there_are(real, monkeypatch):
     scheduler = SteppedScheduler(real, distq.ManualClock(time.time()))
     scheduler.apply(distq.throttle("t", count=0), distq.pool("p"))
-    jobs = scheduler.submit_many(1000)
+    jobs = scheduler.submit_many([{}] * 1000)
     scheduler.settle()
     monkeypatch.setattr("distq.bridges.rq.cancellations._PAGE", 2)
     monkeypatch.setattr("rq.registry.current_timestamp", lambda: int(scheduler.clock.now()))

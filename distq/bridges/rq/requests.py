@@ -33,6 +33,7 @@ class NewJob(Struct, omit_defaults=True):
     """The names and values of RQ's hash, in turns."""
     gang_manifest: Blob | None = None
     ttl: int | None = None
+    labels: dict[str, str] = {}
 
 
 class Submit(Request):

@@ -137,6 +137,7 @@ def _new_job(submission: Submission) -> NewJob:
         job_key=ExternalKey(submission.job.key),
         fields=[Blob(part) for field in submission.fields.items() for part in field],
         ttl=submission.job.ttl or None,
+        labels=workload.labels,
     )
     if workload.spec.gang is not None:
         metadata = {"name": workload.spec.gang.name, "namespace": workload.namespace}

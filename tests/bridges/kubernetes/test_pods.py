@@ -18,6 +18,28 @@ def said(live):
     }
 
 
+def test_a_throttles_options_survive_the_server_and_a_bad_one_admits_nothing(live):
+    always = [{"timeZone": "Europe/Berlin", "count": 2}]
+    limit = distq.throttle("each", per="customer", count=1, rate="3/h", windows=always)
+    limit["metadata"]["annotations"]["distq/fair-by"] = "customer"
+    pods = {
+        name: pod(name, labels={"customer": name[0]}) for name in ("a0", "a1", "a2", "a3", "b0")
+    }
+    live.create(limit, *pods.values())
+    live.start()
+    live.until(lambda: gated(live), {"a2", "a3"})
+    for name in ("a0", "a1"):
+        live.delete(pods[name])
+    live.until(lambda: gated(live), {"a3"})
+    live.settle()
+    assert (gated(live), "turns" in distq.status(live.client).to_dict()) == ({"a3"}, True)
+
+    live.patch(limit, metadata={"annotations": {"distq/rate": "lots"}})
+    wait_for(lambda: ("a3", "InvalidThrottle") in said(live))
+    live.patch(limit, metadata={"annotations": {"distq/rate": None}})
+    live.until(lambda: gated(live), set())
+
+
 def test_a_gated_pod_is_bound_by_kube_scheduler_once_it_is_admitted(live):
     size = {"cpu": "8", "pods": "9"}
     node = live.create(manifest("v1", "Node", "node", {"capacity": size, "allocatable": size}))

@@ -12,12 +12,9 @@ from rq import Queue
 
 import distq
 from distq.bridges.registry import open_partition
-from distq.model.throttle import ClusterThrottle
-from distq.redis import keyspace
-from distq.redis.format import NEWEST_FORMAT
 from distq.store.backlog import wait_until_settled
 from tests.builders import binding, gang, karmada_cluster, pod, throttle
-from tests.support import ROOT, scheduled, wait_for
+from tests.support import ROOT, SteppedScheduler, scheduled, wait_for
 
 RELEASE = "fb7da9f"
 
@@ -162,17 +159,41 @@ print(json.dumps([[item.members or item.key for item in items] for items in roun
     assert rounds == [["dirty", "ready"], ["parked", "deferred"], [["a", "b"]]]
 
 
-def test_the_format_rises_only_when_a_feature_that_needs_it_is_first_used(old, real, monkeypatch):
-    newer = NEWEST_FORMAT + 1  # As the next release will be, were ClusterThrottles its feature.
-    monkeypatch.setattr(keyspace, "NEWEST_FORMAT", newer)
-    monkeypatch.setattr(ClusterThrottle, "required_format", newer)
+def test_a_write_sees_the_throttles_that_the_release_has_added(old, real):
+    distq.apply(real, [throttle("first", pods=9)])
+    old.apply(throttle(match={"t": "y"}, pods=9))
+    for name in "ab":
+        distq.apply(real, [pod(name, labels={"t": "y"}, nodeName="n")])
+    usage = real.hget("distq:{partition:default}:usage", "Throttle/default/t")
+    assert json.loads(usage) == {"used": {"pods": "2000"}}
+
+
+@pytest.mark.parametrize(
+    "feature",
+    [
+        {"objects": [distq.throttle("new", namespace="unused", **option)]}
+        for option in ({"per": "customer"}, {"rate": "1/s"}, {"windows": [{"count": 1}]})
+    ]
+    + [{"objects": [], "settings": distq.Settings(fair_by="customer")}],
+)
+def test_the_format_rises_only_when_a_feature_that_needs_it_is_first_used(old, real, feature):
     worker = old.worker()
-    distq.apply(real, [throttle(pods=1), pod("a"), pod("b")])
+    distq.apply(real, [throttle(pods=1), pod("a"), pod("b")], settings=distq.Settings())
     assert scheduled(real) == {"a"}
 
-    distq.apply(real, [throttle(namespaces={}, pods=1)])
+    distq.apply(real, **feature)
     distq.delete(real, "Pod/a")
-    assert real.hget("distq:{partition:default}:meta", "format") == b"%d" % newer
+    assert real.hget("distq:{partition:default}:meta", "format") == b"2"
     assert (worker.wait(60), "upgrade distq" in worker.stderr.read()) == (1, True)
     assert distq.status(real).to_dict()["workloads"]["Pod/default/b"]["state"] == "throttled"
     old.cli("status", "--partition", "another")
+
+
+@pytest.mark.parametrize("raised", [False, True])
+@pytest.mark.parametrize("options", [{"rate": "1/m"}, {"per": "customer", "count": 1}])
+def test_options_that_the_release_stored_unread_apply(old, real, clock, options, raised):
+    old.apply(distq.throttle("t", **options))
+    scheduler = SteppedScheduler(real, clock)
+    scheduler.store(*[distq.throttle("other", rate="5/s")] * raised)
+    scheduler.apply(*(pod(name, labels={"customer": "acme"}) for name in "ab"))
+    assert (scheduler.named("scheduled"), scheduler.violations()) == ({"a"}, [])

@@ -118,6 +118,18 @@ def test_a_stored_decision_still_holds_for_a_new_leader(stored, client, clock):
     assert scheduler.space.client.hget(scheduler.space.key("moves"), "ready resync") is None
 
 
+@pytest.mark.parametrize("stored", FIXTURES[1:], indirect=True, ids=lambda path: path.name)
+def test_turns_and_rates_carry_on(stored, client, clock):
+    scheduler = SteppedScheduler(client, clock, "tenants")
+    scheduler.delete("Pod/default/a1")
+    assert scheduler.named("scheduled") == {"b0"}
+    scheduler.delete("Pod/default/b0")
+    scheduler.delete("Pod/default/z0")
+    assert scheduler["a2"]["reason"] == "rate-limited"
+    scheduler.advance(60)
+    assert (scheduler.named("scheduled"), scheduler.violations()) == ({"a2"}, [])
+
+
 def test_an_outbox_carries_on(stored, client, clock):
     live = open_partition(client, "live", clock)
     consumer = Consumer(outbox_of(live), 30_000)

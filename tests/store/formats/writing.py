@@ -19,6 +19,7 @@ from distq.bridges.rq.hooks import read_link, report_end
 from distq.manifests.parsing import parse_objects
 from distq.queue.consumer import Consumer
 from distq.queue.requests import Notify
+from distq.redis.format import NEWEST_FORMAT
 from distq.store.apply import write
 from tests.builders import FAR_AHEAD, pod, threshold, throttle
 from tests.support import ROOT, SteppedScheduler
@@ -67,6 +68,16 @@ def fill_partitions(client, clock):
     report_end(client, read_link(jobs["ended"]), "ok")
     scheduler.store(pod("new"))
 
+    tenants = SteppedScheduler(client, clock, "tenants")
+    each = distq.throttle(
+        "each", per="customer", rate="2/m", windows=[{"from": "22:00", "count": 1}]
+    )
+    tenants.apply(each, throttle(pods=1), settings=distq.Settings(fair_by="customer"))
+    for name in ("a0", "a1", "a2", "a3", "b0"):
+        tenants.apply(pod(name, labels={"customer": name[0]}))
+    tenants.delete("Pod/default/a0")
+    tenants.store(pod("z0", labels={"customer": "z"}, priority=-1))
+
     live = open_partition(client, "live", clock)
     live.send(Register("kubernetes", "1"))
     write(live, parse_objects([throttle("sent")]))
@@ -98,8 +109,7 @@ def main():
         report = fill_partitions(client, clock)
         text = redis.Redis.from_url(url, decode_responses=True, encoding="latin-1")
         keys = {key: read_key(text, key) for key in sorted(text.scan_iter())}
-    version = keys["distq:{partition:default}:meta"][1]["format"]
-    with gzip.open(Path(__file__).with_name(f"{version}.json.gz"), "xt") as file:
+    with gzip.open(Path(__file__).with_name(f"{NEWEST_FORMAT}.json.gz"), "xt") as file:
         json.dump({"keys": keys, "report": report}, file)
 
 

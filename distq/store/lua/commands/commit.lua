@@ -159,8 +159,8 @@ local function move_others(decide, lease)
   for _, key in ipairs(decide.promoted or NOTHING) do
     workloads.cycle_now(key, "gang_scheduled")
   end
-  for _, key in ipairs(decide.turn_holders or NOTHING) do
-    workloads.record_turn(key)
+  if decide.turn_holders then
+    workloads.record_turn(decide.turn_holders)
   end
   if decide.may_displace then
     wait_queues.ask_to_serve(wait_queues.CONTROL_KEY)

@@ -5,6 +5,7 @@
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local timers = require("queue.lua.lib.timers")
+local arrivals = require("store.lua.lib.arrivals")
 local epoch = require("store.lua.lib.epoch")
 local limits = require("store.lua.lib.limits")
 local log = require("store.lua.lib.log")
@@ -18,6 +19,7 @@ local function run(request)
   local more_timers, more_reports = timers.fire(), reservations.absorb_reports()
   local more_limits, more_admissions = limits.fire_timers(), rates.expire()
   call.flush()
+  arrivals.forget_if_drained()
   return {
     leading = true,
     more = more_timers or more_reports or more_limits or more_admissions,

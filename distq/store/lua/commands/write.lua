@@ -6,6 +6,7 @@ local meta = require("redis.lua.lib.meta")
 local entries = require("queue.lua.lib.entries")
 local state = require("queue.lua.lib.state")
 local allocations = require("store.lua.lib.allocations")
+local arrivals = require("store.lua.lib.arrivals")
 local epoch = require("store.lua.lib.epoch")
 local hooks = require("store.lua.lib.hooks")
 local limits = require("store.lua.lib.limits")
@@ -26,15 +27,18 @@ local function put_or_remove(write)
   end
 end
 
-local function queue(key, action, priority)
+local function queue(write)
+  local key, action, priority = write.key, write.queue, write.priority
   if action == "remove" then
     workloads.dequeue(key)
   elseif action == "defer" and not entries.load(key) then
     -- The writer will enqueue it in its proper order. Should the writer die, the timer does.
     local ending = { backoff = 0, timeout = DEFERRED_MS }
     state.make_parked(key, entries.new(priority, entries.NEW), "added", ending)
+  elseif action == "add" then
+    arrivals.enqueue(key, priority, write.tenant)
   else
-    state.enqueue(key, priority, action == "add" and entries.NEW or entries.RECHECK, "added")
+    state.enqueue(key, priority, entries.RECHECK, "added")
   end
 end
 
@@ -86,7 +90,7 @@ function operations.write_workload(write)
   end
   workloads.set_held(allocation, write.charges or {})
   allocations.save(key, allocation)
-  queue(key, write.queue, write.priority)
+  queue(write)
   for _, gang in ipairs(write.gangs or {}) do
     workloads.enqueue_gang(gang[1], gang[2], "added")
   end

@@ -69,12 +69,15 @@ function workloads.cycle_now(key, cause)
   return is_parked
 end
 
--- Its tenant has just had a turn.
-function workloads.record_turn(key)
-  local allocation = allocations.load(key)
-  if allocation.wait then
-    allocation.wait.turn = entries.next_sequence()
-    allocations.save(key, allocation)
+-- Their tenant has just had a turn. It is the same for all, so they keep their order.
+function workloads.record_turn(keys)
+  local turn = entries.next_sequence()
+  for _, key in ipairs(keys) do
+    local allocation = allocations.load(key)
+    if allocation.wait then
+      allocation.wait.turn = turn
+      allocations.save(key, allocation)
+    end
   end
 end
 

@@ -5,7 +5,7 @@ local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
 local entries = require("queue.lua.lib.entries")
-local state = require("queue.lua.lib.state")
+local arrivals = require("store.lua.lib.arrivals")
 local log = require("store.lua.lib.log")
 local objects = require("store.lua.lib.objects")
 local workloads = require("store.lua.lib.workloads")
@@ -22,6 +22,11 @@ local function store_in_rq(job)
   if job.ttl then
     redis.call("EXPIRE", call.key(job.job_key), util.int(job.ttl))
   end
+end
+
+local function tenant_of(job)
+  local label = meta.fields.fair_by or ""
+  return label ~= "" and ((job.labels or {})[label] or string.match(job.key, "/(.*)/"))
 end
 
 local function submit(job)
@@ -41,7 +46,7 @@ local function submit(job)
     objects.add_to_group(gang, key)
     workloads.enqueue_gang(gang, job.priority, "added")
   else
-    state.enqueue(key, job.priority, entries.NEW, "added")
+    arrivals.enqueue(key, job.priority, tenant_of(job))
   end
 end
 
