@@ -7,7 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from distq.bridges.rq.changing import requeue, set_priority
     from distq.bridges.rq.drafting import Gang
+    from distq.bridges.rq.hooks import assigned
+    from distq.bridges.rq.queue import Queue
     from distq.bridges.rq.serializer import MsgpackSerializer
     from distq.bridges.rq.submission import submit, submit_many
     from distq.clock import ManualClock
@@ -41,6 +44,7 @@ __all__ = [
     "ManualClock",
     "MsgpackSerializer",
     "NotFound",
+    "Queue",
     "QueueClosed",
     "RateLimiter",
     "Report",
@@ -48,6 +52,7 @@ __all__ = [
     "Settings",
     "WorkQueue",
     "apply",
+    "assigned",
     "cluster_filter",
     "connect",
     "delete",
@@ -55,6 +60,8 @@ __all__ = [
     "load",
     "pool",
     "prioritizer",
+    "requeue",
+    "set_priority",
     "simulate",
     "status",
     "submit",
@@ -64,7 +71,10 @@ __all__ = [
 
 # Imported on first use: a queue's user needs no numpy, and `distq --help` no redis.
 _HOMES = {
+    "bridges.rq.changing": ["requeue", "set_priority"],
     "bridges.rq.drafting": ["Gang"],
+    "bridges.rq.hooks": ["assigned"],
+    "bridges.rq.queue": ["Queue"],
     "bridges.rq.serializer": ["MsgpackSerializer"],
     "bridges.rq.submission": ["submit", "submit_many"],
     "clock": ["ManualClock"],

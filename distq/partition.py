@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import redis
 
-from distq.bridges.registry import open_partition
+from distq.bridges.registry import BRIDGES, open_partition
 from distq.errors import InputError
 from distq.manifests.kinds import aliases, checked_key
 from distq.manifests.parsing import Objects, parse_objects
@@ -29,7 +29,7 @@ def apply(
     If any is malformed, raises InputError and stores none. Returns "created", "configured" or
     "unchanged" for each key. Without ``settings``, the partition keeps the ones that it has.
     """
-    return write(open_partition(client, partition), parse_objects(objects, settings))
+    return write(open_partition(client, partition), parse_objects(objects, settings), by_user=True)
 
 
 def delete(
@@ -44,7 +44,9 @@ def delete(
     for key in doomed:
         for other in aliases(key) if results[key] == "absent" else ():
             results[key] = write(space, {other: None})[other]
-    return [key for key in doomed if results[key] == "deleted"]
+    absent = [key for key in doomed if results[key] == "absent"]
+    elsewhere = {key for bridge in BRIDGES for key in bridge.delete_unstored(space, absent)}
+    return [key for key in doomed if results[key] == "deleted" or key in elsewhere]
 
 
 def stored_key(space: Keyspace, text: str) -> str:

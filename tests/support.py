@@ -75,6 +75,11 @@ class SteppedScheduler:
         with mock.patch("distq.bridges.rq.submission.open_partition", return_value=self.space):
             return distq.submit_many(self.client, jobs, func="tests.bridges.rq.jobs.nothing")
 
+    def queue(self, name="p", **options):
+        queue = distq.Queue(name, self.client, **options)
+        queue._space = self.space
+        return queue
+
     def end_jobs(self, *jobs):
         """As their callbacks do when they succeed."""
         for job in jobs:

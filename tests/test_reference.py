@@ -15,6 +15,10 @@ from tests.support import ROOT
 FOLDER = ROOT / "tests/reference"
 SUITES = ["ocm", "fleet", "karmada", "throttle"]
 SHARDS = 4
+# The same Lua runs on both, and fakeredis is slow, so it gets a quarter of the cases.
+in_shards = pytest.mark.parametrize(
+    ("client", "shard"), [("fake", 0), *(("real", n) for n in range(SHARDS))], indirect=["client"]
+)
 
 
 @cache
@@ -43,7 +47,7 @@ def test_one_cycle_gives_upstreams_answer(suite):
         assert {field: got[field] for field in case["expect"]} == case["expect"], case["id"]
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
+@in_shards
 @pytest.mark.parametrize("suite", SUITES)
 def test_the_queue_and_the_commit_give_it_too(client, suite, shard):
     for case in cases(suite)[shard::SHARDS]:
@@ -95,7 +99,7 @@ def replay(trace, client, clock):
         assert actions[op["op"]](op) == op.get("expect"), (trace["id"], index)
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
+@in_shards
 def test_the_queues_replay_upstreams_traces(client, clock, shard):
     for trace in cases("queue")[shard::SHARDS]:
         replay(trace, client, clock)

@@ -47,7 +47,7 @@ def _result(
     snapshot: Snapshot, proposal: Proposal, current: Decision, planned: Decision, now: int
 ) -> Decision:
     if proposal.refusals:
-        return throttled(snapshot, current, proposal.refusals, now)
+        return throttled(snapshot, proposal.key, current, proposal.refusals, now)
     if proposal.insufficient:
         kinds = sorted({account.partition("/")[0] for account in proposal.insufficient})
         return lacking_capacity(current, kinds, proposal.nominations)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from distq.admission.checks import ThrottleCheck
 from distq.cache.snapshot import Snapshot
-from distq.model.quantity import UNIT
+from distq.model.quantity import PODS, UNIT
 from distq.model.rate import RATE
 from distq.model.times import format_time
 from distq.quota.accounts import owner_of, value_of
@@ -26,10 +26,12 @@ def rate_allows_at(snapshot: Snapshot, check: ThrottleCheck, now: int) -> int | 
     return at if at is not None and at > now else None
 
 
-def describe(snapshot: Snapshot, check: ThrottleCheck, now: int) -> str:
+def describe(snapshot: Snapshot, check: ThrottleCheck, now: int, counted_as: str) -> str:
     name, never = account_name(snapshot, check.account), "pod-requests-exceeds-threshold"
     step = snapshot.throttles.schedule(check.account, now).at(now)
-    limit = f"{check.figure(check.limits)} {check.resource}"
+    limit = (
+        f"{check.figure(check.limits)} {counted_as if check.resource == PODS else check.resource}"
+    )
     kept = ""
     if check.resource in check.nominated:
         kept = f" and keeps {check.figure(check.nominated)} for {check.nominee}"

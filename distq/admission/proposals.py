@@ -44,7 +44,7 @@ class Proposal:
     equivalence_hash: str = ""
     """See ``Wait``."""
     front: bool = False
-    """It is a started gang's missing member, and waits ahead of the others of its priority."""
+    """It waits ahead of the others of its priority, as a started gang's missing member does."""
     nominations: Sequence[Nomination] = ()
     """Those on clusters, which it has left room for."""
     turn_holders: Sequence[str] = ()
@@ -86,12 +86,12 @@ def propose(snapshot: Snapshot, key: str, now: int) -> Proposal:
             return _for_gang(snapshot, proposal, gang, now)
     if not snapshot.is_schedulable(key):
         return Proposal(key)
-    proposal = Proposal(key, snapshot.priority(key))
+    proposal = Proposal(key, snapshot.priority(key), front=snapshot.workloads[key].goes_first)
     if snapshot.members:
         proposal.defers_to = holding_gang(snapshot, key)
         if proposal.defers_to:
             return proposal
-        proposal.front = is_missing_member(snapshot, key)
+        proposal.front |= is_missing_member(snapshot, key)
     with _leaving_room(snapshot, proposal, [key], now):
         plan = make_plan(snapshot, key, now)
         proposal.plans, proposal.lacks_capacity = [plan], plan.lacks_capacity

@@ -12,6 +12,7 @@ from distq.admission.gang_state import GangState, is_placed, look_at_gang
 from distq.admission.messages import describe
 from distq.cache.snapshot import Snapshot
 from distq.model.decision import Decision
+from distq.model.workload import Workload
 
 Failures = dict[str, tuple[str, str]]
 """A reason and a message for each key whose last cycle or delivery failed."""
@@ -94,7 +95,7 @@ class States:
             reason, message = self._failures[key]
             return replace(current, state="pending", reason=reason, message=message)
         if wait and (refusing := refusals(check_waiter(self._snapshot, key, self._now))):
-            return throttled(self._snapshot, current, refusing, self._now)
+            return throttled(self._snapshot, key, current, refusing, self._now)
         if wait and not wait.cluster_kinds:
             message = "there is room now, and its line is about to be served"
             return replace(current, state="throttled", reason="insufficient", message=message)
@@ -108,10 +109,12 @@ class States:
 
 
 def throttled(
-    snapshot: Snapshot, current: Decision, refusing: list[ThrottleCheck], now: int
+    snapshot: Snapshot, key: str, current: Decision, refusing: list[ThrottleCheck], now: int
 ) -> Decision:
     """Its old decision stands."""
-    message = "; ".join(describe(snapshot, check, now) for check in refusing)
+    members = snapshot.members.get(key, {}).values()
+    counted_as = next(iter(members), snapshot.workloads.get(key, Workload)).counted_as
+    message = "; ".join(describe(snapshot, check, now, counted_as) for check in refusing)
     return replace(current, state="throttled", reason=refusing[0].verdict, message=message)
 
 

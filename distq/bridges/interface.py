@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar
 
 from distq.redis.keyspace import Keyspace
+
+if TYPE_CHECKING:
+    from distq.store.informer import Informer
 
 
 class Bridge:
@@ -27,8 +30,8 @@ class Bridge:
         It is only the quick way. The worker may die first, so ``reconcile`` must find them too.
         """
 
-    def reconcile(self, partition: Keyspace) -> int | None:
-        """Called by the one worker that holds the control key.
+    def reconcile(self, informer: Informer) -> int | None:
+        """Called by the one worker that holds the control key, without the informer's lock.
 
         Returns the milliseconds until the next call, or None if there is no need for one.
         """
@@ -37,3 +40,19 @@ class Bridge:
     def queues(self, partition: Keyspace) -> dict[str, Keyspace]:
         """Its own queues of deliveries, by name. They are shown and audited with the partition."""
         return {}
+
+    def delete_unstored(self, partition: Keyspace, keys: Sequence[str]) -> set[str]:
+        """The partition has none of these keys. Delete any that are to come, and return those."""
+        return set()
+
+    def whereabouts(self, partition: Keyspace, key: str) -> str | None:
+        """What it knows of a key that the partition lacks, in words that follow the key."""
+        return None
+
+    def violations(self, informer: Informer) -> Iterable[str]:
+        """Its part of the audit, where that needs a snapshot."""
+        return ()
+
+    def counters(self, partition: Keyspace) -> Iterable[tuple[str, str, int]]:
+        """A name, a description and a value for each of its metrics."""
+        return ()

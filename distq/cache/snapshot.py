@@ -107,6 +107,8 @@ class Snapshot:
         self, profile: Profile[Any], old: Resource | None, new: Resource | None, now: int
     ) -> Set[str]:
         event_types = profile.put(old, new, now)
+        for key in self.ledger.waiters.waits if event_types & profile.need_event_types else ():
+            self.ledger.waiters.refile(key)
         if profile.capacity is not None and (event_types or not (old and new)):
             self.ledger.waiters.clusters_changed(profile.capacity.kind)
         elif isinstance(old, Cluster) and isinstance(new, Cluster) and profile.capacity:

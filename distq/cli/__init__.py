@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from distq.cli import get, manifests, processes, questions, queues, top
+from distq.cli import get, jobs, manifests, processes, questions, queues, top
 from distq.cli.errors import Group
 
 
@@ -32,6 +32,8 @@ for _command in (
     manifests.run,
     manifests.apply,
     manifests.delete,
+    jobs.requeue,
+    jobs.set_priority,
     questions.status,
     questions.explain,
     questions.wait,

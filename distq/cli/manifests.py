@@ -89,7 +89,8 @@ def apply(files: tuple[str, ...], url: str, partition: str, settings: Settings |
 
     manifests = parse_objects(read_files(files), settings)
     with progress() as on_progress:
-        results = write(options.open_space(url, partition), manifests, on_progress=on_progress)
+        space = options.open_space(url, partition)
+        results = write(space, manifests, on_progress=on_progress, by_user=True)
     click.echo("\n".join(f"{key} {result}" for key, result in results.items()) or "No objects.")
 
 
@@ -97,26 +98,45 @@ def apply(files: tuple[str, ...], url: str, partition: str, settings: Settings |
 @click.argument("keys", nargs=-1, metavar="KEY...")
 @click.option("-f", "--file", "files", multiple=True, metavar="FILE", help="Delete its objects.")
 @click.option("--ignore-not-found", is_flag=True, help="Succeed even if an object is missing.")
+@options.selecting
 @options.url
 @options.partition
 def delete(
-    keys: tuple[str, ...], files: tuple[str, ...], ignore_not_found: bool, url: str, partition: str
+    keys: tuple[str, ...],
+    files: tuple[str, ...],
+    ignore_not_found: bool,
+    selector: str | None,
+    namespace: str,
+    all_namespaces: bool,
+    url: str,
+    partition: str,
 ) -> None:
     """Remove objects, and free what they held.
 
+    -l selects among the workloads, with the RQ jobs that are not due yet.
+
     \b
       distq delete Pod/ml/train-1 ManagedCluster/eu-1
+      distq delete -l customer=acme
     """
     from distq.manifests.files import read_files
     from distq.manifests.parsing import parse_objects
+    from distq.model.workload import Workload
     from distq.partition import delete, stored_key
+    from distq.visibility.selection import NOT_DUE, selected_keys
 
-    if not keys and not files:
-        raise click.UsageError("Give a KEY, or --file.")
+    if not keys and not files and selector is None:
+        raise click.UsageError("Give a KEY, --file or --selector.")
     space = options.open_space(url, partition)
     wanted = [*(stored_key(space, key) for key in keys), *parse_objects(read_files(files))]
-    deleted = delete(space.client, wanted, partition=partition)
+    among = None if all_namespaces else namespace
+    selected = selector is not None and selected_keys(
+        space, selector, among, stored=Workload, registries=NOT_DUE
+    )
+    deleted = delete(space.client, [*wanted, *(selected or ())], partition=partition)
     for key in deleted:
         click.echo(f"{key} deleted")
     if (missing := sorted({*wanted} - {*deleted})) and not ignore_not_found:
         raise Failure(f"{some(missing)} not found")
+    if not (deleted or wanted):
+        click.echo("None selected.", err=True)

@@ -143,3 +143,14 @@ def settings(command: Command) -> Command:
         command(settings=Settings(**given) if given else None, **arguments)
 
     return with_settings
+
+
+def selecting(command: Command) -> Command:
+    """-l, and the namespaces that it looks in."""
+    for option in (
+        click.option("-A", "--all-namespaces", is_flag=True, help="With -l: in every namespace."),
+        click.option("-n", "--namespace", default="default", help="With -l: in this namespace."),
+        click.option("-l", "--selector", help='Those with these labels, such as "team=a".'),
+    ):
+        command = option(command)
+    return command

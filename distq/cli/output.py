@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from datetime import timedelta
 from itertools import islice
 from typing import Any
@@ -24,8 +24,34 @@ def show(fields: Fields, output: str, as_text: Callable[[Fields], list[str]]) ->
 
 
 def workload_table(workloads: Fields) -> str:
-    rows = [[key, w["state"], _where(w), _why(w)] for key, w in workloads.items()]
-    return table(["WORKLOAD", "STATE", "CLUSTERS", "REASON"], rows)
+    rows = [[key, _state(key, w), _where(w), _why(w)] for key, w in workloads.items()]
+    header = ["JOB", "STATE", "POOL"] if _are_jobs(workloads) else ["WORKLOAD", "STATE", "CLUSTERS"]
+    return table([*header, "REASON"], rows)
+
+
+def _are_jobs(keys: Collection[str]) -> bool:
+    return bool(keys) and all(key.startswith("Job/") for key in keys)
+
+
+def _state(key: str, workload: Fields) -> str:
+    """To an RQ user, a job whose pools are busy just waits."""
+    is_busy = workload["reason"] == "NoRoom" and _are_jobs([key])
+    return "waiting" if is_busy else str(workload["state"])
+
+
+def _counting_jobs(fields: Any) -> Any:
+    """Throttles' figures, with the name that an RQ user has for their count."""
+    if isinstance(fields, list):
+        return list(map(_counting_jobs, fields))
+    if not isinstance(fields, dict):
+        return fields
+    renamed = {name: _counting_jobs(value) for name, value in fields.items()}
+    for amounts in ("used", "threshold"):
+        if isinstance(renamed.get(amounts), dict):
+            renamed[amounts] = {
+                "jobs" if r == "pods" else r: n for r, n in renamed[amounts].items()
+            }
+    return renamed | ({"resource": "jobs"} if renamed.get("resource") == "pods" else {})
 
 
 def throttle_table(throttles: Fields) -> str:
@@ -99,7 +125,9 @@ def report_text(report: Fields) -> list[str]:
     if workloads:
         parts.append(workload_table(workloads))
     if throttles:
-        parts.append(throttle_table(throttles))
+        parts.append(
+            throttle_table(_counting_jobs(throttles) if _are_jobs(workloads) else throttles)
+        )
     if (turns := report.get("turns")) and turns["next"]:
         parts.append(
             printable(f"Next in turn: {', '.join(turns['next'])} ({turns['tenants']} waiting)")
@@ -110,29 +138,32 @@ def report_text(report: Fields) -> list[str]:
         parts.append(table(["DIFFERS", "HOW"], [[k, d["message"]] for k, d in differences.items()]))
     elif differences is not None:
         parts.append("No differences from the hub.")
-    states = Counter(workload["state"] for workload in workloads.values())
+    parts += (printable(f"Warning: {warning}.") for warning in report.get("warnings", ()))
+    states = Counter(_state(key, workload) for key, workload in workloads.items())
     parts.append(", ".join(f"{n} {state}" for state, n in states.most_common()) or "No workloads.")
     return parts
 
 
 def explanation_text(fields: Fields) -> list[str]:
-    lines = [f"{fields['key']}: {fields['state']}", _why(fields)]
+    is_job = _are_jobs([fields["key"]])
+    fields, noun = (_counting_jobs(fields), "pool") if is_job else (fields, "cluster")
+    lines = [f"{fields['key']}: {_state(fields['key'], fields)}", _why(fields)]
     if fields["clusters"]:
-        lines.append(f"Clusters: {_where(fields, most=20)}")
+        lines.append(f"{'Pool' if is_job else 'Clusters'}: {_where(fields, most=20)}")
     parts = ["\n".join(printable(line) for line in lines if line)]
     if fields["waiting"]:
-        parts.append("\n".join(map(printable, _waiting(fields["waiting"]))))
+        parts.append("\n".join(map(printable, _waiting(fields["waiting"], noun))))
     if fields["filters"]:
         parts.append(_filters(fields))
     if fields["prioritizers"] and fields["scores"]:
-        parts.append(_scores(fields))
+        parts.append(_scores(fields, noun))
     if throttles := fields["throttles"]:
         rows = [[_named(key, t), t["verdict"], _usage(t)] for key, t in throttles.items()]
         parts.append(table(["THROTTLE", "VERDICT", "USED/LIMIT"], rows))
     return parts
 
 
-def _waiting(waiting: Fields) -> Iterator[str]:
+def _waiting(waiting: Fields, noun: str) -> Iterator[str]:
     for t in waiting["throttles"]:
         figures = f"{t['used']} used + {t['asked']} asked, limit {t['limit']}"
         yield f"Blocked by {_named(t['throttle'], t)} on {t['resource']}: {figures}."
@@ -145,7 +176,7 @@ def _waiting(waiting: Fields) -> Iterator[str]:
     for nominee, clusters in waiting.get("keptOnClusters", {}).items():
         yield f"Room on {some(clusters)} is being kept for {nominee}, which has waited long."
     for name, count in waiting["filters"].items():
-        yield f"The filter {name} removed {count} cluster{'' if count == 1 else 's'}."
+        yield f"The filter {name} removed {count} {noun}{'' if count == 1 else 's'}."
     if gang := waiting["gang"]:
         missing = f"; missing: {gang['missing']}" if gang["missing"] else ""
         yield f"Its gang is {gang['key']}. Present: {some(gang['members'], 10)}{missing}."
@@ -167,7 +198,7 @@ def _filters(fields: Fields) -> str:
     return table(["FILTER", "LEFT", "REMOVED"], rows)
 
 
-def _scores(fields: Fields) -> str:
+def _scores(fields: Fields, noun: str) -> str:
     totals, plugins = fields["scores"], fields["prioritizers"]
     ranked = sorted(totals, key=lambda name: (name not in fields["clusters"], -totals[name], name))
     rows = [
@@ -175,7 +206,7 @@ def _scores(fields: Fields) -> str:
         for name in ranked[:_SCORES_SHOWN]
     ]
     weighted = [f"{name} x{plugin['weight']}" for name, plugin in plugins.items()]
-    text = table(["CLUSTER", "SCORE", *weighted], rows)
+    text = table([noun.upper(), "SCORE", *weighted], rows)
     return text + (f"\n(and {len(ranked) - len(rows)} more)" if len(ranked) > len(rows) else "")
 
 

@@ -46,6 +46,8 @@ class Profile(Generic[W]):
     event_types: ClassVar[frozenset[str]] = frozenset()
     served_event_types: ClassVar[frozenset[str]] = frozenset()
     """Those that can only give a waiter room, which serving its wait queue takes care of."""
+    need_event_types: ClassVar[frozenset[str]] = frozenset()
+    """Those that may change what ``need`` says."""
     capacity: Capacity[Any] | None = None
 
     def __init__(self, usage: Usage) -> None:
@@ -85,6 +87,11 @@ class Profile(Generic[W]):
     def caveat(self, workload: W) -> str | None:
         """Why upstream may rightly decide otherwise for this workload, if it may."""
         return None
+
+    @classmethod
+    def warnings(cls, clusters: Sequence[Resource]) -> list[str]:
+        """Likely mistakes in how these go together. Some may be other profiles'."""
+        return []
 
     def watches(self, workload: W, decision: Decision) -> Set[str]:
         return self.event_types

@@ -35,14 +35,21 @@ def pool(
     slots: int | None = None,
     queue: str | None = None,
     taints: Sequence[Mapping[str, str] | str] = (),
+    devices: Mapping[str, Sequence[str | int]] | None = None,
+    without: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """A Pool: the RQ workers on one queue. A taint may be just its key."""
+    """A Pool: the RQ workers on one queue. A taint may be just its key.
+
+    ``devices`` names each unit of a resource, for ``distq.assigned``. A pool that has no
+    ``capacity`` takes any amount of any resource, apart from those in ``without``.
+    """
     if isinstance(taints, str | Mapping):
         raise InputError("pool: taints must be a list")
     encoded = [
         {"effect": "NoSchedule", **({"key": t} if isinstance(t, str) else t)} for t in taints
     ]
-    spec = {"queue": queue, "capacity": capacity, "slots": slots, "taints": encoded}
+    spec: dict[str, Any] = {"queue": queue, "capacity": capacity, "slots": slots, "taints": encoded}
+    spec |= {"devices": devices or None, "without": without or None}
     return _checked("distq/v1", "Pool", {"name": name, "labels": labels}, spec)
 
 

@@ -49,6 +49,8 @@ class Resource(Shape, frozen=True):
     kind: ClassVar[str]
     namespaced: ClassVar[bool] = False
     profile: ClassVar[str] = ""
+    has_own_status: ClassVar[bool] = False
+    """Whether distq writes its status, so that a user's apply leaves that as it is."""
 
     metadata: Metadata
 
@@ -64,6 +66,10 @@ class Resource(Shape, frozen=True):
     @property
     def problem(self) -> str | None:
         """A mistake for which it is refused, unless an API server has stored it already."""
+        return None
+
+    def objection(self, stored: Resource | None) -> str | None:
+        """Why a user may not apply it to a partition that has ``stored`` under its key."""
         return None
 
     @property

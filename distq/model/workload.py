@@ -18,6 +18,8 @@ class Workload(Resource, frozen=True):
 
     may_need_throttle: ClassVar[bool] = False
     """Whether the setting ``require_throttle`` applies."""
+    counted_as: ClassVar[str] = PODS
+    """What messages call the things that a throttle's count is of."""
 
     def counts(self, settings: Settings) -> bool:
         """False for work that is over or not ours. It holds nothing and is not reported."""
@@ -36,6 +38,11 @@ class Workload(Resource, frozen=True):
     @property
     def own_priority(self) -> int | None:
         return None
+
+    @property
+    def goes_first(self) -> bool:
+        """Whether it waits ahead of the others of its priority."""
+        return False
 
     @property
     def priority_class(self) -> str | None:

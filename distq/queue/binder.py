@@ -17,6 +17,7 @@ from distq.queue.requests import (
     RemoveMember,
     SetUnit,
     UnitStatus,
+    UnsetUnit,
 )
 from distq.redis.keyspace import Client
 from distq.redis.request import chunks
@@ -57,7 +58,7 @@ class BinderQueue(Queue):
     def delete_unit(self, unit: str) -> None:
         """Forget a unit's declaration and status. Any members wait for it again."""
         self._space.send(
-            SetUnit(
+            UnsetUnit(
                 _checked_unit(unit),
                 "unit_changed",
                 unset=["min", "priority", "status", "activated"],
@@ -89,7 +90,7 @@ class BinderQueue(Queue):
 
     def activate_waiting_unit(self, unit: str) -> bool:
         """Make a waiting unit ready with the members that it has. Says whether it was waiting."""
-        request = SetUnit(_checked_unit(unit), "unit_activated", activate=True)
+        request = UnsetUnit(_checked_unit(unit), "unit_activated", activate=True)
         return bool(self._space.send(request).data["activated"])
 
     def get_unit_status(self, unit: str) -> str | None:
@@ -109,7 +110,7 @@ class BinderQueue(Queue):
 
     def delete_unit_status(self, unit: str) -> None:
         """New members of the unit wait for each other again."""
-        self._space.send(SetUnit(_checked_unit(unit), "unit_status_changed", unset=["status"]))
+        self._space.send(UnsetUnit(_checked_unit(unit), "unit_status_changed", unset=["status"]))
 
     def forget(self, key: str) -> None:
         """Let the backoff of this unit, or of this member on its own, start from the beginning."""

@@ -190,7 +190,7 @@ class AddMembers(Request):
 
 
 class RemoveMember(Request):
-    script = AddMembers.script
+    script = Script(f"{_COMMANDS}.members")
     member: str
 
 
@@ -201,6 +201,12 @@ class SetUnit(Request):
     set: dict[str, int | str] = {}
     unset: list[str] = []
     activate: bool = False
+
+
+class UnsetUnit(SetUnit):
+    """One that stores nothing new, and so is let through by a full Redis."""
+
+    script = Script(f"{_COMMANDS}.set_unit")
 
 
 class UnitStatus(Request):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from redis.exceptions import MovedError, NoScriptError, OutOfMemoryError
 from redis.sentinel import SentinelConnectionPool
 
 from distq import heartbeat
+from distq.errors import DistqError
 from distq.redis.outage import FAILURES, is_outage, pause_after
 from distq.redis.script import Program
 
@@ -26,6 +28,8 @@ Command = tuple[Any, ...]
 
 LONGEST_RETRY = 240  # Redis remembers a call for 300 s. After that it would run twice.
 _RETRY_ALONE, _RETRY_WITH_FAILOVER = 5.0, 45.0
+_OLDEST_SERVER = (7, 0)
+_BORROWING = ("EVALSHA",) if redis.VERSION < (5, 3) else ()  # Required then, and deprecated since.
 _FEW_TRIES = 4
 _LONGEST_WAIT = 2.0
 _ONE_NODE = "this is one node of a Redis Cluster: use distq.connect(url)"
@@ -40,6 +44,7 @@ class ClientOptions:
     wait_aof: bool = False
     reached: bool = False
     """Until a server has answered, a wrong address is likelier than an outage."""
+    version_checked: bool = False
     eviction_checked: bool = False
 
 
@@ -87,6 +92,8 @@ class Executor:
         give_up = time.monotonic() + LONGEST_RETRY
         while True:
             try:
+                if not options.version_checked:
+                    self._check_version()
                 if not options.eviction_checked and execution.program.script.effect != "reads":
                     self._check_eviction_policy()
                 return self._evaluate(execution)
@@ -129,7 +136,7 @@ class Executor:
         # A wait covers only its own connection's writes. Borrowing one also goes round the
         # client's own retries, and makes a small call a sixth quicker.
         pool = self._server().connection_pool
-        connection = pool.get_connection()
+        connection = pool.get_connection(*_BORROWING)
         try:
             packed = pack_command(command)
             connection.send_packed_command([packed + pack_command(wait) if wait else packed])
@@ -168,6 +175,17 @@ class Executor:
                 self._client.nodes_manager.initialize()
             elif isinstance(error, redis.ReadOnlyError | redis.TimeoutError):
                 self._client.connection_pool.disconnect(inuse_connections=False)
+
+    def _check_version(self) -> None:
+        """An older server would stop a script half-way, at a command that it lacks."""
+        with suppress(redis.ResponseError):  # It is forbidden, or this is fakeredis.
+            version = str(self._server().info("server").get("redis_version", ""))
+            numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
+            if numbers and numbers < _OLDEST_SERVER:
+                raise DistqError(
+                    f"distq needs Redis 7.0 or newer, or Valkey, but this is {version}"
+                )
+        self._options.version_checked = True
 
     def _check_eviction_policy(self) -> None:
         """Warn, once for each client, of a Redis that may evict. INFO works where CONFIG won't."""

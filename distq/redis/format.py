@@ -5,5 +5,5 @@ when a request stores something that needs a newer one, so until then releases c
 """
 
 FIRST_FORMAT = 1
-NEWEST_FORMAT = 2
+NEWEST_FORMAT = 3
 """The highest that this release can read. Every script refuses data that requires a higher one."""

@@ -18,7 +18,7 @@ from distq.errors import FormatError
 from distq.redis.executor import Client as Client
 from distq.redis.executor import Execution, Executor
 from distq.redis.format import FIRST_FORMAT, NEWEST_FORMAT
-from distq.redis.request import Blob, ExternalKey, Probe, Request
+from distq.redis.request import Blob, Probe, Request
 from distq.redis.script import Program, Script, link
 
 
@@ -96,6 +96,19 @@ class Keyspace:
         """Raise unless Redis takes new work, and keeps it as durably as was asked for."""
         self.send(Probe(), durable=True)
 
+    def is_memory_full(self) -> bool:
+        try:
+            self.send(Probe())
+        except redis.OutOfMemoryError:
+            return True
+        return False
+
+    def send_in(self, pipeline: Any, request: Request) -> None:
+        """Add a request to a user's pipeline. It runs when that does, and its reply is not read."""
+        program, keys = self._program(request.script)
+        script = self.client.register_script(program.source)
+        script(keys, _arguments(self._envelope(request)), client=pipeline)
+
     def send(
         self,
         request: Request,
@@ -110,16 +123,14 @@ class Keyspace:
         it no call is.
         """
         repeatable = request.script.repeatable
-        envelope = _Envelope(request, NEWEST_FORMAT, request.required_format)
+        envelope = self._envelope(request)
         envelope.durable = (durable or not repeatable) and self._executor.is_durable
-        if self.clock is not None:
-            envelope.now = epoch_millis(self.clock.now())
         if caller := None if repeatable else _next_caller():
             envelope.caller, envelope.number = caller.name, caller.calls
         should_retry = should_retry or (_never if self._fail_fast and repeatable else _always)
         try:
             program, keys = self._program(request.script)
-            arguments = _arguments(envelope, keys)
+            arguments = len(keys), *keys, *_arguments(envelope)
             reply = self._executor.run(
                 Execution(program, arguments, envelope.durable, should_retry, meanwhile)
             )
@@ -145,6 +156,10 @@ class Keyspace:
                 return
             request = msgspec.structs.replace(request, cursor=page["cursor"])
 
+    def _envelope(self, request: Request) -> _Envelope:
+        now = None if self.clock is None else epoch_millis(self.clock.now())
+        return _Envelope(request, NEWEST_FORMAT, request.required_format, now)
+
     def _program(self, script: Script) -> tuple[Program, list[bytes]]:
         if script not in self._programs:
             program = link(script, self._extensions)
@@ -152,22 +167,18 @@ class Keyspace:
         return self._programs[script]
 
 
-def _arguments(envelope: _Envelope, own_keys: list[bytes]) -> tuple[Any, ...]:
-    """EVAL's arguments. Blobs and external keys go beside the JSON, which has their positions."""
-    keys: list[str | bytes] = [*own_keys]
+def _arguments(envelope: _Envelope) -> tuple[Any, ...]:
+    """Lua's ARGV. Blobs go beside the JSON, which has their positions."""
     blobs: list[Any] = []
 
     def position(value: object) -> int:
         if isinstance(value, Blob):
             blobs.append(value.value)
             return 1 + len(blobs)
-        if isinstance(value, ExternalKey):
-            keys.append(value.name)
-            return len(keys)
         raise TypeError(f"expected a plain str or number, not {type(value).__name__}: {value!r}")
 
     encoded = msgspec.json.encode(envelope, enc_hook=position)
-    return len(keys), *keys, encoded, *blobs
+    return encoded, *blobs
 
 
 def _next_caller() -> _Caller:

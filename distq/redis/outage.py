@@ -18,7 +18,7 @@ _PASSING = (
     exceptions.TryAgainError,
     exceptions.ClusterError,
     exceptions.SlotNotCoveredError,
-    exceptions.RedisClusterUnreachableError,
+    getattr(exceptions, "RedisClusterUnreachableError", exceptions.ClusterError),  # Since 8.2.
 )
 _PASSING_WORDS = ("BUSY ", "NOREPLICAS ", "UNBLOCKED ")
 _REFUSED = (exceptions.AuthenticationError, exceptions.AuthorizationError)

@@ -45,15 +45,6 @@ class Blob:
         self.value = value
 
 
-class ExternalKey:
-    """A key from outside the keyspace. The script gets a number, to give to ``call.key``."""
-
-    __slots__ = ("name",)
-
-    def __init__(self, name: str | bytes) -> None:
-        self.name = name
-
-
 class Probe(Request):
     script = Script("redis.lua.commands.probe", "adds", idempotent=True)
 

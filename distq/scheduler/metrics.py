@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from distq.bridges.registry import delivery_queues
+from distq.bridges.registry import BRIDGES, delivery_queues
 from distq.cache.snapshot import Snapshot
 from distq.errors import DistqError
 from distq.framework import cycle
@@ -102,6 +102,8 @@ class Metrics:
                 for event, count in events.items():
                     moves.add_metric([name, to, event], count)
         yield from (depth, age, moves, lapses)
+        for name, text, value in (c for bridge in BRIDGES for c in bridge.counters(space)):
+            yield CounterMetricFamily(f"distq_{name}", text, value)
 
     def _partition(self) -> list[Metric]:
         while not self._informer.lock.acquire(timeout=0.1):

@@ -239,7 +239,7 @@ class Worker:
     def _reconcile(self, item: Item) -> None:
         try:
             with Task(item.key):
-                pause = self._by_control_key[item.key].reconcile(self._informer.space)
+                pause = self._by_control_key[item.key].reconcile(self._informer)
         except Exception as error:  # The next call tries again.
             log.warning("could not reconcile %s: %s", item.key, error, exc_info=True)
             pause = _AFTER_A_BRIDGES_ERROR_MS

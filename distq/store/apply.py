@@ -8,12 +8,15 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from distq.errors import DistqError
+from distq.manifests.parsing import parse_manifest
+from distq.profiles import warnings_about
 from distq.redis.format import FIRST_FORMAT
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
-from distq.store.diff import Change, Manifests, diff, read_affected
+from distq.store.diff import Change, Manifests, as_a_user_may, diff, read_affected
 from distq.store.fetch import fetch_common, fetch_rows
 from distq.store.operations import operations_for
 from distq.store.partition import OBJECTS_PER_CALL, new_nonce
@@ -45,15 +48,18 @@ def write(
     *,
     fence: Fence | None = None,
     on_progress: OnProgress | None = None,
+    by_user: bool = False,
 ) -> dict[str, str]:
     """Store each manifest, or delete the key if it has None.
 
     Returns "created", "configured", "unchanged", "deleted" or "absent" for each key.
     """
     results: dict[str, str] = {}
+    for warning in warnings_about(m.resource for m in manifests.values() if m) if by_user else ():
+        log.warning("%s", warning)
     for _ in range(_MOST_ROUNDS):
         stored = read_affected(space, manifests)
-        changes = diff(stored, manifests)
+        changes = diff(stored, as_a_user_may(stored, manifests) if by_user else manifests)
         operations = operations_for(changes, stored)
         stale = _send(space, operations, stored.epoch, _format_of(changes), fence, on_progress)
 
@@ -65,6 +71,28 @@ def write(
         if not (manifests := {key: manifests[key] for key in manifests if key in stale}):
             return results
     raise DistqError(f"{next(iter(manifests))} keeps being changed by others: try again")
+
+
+def edit(
+    space: Keyspace, keys: Sequence[str], change: Callable[[str, dict[str, Any]], dict[str, Any]]
+) -> list[str]:
+    """Replace each stored manifest by ``change(key, manifest)``. Returns the keys that exist."""
+    edited: list[str] = []
+    for _ in range(_MOST_ROUNDS):
+        if not (rows := [row for row in fetch_rows(space, keys) if row.resource]):
+            return edited
+        manifests = {
+            row.key: parse_manifest(change(row.key, row.manifest()), "the edit", row.key)
+            for row in rows
+        }
+        stored = read_affected(space, manifests)
+        stored.rows.update((row.key, row) for row in rows)  # So that any later change is noticed.
+        changes = diff(stored, manifests)
+        operations = operations_for(changes, stored)
+        stale = _send(space, operations, stored.epoch, _format_of(changes), None, None)
+        edited += (key for key in manifests if key not in stale)
+        keys = [key for key in manifests if key in stale]
+    raise DistqError(f"{keys[0]} keeps being changed by others: try again")
 
 
 def write_anew(space: Keyspace, keys: Sequence[str]) -> None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from distq.manifests.parsing import Manifest
+from distq.errors import InputError
+from distq.manifests.parsing import Manifest, parse_manifest
 from distq.model.resource import ObservedDecision, Resource
 from distq.model.workload import Workload
 from distq.redis.keyspace import Keyspace
@@ -79,6 +80,22 @@ def read_affected(space: Keyspace, manifests: Manifests) -> Stored:
     add(r.owner for r in (*coming.values(), *old) if isinstance(r, ObservedDecision))
     add_throttles(space, stored, workloads, coming)
     return stored
+
+
+def as_a_user_may(stored: Stored, manifests: Manifests) -> Manifests:
+    """With the statuses that distq has written. Raises if an object objects to what is stored."""
+    allowed = dict(manifests)
+    for key, manifest in manifests.items():
+        if manifest is None or manifest.resource is None:
+            continue
+        row = stored.rows[key]
+        if objection := manifest.resource.objection(row.resource):
+            raise InputError(f"{manifest.source}: {key}: {objection}")
+        if manifest.resource.has_own_status:
+            status = row.manifest().get("status") if row.resource else None
+            if status != manifest.body.get("status"):
+                allowed[key] = parse_manifest(manifest.body | {"status": status}, "apply", key)
+    return allowed
 
 
 def diff(stored: Stored, manifests: Manifests) -> list[Change]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from distq.admission.states import States
-from distq.bridges.registry import delivery_queues
+from distq.bridges.registry import BRIDGES, delivery_queues
 from distq.model.settings import SETTINGS_KEY
 from distq.queue.audit import audit_queue
 from distq.redis.keyspace import Keyspace
@@ -26,6 +26,7 @@ def audit(space: Keyspace) -> list[str]:
         *_wrong_allocations(informer),
         *_lost_keys(informer),
         *_audit_in_redis(space),
+        *(line for bridge in BRIDGES for line in bridge.violations(informer)),
     }
     for queue in (space, *delivery_queues(space).values()):
         violations.update(audit_queue(queue))

@@ -114,9 +114,12 @@ def _wakes_on(
         return _room_in_throttles(snapshot, refusing, now) + window
     if state.state == "misconfigured":
         return "it is edited, or what the message names is put right"
+    place = "pool" if proposal.key.startswith(("Job/", "Gang/")) else "cluster or pool"
     if proposal.lacks_capacity or proposal.insufficient:
-        return "room is freed on a cluster or pool, or one is added or changed"
-    return "a cluster or pool that could take it is added or changed"
+        return f"room is freed on a {place}, or one is added or changed"
+    if state.state == "pending":
+        return "a distq worker gets to it"
+    return f"a {place} that could take it is added or changed"
 
 
 def _room_in_throttles(snapshot: Snapshot, refusing: list[ThrottleCheck], now: int) -> str:

@@ -15,6 +15,7 @@ from distq.framework.extensions import load_entry_points
 from distq.framework.profile import Outcome
 from distq.manifests.kinds import checked_key
 from distq.manifests.parsing import Objects, parse_objects
+from distq.model.decision import Decision
 from distq.model.settings import Settings
 from distq.quota.accounts import owner_of
 from distq.visibility.blockers import why_waiting
@@ -50,7 +51,10 @@ def explain(
     return explain_in(snapshot, key, moment)
 
 
-def explain_in(snapshot: Snapshot, key: str, now: int) -> Explanation:
+def explain_in(
+    snapshot: Snapshot, key: str, now: int, *, has_workers: bool | None = None
+) -> Explanation:
+    """``has_workers`` is given for a partition, where work may wait just for want of a worker."""
     load_entry_points()
     key = checked_key(key)
     if key in snapshot.undecodable:
@@ -64,6 +68,12 @@ def explain_in(snapshot: Snapshot, key: str, now: int) -> Explanation:
 
     states = States(snapshot, now, {})
     state, outcome, proposal, gang = dry_run(snapshot, key, now, states)
+    is_held = outcome.destination is not None  # It starts only when a worker releases it.
+    if has_workers is not None and is_held and state.state == "scheduled":
+        worker = (
+            "no distq worker has got to it yet" if has_workers else "no distq worker is running"
+        )
+        state = Decision("pending", "Queued", f"{state.clusters[0]} has room for it, but {worker}")
     waiting = None
     if state.state != "scheduled" and snapshot.is_schedulable(key):
         waited = states.waited(proposal.key)

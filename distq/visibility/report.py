@@ -12,6 +12,7 @@ from distq.cache.snapshot import Snapshot
 from distq.cache.undecodable import UNDECODABLE
 from distq.model.decision import Decision
 from distq.model.workload import Workload
+from distq.profiles import warnings_about
 from distq.visibility.limits import throttle_summaries
 
 _TENANTS_SHOWN = 10
@@ -47,6 +48,8 @@ def make_report(snapshot: Snapshot, now: int, failures: Failures) -> Report:
     if snapshot.has_turns:
         turns = next_tenants(snapshot, now, _TENANTS_SHOWN)
         fields["turns"] = {"next": turns, "tenants": tenants_waiting(snapshot, now)}
+    if warnings := warnings_about(snapshot.resources.values()):
+        fields["warnings"] = warnings
     if snapshot.shadow:
         fields["differences"] = differences(snapshot, tried)
     if snapshot.undecodable:

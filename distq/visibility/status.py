@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from distq.admission.states import UNDELIVERED, Failures
-from distq.bridges.registry import delivery_queues, open_partition
+from distq.bridges.registry import BRIDGES, delivery_queues, open_partition
+from distq.errors import NotFound
+from distq.manifests.kinds import checked_key
 from distq.queue.admin import read_reasons
 from distq.redis.keyspace import Client, Keyspace
+from distq.store.backlog import read_backlog
 from distq.store.informer import Informer
 from distq.store.partition import DEFAULT_PARTITION
 from distq.visibility.explanation import Explanation, explain_in
@@ -24,7 +27,11 @@ def report_on(informer: Informer) -> Report:
 
 def explain_stored(space: Keyspace, key: str) -> Explanation:
     _read(informer := Informer(space))
-    return explain_in(informer.snapshot, key, informer.now)
+    key = checked_key(key)
+    for bridge in () if key in informer.versions else BRIDGES:
+        if whereabouts := bridge.whereabouts(space, key):
+            raise NotFound(f"{key} {whereabouts}")
+    return explain_in(informer.snapshot, key, informer.now, has_workers=read_backlog(space).leader)
 
 
 def _read(informer: Informer) -> None:

@@ -33,7 +33,8 @@ class Mail(Bridge):
     control_key = "Mail"
     sent = frozenset()
 
-    def reconcile(self, partition):
+    def reconcile(self, informer):
+        partition = informer.space
         self.sent |= set(partition.client.spop(partition.key("mailbox"), 100))
 
 

@@ -148,10 +148,10 @@ def test_a_job_is_not_released_on_a_decision_that_could_be_lost(pair, clock):
     assert scheduler[job.id]["state"] == "scheduled"
     # As another worker would, which finds that it is admitted.
     with pytest.raises(redis.TimeoutError):
-        RqBridge().reconcile(scheduler.space)
+        RqBridge().reconcile(Informer(scheduler.space))
     assert job.get_status() == "created"
     pair.rejoin()
-    RqBridge().reconcile(scheduler.space)
+    RqBridge().reconcile(Informer(scheduler.space))
     assert job.get_status() == "queued"
 
 

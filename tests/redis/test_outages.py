@@ -1,6 +1,7 @@
 """One server that restarts, forgets its scripts, fills up or evicts."""
 
 import time
+from datetime import timedelta
 from unittest import mock
 
 import pytest
@@ -13,7 +14,7 @@ from distq.queue.audit import audit_queue
 from distq.queue.requests import Push
 from distq.visibility.audit import audit
 from tests.builders import pod, throttle
-from tests.support import calls, fetch, intercepting, scheduled, wait_for
+from tests.support import SteppedScheduler, calls, fetch, intercepting, scheduled, wait_for
 
 
 def fill(server):
@@ -126,6 +127,27 @@ def test_a_full_redis_refuses_new_work_whole_and_lets_the_old_drain(server):
     assert distq.delete(client, "Pod/default/a")
     assert not any(map(queue.has, "abc"))
     assert audit_queue(queue._space) == []
+
+
+def test_what_only_releases_works_in_a_full_redis_and_frees_memory(server, clock):
+    client = distq.connect(server.url)
+    scheduler, binder = SteppedScheduler(client, clock), distq.BinderQueue(client, "b")
+    scheduler.apply(distq.pool("p", slots=1))
+    jobs = scheduler.submit_many([{}, {}, {"at": timedelta(hours=1)}])
+    binder.add_many(["a", "b"], "unit"), binder.set_unit_status("unit", "some")
+    scheduler.settle()
+    fill(server)
+    assert len(distq.delete(client, [f"Job/{job.id}" for job in jobs])) == 3
+    scheduler.advance(1)
+    assert (client.keys("rq:job:*"), scheduler.report()["workloads"]) == ([], {})
+    binder.delete("a"), binder.delete_unit_status("unit"), binder.delete_unit("unit")
+    assert (binder.pending_members(), binder.get_unit_status("unit")) == (["b"], None)
+
+
+def test_a_server_that_is_too_old_is_named(real, monkeypatch):
+    monkeypatch.setattr(real, "info", lambda section: {"redis_version": "6.2.14"})
+    with pytest.raises(distq.DistqError, match=r"needs Redis 7\.0 or newer.* 6\.2\.14"):
+        distq.status(real)
 
 
 def test_a_worker_finishes_its_work_in_a_full_redis_and_is_not_ready(server, worker):

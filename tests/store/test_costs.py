@@ -158,15 +158,14 @@ def test_a_large_backlog_is_looked_at_slowly(real, clock):
 def test_a_held_job_that_rq_cancels_is_noticed_at_once_however_many_there_are(real, monkeypatch):
     scheduler = SteppedScheduler(real, distq.ManualClock(time.time()))
     scheduler.apply(distq.throttle("t", count=0), distq.pool("p"))
-    jobs = scheduler.submit_many([{}] * 1000)
+    jobs = scheduler.submit_many([{}] * 1500)
     scheduler.settle()
-    monkeypatch.setattr("distq.bridges.rq.cancellations._PAGE", 2)
     monkeypatch.setattr("rq.registry.current_timestamp", lambda: int(scheduler.clock.now()))
-    for job in jobs[-5:]:
+    for job in jobs[-600:]:  # More than are read at once.
         Job.fetch(job.id, real).cancel()
     for _ in range(8):
         scheduler.advance(0.5)
-    assert len(scheduler.report()["workloads"]) == 995
+    assert len(scheduler.report()["workloads"]) == 900
 
 
 def dying_while_serving(scheduler):

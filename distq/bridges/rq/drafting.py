@@ -1,35 +1,36 @@
-"""From ``submit``'s arguments to a job that is checked and ready to store."""
+"""From a user's arguments to a job that is checked and ready to store."""
 
 from __future__ import annotations
 
 import inspect
-import json
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any
 
-from rq import Callback, Queue, Retry
+from rq import Callback, Queue, Repeat, Retry
 from rq.job import Job, JobStatus
+from rq.serializers import DefaultSerializer
 
-from distq.bridges.rq import hooks
-from distq.bridges.rq.job import HELD_ORIGIN, HeldJob
+from distq.bridges.rq.job import HeldJob
+from distq.bridges.rq.names import HELD_ORIGIN
 from distq.errors import InputError
 from distq.manifests.parsing import parse_document
 from distq.manifests.shorthand import Selecting, encode_selector
 from distq.profiles.jobs import api
-from distq.redis.keyspace import Keyspace
 
 Function = Callable[..., Any] | str
 
+OWN_OPTIONS = (
+    *("requests", "labels", "namespace", "priority"),
+    *("pool_selector", "tolerations", "gang", "at"),
+)
 _CALLBACKS = ("on_success", "on_failure", "on_stopped")
-_PASSED_ON = ("result_ttl", "ttl", "failure_ttl", "description", "meta", "retry", "webhooks")
-_REFUSED = {
-    "depends_on": "RQ would enqueue the job by itself, past its quota",
-    "repeat": "RQ would run the job again, past its quota",
-    "rate_limit": "use a throttle instead",
-    "pipeline": "use submit_many instead",
-}
+_PASSED_ON = (
+    *("result_ttl", "ttl", "failure_ttl", "description", "meta"),
+    *("retry", "webhooks", "depends_on", "repeat", "rate_limit"),
+)
 
 
 @dataclass(frozen=True)
@@ -40,22 +41,58 @@ class Gang:
     size: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Submission:
     job: Job
-    fields: dict[str, Any]
-    """RQ's hash of the job."""
     manifest: dict[str, Any]
     workload: api.Job
-    at_front: bool
-    unique: bool
+    at: datetime | timedelta | None = None
+    concurrency: int | None = None
+    """That of its ``RateLimit``."""
+    serializer: str | None = None
+    is_named: bool = False
+    at_front: bool = False
+    unique: bool = False
+    ignores_dependencies: bool = False
+    again: bool = False
+    replaces: str | None = None
+    """``NewJob`` explains these two."""
+    fields: dict[str, Any] | None = None
+    """RQ's hash of the job, if it has been worked out already."""
 
 
 def draft(
-    space: Keyspace,
+    client: Any,
     func: Function,
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
+    *,
+    at_front: bool = False,
+    unique: bool = False,
+    serializer: Any = None,
+    **options: Any,
+) -> Submission:
+    """From ``submit``'s arguments."""
+    own = {name: options.pop(name) for name in OWN_OPTIONS if name in options}
+    is_named = options.get("job_id") is not None
+    try:
+        queue = Queue(HELD_ORIGIN, client, job_class=HeldJob, serializer=serializer)
+        job = _rq_job(queue, func, args, kwargs, options)
+        job.enqueue_at_front = job.enqueue_at_front or at_front or None
+        submission = describe(job, "submit", **own)
+        submission.fields = job.to_dict()
+    except InputError:
+        raise
+    except Exception as error:  # RQ and the serializers raise all kinds.
+        raise InputError(f"submit: {error}") from error
+    submission.is_named, submission.at_front, submission.unique = is_named, at_front, unique
+    return submission
+
+
+def describe(
+    job: Job,
+    caller: str,
+    queue: str | None = None,
     *,
     requests: Mapping[str, str | float] | None = None,
     labels: Mapping[str, str] | None = None,
@@ -63,21 +100,19 @@ def draft(
     priority: int = 0,
     pool_selector: Selecting = None,
     tolerations: Sequence[Mapping[str, Any] | str] = (),
-    gang: Gang | None = None,
-    at_front: bool = False,
-    unique: bool = False,
-    **options: Any,
+    gang: Gang | Mapping[str, Any] | None = None,
+    at: datetime | timedelta | None = None,
 ) -> Submission:
-    try:
-        job, link = _rq_job(space, func, args, kwargs, options)
-        fields = job.to_dict()
-    except InputError:
-        raise
-    except Exception as error:  # RQ and the serializers raise all kinds.
-        raise InputError(f"submit: {error}") from error
-    if isinstance(tolerations, str | Mapping) or not (gang is None or isinstance(gang, Gang)):
-        raise InputError("submit: tolerations must be a list, and gang a distq.Gang")
-    uid = secrets.token_hex(8)
+    """Give RQ's job its manifest."""
+    if isinstance(tolerations, str | Mapping) or not isinstance(gang, Gang | Mapping | None):
+        raise InputError(f"{caller}: tolerations must be a list, and gang a distq.Gang")
+    if not isinstance(at, datetime | timedelta | None):
+        raise InputError(f"{caller}: at must be a datetime or a timedelta, not {at!r}")
+    if gang is not None and job.repeats_left:
+        raise InputError(f"{caller}: a gang's members cannot repeat, as each would do so alone")
+    concurrency = getattr(job, "rate_limit_concurrency", None) or 0
+    if concurrency > 0:  # A negative one is distq's own gate.
+        labels = {**(labels or {}), rate_limit_label(concurrency): str(job.rate_limit_key)}
     spec = {
         "requests": requests,
         "priority": priority,
@@ -85,54 +120,41 @@ def draft(
         "tolerations": [
             {"key": t, "operator": "Exists"} if isinstance(t, str) else t for t in tolerations
         ],
-        "gang": gang and {"name": gang.name, "size": gang.size},
+        "gang": vars(gang) if isinstance(gang, Gang) else gang,
+        "queue": queue,
     }
+    uid = secrets.token_hex(4)
     metadata = {"name": job.id, "namespace": namespace, "labels": labels, "uid": uid}
     body = {"apiVersion": "distq/v1", "kind": "Job", "metadata": metadata, "spec": spec}
-    (manifest,) = parse_document(body, "submit", "the job")
+    (manifest,) = parse_document(body, caller, "the job")
     assert isinstance(manifest.resource, api.Job)
-    link |= {name: space.key(name).decode() for name in ("ended", "marker")}
-    fields[hooks.FIELD] = json.dumps(link | {"key": manifest.resource.key, "uid": uid})
-    return Submission(job, fields, manifest.body, manifest.resource, at_front, unique)
+    limit = concurrency if concurrency > 0 else None
+    return Submission(job, manifest.body, manifest.resource, at, limit, serializer_name(job))
 
 
-def _rq_job(
-    space: Keyspace, func: Any, args: Any, kwargs: Any, options: dict[str, Any]
-) -> tuple[Job, dict[str, str]]:
-    """RQ's job, with distq's callbacks; and the names of the user's, and of the serializer."""
+def rate_limit_label(concurrency: int) -> str:
+    return f"distq/rate-limit-{concurrency}"
+
+
+def _rq_job(queue: Queue, func: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> Job:
     if not isinstance(args, list | tuple) or not (kwargs is None or isinstance(kwargs, Mapping)):
         raise InputError("submit: args must be a tuple or a list, and kwargs a dict")
     _check_importable(func, "func")
-    serializer, link, callbacks = options.pop("serializer", None), {}, dict[str, Any]()
-    for name in _CALLBACKS:
-        theirs = options.pop(name, None)
-        if theirs is not None:
-            theirs = theirs if isinstance(theirs, Callback) else Callback(theirs)
-            _check_importable(theirs.func, name)
-            link[name] = theirs.name
-        callbacks[name] = Callback(f"{hooks.__name__}.{name}", theirs.timeout if theirs else None)
-    if serializer is not None:
-        link["serializer"] = _dotted(serializer)
     job_id, timeout = options.pop("job_id", None), options.pop("job_timeout", None)
-    passed = {name: options.pop(name) for name in _PASSED_ON if name in options}
-    for name, value in options.items():
-        if value is not None or name not in _REFUSED:
-            why = _REFUSED.get(name, "the function's own arguments go in args and kwargs")
-            raise InputError(f"submit does not take {name}: {why}")
-    if not isinstance(passed.get("retry") or Retry(1), Retry):
-        raise InputError("submit: retry must be an rq.Retry")
-    queue = Queue(HELD_ORIGIN, space.client, job_class=HeldJob, serializer=serializer)
-    job = queue.create_job(
-        func,
-        args,
-        dict(kwargs or {}),
-        timeout,
-        job_id=job_id,
-        status=JobStatus.CREATED,
-        **passed,
-        **callbacks,
+    for name in options.keys() - {*_PASSED_ON, *_CALLBACKS}:
+        why = "the function's own arguments go in args and kwargs"
+        raise InputError(f"submit does not take {name}: {why}")
+    passed = {name: value for name, value in options.items() if value is not None}
+    for name in passed.keys() & _CALLBACKS:
+        if not isinstance(passed[name], Callback):
+            passed[name] = Callback(passed[name])
+        _check_importable(passed[name].func, name)
+    for name, kind in (("retry", Retry), ("repeat", Repeat)):
+        if passed.get(name) and not isinstance(passed[name], kind):
+            raise InputError(f"submit: {name} must be an rq.{kind.__name__}")
+    return queue.create_job(
+        func, args, dict(kwargs or {}), timeout, job_id=job_id, status=JobStatus.CREATED, **passed
     )
-    return job, link
 
 
 def _check_importable(function: Function, what: str) -> None:
@@ -152,8 +174,12 @@ def _check_importable(function: Function, what: str) -> None:
         raise InputError(f"submit: {what}: RQ does not run coroutines as callbacks")
 
 
-def _dotted(serializer: Any) -> str:
-    if isinstance(serializer, str) or inspect.ismodule(serializer):
-        return str(getattr(serializer, "__name__", serializer))
+def serializer_name(job: Job) -> str | None:
+    """None for RQ's default."""
+    serializer: Any = job.serializer
+    if serializer is DefaultSerializer:
+        return None
+    if inspect.ismodule(serializer):
+        return serializer.__name__
     kind = serializer if inspect.isclass(serializer) else type(serializer)
     return f"{kind.__module__}.{kind.__qualname__}"

@@ -1,4 +1,4 @@
-"""RQ's callbacks for distq's jobs. Stored jobs name these functions, so the names must stay.
+"""What RQ's workers run for distq's jobs. Stored jobs name these functions, so the names must stay.
 
 Each forked work horse imports this anew, so it needs only what RQ has loaded already.
 """
@@ -9,20 +9,39 @@ import json
 import logging
 from typing import Any
 
-from rq.job import Job
+from rq import Queue, get_current_job
+from rq.exceptions import AbandonedJobError, NoSuchJobError
+from rq.job import Job, JobStatus
 from rq.utils import import_attribute
 
 log = logging.getLogger("distq")
 
 FIELD = "distq"
-"""In RQ's hash of the job: where to report its end, and the user's own callbacks."""
+"""The link, in RQ's hash of the job. It has the job's ``key`` and ``uid``, the lists ``ended`` and
+``marker`` to report to, the user's own callbacks, and perhaps its ``serializer``, ``queue``,
+``devices`` and ``gate``.
+"""
+
+_AT_ONCE = 0.001
+
+
+def assigned() -> dict[str, list[str]]:
+    """Inside a job: its own devices by resource, such as {"nvidia.com/gpu": ["1"]}.
+
+    It is empty if the job's pool lists no devices, and outside a job.
+    """
+    job = get_current_job()
+    return dict(read_link(job).get("devices", {})) if job else {}
 
 
 def on_success(job: Job, connection: Any, result: Any) -> None:
     # The user's goes first: if it raises, the job has failed, and may be retried.
     link = read_link(job)
     _call(link, "on_success", job, connection, result)
-    report_end(connection, link, "ok")
+    if job.repeats_left:
+        # With no interval, RQ would put it straight on its queue.
+        job.repeat_intervals = [n or _AT_ONCE for n in job.repeat_intervals or [0]]  # type: ignore[misc]
+    _report(job, link, None if job.repeats_left else "ok")
 
 
 def on_failure(job: Job, connection: Any, *exc_info: Any) -> None:
@@ -30,8 +49,9 @@ def on_failure(job: Job, connection: Any, *exc_info: Any) -> None:
     try:
         _call(link, "on_failure", job, connection, *exc_info)
     finally:
-        if not job.should_retry:
-            report_end(connection, link, "failed")
+        # When another worker gives it up, its work horse may still be running.
+        if not job.should_retry and exc_info[0] is not AbandonedJobError:
+            _report(job, link, "failed")
 
 
 def on_stopped(job: Job, connection: Any) -> None:
@@ -39,7 +59,25 @@ def on_stopped(job: Job, connection: Any) -> None:
     try:
         _call(link, "on_stopped", job, connection)
     finally:
-        report_end(connection, link, "failed")
+        _report(job, link, "failed")
+
+
+def follow_up(job_id: str) -> None:
+    """distq has retried or failed a dead worker's job. Do the part that needs the application."""
+    own = get_current_job()
+    assert own is not None
+    try:
+        job = type(own).fetch(job_id, own.connection, own.serializer)
+    except NoSuchJobError:
+        return
+    try:
+        error = AbandonedJobError()
+        _call(read_link(job), "on_failure", job, job.connection, type(error), error, None)
+    finally:
+        if job.get_status(refresh=False) == JobStatus.FAILED:
+            Queue(job.origin, job.connection, serializer=job.serializer).enqueue_dependents(job)
+            if getattr(job, "webhooks", None):
+                job.send_webhooks(JobStatus.FAILED, exc_string="Its worker is gone.")
 
 
 def read_link(job: Job) -> dict[str, Any]:
@@ -48,12 +86,36 @@ def read_link(job: Job) -> dict[str, Any]:
 
 
 def report_end(connection: Any, link: dict[str, Any], how: str) -> None:
-    if not link:
+    with connection.pipeline() as pipeline:
+        _notify(pipeline, link, f"{link['key']} {link['uid']} {how}")
+        pipeline.execute()
+
+
+def _notify(pipeline: Any, link: dict[str, Any], notice: str) -> None:
+    pipeline.rpush(link["ended"], notice).rpush(link["marker"], 1).ltrim(link["marker"], 0, 0)
+
+
+def _report(job: Job, link: dict[str, Any], how: str | None) -> None:
+    """``how`` is None if the job is to run again."""
+    if "uid" not in link:
         return
+    partition = link["ended"].removesuffix("ended")
     try:
-        with connection.pipeline() as pipeline:
-            pipeline.rpush(link["ended"], f"{link['key']} {link['uid']} {how}")
-            pipeline.rpush(link["marker"], 1).ltrim(link["marker"], 0, 0).execute()
+        with job.connection.pipeline() as pipeline:
+            pipeline.hexists(f"{partition}jobs", link["key"])
+            pipeline.exists(job.dependents_key)
+            if "gate" in link:
+                pipeline.hset(job.key, "rate_limit_key", link["gate"])
+                pipeline.hset(job.key, "rate_limit_concurrency", "-1")
+            if how is not None:
+                _notify(pipeline, link, f"{link['key']} {link['uid']} {how}")
+            was_counted, has_dependents, *_ = pipeline.execute()
+            if has_dependents:
+                _notify(pipeline, link, "dependents")
+            if not was_counted:
+                log.warning("%s ran outside its quota: use distq's requeue", link["key"])
+                pipeline.hincrby(f"{partition}meta", "rq_outside")
+            pipeline.execute()
     except Exception as error:  # It must not fail the job. The bridge will notice the end anyway.
         log.warning("could not report the end of %s: %s", link["key"], error)
 

@@ -1,163 +1,150 @@
-"""Compare jobs with RQ's own records, for the ends that no callback reports."""
+"""Compare jobs with RQ, for all that no callback reports."""
 
 from __future__ import annotations
 
-import json
 import logging
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
-
-from rq import Queue
-from rq.command import send_command
-from rq.exceptions import InvalidJobOperation, NoSuchJobError
-from rq.executions import WORKER_EXECUTIONS_KEY_TEMPLATE, ExecutionRegistry
-from rq.job import Job, JobStatus
-from rq.job_lifecycle import record_job_failure
-from rq.registry import StartedJobRegistry
-from rq.serializers import resolve_serializer
-from rq.timeouts import TimerDeathPenalty
-from rq.utils import as_text
-from rq.worker_registration import get_keys
 
 from distq import heartbeat
-from distq.bridges.rq.hooks import FIELD
-from distq.bridges.rq.requests import Finding
+from distq.bridges.rq.abandoning import encode_error, follow_up_for
+from distq.bridges.rq.names import job_id_of
+from distq.bridges.rq.pools import is_stranded
+from distq.bridges.rq.requests import (
+    Abandon,
+    Cancel,
+    DueJob,
+    EndJob,
+    Finding,
+    KeepHeld,
+    KeepReleased,
+    Recall,
+    Suspend,
+)
+from distq.bridges.rq.workers import Worker, Workers
+from distq.store.informer import Informer
 
 log = logging.getLogger("distq")
 
-ENDED = (JobStatus.FINISHED, JobStatus.FAILED, JobStatus.STOPPED, JobStatus.CANCELED)
-_LOST_FOR_MS = 90_000  # As long as RQ gives a silent worker.
+_OFF_ITS_QUEUE_FOR_MS = 90_000  # As long as RQ gives a silent worker.
+_DISCONNECTED_FOR_MS = 60_000  # Two heartbeats, for a worker that has only lost that connection.
 _QUEUE_SEARCHED = 1000
+_CHECK_ONE_QUEUED_JOB_EVERY_MS = 5
 
-
-class DueJob(NamedTuple):
-    key: str
-    uid: str
-    stopping: bool
-    lost_at: int
-
-    @property
-    def id(self) -> str:
-        return self.key.rpartition("/")[2]
-
-
-class _Unread:
-    """Stands in for a serializer that this process lacks. RQ keeps what it cannot read."""
-
-    @staticmethod
-    def dumps(value: Any) -> bytes:
-        raise TypeError("the job's serializer is not available here")
-
-    loads = dumps
+_WORKER_IS_GONE = "AbandonedJobError: its worker is gone."
+_NEVER_STARTED = "It left its queue, but no worker started it."
 
 
 class Reconciler:
-    """RQ as it is during one call of ``reconcile``."""
+    """One application's RQ, as it is during one round."""
 
-    def __init__(self, client: Any, now: int) -> None:
-        self._client, self._now = client, now
-        self._queued: dict[str, set[str] | None] = {}
-        self._cleaned: set[str] = set()
+    def __init__(self, informer: Informer, prefix: str, now: int) -> None:
+        self._informer, self._client, self._prefix = informer, informer.space.client, prefix
+        self._workers = Workers(self._client, prefix, now)
+        self._queues: dict[str, tuple[int, set[bytes]]] = {}
 
     def findings(self, jobs: Sequence[DueJob]) -> list[Finding]:
-        with self._client.pipeline(transaction=False) as pipeline:
-            for due in jobs:
-                pipeline.hmget(Job.key_for(due.id), ["status", "origin", "worker_name"])
-            records = [[as_text(field or "") for field in row] for row in pipeline.execute()]
-        return [self._find(due, *record) for due, record in zip(jobs, records, strict=True)]
+        self._workers.read({job.worker for job in jobs if job.status == "started"})
+        return [self._find(job) for job in jobs]
 
-    def _find(self, due: DueJob, status: str, queue: str, worker: str) -> Finding:
+    def _find(self, job: DueJob) -> Finding:
         heartbeat.beat()
-        try:
-            if due.stopping and status and status not in ENDED:
-                status = self._stop(due, status, worker)
-            return self._judge(due, status, queue)
-        except (NoSuchJobError, InvalidJobOperation):  # It has just changed.
-            return "active"
+        if job.is_prefix_guessed and not job.status:
+            log.warning("RQ has no record of %s under the prefix %r", job.key, job.prefix)
+        if job.queue is not None:
+            return self._of_released(job, job.queue)
+        if job.status != "created":
+            return _end(job)
+        return self._cancel(job) if job.is_stopping else KeepHeld(job.key, job.uid)
 
-    def _judge(self, due: DueJob, status: str, queue: str) -> Finding:
-        # Cancelling or deleting a running job does not stop it, so it keeps its room until it ends.
-        match status:
-            case JobStatus.FINISHED:
-                return "ok"
-            case JobStatus.FAILED | JobStatus.STOPPED:
-                return "failed"
-            case JobStatus.CANCELED:
-                Queue(queue, self._client).remove(due.id)  # An old Job object misses its queue.
-                executions = ExecutionRegistry(due.id, self._client).get_execution_ids()
-                return "active" if executions else "failed"
-            case "":
-                return "active" if self._a_deleted_job_runs else "failed"
-            case JobStatus.CREATED:
-                return "held"
-            case JobStatus.STARTED:
-                self._expire_executions(due, queue)
-            case JobStatus.QUEUED if not self._may_be_queued(due, queue):
-                return self._lost(due)
-        return "active"
+    def _of_released(self, job: DueJob, queue: str) -> Finding:
+        """Its room goes with its run, which may outlast anything that the record says."""
+        job_id, workers = job_id_of(job.key), self._workers
+        if executions := workers.executions(job_id, queue):
+            if any(executions.values()) or self._has_orphan(job):
+                return self._of_running(job, [workers.named(job.worker)], list(executions))
+            return self._give_up(job, list(executions))
+        if job.status in ("failed", "stopped"):
+            is_orphan = self._has_orphan(job) and not workers.named(job.worker).birth
+            return KeepReleased(job.key, job.uid) if is_orphan else _end(job)
+        if job.status in ("finished", "rate_limited", "deferred"):
+            return _end(job)
+        if job.status == "scheduled":
+            if job.is_stopping:
+                return self._cancel(job)
+            # A gang's member could not be admitted again alone.
+            return KeepReleased(job.key, job.uid) if job.in_gang else Suspend(job.key, job.uid)
+        length, listed = self._queue(queue)
+        is_waiting = job.status in ("queued", "created")
+        if is_waiting and (length > _QUEUE_SEARCHED or job_id.encode() in listed):
+            return self._of_queued(job, length)
+        if (running := workers.running(job_id, queue, is_deleted=not job.status)) is not None:
+            return self._of_running(job, running, [])
+        if job.status in ("", "canceled") and not workers.is_being_taken(job_id, queue):
+            return _end(job)
+        # Its worker died between taking it and starting it, or somebody took it off its queue.
+        if job.last_sign == job.status and job.lost_for >= _OFF_ITS_QUEUE_FOR_MS:
+            return self._give_up(job, [])
+        return KeepReleased(job.key, job.uid, last_sign=job.status)
 
-    def _stop(self, due: DueJob, status: str, worker: str) -> str:
-        if status == JobStatus.STARTED:
-            send_command(self._client, worker, "stop-job", job_id=due.id)
-            return status
-        Job.fetch(due.id, self._client, _Unread).cancel()
-        return JobStatus.CANCELED
+    def _of_queued(self, job: DueJob, length: int) -> Finding:
+        if job.is_stopping:
+            return self._cancel(job)
+        informer = self._current
+        with informer.lock:
+            if is_stranded(informer.snapshot, job, informer.now):
+                return Recall(job.key, job.uid, informer.snapshot.priority(job.key))
+        return KeepReleased(job.key, job.uid, after=length * _CHECK_ONE_QUEUED_JOB_EVERY_MS)
 
-    def _expire_executions(self, due: DueJob, queue: str) -> None:
-        """Have RQ retry or fail the jobs of dead workers now, and not at its next maintenance."""
-        if queue not in self._cleaned:
-            self._cleaned.add(queue)
-            options: dict[str, Any] = {
-                "connection": self._client,
-                "death_penalty_class": TimerDeathPenalty,
-            }
-            if StartedJobRegistry(queue, **options).get_expired_job_ids():
-                StartedJobRegistry(queue, serializer=self._serializer(due), **options).cleanup()
+    def _of_running(self, job: DueJob, workers: list[Worker], executions: list[str]) -> Finding:
+        if job.is_stopping:
+            self._workers.stop(job_id_of(job.key), {job.worker, *(w.name for w in workers)})
+        # A SimpleWorker sends no heartbeat during a job, so only its connection shows its death.
+        if not workers or any(w.is_connected is not False or not w.birth for w in workers):
+            return KeepReleased(job.key, job.uid)
+        last_sign = max(worker.heartbeat for worker in workers)
+        if job.last_sign == last_sign and job.lost_for >= _DISCONNECTED_FOR_MS:
+            return self._give_up(job, executions)
+        return KeepReleased(job.key, job.uid, last_sign=last_sign)
 
-    def _serializer(self, due: DueJob) -> Any:
-        link = json.loads(self._client.hget(Job.key_for(due.id), FIELD) or "{}")
-        with suppress(Exception):
-            return resolve_serializer(link.get("serializer"))
-        return _Unread
+    def _has_orphan(self, job: DueJob) -> bool:
+        return self._workers.outlives_its_worker(job.worker, job.started_at, job.timeout)
 
-    def _may_be_queued(self, due: DueJob, queue: str) -> bool:
-        if queue not in self._queued:
-            ids = Queue(queue, self._client).get_job_ids(0, _QUEUE_SEARCHED)
-            self._queued[queue] = set(ids) if len(ids) < _QUEUE_SEARCHED else None
-        listed = self._queued[queue]
-        return listed is None or due.id in listed
+    def _give_up(self, job: DueJob, executions: list[str]) -> Finding:
+        if job.status not in ("started", "queued", "created"):
+            return _end(job)
+        has_started = job.status == "started" or bool(executions)
+        return Abandon(
+            job.key,
+            job.uid,
+            job.status,
+            encode_error(_WORKER_IS_GONE if has_started else _NEVER_STARTED),
+            executions,
+            may_retry=has_started and not job.is_stopping,
+            follow_up=follow_up_for(self._client, job),
+        )
 
-    def _lost(self, due: DueJob) -> Finding:
-        """Its worker died between taking it and starting it, or somebody took it off its queue."""
-        if not due.lost_at or self._now - due.lost_at < _LOST_FOR_MS:
-            return "lost"
-        job = Job.fetch(due.id, self._client, self._serializer(due))
-        with self._client.pipeline() as pipeline:
-            record_job_failure(job, "It left its queue, but no worker started it.", pipeline)
-            pipeline.execute()
-        return "failed"
+    def _cancel(self, job: DueJob) -> Finding:
+        return Cancel(job.key, job.uid, job.status, self._is_memory_full)
+
+    def _queue(self, name: str) -> tuple[int, set[bytes]]:
+        if name not in self._queues:
+            key = f"{self._prefix}:queue:{name}"
+            with self._client.pipeline(transaction=False) as pipeline:
+                length, ids = pipeline.llen(key).lrange(key, 0, _QUEUE_SEARCHED - 1).execute()
+            self._queues[name] = length, set(ids)
+        return self._queues[name]
 
     @cached_property
-    def _a_deleted_job_runs(self) -> bool:
-        """Deleting a job erases its execution, which leaves its worker busy with nothing.
+    def _is_memory_full(self) -> bool:
+        return self._informer.space.is_memory_full()
 
-        A worker is like that for a moment after every job, hence the second look.
-        """
-        if first := self._busy_with_nothing():
-            time.sleep(0.05)
-        return bool(first and first & self._busy_with_nothing())
+    @cached_property
+    def _current(self) -> Informer:
+        with self._informer.lock:
+            self._informer.sync()
+        return self._informer
 
-    def _busy_with_nothing(self) -> set[tuple[str, bytes]]:
-        workers = list(get_keys(connection=self._client))
-        with self._client.pipeline() as pipeline:
-            for key in workers:
-                pipeline.hmget(key, ["state", "last_heartbeat"])
-                pipeline.scard(WORKER_EXECUTIONS_KEY_TEMPLATE.format(key.split(":worker:", 1)[1]))
-            replies = pipeline.execute()
-        rows = zip(workers, replies[::2], replies[1::2], strict=True)
-        return {
-            (key, beat) for key, (state, beat), running in rows if state == b"busy" and not running
-        }
+
+def _end(job: DueJob) -> Finding:
+    return EndJob(job.key, job.uid, failed=job.status != "finished")

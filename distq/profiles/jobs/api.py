@@ -10,18 +10,24 @@ from msgspec.structs import replace
 
 from distq.model.gang import PodGroup
 from distq.model.quantity import PODS, UNIT, Amounts, Quantity, amounts_of
-from distq.model.resource import Cluster, Count, Facet, Int32, Shape
+from distq.model.resource import Cluster, Count, Facet, Int32, Resource, Shape
 from distq.model.selector import Selector
 from distq.model.taint import Taint, Toleration
 from distq.model.workload import Workload
 
 GROUP = "distq"
+RQ_FORMAT = 3
+"""The stored format that ``distq.Queue``, jobs that are not due, and a pool's devices need."""
+SCALES_FROM_ZERO = "distq/scales-from-zero"
+QUEUE, DEVICES, UNSERVED = "queue", "devices", "unserved"
+"""Facets of a pool."""
 _EFFECTS = ("NoSchedule", "NoExecute")
+_NO_RESOURCE = f"{PODS!r} is not a resource: each job takes one of a pool's slots"
 
 
 def _resources(quantities: dict[str, Quantity]) -> Amounts:
     if PODS in quantities:
-        raise ValueError(f"{PODS!r} is not a resource: each job takes one of a pool's slots")
+        raise ValueError(_NO_RESOURCE)
     return amounts_of(quantities)
 
 
@@ -30,9 +36,21 @@ class PoolSpec(Shape, frozen=True, forbid_unknown_fields=True):
     capacity: dict[str, Quantity] = {}
     slots: Count | None = None
     taints: tuple[Taint, ...] = ()
+    devices: dict[str, tuple[str | int, ...]] = {}
+    without: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        _resources(self.capacity)
+        capacity = _resources(self.capacity)
+        if PODS in (*self.devices, *self.without):
+            raise ValueError(_NO_RESOURCE)
+        for name, indices in self.devices.items():
+            if len(set(map(str, indices))) < len(indices) or "" in indices:
+                raise ValueError(f"devices: those of {name} must have names, and differ")
+            if capacity.get(name, len(indices) * UNIT) != len(indices) * UNIT:
+                raise ValueError(f"devices: it lists {len(indices)} of {name}, unlike its capacity")
+        for name in self.without:
+            if capacity.get(name) or self.devices.get(name):
+                raise ValueError(f"without: it does have {name}")
         for taint in self.taints:
             if taint.effect not in _EFFECTS:
                 raise ValueError(
@@ -40,12 +58,28 @@ class PoolSpec(Shape, frozen=True, forbid_unknown_fields=True):
                 )
 
 
+class PoolStatus(Shape, frozen=True):
+    no_workers: bool = False
+    """It has no RQ worker, while some other pool has."""
+
+
 class Pool(Cluster, frozen=True):
     group: ClassVar[str] = GROUP
     kind: ClassVar[str] = "Pool"
     profile: ClassVar[str] = "jobs"
 
+    has_own_status: ClassVar[bool] = True
+
     spec: PoolSpec = PoolSpec()
+    status: PoolStatus = PoolStatus()
+
+    @property
+    def required_format(self) -> int:
+        return RQ_FORMAT if self.spec.devices or self.spec.without else 1
+
+    @property
+    def is_unserved(self) -> bool:
+        return self.status.no_workers and self.annotations.get(SCALES_FROM_ZERO) != "true"
 
     @property
     def queue(self) -> str:
@@ -53,16 +87,23 @@ class Pool(Cluster, frozen=True):
 
     def capacity(self) -> Amounts:
         slots = {} if self.spec.slots is None else {PODS: self.spec.slots * UNIT}
-        return amounts_of(self.spec.capacity) | slots
+        devices = {name: len(indices) * UNIT for name, indices in self.spec.devices.items()}
+        return (
+            dict.fromkeys(self.spec.without, 0) | amounts_of(self.spec.capacity) | devices | slots
+        )
 
     def size(self, resource: str) -> int | None:
-        """None for no limit. A pool that lists any resource has none of the others."""
+        """None for no limit. A pool with a ``capacity`` has none of the others."""
         listed = self.spec.capacity and resource != PODS
         return self.limits.get(resource, 0 if listed else None)
 
     def facets(self) -> Iterator[Facet]:
         yield from super().facets()
         yield from (taint.facet for taint in self.spec.taints)
+        yield QUEUE, self.queue
+        yield from (((DEVICES, name), True) for name in self.spec.devices)
+        if self.is_unserved:
+            yield UNSERVED, True
 
 
 class JobGang(PodGroup, frozen=True):
@@ -85,6 +126,9 @@ class JobSpec(Shape, frozen=True, forbid_unknown_fields=True):
     pool_selector: Selector = Selector()
     tolerations: tuple[Toleration, ...] = ()
     gang: Membership | None = None
+    queue: str = ""
+    """Set if it may run only on this RQ queue, for which no pool need be declared."""
+    at_front: bool = False
 
     def __post_init__(self) -> None:
         _resources(self.requests)
@@ -98,8 +142,26 @@ class Job(Workload, frozen=True):
     namespaced: ClassVar[bool] = True
     profile: ClassVar[str] = "jobs"
     may_need_throttle: ClassVar[bool] = True
+    counted_as: ClassVar[str] = "jobs"
 
     spec: JobSpec = JobSpec()
+
+    @property
+    def required_format(self) -> int:
+        return RQ_FORMAT if self.spec.queue or self.spec.at_front else 1
+
+    def objection(self, stored: Resource | None) -> str | None:
+        """A job that has a uid was submitted, and RQ's record of it cannot be applied."""
+        if self.metadata.uid and (stored is None or stored.metadata.uid != self.metadata.uid):
+            return "that job has ended, or is not due: use `distq requeue` or `distq set-priority`"
+        if not (isinstance(stored, Job) and stored.metadata.uid):
+            return None
+        is_same = (stored.gang, stored.spec.queue) == (self.gang, self.spec.queue)
+        return None if is_same else "a job's gang and queue cannot be changed"
+
+    @property
+    def goes_first(self) -> bool:
+        return self.spec.at_front
 
     @property
     def own_priority(self) -> int:

@@ -1,9 +1,11 @@
-"""A Job goes to the matching pool with the most free room, and never moves."""
+"""A Job goes to the matching pool with the most free room, and never moves once it runs."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence, Set
 from functools import partial
+from urllib.parse import quote
 
 import numpy as np
 from msgspec.structs import replace
@@ -20,11 +22,14 @@ from distq.framework.table import Bits, Rows, Table
 from distq.model.decision import UNDECIDED, Decision
 from distq.model.quantity import PODS, UNIT, Amounts, add_amounts, format_amount
 from distq.model.resource import Resource
-from distq.profiles.jobs.api import Job, JobGang, JobSpec, Pool
+from distq.model.selector import Selector
+from distq.profiles.jobs.api import DEVICES, QUEUE, UNSERVED, Job, JobGang, JobSpec, Pool
+from distq.profiles.jobs.mixes import unlimited_beside_listed
 
 JobCycle = Cycle[Job, Pool]
 
-_SIZE = "PoolSize"
+_SIZE, _WHOLE = "PoolSize", "WholeDevices"
+_OUTSIDE = "RQ started it without asking distq, so it may be over its limits"
 
 
 def pool_selector(cycle: JobCycle, candidates: Bits) -> Bits:
@@ -35,7 +40,23 @@ def taint_toleration(cycle: JobCycle, candidates: Bits) -> Bits:
     return ~untolerated(cycle.table, cycle.workload.spec.tolerations)
 
 
+def queue_name(cycle: JobCycle, candidates: Bits) -> Bits:
+    return cycle.table.where(QUEUE, cycle.workload.spec.queue)
+
+
+def whole_devices(cycle: JobCycle, candidates: Bits) -> Bits:
+    for resource in _fractions(cycle.workload):
+        candidates &= ~cycle.table.having((DEVICES, resource))
+    return candidates
+
+
+def has_workers(cycle: JobCycle, candidates: Bits) -> Bits:
+    """A pool without workers is only for jobs that no other could ever take."""
+    return candidates & ~cycle.table.having(UNSERVED) or candidates
+
+
 _FILTERS = (Filter("PoolSelector", pool_selector), Filter("TaintToleration", taint_toleration))
+_QUEUE_NAME, _HAS_WORKERS = Filter("QueueName", queue_name), Filter("HasWorkers", has_workers)
 
 
 class Jobs(Profile[Job]):
@@ -45,6 +66,7 @@ class Jobs(Profile[Job]):
     kinds = (Job, JobGang, Pool)
     event_types = frozenset({"pools", "pool sizes"})
     served_event_types = frozenset({"pool sizes"})
+    need_event_types = frozenset({"pools"})
 
     def __init__(self, usage: Usage) -> None:
         self._table: Table[Pool] = Table()
@@ -60,42 +82,113 @@ class Jobs(Profile[Job]):
         return Outcome(previous) if previous.clusters else self.decide_together([workload], now)[0]
 
     def decide_together(self, workloads: Sequence[Job], now: int) -> list[Outcome]:
-        need: Amounts = {}
-        for job in workloads:
-            add_amounts(need, job.requests() | {PODS: UNIT})
-        table, shared = self._table, self._table.live
+        table, need = self._table, _total(workloads)
         cycles = [Cycle(job, table, UNDECIDED, now) for job in workloads]
-        filters = [*_FILTERS, *user_filters(Job.kind)]
-        for cycle in cycles[1:]:
-            shared = run_cycle(cycle, shared, filters, []).feasible
-            heartbeat.beat()
-        filters.append(Filter(_SIZE, partial(self._pool_size, need)))
-        all_copies = self.capacity.copies(need, np.arange(len(table.names)))
-        most_free = Prioritizer("MostFreeRoom", partial(_free_share, all_copies), drifts=True)
-        ranking = run_cycle(cycles[0], shared, filters, [most_free, *user_prioritizers(Job.kind)])
+        if self._needs_no_pool(workloads):
+            queue = workloads[0].spec.queue
+            decision = Decision("scheduled", "Released", clusters=(self._name_for(queue),))
+            return [Outcome(decision, cycle, destination=queue) for cycle in cycles]
+
+        every_row = np.arange(len(table.names))
+        all_copies, unlisted = self.capacity.copies(need, every_row), self._unlisted(need)
+        share = partial(_free_share, all_copies, unlisted)
+        prioritizers = [Prioritizer("MostFreeRoom", share, drifts=True)]
+        ranking = self._rank(cycles, need, [*prioritizers, *user_prioritizers(Job.kind)])
         if not ranking.feasible:
             return [Outcome(_nowhere(ranking, need), cycle, ranking) for cycle in cycles]
 
         rows, copies = ranking.rows, all_copies[ranking.rows]
-        load = self.capacity.load()[rows]
-        best = np.lexsort((table.rank[rows], load, -copies, -ranking.totals, copies < 1))[0]
-        pool = table.at(rows[best])
+        ties = table.rank[rows], self.capacity.load()[rows], -copies, unlisted[rows]
+        pool = table.at(rows[np.lexsort((*ties, -ranking.totals, copies < 1))[0]])
         decision = Decision("scheduled", "Released", clusters=(pool.name,))
-        return [Outcome(decision, cycle, ranking, destination=pool.queue) for cycle in cycles]
+        return [
+            Outcome(decision, cycle, ranking, destination=_destination(cycle.workload, pool))
+            for cycle in cycles
+        ]
 
     def need(self, workload: Job, previous: Decision) -> Need | None:
-        each = {name: amount for name, amount in workload.requests().items() if amount}
-        spec = JobSpec(
-            pool_selector=workload.spec.pool_selector, tolerations=workload.spec.tolerations
+        if previous.clusters or self._needs_no_pool([workload]):
+            return None
+        each, spec = {name: n for name, n in workload.requests().items() if n}, workload.spec
+        choice = JobSpec(
+            pool_selector=spec.pool_selector, tolerations=spec.tolerations, queue=spec.queue
+        ).digest()
+        # Whether a pool without workers is for this job depends on its size.
+        is_own = self._table.having(UNSERVED)
+        return Need(
+            each | {PODS: UNIT}, None if is_own else " ".join([choice, *_fractions(workload)])
         )
-        return None if previous.clusters else Need(each | {PODS: UNIT}, spec.digest())
 
     def eligible(self, workload: Job, previous: Decision, now: int) -> Bits:
-        cycle, filters = Cycle(workload, self._table, previous, now), user_filters(Job.kind)
-        return run_cycle(cycle, self._table.live, [*_FILTERS, *filters], []).feasible
+        cycle, filters = Cycle(workload, self._table, previous, now), self._filters(workload)
+        if self._table.having(UNSERVED) and workload.gang is None:
+            filters += [Filter(_SIZE, partial(self._pool_size, _total([workload]))), _HAS_WORKERS]
+        return run_cycle(cycle, self._table.live, filters, []).feasible
+
+    def should_move(self, wave: Sequence[Job], decision: Decision, queue: str, now: int) -> bool:
+        """Whether jobs that were released to a queue, but have not started, belong elsewhere."""
+        if wave[0].spec.queue or decision.message == _OUTSIDE:
+            return False
+        pool = self._table.get(decision.clusters[0])
+        if pool is None or pool.queue != queue or not pool.is_unserved:
+            return pool is None or pool.queue != queue
+        cycles = [Cycle(job, self._table, UNDECIDED, now) for job in wave]
+        return bool(self._rank(cycles, _total(wave), []).feasible & ~self._table.having(UNSERVED))
+
+    def running_on(self, workload: Job, queue: str) -> Decision:
+        """For a job that RQ has started by itself."""
+        pools = self._table.names_at(self._table.rows(self._table.where(QUEUE, queue)))
+        name = min(pools, default=self._name_for(queue))
+        return Decision("scheduled", "OutsideQuota", _OUTSIDE, (name,), held=_total([workload]))
+
+    def pools(self) -> list[Pool]:
+        return [self._table.at(row) for row in self._table.rows(self._table.all).tolist()]
+
+    @classmethod
+    def warnings(cls, clusters: Sequence[Resource]) -> list[str]:
+        return list(unlimited_beside_listed([c for c in clusters if isinstance(c, Pool)]))
 
     def watches(self, workload: Job, decision: Decision) -> Set[str]:
         return frozenset() if decision.clusters else self.event_types
+
+    def _rank(self, cycles: list[JobCycle], need: Amounts, scoring: list[Prioritizer]) -> Ranking:
+        """The pools that all of a wave may use."""
+        shared = self._table.live
+        for cycle in cycles[1:]:
+            shared = run_cycle(cycle, shared, self._filters(cycle.workload), []).feasible
+            heartbeat.beat()
+        filters = [
+            *self._filters(cycles[0].workload),
+            Filter(_SIZE, partial(self._pool_size, need)),
+        ]
+        if self._table.having(UNSERVED):
+            filters.append(_HAS_WORKERS)
+        return run_cycle(cycles[0], shared, filters, scoring)
+
+    def _filters(self, job: Job) -> list[Filter]:
+        filters = [_QUEUE_NAME, *_FILTERS] if job.spec.queue else [*_FILTERS]
+        if any(self._table.having((DEVICES, resource)) for resource in _fractions(job)):
+            filters.append(Filter(_WHOLE, whole_devices))
+        return [*filters, *user_filters(Job.kind)]
+
+    def _needs_no_pool(self, jobs: Sequence[Job]) -> bool:
+        """Whether they name a queue for which none is declared, and ask nothing of a pool."""
+        queue = jobs[0].spec.queue
+        if not queue or self._table.where(QUEUE, queue):
+            return False
+        return all((j.spec.queue, j.spec.pool_selector) == (queue, Selector()) for j in jobs)
+
+    def _name_for(self, queue: str) -> str:
+        """Such jobs are charged to a pool of the queue's name, in case one is declared later."""
+        name = quote(queue, safe="")
+        return f"{name}~" if self._table.get(name) else name
+
+    def _unlisted(self, need: Amounts) -> NDArray[np.int64]:
+        """For each pool, how many of these resources it has no figure for."""
+        unlisted = np.zeros(len(self._table.names), np.int64)
+        for resource in need.keys() - {PODS}:
+            unlisted += self.capacity.sizes(resource) == PLENTY
+        return unlisted
 
     def _pool_size(self, need: Amounts, cycle: JobCycle, candidates: Bits) -> Bits:
         """The pools in which it would fit if they were empty."""
@@ -104,8 +197,35 @@ class Jobs(Profile[Job]):
         return candidates
 
 
-def _free_share(all_copies: NDArray[np.float64], cycle: JobCycle, rows: Rows) -> Scores:
-    copies = np.minimum(all_copies[rows], PLENTY)
+def _total(jobs: Sequence[Job]) -> Amounts:
+    need: Amounts = {}
+    for job in jobs:
+        add_amounts(need, job.requests() | {PODS: UNIT})
+    return need
+
+
+def _fractions(job: Job) -> list[str]:
+    return sorted(name for name, amount in job.requests().items() if amount % UNIT)
+
+
+def _destination(job: Job, pool: Pool) -> str:
+    """As ``release.lua`` reads it."""
+    devices, requests = pool.spec.devices, job.requests() if pool.spec.devices else {}
+    if not (counts := {name: n // UNIT for name, n in requests.items() if n and name in devices}):
+        return pool.queue
+    indices = {name: list(map(str, devices[name])) for name in counts}
+    wanted = {"pool": pool.name, "counts": counts, "indices": indices}
+    return f"{pool.queue}\n{json.dumps(wanted)}"
+
+
+def _free_share(
+    all_copies: NDArray[np.float64], unlisted: NDArray[np.int64], cycle: JobCycle, rows: Rows
+) -> Scores:
+    """A pool that lists what is requested has it for certain, so those alone score."""
+    copies, unknown = np.minimum(all_copies[rows], PLENTY), unlisted[rows]
+    with_room = unknown[copies >= 1]
+    if len(with_room):
+        copies = np.where(unknown > with_room.min(), 0, copies)
     return np.asarray(MAX_SCORE * copies / max(copies.max(), 1), np.int64)
 
 
@@ -120,6 +240,8 @@ def _takes_as_much(old: Pool, new: Pool) -> bool:
 
 
 def _nowhere(ranking: Ranking, need: Amounts) -> Decision:
+    if _WHOLE in ranking.removed() and _SIZE not in ranking.removed():
+        return Decision("unschedulable", "NeverFits", "it can never fit: devices go only whole")
     if _SIZE not in ranking.removed():
         message = ranking.funnel("pool") if ranking.table.all else "there is no Pool"
         return Decision("unschedulable", "NoPoolMatches", message)

@@ -3,8 +3,11 @@
 import json
 import os
 import time
+from pathlib import Path
 
 from rq import get_current_job
+
+import distq
 
 
 def nothing(*args):
@@ -41,3 +44,24 @@ def note(job, connection, *details):
 
 def object_to_result(job, connection, result):
     raise ValueError("on purpose")
+
+
+def devices(seconds=0):
+    """Claim its GPUs for as long as it runs, and count any that another job has."""
+    job, indices = get_current_job(), distq.assigned()["nvidia.com/gpu"]
+    for index in indices:
+        holder = job.connection.set(f"gpu:{index}", os.getpid(), get=True)
+        if holder and Path(f"/proc/{int(holder)}/cwd").exists():
+            job.connection.incr("shared")
+    job.connection.rpush("horses", os.getpid())
+    time.sleep(seconds)  # The job's own work, so that jobs overlap.
+    job.connection.delete(*(f"gpu:{index}" for index in indices))
+    return indices
+
+
+def assigned():
+    return distq.assigned()
+
+
+def note_error(job, connection, kind, error, traceback):
+    connection.rpush(f"errors:{job.id}", kind.__name__)

@@ -1,9 +1,7 @@
 """The bridge, stepped by hand, with RQ's SimpleWorker in this process."""
 
 import pytest
-from rq import Callback, Queue, Retry, SimpleWorker
-from rq.exceptions import DuplicateJobError
-from rq.executions import Execution
+from rq import Callback, Queue, Repeat, Retry
 from rq.job import Job
 
 import distq
@@ -13,39 +11,10 @@ from distq.store.backlog import read_backlog
 from distq.store.requests import Commit
 from distq.visibility.status import explain_stored
 from tests.bridges.rq import jobs
+from tests.bridges.rq.stepping import DUPLICATE, queued, take, work
 from tests.support import dropping_reply, intercepting, just_before
 
 GPU = "nvidia.com/gpu"
-
-
-@pytest.fixture
-def one_slot(scheduler):
-    scheduler.apply(distq.pool("p", slots=1))
-    return scheduler
-
-
-def queued(scheduler, name="p"):
-    scheduler.settle()
-    return Queue(name, scheduler.client).job_ids
-
-
-def work(scheduler, name="p", count=1, **options):
-    scheduler.settle()
-    worker = SimpleWorker([name], connection=scheduler.client, **options)
-    worker.subscribe = lambda: None  # Stopping its listener this soon can take RQ a minute.
-    worker.work(burst=True, max_jobs=count)
-    scheduler.settle()
-
-
-def take(scheduler, job, ttl=90):
-    """As a worker does before it runs the job."""
-    job.refresh()
-    with scheduler.client.pipeline() as pipeline:
-        Queue(job.origin, scheduler.client).remove(job, pipeline)
-        execution = Execution.create(job, ttl, pipeline, worker_name="w")
-        job.prepare_for_execution("w", pipeline)
-        pipeline.execute()
-    return execution
 
 
 def test_a_job_is_held_released_run_and_forgotten(one_slot):
@@ -66,9 +35,9 @@ def test_a_job_is_held_released_run_and_forgotten(one_slot):
     )
     work(scheduler)
     scheduler.advance(1)
-    assert set(scheduler.client.scan_iter("distq:*")) - {scheduler.space.key("moves")} == before - {
-        scheduler.space.key("moves")
-    }
+    stays = {scheduler.space.key(name) for name in ("moves", "origins", "entries", "parked")}
+    assert set(scheduler.client.scan_iter("distq:*")) - stays == before - stays
+    assert scheduler.client.hkeys(scheduler.space.key("entries")) == [b"Jobs"]
     assert scheduler.client.hkeys(scheduler.space.key("objects")) == [b"Pool/p"]
 
 
@@ -85,9 +54,10 @@ def test_a_released_job_is_stored_as_rq_would_store_it(one_slot):
     assert Queue.all(one_slot.client) == [Queue("p", one_slot.client)]
     theirs = Queue("p", one_slot.client).enqueue(jobs.nothing, 1, **options)
     hashes = [one_slot.client.hgetall(job.key) for job in (ours, theirs)]
-    differing = {name.decode() for name, _ in hashes[0].items() ^ hashes[1].items()}
+    differing = {name.decode() for name, value in hashes[0].items() ^ hashes[1].items() if value}
     assert {name for name in differing if "callback" not in name} == {
         "distq",
+        "distq_manifest",
         "created_at",
         "enqueued_at",
     }
@@ -266,7 +236,7 @@ def test_the_first_of_two_submissions_of_an_id_wins_until_it_ends(one_slot):
     scheduler.submit(job_id="blocker")
     first, second = (scheduler.submit(jobs.nothing, n, job_id="same") for n in (1, 2))
     assert first.args == second.args == (1,)
-    with pytest.raises(DuplicateJobError):
+    with pytest.raises(DUPLICATE):
         scheduler.submit(job_id="same", unique=True)
     with pytest.raises(distq.InputError, match="another namespace"):
         scheduler.submit(job_id="same", namespace="other")
@@ -335,8 +305,11 @@ def test_msgpack_works_end_to_end(one_slot):
         ({"namespace": "a b"}, "namespace"),
         ({"pool_selector": "a in b"}, "not a selector"),
         ({"gang": distq.Gang("g", 0)}, "size"),
-        ({"depends_on": "other"}, "depends_on"),
+        ({"depends_on": 7}, "depends_on"),
+        ({"depends_on": "me", "job_id": "me"}, "depends on itself"),
         ({"repeat": 3}, "repeat"),
+        ({"repeat": Repeat(1), "gang": distq.Gang("g", 2)}, "cannot repeat"),
+        ({"at": "noon"}, "datetime"),
         ({"retry": 3}, "Retry"),
         ({"timeout": 3}, "timeout"),
     ],

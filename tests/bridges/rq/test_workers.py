@@ -7,6 +7,7 @@ import signal
 import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from rq import Callback, Queue, Retry
@@ -158,6 +159,47 @@ def test_a_gang_really_runs_together_and_stops_together(real, distq_worker, rq_w
     for member in members[1:]:
         reaches(member, "stopped")
     wait_for(lambda: real.hlen(open_partition(real, "default").key("objects")) == 1)
+
+
+@pytest.mark.parametrize("how", ["cancel", "delete"])
+def test_the_id_and_the_room_of_a_job_that_runs_on_are_free_only_at_its_end(
+    real, distq_worker, rq_worker, how
+):
+    distq.apply(real, [distq.pool("p"), distq.throttle("one", count=1)])
+    old, waiter = distq.submit(real, jobs.block, job_id="same"), distq.submit(real, jobs.nothing)
+    distq_worker(), rq_worker()
+    horse(real, old)
+    getattr(old, how)()
+    with pytest.raises(distq.InputError, match="still running"):
+        distq.submit(real, jobs.nothing, job_id="same")
+    assert waiter.get_status() == "created"
+    distq.delete(real, "Job/same")  # It stops the run, whatever the record says.
+    reaches(waiter, "finished")
+    new = distq.submit(real, jobs.nothing, [1], job_id="same")
+    reaches(new, "finished")
+    assert new.return_value() == [1]
+
+
+def test_no_device_is_with_two_jobs_through_kills_and_retries(real, distq_worker, rq_worker):
+    gpu, rng = "nvidia.com/gpu", random.Random(1)
+    distq.apply(real, [distq.pool("p", devices={gpu: list("0123")})])
+    submitted = distq.submit_many(
+        real,
+        [{"requests": {gpu: rng.randint(1, 3)}, "retry": Retry(9, n % 2)} for n in range(40)],
+        func=jobs.devices,
+        args=[0.03],
+    )
+    victim = distq_worker()
+    rq_worker(), rq_worker(), rq_worker()
+    for count in range(3, 30, 4):
+        wait_for(lambda count=count: real.llen("horses") >= count)
+        if count == 15:
+            victim.kill(), distq_worker()
+        with suppress(ProcessLookupError):
+            os.kill(int(real.lindex("horses", -1)), signal.SIGKILL)
+    for job in submitted:
+        reaches(job, "finished")
+    assert (real.get("shared"), real.llen("horses") > 40) == (None, True)
 
 
 def test_the_example_runs_with_one_command(url, spawn):

@@ -11,11 +11,13 @@ from rq import Queue
 import distq
 from distq.bridges.kubernetes.bridge import outbox_of
 from distq.bridges.registry import open_partition
+from distq.bridges.rq.hooks import read_link
 from distq.queue.admin import Admin
 from distq.queue.audit import audit_queue
 from distq.queue.consumer import Consumer
 from distq.queue.elector import flush
 from distq.visibility.audit import audit
+from tests.bridges.rq.stepping import work
 from tests.builders import pod
 from tests.support import ROOT, SteppedScheduler
 
@@ -130,6 +132,20 @@ def test_turns_and_rates_carry_on(stored, client, clock):
     assert (scheduler.named("scheduled"), scheduler.violations()) == ({"a2"}, [])
 
 
+@pytest.mark.parametrize("stored", FIXTURES[2:], indirect=True, ids=lambda path: path.name)
+def test_a_queues_jobs_carry_on(stored, client, clock):
+    scheduler = SteppedScheduler(client, clock, "later")
+    queue = scheduler.queue("box")
+    assert queue.job_ids == ["has-gpu", "wants-gpu"]
+    scheduler.advance(3600)
+    scheduler.advance(1)
+    work(scheduler, "box", count=1)
+    scheduler.advance(1)
+    assert queue.job_ids == ["wants-gpu", "at", "after"]
+    assert read_link(queue.fetch_job("wants-gpu"))["devices"] == {"gpu": ["0"]}
+    assert scheduler.violations() == []
+
+
 def test_an_outbox_carries_on(stored, client, clock):
     live = open_partition(client, "live", clock)
     consumer = Consumer(outbox_of(live), 30_000)
@@ -156,5 +172,5 @@ def test_every_key_is_documented_and_all_but_the_fleeting_are_in_the_newest_fixt
     names = {name.removeprefix("out_") for name in re.findall(r"\bK\.(\w+)", lua)}
     assert names <= set(re.findall(r"`(\w+)`", (ROOT / "docs/storage.md").read_text()))
     keys = json.loads(gzip.decompress(FIXTURES[-1].read_bytes()))["keys"]
-    kept = {key.rpartition(":")[2].removeprefix("out_") for key in keys}
+    kept = {key.rpartition("}:")[2].partition(":")[0].removeprefix("out_") for key in keys}
     assert names - kept == {"leader", "processes", "outbox", "reports"}

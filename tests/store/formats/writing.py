@@ -5,7 +5,7 @@ PYTHONPATH=scripts .venv/bin/python -m tests.store.formats.writing
 
 import gzip
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import redis
@@ -77,6 +77,14 @@ def fill_partitions(client, clock):
         tenants.apply(pod(name, labels={"customer": name[0]}))
     tenants.delete("Pod/default/a0")
     tenants.store(pod("z0", labels={"customer": "z"}, priority=-1))
+
+    later = SteppedScheduler(client, clock, "later")
+    later.apply(distq.pool("box", devices={"gpu": ["0"]}))
+    queue = later.queue("box", requests={"gpu": 1})
+    first, _ = (queue.enqueue("os.getpid", job_id=name) for name in ("has-gpu", "wants-gpu"))
+    queue.enqueue_at(NOW + timedelta(hours=1), "os.getpid", job_id="at")
+    queue.enqueue("os.getpid", job_id="after", depends_on=first)
+    later.settle()
 
     live = open_partition(client, "live", clock)
     live.send(Register("kubernetes", "1"))

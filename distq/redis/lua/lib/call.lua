@@ -23,10 +23,6 @@ function call.blob(position)
   return ARGV[position]
 end
 
-function call.key(position)
-  return KEYS[position]
-end
-
 function call.attach(blob)
   local reply = call.reply
   reply[#reply + 1] = blob or ""

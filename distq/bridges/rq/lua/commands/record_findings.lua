@@ -1,46 +1,177 @@
--- record_findings: record what a comparison with RQ has found.
--- Reply  {left = how many jobs there are}
+-- record_findings: act on a comparison with RQ, fire the timers, and take the next survey.
+-- Reply  the fields of `Recorded` in requests.py
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
-local util = require("redis.lua.lib.util")
+local entries = require("queue.lua.lib.entries")
+local state = require("queue.lua.lib.state")
 local allocations = require("store.lua.lib.allocations")
 local log = require("store.lua.lib.log")
+local objects = require("store.lua.lib.objects")
+local workloads = require("store.lua.lib.workloads")
+local abandoning = require("bridges.rq.lua.lib.abandoning")
+local devices = require("bridges.rq.lua.lib.devices")
 local jobs = require("bridges.rq.lua.lib.jobs")
+local later = require("bridges.rq.lua.lib.later")
+local origins = require("bridges.rq.lua.lib.origins")
+local records = require("bridges.rq.lua.lib.records")
+local survey = require("bridges.rq.lua.lib.survey")
 
-local NEXT_CHECK_MS = { held = 5000, active = 500, lost = 500 }
+local ROUND_MS, HELD_CHECK_MS, SHORTEST_PAUSE_MS = 500, 5000, 2
 
-local function check_again(key, job, finding)
-  -- It may have been placed, or told to stop, since the bridge looked.
-  if finding == "held" and not next(allocations.load(key).held) and not jobs.is_stopping(key) then
-    jobs.check_held(key, job, NEXT_CHECK_MS.held)
+local operations = {}
+
+function operations.end_job(finding, job, record)
+  if job.on and (record.status == "" or record.status == "canceled") then
+    redis.call("LREM", records.queue_key(record, job.on), 1, record.id)
+  end
+  jobs.finish(finding.key, job, finding.failed)
+end
+
+function operations.keep_held(finding, job)
+  -- It may have been admitted, or told to stop, since the bridge looked.
+  if not next(allocations.load(finding.key).held) and not jobs.is_stopping(finding.key) then
+    jobs.check_held(finding.key, job, HELD_CHECK_MS)
+  end
+end
+
+-- Somebody has saved a copy from before its release.
+local function restore(key, job, record)
+  local is_queued = redis.call("LPOS", records.queue_key(record, job.on), record.id)
+  if is_queued or record.status == "started" then
+    local link = records.read_link(record)
+    records.move(record, is_queued and "queued" or "started", job.on)
+    records.wrap_callbacks(record, link)
+    records.write_link(record, key, link)
+  end
+end
+
+function operations.keep_released(finding, job, record)
+  local key = finding.key
+  if job.on and record.status ~= "" and (record.status == "created" or record.origin ~= job.on) then
+    restore(key, job, record)
+  end
+  if finding.after and not jobs.is_stopping(key) then
+    jobs.check_in(key, math.max(finding.after, ROUND_MS))
+  end
+  if finding.last_sign ~= job.last_sign then
+    job.last_sign, job.lost_at = finding.last_sign, finding.last_sign and call.now
+    jobs.save(key, job)
+  end
+end
+
+function operations.cancel(finding, job, record)
+  local status = record.status
+  if status == "created" and job.on then
+    record.status, record.origin = "queued", job.on
+  end
+  if status ~= finding.status or (not records.withdraw(record) and status == "queued") then
+    return -- It has changed since the bridge looked, or a worker has just taken it.
+  elseif status ~= "" and job.deleted then
+    records.cancel_and_expire(record, finding.is_memory_full)
+  elseif status ~= "" then
+    records.cancel(record)
+  end
+  jobs.finish(finding.key, job, true)
+end
+
+-- It waits out a retry's or a repeat's interval.
+function operations.suspend(finding, job, record)
+  local due = record.status == "scheduled"
+    and redis.call("ZSCORE", records.registry_key(record), record.id)
+  if not due or jobs.is_stopping(finding.key) then
+    return
+  end
+  local is_imminent = 1000 * due < call.server_now + 1000
+  if is_imminent and later.has_scheduler(record) and not records.is_gated(record) then
+    return -- RQ's scheduler may be enqueuing it, so it keeps its room.
+  end
+  jobs.finish(finding.key, job, false)
+  records.withdraw(record)
+  later.schedule(record, 1000 * due)
+end
+
+local function is_on_queue(key, job)
+  local record = jobs.record_of(key, job)
+  return record.status == "queued" and redis.call("LPOS", records.queue_key(record), record.id)
+end
+
+local function hold_again(key, job)
+  local record, allocation = jobs.record_of(key, job), allocations.load(key)
+  records.withdraw(record)
+  records.move(record, "created", records.HELD_ORIGIN)
+  devices.free(job.devices)
+  job.on, job.devices, job.lost_at, job.last_sign = nil, nil, nil, nil
+  jobs.save(key, job)
+  workloads.set_held(allocation, {})
+  allocations.save(key, allocation)
+  redis.call("HDEL", K.decisions, key)
+  objects.put(key, redis.call("HGET", K.objects, key))
+end
+
+-- Take it back from its queue, to be placed anew. A gang goes back whole, or not at all.
+function operations.recall(finding, job, record, request)
+  local together = {}
+  for _, key in ipairs(job.gang and objects.in_group(job.gang) or { finding.key }) do
+    local member = jobs.load(key, request.default_prefix)
+    if jobs.is_released(key, member) and member.on == job.on then
+      if record.status ~= "queued" or not is_on_queue(key, member) then
+        return
+      end
+      together[key] = member
+    end
+  end
+  for key, member in pairs(together) do
+    hold_again(key, member)
+  end
+  if job.gang then
+    workloads.enqueue_gang(job.gang, finding.priority, "recalled")
   else
-    redis.call("ZADD", K.checks, util.int(call.now + NEXT_CHECK_MS.active), key)
+    state.enqueue(finding.key, finding.priority, entries.NEW, "recalled")
   end
-  if (finding == "lost") ~= (job.lost_at ~= nil) then
-    job.lost_at = finding == "lost" and call.now or nil
-    redis.call("HSET", K.jobs, key, cjson.encode(job))
+end
+
+function operations.abandon(finding, job, record, request)
+  if record.status ~= finding.status then
+    return
+  elseif abandoning.abandon(record, job.on or record.origin, finding, request.time) then
+    job.lost_at, job.last_sign = nil, nil
+    jobs.save(finding.key, job)
+  else
+    jobs.finish(finding.key, job, true)
   end
+end
+
+-- While RQ is expected to bring dependents, it looks again soon, and then ever less often.
+local function pause()
+  local check = tonumber(redis.call("ZRANGE", K.checks, 0, 0, "WITHSCORES")[2])
+  local has_work = check and check <= call.now
+  for _, prefix in ipairs(origins.prefixes()) do
+    has_work = has_work or later.intake(prefix, 1)[1]
+  end
+  if has_work then
+    return 1
+  elseif not check and not meta.fields.rq_prefixes then
+    return nil
+  end
+  local expected_for = math.abs(call.now - meta.number("rq_expected_at"))
+  local until_timer = (later.next_timer() or math.huge) - call.now
+  return math.max(math.min(ROUND_MS, expected_for, until_timer), SHORTEST_PAUSE_MS)
 end
 
 local function run(request)
   log.begin(request.nonce)
-  for _, row in ipairs(request.findings) do
-    local key, uid, finding = unpack(row)
-    local job = jobs.load(key)
-    if job and job.uid == uid and NEXT_CHECK_MS[finding] then
-      check_again(key, job, finding)
-    elseif job and job.uid == uid then
-      jobs.finish(key, job, finding ~= "ok")
+  jobs.finish_reported()
+  for _, finding in ipairs(request.findings) do
+    local job = jobs.load(finding.key, request.default_prefix)
+    if job and job.uid == finding.uid then
+      jobs.check_in(finding.key, ROUND_MS)
+      operations[finding.op](finding, job, jobs.record_of(finding.key, job), request)
     end
   end
-  for _, key in ipairs(request.canceled or {}) do
-    redis.call("ZADD", K.checks, "XX", 0, key)
-  end
-  if request.cancellations then
-    meta.set("cancellations", request.cancellations)
-  end
-  return { left = redis.call("ZCARD", K.checks) }
+  later.fire_timers()
+  local surveyed = survey.run()
+  return { survey = surveyed, pause = pause() }
 end
 
 return { run = run }

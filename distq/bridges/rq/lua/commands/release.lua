@@ -3,48 +3,45 @@
 --
 -- A job that was cancelled or has expired is not released, and nor is the rest of its gang.
 local K = require("keys")
-local call = require("redis.lua.lib.call")
-local util = require("redis.lua.lib.util")
+local devices = require("bridges.rq.lua.lib.devices")
 local jobs = require("bridges.rq.lua.lib.jobs")
+local origins = require("bridges.rq.lua.lib.origins")
+local records = require("bridges.rq.lua.lib.records")
 
-local function enqueue(request, admitted, job)
-  local list = call.key(admitted.queue_key)
-  redis.call(
-    "HSET",
-    call.key(admitted.job_key),
-    "status",
-    "queued",
-    "origin",
-    admitted.queue,
-    "enqueued_at",
-    request.at
-  )
-  redis.call(job.front and "LPUSH" or "RPUSH", list, admitted.id)
-  redis.call("SADD", call.key(request.queues_key), list)
-  redis.call("ZADD", K.checks, "LT", util.int(call.now), admitted.key)
+-- A destination is a queue's name. The devices that it wants may follow, on a line of their own.
+local function prepare(key, destination, job)
+  local queue, wanted = string.match(destination, "^(.*)\n({.*})$")
+  local due = { key = key, job = job, queue = queue or destination }
+  due.record = jobs.record_of(key, job)
+  if due.record.status ~= "created" or jobs.is_stopping(key) then
+    jobs.check_in(key, 0)
+    jobs.reconcile_now()
+    return due, false
+  elseif wanted then
+    due.assigned, job.devices = devices.take(key, cjson.decode(wanted))
+  end
+  return due, not wanted or due.assigned ~= nil
 end
 
 local function run(request)
-  local due, broken = {}, {}
-  for i, admitted in ipairs(request.jobs) do
-    local key = admitted.key
-    if redis.call("HGET", K.outbox, key) == admitted.queue then
-      redis.call("HDEL", K.outbox, key)
-      due[i] = jobs.load(key)
-      if
-        redis.call("HGET", call.key(admitted.job_key), "status") ~= "created"
-        or jobs.is_stopping(key)
-      then
-        broken[due[i].gang or key] = true
-      end
+  local prepared, held_back = {}, {}
+  for _, admitted in ipairs(request.admitted) do
+    local key, destination = unpack(admitted)
+    if redis.call("HGET", K.outbox, key) == destination then
+      local due, may_go = prepare(key, destination, jobs.load(key, request.default_prefix))
+      prepared[#prepared + 1] = due
+      held_back[due.job.gang or key] = held_back[due.job.gang or key] or not may_go
     end
   end
-  for i, admitted in ipairs(request.jobs) do
-    local job = due[i]
-    if job and broken[job.gang or admitted.key] then
-      jobs.stop({ admitted.key })
-    elseif job then
-      enqueue(request, admitted, job)
+  for _, due in ipairs(prepared) do
+    local key, job = due.key, due.job
+    if held_back[job.gang or key] then
+      devices.free(job.devices)
+    else
+      redis.call("HDEL", K.outbox, key)
+      jobs.start(key, job, due.record, due.queue, due.assigned)
+      records.enqueue(due.record, due.queue, job.front, request.time)
+      origins.add(job.rq, due.queue)
     end
   end
 end

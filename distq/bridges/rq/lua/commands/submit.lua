@@ -1,52 +1,78 @@
--- submit: store each job twice in one step, as RQ's held job and as distq's object.
--- Reply  {taken = [positions, from 0, of those whose id RQ has already]}; or {unchecked}
-local K = require("keys")
+-- submit: store RQ's record of each job and, if it is due, distq's object, in one step.
+-- Reply  {taken, deferred: positions from 0}; or {unchecked}
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
-local util = require("redis.lua.lib.util")
 local entries = require("queue.lua.lib.entries")
-local arrivals = require("store.lua.lib.arrivals")
 local log = require("store.lua.lib.log")
-local objects = require("store.lua.lib.objects")
-local workloads = require("store.lua.lib.workloads")
+local holding = require("bridges.rq.lua.lib.holding")
 local jobs = require("bridges.rq.lua.lib.jobs")
+local later = require("bridges.rq.lua.lib.later")
+local origins = require("bridges.rq.lua.lib.origins")
+local records = require("bridges.rq.lua.lib.records")
 
-local FIRST_CHECK_MS = 1000
+local ANY_THAT_IS_NOT_RUNNING = "*"
+local SOONER_THAN_A_ROUND_MS = 1000
 
-local function store_in_rq(job)
+-- A run writes its end into whichever record has its id. So unless the id is unused, the caller
+-- must have looked for a run, and must name what it saw.
+local function is_free(new, record, earlier)
+  if record.status == "" and not (earlier and jobs.is_released(new.key, earlier)) then
+    return true
+  elseif new.replaces == ANY_THAT_IS_NOT_RUNNING then
+    return record.status ~= "started"
+  end
+  return new.replaces == record.status .. " " .. (records.get(record, "created_at") or "")
+end
+
+-- Returns the part of its link that still holds.
+local function make_way(new, record, earlier)
+  local key = record.status ~= "" and records.distq_key(record) or new.key
+  earlier = key == new.key and earlier or jobs.load(key, record.prefix)
+  if earlier then
+    jobs.finish(key, earlier, record.status ~= "finished")
+  end
+  if not records.withdraw(record) and earlier and earlier.on then
+    redis.call("LREM", records.queue_key(record, earlier.on), 1, record.id)
+  end
+  local link = new.again and records.read_link(record) or nil
+  redis.call("DEL", record.key, records.dependencies_key(record))
+  if not new.again then
+    redis.call("DEL", records.key(record.prefix, "results", record.id))
+  end
+  return link
+end
+
+local function store(new, record, link)
   local fields = {}
-  for i, position in ipairs(job.fields) do
+  for i, position in ipairs(new.fields) do
     fields[i] = call.blob(position)
   end
-  redis.call("HSET", call.key(job.job_key), unpack(fields))
-  if job.ttl then
-    redis.call("EXPIRE", call.key(job.job_key), util.int(job.ttl))
+  records.set(record, unpack(fields))
+  record.origin = new.record.queue or records.INTAKE
+  if new.record.queue and not new.record.ungated then
+    records.close_gate(record)
   end
-end
-
-local function tenant_of(job)
-  local label = meta.fields.fair_by or ""
-  return label ~= "" and ((job.labels or {})[label] or string.match(job.key, "/(.*)/"))
-end
-
-local function submit(job)
-  local key, gang, earlier = job.key, job.record.gang, jobs.load(job.key)
-  if earlier then -- RQ has lost its record, and the bridge has not noticed yet.
-    jobs.finish(key, earlier, true)
+  local due = new.at or (new.after and call.now + new.after)
+  local is_deferred = not due and new.has_dependencies and later.defer(record)
+  -- The first release's producers know a named job only by its link.
+  if due or is_deferred or link or new.serializer or (new.named and meta.number("format") < 3) then
+    link = link or {}
+    link.serializer, link.queue = new.serializer, new.record.queue
+    link.uid = not (due or is_deferred) and new.record.uid or nil
+    records.write_link(record, new.key, link)
   end
-  store_in_rq(job)
-  objects.put(key, call.blob(job.manifest))
-  job.record.expires_at = job.ttl and call.now + 1000 * job.ttl
-  redis.call("HSET", K.jobs, key, cjson.encode(job.record))
-  jobs.check_held(key, job.record, FIRST_CHECK_MS)
-  if gang then
-    if objects.version(gang) == "" then
-      objects.put(gang, call.blob(job.gang_manifest))
-    end
-    objects.add_to_group(gang, key)
-    workloads.enqueue_gang(gang, job.priority, "added")
+  if not (due or is_deferred) then
+    return holding.hold(new, record)
+  end
+  records.set(record, "distq_manifest", call.blob(new.manifest))
+  if due then
+    later.schedule(record, due)
   else
-    arrivals.enqueue(key, job.priority, tenant_of(job))
+    holding.renew_ttl(record)
+  end
+  origins.add(record.prefix, record.origin)
+  if due and due < call.now + SOONER_THAN_A_ROUND_MS then
+    jobs.reconcile_now()
   end
 end
 
@@ -56,19 +82,25 @@ local function run(request)
   end
   log.begin(request.nonce)
   jobs.finish_reported()
-  local taken = {}
-  for i, job in ipairs(request.jobs) do
-    if redis.call("EXISTS", call.key(job.job_key)) == 1 then
-      taken[#taken + 1] = i - 1
+  local taken, deferred = {}, {}
+  for i, new in ipairs(request.jobs) do
+    local prefix, queue = new.record.rq, new.record.queue
+    local record, earlier = records.load(prefix, jobs.id_of(new.key)), jobs.load(new.key, prefix)
+    if is_free(new, record, earlier) then
+      store(new, record, (earlier or record.status ~= "") and make_way(new, record, earlier))
+      deferred[#deferred + 1] = record.status == "deferred" and i - 1 or nil
     else
-      submit(job)
+      taken[#taken + 1] = i - 1
+    end
+    if queue then
+      redis.call("SADD", records.key(prefix, "queues"), records.queue_key(record, queue))
     end
   end
   local control = entries.load(jobs.CONTROL_KEY)
   if not control or control.state == "leased" or control.state == "dead" then
     jobs.reconcile_now()
   end
-  return { taken = taken }
+  return { taken = taken, deferred = deferred }
 end
 
 return { run = run }

@@ -1,42 +1,86 @@
--- Jobs that go to RQ, from their submission to their end.
+-- Jobs that are due, from when they are held until they end.
 --
---   jobs      hash  key -> {uid, gang, front, lost_at, expires_at}, as JSON
---   outbox    hash  key -> the RQ queue that it is admitted to, until it is released to that
+--   jobs      hash  key -> as JSON: `JobRecord` in requests.py, and
+--                     on                   the RQ queue that it was released to
+--                     devices              its fields in devices.lua
+--                     expires_at           when its `ttl` is over
+--                     lost_at, last_sign   since when there has been no other sign of life
+--                     deleted              it is being stopped because somebody deleted it
+--   outbox    hash  key -> its destination, from its admission until it is released
 --   checks    zset  key -> when to compare it with RQ next
 --   stopping  set   keys to cancel or stop in RQ
---   ended     list  "key uid ok|failed", which callbacks append without a script
+--   held:*    zset  for each distq.Queue, the ids of its held jobs in order of arrival
+--   ended     list  "key uid ok|failed", which callbacks append without a script; or "dependents"
 --
--- The control key "Jobs" is in the queue while there are any. Whoever pops it reconciles them.
--- A gang's jobs are its group (see objects.lua).
+-- Once there has been a job, the control key "Jobs" stays in the queue, since RQ may bring one back
+-- at any time. Whoever pops it reconciles. A gang's jobs are its group (see objects.lua).
 local K = require("keys")
 local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
 local entries = require("queue.lua.lib.entries")
 local state = require("queue.lua.lib.state")
+local allocations = require("store.lua.lib.allocations")
 local objects = require("store.lua.lib.objects")
 local wait_queues = require("store.lua.lib.wait_queues")
 local workloads = require("store.lua.lib.workloads")
+local devices = require("bridges.rq.lua.lib.devices")
+local records = require("bridges.rq.lua.lib.records")
 
 local ENDS_PER_CALL = 250
-local CHECK_ONE_HELD_JOB_EVERY_MS = 25
 
-local jobs = { CONTROL_KEY = "Jobs" }
+local jobs = { CONTROL_KEY = "Jobs", CHECK_ONE_HELD_JOB_EVERY_MS = 25 }
 
-function jobs.load(key)
+-- The first release stored no prefix, so its jobs have the `default_prefix`, if one is given.
+function jobs.load(key, default_prefix)
   local text = redis.call("HGET", K.jobs, key)
-  return text and cjson.decode(text) or nil
+  local job = text and cjson.decode(text) or nil
+  if job and not job.rq then
+    job.rq, job.ungated, job.guessed = default_prefix, true, true
+  end
+  return job
+end
+
+function jobs.save(key, job)
+  redis.call("HSET", K.jobs, key, cjson.encode(job))
+end
+
+function jobs.id_of(key)
+  return string.match(key, "[^/]*$")
+end
+
+function jobs.record_of(key, job)
+  return records.load(job.rq, jobs.id_of(key))
+end
+
+function jobs.held_key(prefix, queue)
+  return records.key(K.held, prefix, queue)
 end
 
 function jobs.is_stopping(key)
   return redis.call("SISMEMBER", K.stopping, key) == 1
 end
 
+-- The first release noted no queue, so its releases show only in the ledger.
+function jobs.is_released(key, job)
+  return job.on ~= nil
+    or (next(allocations.load(key).held) ~= nil and redis.call("HEXISTS", K.outbox, key) == 0)
+end
+
+function jobs.check_in(key, delay)
+  redis.call("ZADD", K.checks, util.int(call.now + delay), key)
+end
+
 -- Only a deletion by RQ's own calls leaves no sign of itself, and a release would notice that too.
 -- So held jobs are checked at a fixed pace, however many there are, and when their `ttl` is over.
+-- A distq.Queue's are found by a scan instead, which spares each an entry.
 function jobs.check_held(key, job, soonest)
-  local delay = math.max(soonest, redis.call("ZCARD", K.checks) * CHECK_ONE_HELD_JOB_EVERY_MS)
+  if job.queue and not job.expires_at then
+    return redis.call("ZREM", K.checks, key)
+  end
+  local delay = math.max(soonest, redis.call("ZCARD", K.checks) * jobs.CHECK_ONE_HELD_JOB_EVERY_MS)
   local until_expiry = job.expires_at and math.max(job.expires_at - call.now, soonest)
-  redis.call("ZADD", K.checks, util.int(call.now + math.min(delay, until_expiry or delay)), key)
+  jobs.check_in(key, math.min(delay, until_expiry or delay))
 end
 
 function jobs.reconcile_now()
@@ -51,8 +95,55 @@ function jobs.stop(keys)
   jobs.reconcile_now()
 end
 
+function jobs.stash_manifest(key, record)
+  local manifest = redis.call("HGET", K.objects, key)
+  if manifest then
+    records.set(record, "distq_manifest", manifest)
+  end
+end
+
+-- From now on it counts as running on this queue, and its callbacks report its end.
+function jobs.start(key, job, record, queue, assigned)
+  local link = records.read_link(record)
+  link.uid, link.queue, link.devices = job.uid, job.queue, assigned
+  link.gate = not job.ungated and records.INTAKE or nil
+  records.wrap_callbacks(record, link)
+  records.write_link(record, key, link)
+  jobs.stash_manifest(key, record)
+  if job.queue then
+    redis.call("ZREM", jobs.held_key(job.rq, job.queue), record.id)
+  end
+  job.on, job.guessed = queue, nil
+  jobs.save(key, job)
+  jobs.check_in(key, 0)
+end
+
+-- Leave in RQ's record what it takes to hold the job again.
+local function hand_over(key, job)
+  local record = jobs.record_of(key, job)
+  if record.status == "" then
+    return
+  elseif not job.on then
+    local link = records.read_link(record)
+    link.queue = job.queue
+    records.write_link(record, key, link)
+  end
+  jobs.stash_manifest(key, record)
+  records.set(record, "distq_ran", job.on and records.get(record, "started_at") or "")
+  if not job.ungated and not records.get(record, "rate_limit_key") then
+    records.close_gate(record)
+  end
+end
+
 -- Free what it held, and leave no trace of it. If it failed, so does the rest of its gang.
 function jobs.finish(key, job, failed)
+  if job.rq then
+    hand_over(key, job)
+  end
+  if job.queue then
+    redis.call("ZREM", jobs.held_key(job.rq, job.queue), jobs.id_of(key))
+  end
+  devices.free(job.devices)
   workloads.remove(key)
   redis.call("HDEL", K.jobs, key)
   redis.call("HDEL", K.outbox, key)
@@ -77,6 +168,9 @@ function jobs.finish_reported()
     local job = key and jobs.load(key)
     if job and job.uid == uid then
       jobs.finish(key, job, how ~= "ok")
+    elseif notice == "dependents" then -- RQ is about to bring them to the intake.
+      meta.set("rq_expected_at", call.now)
+      jobs.reconcile_now()
     end
   end
   return #notices == ENDS_PER_CALL

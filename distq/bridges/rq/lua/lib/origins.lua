@@ -1,0 +1,31 @@
+-- Where in RQ this partition's jobs have been.
+--
+--   meta.rq_prefixes        the applications' RQ_KEY_PREFIX, with spaces between
+--   origins           hash  "prefix queue" -> how far its cancelled jobs have been read
+local K = require("keys")
+local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
+local util = require("redis.lua.lib.util")
+
+local origins, known = {}, {}
+
+function origins.prefixes()
+  local prefixes = {}
+  for prefix in string.gmatch(meta.fields.rq_prefixes or "", "%S+") do
+    prefixes[#prefixes + 1] = prefix
+  end
+  return prefixes
+end
+
+function origins.add(prefix, queue)
+  local field, prefixes = prefix .. " " .. queue, meta.fields.rq_prefixes or " "
+  if not known[field] then
+    known[field] = true
+    redis.call("HSETNX", K.origins, field, util.int(call.now / 1000 - 1) .. " 0")
+    if not string.find(prefixes, " " .. prefix .. " ", 1, true) then
+      meta.set("rq_prefixes", prefixes .. prefix .. " ")
+    end
+  end
+end
+
+return origins

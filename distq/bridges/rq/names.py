@@ -1,0 +1,43 @@
+"""RQ's keys, by the prefix that each application has. ``lua/lib/records.lua`` has the same."""
+
+from __future__ import annotations
+
+import os
+import sys
+from datetime import UTC, datetime
+from urllib.parse import quote
+
+from distq.redis.keyspace import Keyspace
+
+HELD_ORIGIN = "distq"
+"""Stands where the queue's name will, until the job is released."""
+MANIFEST_FIELD, NAMESPACE_FIELD = "distq_manifest", "distq_namespace"
+ENDED = ("finished", "failed", "stopped", "canceled")
+
+
+def own_prefix() -> str:
+    """This process's. RQ reads it once, when it is imported, and an older RQ has none."""
+    if (defaults := sys.modules.get("rq.defaults")) is not None:
+        return getattr(defaults, "RQ_KEY_PREFIX", "rq")
+    return os.environ.get("RQ_KEY_PREFIX", "rq")
+
+
+def prefixes_of(space: Keyspace) -> list[str]:
+    """Those of the applications that have submitted to a partition."""
+    return (space.client.hget(space.key("meta"), "rq_prefixes") or b"").decode().split()
+
+
+def intake_of(space: Keyspace) -> str:
+    return f"distq.{quote(space.name, safe='')}"
+
+
+def held_key(space: Keyspace, queue: str) -> bytes:
+    return space.key(f"held:{own_prefix()}:{queue}")
+
+
+def job_id_of(key: str) -> str:
+    return key.rpartition("/")[2]
+
+
+def rq_time() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

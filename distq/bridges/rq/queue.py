@@ -1,0 +1,291 @@
+"""``distq.Queue``: an RQ queue whose jobs wait for their quotas."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from functools import cache, cached_property
+from typing import Any
+from urllib.parse import unquote
+
+import redis
+import rq
+from msgspec.structs import replace
+from rq.exceptions import NoSuchJobError
+from rq.job import Job, JobStatus
+from rq.utils import now
+
+from distq.bridges.registry import open_partition
+from distq.bridges.rq import hooks
+from distq.bridges.rq.dormant import read_dormant
+from distq.bridges.rq.drafting import OWN_OPTIONS, Submission, describe, serializer_name
+from distq.bridges.rq.job import HeldJob, as_held
+from distq.bridges.rq.names import NAMESPACE_FIELD, held_key, intake_of, own_prefix
+from distq.bridges.rq.requests import Amend, TakeOff
+from distq.bridges.rq.storing import store
+from distq.errors import InputError
+from distq.redis.keyspace import Keyspace
+from distq.store.partition import DEFAULT_PARTITION, OBJECTS_PER_CALL, new_nonce
+
+_DEFAULTS = ("requests", "labels", "priority", "namespace", "partition")
+
+
+class Queue(rq.Queue):
+    """An ``rq.Queue`` whose jobs are held until their throttles have room, and so has any pool
+    that is declared for this queue.
+
+    The keyword arguments are the defaults of its jobs. One job's go in ``meta={"distq": {...}}``.
+    """
+
+    connection: Any
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Queue:
+        from_django = "commit_mode" in options or "autocommit" in options
+        own: type = cls
+        return super().__new__(_with_django(own) if from_django else cls)
+
+    def __init__(
+        self,
+        name: str = "default",
+        connection: redis.Redis | None = None,
+        *arguments: Any,
+        requests: Mapping[str, str | float] | None = None,
+        labels: Mapping[str, str] | None = None,
+        priority: int = 0,
+        namespace: str = "default",
+        partition: str = DEFAULT_PARTITION,
+        **options: Any,
+    ) -> None:
+        super().__init__(name, connection, *arguments, **options)
+        if isinstance(connection, redis.RedisCluster):
+            raise InputError("RQ does not run on Redis Cluster")
+        own = requests, labels, priority, namespace, partition
+        self._defaults: dict[str, Any] = dict(zip(_DEFAULTS, own, strict=True))
+        self._defaults |= _django_defaults(name)
+        self._partition = self._defaults.pop("partition")
+
+    @cached_property
+    def _space(self) -> Keyspace:
+        return open_partition(self.connection, self._partition)
+
+    # The ways in. RQ's other calls all end in one of these.
+
+    def create_job(self, *arguments: Any, **options: Any) -> Job:
+        job = super().create_job(*arguments, **options)
+        if not self._is_async:
+            return job
+        held = as_held(job)
+        held.submission = self._describe(held)
+        held.submission.is_named = options.get("job_id") is not None
+        return held
+
+    def enqueue_job(
+        self, job: Job, pipeline: Any = None, at_front: bool = False, unique: bool = False
+    ) -> Job:
+        if not self._is_async:
+            return super().enqueue_job(job, pipeline, at_front, **_if_unique(unique))
+        return self._hold([self._submission(job, at_front=at_front, unique=unique)], pipeline)[0]
+
+    def enqueue_many(
+        self, job_datas: Iterable[Any], pipeline: Any = None, group_id: str | None = None
+    ) -> list[Job]:
+        if not self._is_async:
+            return super().enqueue_many(job_datas, pipeline, group_id)
+        submissions: dict[str, Submission] = {}
+        for data in job_datas:
+            options = data._asdict()
+            at_front = options.pop("at_front")
+            job = self.create_job(**options, group_id=group_id)
+            if job.id in submissions:
+                raise InputError(f"the job id {job.id} appears more than once")
+            submissions[job.id] = self._submission(job, at_front=at_front)
+        jobs = self._hold(list(submissions.values()), pipeline)
+        # As RQ orders them: those without dependencies, the deferred ones, and the rest.
+        return sorted(
+            jobs, key=lambda j: (bool(j._dependency_ids), j._status != JobStatus.DEFERRED)
+        )
+
+    def schedule_job(
+        self, job: Job, datetime: datetime, pipeline: Any = None, unique: bool = False
+    ) -> Job:
+        if not self._is_async or self._is_between_runs(job):
+            return super().schedule_job(job, datetime, pipeline, **_if_unique(unique))
+        submission = self._submission(job, unique=unique)
+        submission.at = datetime
+        return self._hold([submission], pipeline)[0]
+
+    def _enqueue_job(
+        self, job: Job, pipeline: Any = None, at_front: bool = False, unique: bool = False
+    ) -> Job:
+        is_intake = self.name.startswith("distq.") and bool(hooks.read_link(job))
+        if not self._is_async or is_intake or self._is_between_runs(job):
+            return super()._enqueue_job(job, pipeline, at_front, **_if_unique(unique))
+        submission = self._submission(job, at_front=at_front, unique=unique)
+        submission.ignores_dependencies, submission.at = True, None
+        return self._hold([submission], pipeline, self._space_of(job))[0]
+
+    # What is on it: the released jobs, and then the held ones in order of arrival. The held ones
+    # are read first, so that one that is released meanwhile is not missed.
+
+    @property
+    def count(self) -> int:
+        with self.connection.pipeline(transaction=False) as pipeline:
+            return int(sum(pipeline.zcard(self._held_key).llen(self.key).execute()))
+
+    def get_job_ids(self, offset: int = 0, length: int = -1) -> list[str]:
+        if length == 0:
+            return []
+        is_from_front = offset >= 0 and length > 0
+        last = offset + length - 1 if is_from_front else -1
+        with self.connection.pipeline(transaction=False) as pipeline:
+            pipeline.zrange(self._held_key, 0, last).lrange(self.key, 0, last)
+            held, released = pipeline.execute()
+        ids = list(dict.fromkeys(released + held))
+        end = (offset + length if length > 0 else length + 1) or None
+        return [job_id.decode() for job_id in ids[offset:end]]
+
+    def get_job_position(self, job_or_id: Job | str) -> int | None:
+        job_id = job_or_id if isinstance(job_or_id, str) else job_or_id.id
+        with self.connection.pipeline(transaction=False) as pipeline:
+            pipeline.lpos(self.key, job_id).llen(self.key).zrank(self._held_key, job_id)
+            position, released, rank = pipeline.execute()
+        return position if rank is None else released + rank  # type: ignore[no-any-return]
+
+    def fetch_job(self, job_id: str) -> Job | None:
+        try:
+            job = self.job_class.fetch(job_id, self.connection, self.serializer)
+        except NoSuchJobError:
+            self.remove(job_id)
+            return None
+        with self.connection.pipeline(transaction=False) as pipeline:
+            pipeline.hmget(job.key, [hooks.FIELD, NAMESPACE_FIELD]).zscore(self._held_key, job.id)
+            (text, namespace), place = pipeline.execute()
+        link = json.loads(text or "{}")
+        is_waiting_elsewhere = (job.origin, link.get("queue")) == (
+            intake_of(self._space),
+            self.name,
+        )
+        if job.origin != self.name and not is_waiting_elsewhere:
+            return None
+        if link or place is not None:
+            key = link.get("key") or f"Job/{(namespace or b'default').decode()}/{job.id}"
+            as_held(job).note_stored(self._space_named(link), key, job.to_dict())
+        return job
+
+    def remove(self, job_or_id: Job | str, pipeline: Any = None) -> Any:
+        job_id = job_or_id if isinstance(job_or_id, str) else job_or_id.id
+        request = Amend(new_nonce(), [TakeOff(own_prefix(), job_id, self.name)])
+        if pipeline is not None:
+            self._space.send_in(pipeline, request)
+            return super().remove(job_id, pipeline)
+        return len(self._space.send(request).data["done"]) + super().remove(job_id)
+
+    def empty(self) -> int:
+        deleted = 0
+        while ids := self.connection.zrange(self._held_key, 0, OBJECTS_PER_CALL - 1):
+            operations = [TakeOff(own_prefix(), i.decode(), self.name, delete=True) for i in ids]
+            deleted += len(self._space.send(Amend(new_nonce(), operations)).data["done"])
+        return deleted + int(super().empty())  # type: ignore[no-untyped-call]
+
+    @property
+    def _held_key(self) -> bytes:
+        return held_key(self._space, self.name)
+
+    def _describe(self, job: Job) -> Submission:
+        if (
+            job.key_for("") != f"{own_prefix()}:job:"
+            or self.key != rq.Queue(self.name, self.connection).key
+        ):
+            raise InputError("a class with its own key prefix is not supported: set RQ_KEY_PREFIX")
+        own = job.meta.get("distq") or {} if isinstance(job.meta, Mapping) else {}
+        if not isinstance(own, Mapping) or own.keys() - {*OWN_OPTIONS}:
+            raise InputError(f'meta["distq"] is a dict of {", ".join(OWN_OPTIONS)}, not {own!r}')
+        options = self._defaults | dict(own)
+        for name in ("requests", "labels"):
+            if self._defaults[name] and isinstance(own.get(name), Mapping):
+                options[name] = {**self._defaults[name], **own[name]}
+        return describe(job, "enqueue", self.name, **options)
+
+    def _submission(self, job: Job, *, at_front: bool = False, unique: bool = False) -> Submission:
+        is_fresh = isinstance(job, HeldJob) and job.submission is not None
+        submission = job.submission if isinstance(job, HeldJob) else None
+        submission = submission or self._resubmission(job)
+        if unique and is_fresh and not submission.is_named:
+            raise InputError("unique=True requires an explicit job_id")
+        job.origin, job.enqueued_at = self.name, now()
+        job.timeout = job.timeout or self._default_timeout
+        submission.unique = unique
+        submission.at_front = at_front or bool(job.enqueue_at_front)
+        spec = replace(submission.workload.spec, at_front=submission.at_front)
+        if submission.at_front:
+            job.enqueue_at_front = True
+            submission.manifest["spec"]["atFront"] = True
+        else:
+            submission.manifest["spec"].pop("atFront", None)
+        submission.workload = replace(submission.workload, spec=spec)
+        return submission
+
+    def _resubmission(self, job: Job) -> Submission:
+        """For a job that was made elsewhere. If distq has had it before, its options stay."""
+        stored = self.connection.hget(job.key, "created_at")
+        is_same = stored is not None and stored.decode() == job.to_dict()["created_at"]
+        (earlier,) = read_dormant(self._space_of(job), [(own_prefix(), job.id)])
+        if earlier is None or not is_same:
+            submission = self._describe(job)
+        else:
+            manifest, workload = earlier.manifest(), earlier.workload
+            if workload.spec.queue:
+                manifest["spec"]["queue"] = self.name
+                workload = replace(workload, spec=replace(workload.spec, queue=self.name))
+            submission = Submission(job, manifest, workload, serializer=serializer_name(job))
+        submission.is_named, submission.again = True, is_same
+        return submission
+
+    def _hold(
+        self, submissions: list[Submission], pipeline: Any, space: Keyspace | None = None
+    ) -> list[Job]:
+        if any(submission.unique for submission in submissions):
+            pipeline = None  # As in RQ: the caller has to learn of a duplicate at once.
+        return store(space or self._space, submissions, pipeline, replace=True)
+
+    def _is_between_runs(self, job: Job) -> bool:
+        """Whether a worker is retrying or repeating it. distq follows that by itself."""
+        if isinstance(job, HeldJob) and job.submission is not None:
+            return False
+        executions = f"{own_prefix()}:executions:{job.id}"
+        with self.connection.pipeline(transaction=False) as pipeline:
+            status, is_running = pipeline.hget(job.key, "status").exists(executions).execute()
+        return status == b"started" or bool(is_running and status in (b"scheduled", b"canceled"))
+
+    def _space_of(self, job: Job) -> Keyspace:
+        return self._space_named(hooks.read_link(job))
+
+    def _space_named(self, link: Mapping[str, Any]) -> Keyspace:
+        """A worker's queue knows no partition, so a job's link is what counts."""
+        if "ended" not in link:
+            return self._space
+        name = unquote(link["ended"].partition("{partition:")[2].partition("}")[0])
+        return self._space if name == self._partition else open_partition(self.connection, name)
+
+
+def _if_unique(unique: bool) -> dict[str, bool]:
+    return {"unique": True} if unique else {}  # An older RQ has no such argument.
+
+
+@cache
+def _with_django(own: type) -> type[Queue]:
+    """django-rq expects its own class, which waits for the database's transaction to commit."""
+    from django_rq.queues import DjangoRQ
+
+    return own if issubclass(own, DjangoRQ) else type(own.__name__, (own, DjangoRQ), {})
+
+
+def _django_defaults(name: str) -> dict[str, Any]:
+    """``RQ_QUEUES[name]["DISTQ"]``, if django-rq is in use."""
+    queues = getattr(sys.modules.get("django_rq.settings"), "QUEUES", None) or {}
+    defaults = dict(queues.get(name, {}).get("DISTQ", {}))
+    if defaults.keys() - {*_DEFAULTS}:
+        raise InputError(f'RQ_QUEUES["{name}"]["DISTQ"] takes only {", ".join(_DEFAULTS)}')
+    return defaults

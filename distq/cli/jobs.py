@@ -1,0 +1,100 @@
+"""Commands that change RQ jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import click
+
+from distq.cli import options
+from distq.cli.errors import Failure
+from distq.cli.text import printable, some
+
+_keys = click.argument("keys", nargs=-1, metavar="KEY...")
+
+
+@click.command()
+@_keys
+@options.selecting
+@options.url
+@options.partition
+def requeue(
+    keys: tuple[str, ...],
+    selector: str | None,
+    namespace: str,
+    all_namespaces: bool,
+    url: str,
+    partition: str,
+) -> None:
+    """Run RQ jobs again, under their quotas.
+
+    A KEY may be any job that has ended. -l selects among those that have failed.
+
+    \b
+      distq requeue Job/default/report-7
+      distq requeue -l customer=acme
+    """
+    from distq.bridges.rq.changing import job_keys, requeue
+    from distq.visibility.selection import FAILED, selected_keys
+
+    _require_some(keys, selector)
+    space, named = options.open_space(url, partition), job_keys(keys)
+    among = None if all_namespaces else namespace
+    selected = selector is not None and selected_keys(
+        space, selector, among, stored=None, registries=FAILED
+    )
+    done = requeue(space.client, [*named, *(selected or ())], partition=partition)
+    _report(done, "requeued", named, "not ended, or not found")
+
+
+# So that a negative priority is not taken for an option.
+@click.command("set-priority", context_settings={"ignore_unknown_options": True})
+@click.argument("words", nargs=-1, required=True, metavar="KEY... PRIORITY")
+@options.selecting
+@options.url
+@options.partition
+def set_priority(
+    words: tuple[str, ...],
+    selector: str | None,
+    namespace: str,
+    all_namespaces: bool,
+    url: str,
+    partition: str,
+) -> None:
+    """Change the priority of RQ jobs. Higher is released first.
+
+    \b
+      distq set-priority Job/default/report-7 100
+      distq set-priority -l kind=backfill -5
+    """
+    from distq.bridges.rq.changing import job_keys, set_priority
+    from distq.profiles.jobs.api import Job
+    from distq.visibility.selection import NOT_DUE, selected_keys
+
+    numbers = [word for word in words if word.removeprefix("-").isdecimal()]
+    if len(numbers) != 1:
+        raise click.UsageError("Give one PRIORITY, which is a whole number.")
+    keys = [word for word in words if word not in numbers]
+    _require_some(keys, selector)
+    space, named = options.open_space(url, partition), job_keys(keys)
+    among = None if all_namespaces else namespace
+    selected = selector is not None and selected_keys(
+        space, selector, among, stored=Job, registries=NOT_DUE
+    )
+    priority = int(numbers[0])
+    done = set_priority(space.client, [*named, *(selected or ())], priority, partition=partition)
+    _report(done, f"has the priority {priority}", named, "not found")
+
+
+def _require_some(keys: Sequence[str], selector: str | None) -> None:
+    if not keys and selector is None:
+        raise click.UsageError("Give a KEY, or --selector.")
+
+
+def _report(done: Sequence[str], result: str, named: Sequence[str], otherwise: str) -> None:
+    for key in done:
+        click.echo(printable(f"{key} {result}"))
+    if missing := sorted({*named} - {*done}):
+        raise Failure(f"{some(missing)} {otherwise}")
+    if not done:
+        click.echo("None selected.", err=True)

@@ -1,0 +1,47 @@
+"""The example project, with django-rq's own workers."""
+
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+import rq
+
+import distq
+from tests.support import ROOT, wait_for
+
+pytestmark = pytest.mark.skipif(not find_spec("django_rq"), reason="django-rq is not installed")
+
+ORDERS = """
+from django.test import Client
+for order, card in enumerate(["good"] * 5 + ["declined"]):
+    Client(SERVER_NAME="localhost").post(f"/orders/{order}", {"card": card})
+import django_rq
+print(len(django_rq.get_queue()))
+"""
+
+
+def test_the_project_adopts_distq_by_its_settings_alone(url, real, spawn):
+    project = ROOT / "examples/django"
+    assert [path.name for path in project.rglob("*.py") if "distq" in path.read_text()] == [
+        "settings.py"
+    ]
+    options = {"cwd": project, "env": os.environ | {"DISTQ_REDIS_URL": url}}
+    distq.apply(real, [distq.throttle("shop", selector={"app": "shop"}, count=1)])
+    command = [sys.executable, "manage.py", "shell", "--verbosity=0", "-c", ORDERS]
+    assert subprocess.check_output(command, text=True, **options).strip() == "5"
+    assert rq.Queue("default", real).count == 0
+
+    spawn("-m", "distq", "worker", "--redis", url)
+    for _ in range(2):
+        spawn("manage.py", "rqworker", "--with-scheduler", stdout=subprocess.DEVNULL, **options)
+    finished = rq.Queue("default", real).finished_job_registry
+    wait_for(lambda: finished.count == 10)
+    mail = rq.job.Job.fetch("mail-4", real)
+    assert (mail.return_value(), mail.timeout, real.exists("rq:job:invoice-5")) == (
+        "mail 4",
+        300,
+        0,
+    )
+    assert real.lrange("invoices at once", 0, -1) == [b"1"] * 5

@@ -1,0 +1,176 @@
+"""`distq.Queue`."""
+
+import time
+from datetime import timedelta
+
+import pytest
+from rq import Retry
+from rq.cron import CronScheduler
+from rq.decorators import job as job_decorator
+from rq.group import Group
+from rq.job import Job
+
+import distq
+from tests.bridges.rq import jobs
+from tests.bridges.rq.stepping import needs_rate_limits, queued, rounds, take, work
+
+
+@pytest.fixture
+def clock():
+    """RQ's `enqueue_in` goes by the real clock."""
+    return distq.ManualClock(time.time())
+
+
+def in_a_pipeline(queue):
+    with queue.connection.pipeline() as pipeline:
+        queue.enqueue(jobs.nothing, pipeline=pipeline)
+        assert len(queue) == 1
+        pipeline.execute()
+
+
+def by_cron(queue):
+    cron = CronScheduler(queue.connection)
+    cron.register(jobs.nothing, "p", interval=60)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rq.cron.Queue", distq.Queue)
+        cron.enqueue_jobs()
+
+
+WAYS_IN = {
+    "enqueue": lambda q: q.enqueue(jobs.nothing),
+    "enqueue_call": lambda q: q.enqueue_call(jobs.nothing),
+    "enqueue_many": lambda q: q.enqueue_many([q.prepare_data(jobs.nothing)]),
+    "enqueue_job": lambda q: q.enqueue_job(Job.create(jobs.nothing, connection=q.connection)),
+    "enqueue_in": lambda q: q.enqueue_in(timedelta(seconds=1), jobs.nothing),
+    "@job": lambda q: job_decorator(q, q.connection)(jobs.assigned).delay(),
+    "a group": lambda q: Group(q.connection).enqueue_many(q, [q.prepare_data(jobs.nothing)]),
+    "a pipeline": in_a_pipeline,
+    "cron": by_cron,
+}
+
+
+@pytest.mark.parametrize("way", WAYS_IN)
+def test_every_way_in_goes_under_the_quota_with_no_pool_declared(scheduler, way):
+    scheduler.apply(distq.throttle("t", count=1))
+    queue = scheduler.queue()
+    first = queue.enqueue(jobs.nothing)
+    WAYS_IN[way](queue)
+    scheduler.advance(60)
+    rounds(scheduler)
+    assert (queued(scheduler), len(queue)) == ([first.id], 2)
+    second = queue.jobs[1]
+    work(scheduler)
+    assert queued(scheduler) == [second.id]
+    work(scheduler)
+    assert (second.get_status(), second.origin, len(queue)) == ("finished", "p", 0)
+
+
+def test_its_jobs_run_on_its_own_queue_whatever_pools_there_are(scheduler):
+    scheduler.apply(distq.pool("free"), distq.pool("b", queue="x"))
+    made = {name: scheduler.queue(name).enqueue(jobs.nothing) for name in ("b", "x", "a b/é")}
+    assert {name: queued(scheduler, name) for name in made} == {n: [j.id] for n, j in made.items()}
+
+
+def test_a_pool_that_comes_and_goes_applies_to_the_jobs_that_wait(scheduler):
+    scheduler.apply(distq.throttle("t", count=1))
+    made = [scheduler.queue().enqueue(jobs.nothing).id for _ in range(4)]
+    scheduler.settle()
+    scheduler.apply(distq.pool("p", slots=2), distq.throttle("t", count=9))
+    rounds(scheduler)
+    assert queued(scheduler) == made[:2]
+    scheduler.delete("Pool/p")
+    rounds(scheduler)
+    assert queued(scheduler) == made
+
+
+def test_a_jobs_own_options_are_laid_over_the_queues(scheduler):
+    queue = scheduler.queue(requests={"cpu": 1}, labels={"team": "a"}, priority=3, namespace="n")
+    scheduler.apply(distq.throttle("t", namespace="n", selector="team=a,size=big", count=9))
+    own = {"requests": {"gpu": 2}, "labels": {"size": "big"}, "priority": 5}
+    plain, special = queue.enqueue(jobs.nothing), queue.enqueue(jobs.nothing, meta={"distq": own})
+    assert queued(scheduler) == [special.id, plain.id]
+    assert scheduler.used("Throttle/n/t") == {"cpu": "1", "gpu": "2", "pods": "1"}
+
+
+@pytest.mark.parametrize("own", [{"label": {}}, {"requests": {"cpu": "lots"}}, "text"])
+def test_a_bad_option_raises_and_stores_nothing(client, own):
+    queue = distq.Queue("p", client)
+    with pytest.raises(distq.InputError):
+        queue.enqueue_many([queue.prepare_data(jobs.nothing, meta=m) for m in ({}, {"distq": own})])
+    assert client.keys() == []
+
+
+def test_it_sees_its_held_jobs(one_slot):
+    queue, other = one_slot.queue(namespace="n"), one_slot.queue("other")
+    a, b, c, d = (queue.enqueue(jobs.nothing, job_id=name) for name in "abcd")
+    one_slot.settle()
+    queue.enqueue(jobs.nothing, job_id="e", at_front=True)
+    assert (len(queue), queue.job_ids, queue.get_job_ids(1, 2)) == (5, list("aebcd"), list("eb"))
+    assert (queue.fetch_job("b"), other.fetch_job("b"), queue.get_job_position(c)) == (b, None, 3)
+    queue.fetch_job("b").cancel(), c.delete(), queue.remove(d)
+    assert queue.jobs == [a, Job.fetch("e", one_slot.client)]
+    assert (queue.empty(), queue.is_empty(), queue.fetch_job("e")) == (2, True, None)
+    rounds(one_slot)
+    assert one_slot.report()["workloads"] == {}
+
+
+def test_a_job_at_the_front_passes_those_that_wait(one_slot):
+    queue = one_slot.queue()
+    queue.enqueue(jobs.nothing), queue.enqueue(jobs.nothing)
+    one_slot.settle()
+    urgent = queue.enqueue(jobs.nothing, at_front=True)
+    work(one_slot)
+    assert queued(one_slot) == [urgent.id]
+
+
+def test_a_held_job_that_a_plain_call_deletes_goes(one_slot):
+    queue = one_slot.queue()
+    _, held = queue.enqueue(jobs.nothing), queue.enqueue(jobs.nothing)
+    one_slot.settle()
+    Job.fetch(held.id, one_slot.client).delete()
+    rounds(one_slot)
+    assert (len(queue), len(one_slot.report()["workloads"])) == (1, 1)
+
+
+def test_an_id_that_is_enqueued_again_is_replaced_unless_it_runs(one_slot):
+    queue = one_slot.queue()
+    for n in range(2):
+        job = queue.enqueue(jobs.nothing, n, job_id="same")
+        assert queued(one_slot) == ["same"]
+    assert queue.fetch_job("same").args == (1,)
+    take(one_slot, job)
+    with pytest.raises(distq.InputError, match="still running"):
+        queue.enqueue(jobs.nothing, job_id="same")
+
+
+def test_a_worker_that_uses_the_class_retries_in_place_and_frees_dependents(one_slot):
+    queue = one_slot.queue()
+    job = queue.enqueue(jobs.fail, 1, retry=Retry(1))
+    child = queue.enqueue(jobs.nothing, depends_on=job)
+    for expected in (job, child):
+        work(one_slot, queue_class=distq.Queue)
+        rounds(one_slot)
+        assert queued(one_slot) == [expected.id]
+
+
+class OwnJob(Job):
+    def greet(self):
+        return "hello"
+
+
+def test_an_own_job_class_a_default_timeout_and_synchronous_runs_are_kept(scheduler):
+    job = scheduler.queue(job_class=OwnJob, default_timeout=7).enqueue(jobs.nothing)
+    assert (job.greet(), job.timeout, job.enqueued_at is not None) == ("hello", 7, True)
+    assert scheduler.queue(is_async=False).enqueue(jobs.nothing, 1).return_value() == [1]
+
+
+@needs_rate_limits
+def test_rqs_rate_limit_is_a_limit_for_each_key(scheduler):
+    from rq.rate_limit import RateLimit
+
+    queue = scheduler.queue()
+    for name in ("a1", "a2", "a3", "b1"):
+        queue.enqueue(jobs.nothing, job_id=name, rate_limit=RateLimit(f"user: {name[0]}/é", 2))
+    assert queued(scheduler) == ["a1", "a2", "b1"]
+    work(scheduler)
+    assert queued(scheduler) == ["a2", "b1", "a3"]

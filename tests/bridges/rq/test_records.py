@@ -1,0 +1,172 @@
+"""RQ's record of a job may be stale, gone or elsewhere. The quota follows the run."""
+
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+import yaml
+from rq import Callback, Queue, Retry
+from rq.job import Dependency, Job
+
+import distq
+from tests.bridges.rq import jobs
+from tests.bridges.rq.stepping import (
+    disconnect,
+    idle_worker,
+    needs_rate_limits,
+    queued,
+    rounds,
+    take,
+    work,
+)
+from tests.support import SteppedScheduler
+
+
+def test_an_id_is_refused_while_its_cancelled_job_runs_and_free_if_that_never_started(one_slot):
+    job = one_slot.submit(job_id="same")
+    one_slot.settle()
+    job.cancel()
+    job = one_slot.submit(job_id="same")
+    assert queued(one_slot) == ["same"]
+    take(one_slot, job)
+    job.cancel()
+    for namespace in ("default", "other"):
+        with pytest.raises(distq.InputError, match="still running"):
+            one_slot.submit(job_id="same", namespace=namespace)
+
+
+def test_an_id_whose_record_expired_on_its_queue_does_not_run_early(one_slot):
+    job, blocker = one_slot.submit(job_id="same"), one_slot.submit()
+    one_slot.settle()
+    one_slot.client.delete(job.key)
+    one_slot.submit(job_id="same")
+    assert queued(one_slot) == [blocker.id]
+
+
+@pytest.mark.parametrize("status", ["finished", "failed", "created"])
+def test_a_status_that_somebody_sets_does_not_free_a_running_jobs_room(one_slot, status):
+    job, _ = one_slot.submit(), one_slot.submit()
+    one_slot.settle()
+    take(one_slot, job)
+    job.set_status(status)
+    rounds(one_slot)
+    assert queued(one_slot) == []
+
+
+@pytest.mark.parametrize("copy", [lambda job: job, lambda job: Job.fetch(job.id, job.connection)])
+def test_saving_an_object_from_before_the_release_keeps_the_queue_and_the_callbacks(one_slot, copy):
+    job = copy(one_slot.submit(jobs.fail, on_failure=Callback(jobs.note)))
+    waiter = one_slot.submit()
+    one_slot.settle()
+    job.meta["mine"] = 1
+    job.save()
+    rounds(one_slot, 0 if type(job) is not Job else 1)
+    fresh = Job.fetch(job.id, one_slot.client)
+    assert (fresh.get_status(), fresh.origin, fresh.meta) == ("queued", "p", {"mine": 1})
+    work(one_slot)
+    assert job.id in Queue("p", one_slot.client).failed_job_registry
+    assert (queued(one_slot), one_slot.client.llen(f"callbacks:{job.id}")) == ([waiter.id], 1)
+
+
+@needs_rate_limits
+def test_each_application_may_have_its_own_key_prefix(url, real, clock):
+    scheduler = SteppedScheduler(real, clock)
+    scheduler.apply(distq.pool("p", slots=1))
+    code = f"import distq; distq.submit(distq.connect({url!r}), 'os.getpid', job_id='theirs')"
+    subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"RQ_KEY_PREFIX": "a:b"}, check=True
+    )
+    scheduler.submit(job_id="ours")
+    scheduler.settle()
+    assert (real.lrange("a:b:queue:p", 0, -1), queued(scheduler)) == ([b"theirs"], [])
+    real.hset("a:b:job:theirs", "status", "finished")
+    scheduler.advance(1)
+    assert queued(scheduler) == ["ours"]
+
+
+def test_a_job_that_has_ended_cannot_be_applied_again(url, real, cli):
+    scheduler = SteppedScheduler(real, distq.ManualClock(time.time()))
+    scheduler.apply(distq.pool("p"))
+    scheduler.submit(job_id="j")
+    exported = cli("get", "job", "j", "-o", "yaml", "--redis", url).stdout
+    edited = exported.replace("priority: 0", "priority: 7")
+    assert "configured" in cli("apply", "-", "--redis", url, input=edited).stdout
+    work(scheduler)
+    for _ in range(2):
+        assert "has ended" in cli("apply", "-", "--redis", url, input=edited, code=2).stderr
+        scheduler.submit(job_id="j")  # Nor does it replace a new job of that id.
+    work(scheduler)
+    scheduler.apply(yaml.safe_load(edited))  # As the first release let it.
+    assert "RQ has no such job" in cli("check", "--redis", url, code=1).stdout
+
+
+@pytest.mark.parametrize("retry", [None, Retry(1, interval=5)])
+def test_a_dead_workers_callback_and_dependents_are_left_to_an_rq_worker(one_slot, retry):
+    job = one_slot.submit(on_failure=Callback(jobs.note_error), retry=retry)
+    child = one_slot.submit(depends_on=Dependency([job], allow_failure=True))
+    one_slot.settle()
+    take(one_slot, job, ttl=0)
+    rounds(one_slot)
+    assert (one_slot.report()["workloads"], one_slot.client.exists(f"errors:{job.id}")) == ({}, 0)
+    work(one_slot)
+    rounds(one_slot)
+    assert one_slot.client.lrange(f"errors:{job.id}", 0, -1) == [b"AbandonedJobError"]
+    assert (job.get_status(), child.get_status()) == (
+        ("scheduled", "deferred") if retry else ("failed", "queued")
+    )
+    assert retry or "its worker is gone" in job.latest_result().exc_string
+
+
+def test_a_simple_worker_is_given_up_a_minute_after_its_connection_closes(one_slot):
+    job, waiter = one_slot.submit(), one_slot.submit()
+    one_slot.settle()
+    listener = idle_worker(one_slot, "p", "w")
+    take(one_slot, job, ttl=86400)
+    for seconds in (1, 600):
+        one_slot.advance(seconds)
+    disconnect(listener)
+    for seconds, status in ((1, "started"), (59, "started"), (1, "failed")):
+        one_slot.advance(seconds)
+        assert job.get_status() == status
+    assert queued(one_slot) == [waiter.id]
+
+
+def test_a_work_horse_that_outlives_its_worker_keeps_its_room(one_slot):
+    job, waiter = one_slot.submit(), one_slot.submit()
+    one_slot.settle()
+    listener = idle_worker(one_slot, "p", "w")
+    take(one_slot, job, ttl=0)
+    rounds(one_slot)
+    assert queued(one_slot) == []
+    disconnect(listener)
+    rounds(one_slot)
+    assert queued(one_slot) == [waiter.id]
+
+
+def test_a_long_queue_is_checked_at_a_fixed_pace(real, clock):
+    scheduler = SteppedScheduler(real, clock)
+    scheduler.apply(distq.pool("p"))
+    last = scheduler.submit_many([{}] * 2000)[-1]
+    rounds(scheduler, 6)
+    checks, now = scheduler.space.key("checks"), 1000 * clock.now()
+    assert real.zcount(checks, 0, now + 5000) == 0
+    take(scheduler, last)
+    rounds(scheduler, 1)
+    assert real.zcount(checks, 0, now + 1000) == 1
+
+
+def test_the_commands_speak_of_jobs_and_pools(url, real, cli):
+    scheduler = SteppedScheduler(real, distq.ManualClock(time.time()))
+    scheduler.apply(distq.pool("p", slots=1), distq.throttle("t", selector="team", count=1))
+    for name in ("first", "throttled", "busy"):
+        scheduler.submit(job_id=name, labels={} if name == "busy" else {"team": "a"})
+    real.delete(scheduler.space.key("leader"))
+    pending = cli("explain", "Job/first", "--redis", url).stdout
+    assert pending.startswith("Job/default/first: pending\nQueued: p has room for it, but no distq")
+    scheduler.settle()
+    commands = ["status"], *(["explain", f"Job/{name}"] for name in ("first", "throttled", "busy"))
+    text = "".join(cli(*command, "--redis", url).stdout for command in commands).lower()
+    assert [word for word in ("pod", "cluster", "unschedulable") if word in text] == []
+    assert (scheduler["busy"]["state"], scheduler.used()) == ("unschedulable", {"pods": "1"})
