@@ -86,7 +86,8 @@ def propose(snapshot: Snapshot, key: str, now: int) -> Proposal:
             return _for_gang(snapshot, proposal, gang, now)
     if not snapshot.is_schedulable(key):
         return Proposal(key)
-    proposal = Proposal(key, snapshot.priority(key), front=snapshot.workloads[key].goes_first)
+    workload = snapshot.workloads[key]
+    proposal = Proposal(key, snapshot.priority(key), front=workload.goes_first)
     if snapshot.members:
         proposal.defers_to = holding_gang(snapshot, key)
         if proposal.defers_to:
@@ -96,7 +97,7 @@ def propose(snapshot: Snapshot, key: str, now: int) -> Proposal:
         plan = make_plan(snapshot, key, now)
         proposal.plans, proposal.lacks_capacity = [plan], plan.lacks_capacity
         if plan.requested:
-            proposal.equivalence_hash = snapshot.workloads[key].equivalence_hash()
+            proposal.equivalence_hash = workload.equivalence_hash()
         return _checked(snapshot, proposal, now)
 
 
@@ -125,7 +126,9 @@ def _checked(snapshot: Snapshot, proposal: Proposal, now: int) -> Proposal:
             add_charges(proposal.requested, plan.requested)
     proposal.insufficient = insufficient(snapshot, proposal.requested)
     if accounts:
-        its_rank = rank(snapshot, proposal.key, proposal.priority, front=proposal.front)
+        its_rank = ""  # It matters only for nominations.
+        if has_long_waiters(snapshot, now):
+            its_rank = rank(snapshot, proposal.key, proposal.priority, front=proposal.front)
         proposal.checks = check_throttles(
             snapshot, proposal.key, its_rank, proposal.requested, accounts, now
         )

@@ -30,7 +30,8 @@ class Schedule(NamedTuple):
     """Of any rate that it ever has."""
 
     def at(self, now: int) -> Step:
-        return self.steps[self._position(now) - 1]
+        steps = self.steps
+        return steps[0] if len(steps) == 1 else steps[self._position(now) - 1]
 
     def next_change(self, now: int) -> int | None:
         position = self._position(now)

@@ -41,7 +41,7 @@ class Ledger:
         return self.allocations.get(key, NO_ALLOCATION)
 
     def held(self, key: str) -> Charges:
-        return self.allocation(key).held
+        return self.allocations.get(key, NO_ALLOCATION).held
 
     def taken(self, account: str, resource: str) -> int:
         used, reserved = self.used.get(account, _NOTHING), self.reserved.get(account, _NOTHING)
@@ -87,12 +87,13 @@ class Ledger:
         self.waiters.changed(account)
 
     def _move(self, totals: Charges, before: Charges, after: Charges) -> None:
-        add_charges(totals, before, -1)
+        if before:
+            add_charges(totals, before, -1)
         add_charges(totals, after)
         for account in before | after:
             self._on_change(account)
         self.waiters.nominees.clear()
-        for account in growth(before, after):
+        for account in growth(before, after) if before else ():
             self.waiters.changed(account)
             self.waiters.changed(account.partition("/")[0])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from distq.model.quantity import Amounts
@@ -61,6 +62,7 @@ class Throttles:
         self._buckets: dict[tuple[Signature, tuple[str, ...]], set[str]] = {}
         self._signatures: dict[str, Counter[Signature]] = {}
         self._namespaces: dict[str, Mapping[str, str]] = {}
+        self._namespace_parts: dict[str, dict[str, str]] = {}
 
     def put(self, key: str, throttle: Throttle | None) -> None:
         if (old := self.by_key.pop(key, None)) is not None:
@@ -71,8 +73,10 @@ class Throttles:
     def put_namespace(self, name: str, namespace: Namespace | None) -> None:
         if namespace is None:
             self._namespaces.pop(name, None)
+            self._namespace_parts.pop(name, None)
         else:
             self._namespaces[name] = namespace.labels | {NAME_LABEL: name}
+            self._namespace_parts[name] = namespace_part(self._namespaces[name])
 
     def schedule(self, account: str, now: int) -> Schedule:
         key = account if account in self.by_key else owner_of(account)
@@ -99,7 +103,9 @@ class Throttles:
         accounts, problem = [], None
         for key in sorted(self._nearby(workload)):
             for name, per, pods, malformed, namespaces in self._terms[key]:
-                if name != throttler_name or not self.covers(namespaces, namespace):
+                if name != throttler_name or (
+                    namespaces and not self.covers(namespaces, namespace)
+                ):
                     continue
                 if malformed:
                     problem = problem or f"{key} has a malformed podSelector: {malformed}"
@@ -111,7 +117,9 @@ class Throttles:
 
     def lookup_labels(self, workload: Workload) -> dict[str, str]:
         """What ``buckets_for`` takes."""
-        return workload.labels | namespace_part(self._namespace_labels(workload.namespace))
+        namespace = workload.namespace
+        part = self._namespace_parts.get(namespace) or _part_by_name(namespace)
+        return workload.labels | part
 
     def covers(self, selector: Selector | None, namespace: str) -> bool:
         return (
@@ -129,7 +137,8 @@ class Throttles:
         if namespace in self.unknown_namespaces:
             return (key for key, t in self.by_key.items() if t.namespace in ("", namespace))
         for bucket in buckets_for(self.lookup_labels(workload), self._signatures):
-            nearby.update(self._buckets.get(bucket, ()))
+            if keys := self._buckets.get(bucket):
+                nearby |= keys
         return nearby
 
     def _file(self, key: str, throttle: Throttle) -> None:
@@ -164,6 +173,11 @@ class Throttles:
                     del counts[signature]
                 if not counts:
                     del self._signatures[signature[0]]
+
+
+@lru_cache(maxsize=1024)
+def _part_by_name(namespace: str) -> dict[str, str]:
+    return namespace_part({NAME_LABEL: namespace} if namespace else {})
 
 
 def _terms(throttle: Throttle) -> Iterator[_Term]:

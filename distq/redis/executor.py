@@ -105,7 +105,8 @@ class Executor:
                 worth_retrying = failures < _FEW_TRIES or (
                     options.reached and execution.should_retry()
                 )
-                if isinstance(error, MovedError) and not self._clustered:
+                is_moved = isinstance(error, MovedError) or str(error).startswith("MOVED ")
+                if is_moved and not self._clustered:
                     raise redis.ResponseError(_ONE_NODE) from None
                 if not worth_retrying or not is_outage(error):
                     raise _explained(error) from None

@@ -18,7 +18,7 @@ _PASSING = (
     exceptions.TryAgainError,
     exceptions.ClusterError,
     exceptions.SlotNotCoveredError,
-    getattr(exceptions, "RedisClusterUnreachableError", exceptions.ClusterError),  # Since 8.2.
+    getattr(exceptions, "RedisClusterUnreachableError", exceptions.ClusterError),
 )
 _PASSING_WORDS = ("BUSY ", "NOREPLICAS ", "UNBLOCKED ")
 _REFUSED = (exceptions.AuthenticationError, exceptions.AuthorizationError)
@@ -32,6 +32,8 @@ def is_outage(error: BaseException) -> bool:
     """Whether the same call may well succeed in a moment."""
     if isinstance(error, redis.ResponseError) and str(error).startswith(_PASSING_WORDS):
         return True
+    if type(error) is exceptions.RedisClusterException:  # An older redis-py has only this class.
+        return "cannot be connected" in str(error) and not isinstance(error.__cause__, _REFUSED)
     return isinstance(error, _PASSING) and not isinstance(error, _REFUSED)
 
 

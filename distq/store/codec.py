@@ -117,7 +117,13 @@ def encode_amounts(amounts: Amounts) -> EncodedAmounts:
 
 
 def encode_charges(charges: Charges) -> EncodedCharges:
-    return {account: encode_amounts(amounts) for account, amounts in charges.items()}
+    encoded: EncodedCharges = {}
+    last, text = None, EncodedAmounts()
+    for account, amounts in charges.items():
+        if amounts is not last:  # A workload is charged the same to each of its throttles.
+            last, text = amounts, encode_amounts(amounts)
+        encoded[account] = text
+    return encoded
 
 
 def encode_account(account: Account) -> str:

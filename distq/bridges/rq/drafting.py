@@ -108,6 +108,8 @@ def describe(
         raise InputError(f"{caller}: tolerations must be a list, and gang a distq.Gang")
     if not isinstance(at, datetime | timedelta | None):
         raise InputError(f"{caller}: at must be a datetime or a timedelta, not {at!r}")
+    if not all(isinstance(job_id, str) for job_id in job._dependency_ids):
+        raise InputError(f"{caller}: depends_on takes jobs or their ids")
     if gang is not None and job.repeats_left:
         raise InputError(f"{caller}: a gang's members cannot repeat, as each would do so alone")
     concurrency = getattr(job, "rate_limit_concurrency", None) or 0

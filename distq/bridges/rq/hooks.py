@@ -107,8 +107,8 @@ def _report(job: Job, link: dict[str, Any], how: str | None) -> None:
             if "gate" in link:
                 pipeline.hset(job.key, "rate_limit_key", link["gate"])
                 pipeline.hset(job.key, "rate_limit_concurrency", "-1")
-            if how is not None:
-                _notify(pipeline, link, f"{link['key']} {link['uid']} {how}")
+            end = f"{link['uid']} {how}" if how else "repeats"
+            _notify(pipeline, link, f"{link['key']} {end}")
             was_counted, has_dependents, *_ = pipeline.execute()
             if has_dependents:
                 _notify(pipeline, link, "dependents")

@@ -214,6 +214,9 @@ class Queue(rq.Queue):
         submission = submission or self._resubmission(job)
         if unique and is_fresh and not submission.is_named:
             raise InputError("unique=True requires an explicit job_id")
+        if unique and (job._dependency_ids or submission.concurrency):
+            other = "job dependencies" if job._dependency_ids else "rate-limited jobs"
+            raise InputError(f"unique=True is not supported with {other}")
         job.origin, job.enqueued_at = self.name, now()
         job.timeout = job.timeout or self._default_timeout
         submission.unique = unique

@@ -109,8 +109,16 @@ def _send_in(pipeline: Any, space: Keyspace, submissions: Sequence[Submission]) 
     for chunk in chunks(submissions, OBJECTS_PER_CALL):
         space.send_in(pipeline, _request(chunk, checked=True))
     for submission in submissions:
-        _note_stored(space, submission, is_deferred=False)
+        _note_stored(space, submission, is_deferred=_has_to_wait(submission.job))
     return []
+
+
+def _has_to_wait(job: Job) -> bool:
+    """As of now. The script looks again when the pipeline runs."""
+    met = (None, b"finished", b"failed" if job.allow_dependency_failures else None)
+    return any(
+        job.connection.hget(job.key_for(i), "status") not in met for i in job._dependency_ids
+    )
 
 
 def _request(submissions: Sequence[Submission], checked: bool) -> Submit:

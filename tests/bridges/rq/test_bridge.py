@@ -3,6 +3,7 @@
 import pytest
 from rq import Callback, Queue, Repeat, Retry
 from rq.job import Job
+from rq.serializers import JSONSerializer
 
 import distq
 from distq.bridges.rq.requests import Release, Submit
@@ -207,7 +208,10 @@ def test_a_job_that_is_cancelled_while_it_runs_keeps_its_slot_to_its_end(one_slo
 
 @pytest.mark.parametrize("retry", [None, Retry(1)])
 def test_the_job_of_a_silent_worker_is_failed_or_retried(one_slot, retry):
-    job, waiter = one_slot.submit(retry=retry, meta={"a": 1}, serializer="json"), one_slot.submit()
+    job, waiter = (
+        one_slot.submit(retry=retry, meta={"a": 1}, serializer=JSONSerializer),
+        one_slot.submit(),
+    )
     one_slot.settle()
     take(one_slot, job, ttl=0)
     for _ in range(2):
@@ -297,7 +301,7 @@ def test_msgpack_works_end_to_end(one_slot):
         ({"func": "nodots"}, "dotted"),
         ({"func": 7}, "callable"),
         ({"on_success": Callback(lambda *_: 1)}, "on_success"),
-        ({"job_id": "a/b"}, "Job ID"),
+        ({"job_id": "a/b"}, "Job ID|not a name"),
         ({"args": "text"}, "args"),
         ({"args": [(n for n in "")]}, "pickle"),
         ({"labels": {"a": 1}}, r"labels\[a\]"),

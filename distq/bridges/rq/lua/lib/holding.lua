@@ -27,6 +27,7 @@ function holding.renew_ttl(record)
     return nil
   end
   redis.call("EXPIRE", record.key, util.int(ttl))
+  redis.call("EXPIRE", records.dependencies_key(record), util.int(ttl))
   return call.now + 1000 * ttl
 end
 

@@ -10,7 +10,7 @@
 --   checks    zset  key -> when to compare it with RQ next
 --   stopping  set   keys to cancel or stop in RQ
 --   held:*    zset  for each distq.Queue, the ids of its held jobs in order of arrival
---   ended     list  "key uid ok|failed", which callbacks append without a script; or "dependents"
+--   ended     list  "key uid ok|failed", "key repeats" or "dependents", from callbacks
 --
 -- Once there has been a job, the control key "Jobs" stays in the queue, since RQ may bring one back
 -- at any time. Whoever pops it reconciles. A gang's jobs are its group (see objects.lua).
@@ -27,7 +27,7 @@ local workloads = require("store.lua.lib.workloads")
 local devices = require("bridges.rq.lua.lib.devices")
 local records = require("bridges.rq.lua.lib.records")
 
-local ENDS_PER_CALL = 250
+local ENDS_PER_CALL, AFTER_A_CALLBACK_MS = 250, 20
 
 local jobs = { CONTROL_KEY = "Jobs", CHECK_ONE_HELD_JOB_EVERY_MS = 25 }
 
@@ -160,6 +160,15 @@ function jobs.finish(key, job, failed)
   end
 end
 
+-- A callback comes before RQ schedules the job's repeat, or brings its dependents to the intake.
+local function expect(repeating)
+  if repeating then
+    redis.call("ZADD", K.checks, "XX", util.int(call.now + AFTER_A_CALLBACK_MS), repeating)
+  end
+  meta.set("rq_expected_at", call.now)
+  jobs.reconcile_now()
+end
+
 -- Finish the jobs whose callbacks have reported their ends. Returns whether more may be left.
 function jobs.finish_reported()
   local notices = redis.call("LPOP", K.ended, ENDS_PER_CALL) or {}
@@ -168,9 +177,8 @@ function jobs.finish_reported()
     local job = key and jobs.load(key)
     if job and job.uid == uid then
       jobs.finish(key, job, how ~= "ok")
-    elseif notice == "dependents" then -- RQ is about to bring them to the intake.
-      meta.set("rq_expected_at", call.now)
-      jobs.reconcile_now()
+    elseif not key then
+      expect(string.match(notice, "^(%S+) repeats$"))
     end
   end
   return #notices == ENDS_PER_CALL

@@ -37,7 +37,13 @@ end
 -- A record that is missing has the status "".
 function records.load(prefix, id)
   local key = records.key(prefix, "job", id)
-  local status, origin = unpack(redis.call("HMGET", key, "status", "origin"))
+  local status, origin, repeats =
+    unpack(redis.call("HMGET", key, "status", "origin", "repeats_left"))
+  -- An older RQ leaves a job "finished" until its next repeat.
+  if status == "finished" and repeats and origin then
+    status = redis.call("ZSCORE", records.key(prefix, "scheduled", origin), id) and "scheduled"
+      or status
+  end
   return { prefix = prefix, id = id, key = key, status = status or "", origin = origin or "" }
 end
 
