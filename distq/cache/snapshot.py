@@ -107,8 +107,10 @@ class Snapshot:
         self, profile: Profile[Any], old: Resource | None, new: Resource | None, now: int
     ) -> Set[str]:
         event_types = profile.put(old, new, now)
-        for key in self.ledger.waiters.waits if event_types & profile.need_event_types else ():
-            self.ledger.waiters.refile(key)
+        if (is_affected := profile.needs_changed(old, new)) is not None:
+            for key in self.ledger.waiters.waits:
+                if key in self.gangs or is_affected(self.workloads.get(key)):
+                    self.ledger.waiters.refile(key)
         if profile.capacity is not None and (event_types or not (old and new)):
             self.ledger.waiters.clusters_changed(profile.capacity.kind)
         elif isinstance(old, Cluster) and isinstance(new, Cluster) and profile.capacity:

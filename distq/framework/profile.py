@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Callable, Collection, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic
 
@@ -46,8 +46,6 @@ class Profile(Generic[W]):
     event_types: ClassVar[frozenset[str]] = frozenset()
     served_event_types: ClassVar[frozenset[str]] = frozenset()
     """Those that can only give a waiter room, which serving its wait queue takes care of."""
-    need_event_types: ClassVar[frozenset[str]] = frozenset()
-    """Those that may change what ``need`` says."""
     capacity: Capacity[Any] | None = None
 
     def __init__(self, usage: Usage) -> None:
@@ -78,6 +76,12 @@ class Profile(Generic[W]):
 
     def need(self, workload: W, previous: Decision) -> Need | None:
         """The room that a waiter lacks. With None, each offer of room costs it a cycle."""
+        return None
+
+    def needs_changed(
+        self, old: Resource | None, new: Resource | None
+    ) -> Callable[[Any], bool] | None:
+        """After ``put``: a test for the workloads of which ``need`` now says otherwise, if any."""
         return None
 
     def eligible(self, workload: W, previous: Decision, now: int) -> Bits:

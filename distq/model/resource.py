@@ -132,6 +132,11 @@ class Cluster(Resource, frozen=True, dict=True, gc=True):
         """How much it has when it is empty. None for no limit."""
         return self.limits.get(resource)
 
+    @property
+    def is_unserved(self) -> bool:
+        """Whether it is passed over for now, because nothing there would run the work."""
+        return False
+
     def reported_usage(self) -> Amounts | None:
         """Set if ``capacity`` shrinks as work starts, so that a reservation must then end."""
         return None

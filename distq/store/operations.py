@@ -190,9 +190,10 @@ def _account_change(
     if isinstance(new, Cluster) and isinstance(old, Cluster):
         before, after = old.capacity(), new.capacity()
         usage_before, usage = old.reported_usage(), new.reported_usage()
-        if (before, usage_before) == (after, usage):
+        if (before, usage_before, old.is_unserved) == (after, usage, new.is_unserved):
             return None
-        change.may_have_increased = bool(excess(after, before) or before.keys() - after.keys())
+        has_grown = bool(excess(after, before) or before.keys() - after.keys())
+        change.may_have_increased = has_grown or old.is_unserved != new.is_unserved
         if usage is not None and usage_before is not None:
             change.usage_growth = encode_amounts(excess(usage, usage_before))
     else:

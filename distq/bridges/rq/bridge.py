@@ -62,8 +62,6 @@ class RqBridge(Bridge):
         request = RecordFindings(new_nonce(), findings, own_prefix(), rq_time())
         recorded = msgspec.convert(space.send(request).data, Recorded)
         if (survey := recorded.survey) is not None:
-            with informer.lock:
-                informer.sync()
             mark_unserved_pools(informer, survey, due.server_now)
             if survey.outside:
                 count_running(informer, survey.outside[:OBJECTS_PER_CALL])

@@ -35,6 +35,7 @@ def count_running(informer: Informer, ids: Sequence[tuple[str, str]]) -> None:
     """Charge them, so that others wait until they have ended."""
     jobs = list(filter(None, read_dormant(informer.space, ids)))
     with informer.lock:
+        informer.sync()
         operations = [_charge(informer, job) for job in jobs]
     for position in informer.space.send(TakeIn(new_nonce(), operations, rq_time())).data["done"]:
         log.warning("%s runs outside its quota: use distq's requeue", jobs[position].workload.key)

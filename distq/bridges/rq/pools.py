@@ -41,9 +41,11 @@ def is_stranded(snapshot: Snapshot, job: DueJob, now: int) -> bool:
 def mark_unserved_pools(informer: Informer, survey: Survey, now: int) -> None:
     """A pool's status says that it has no workers, but only while another pool has some."""
     with informer.lock:
+        count = jobs_profile(informer.snapshot).pool_count
+        if survey.number % max(count // _POOLS_PER_SURVEY, 2) != 1:
+            return
+        informer.sync()
         pools = jobs_profile(informer.snapshot).pools()
-    if survey.number % (len(pools) // _POOLS_PER_SURVEY + 1):
-        return
     applications = [Workers(informer.space.client, prefix, now) for prefix in survey.prefixes]
     workers = {
         pool.key: [w for its in applications for w in its.some_of(pool.queue) if w.birth]

@@ -29,7 +29,7 @@ log = logging.getLogger("distq")
 _OFF_ITS_QUEUE_FOR_MS = 90_000  # As long as RQ gives a silent worker.
 _DISCONNECTED_FOR_MS = 60_000  # Two heartbeats, for a worker that has only lost that connection.
 _QUEUE_SEARCHED = 1000
-_CHECK_ONE_QUEUED_JOB_EVERY_MS = 5
+_CHECK_ONE_QUEUED_JOB_EVERY_MS, _CHECK_A_QUEUED_JOB_AFTER_MS = 5, 1000
 
 _WORKER_IS_GONE = "AbandonedJobError: its worker is gone."
 _NEVER_STARTED = "It left its queue, but no worker started it."
@@ -94,7 +94,8 @@ class Reconciler:
         with informer.lock:
             if is_stranded(informer.snapshot, job, informer.now):
                 return Recall(job.key, job.uid, informer.snapshot.priority(job.key))
-        return KeepReleased(job.key, job.uid, after=length * _CHECK_ONE_QUEUED_JOB_EVERY_MS)
+        after = max(length * _CHECK_ONE_QUEUED_JOB_EVERY_MS, _CHECK_A_QUEUED_JOB_AFTER_MS)
+        return KeepReleased(job.key, job.uid, after)
 
     def _of_running(self, job: DueJob, workers: list[Worker], executions: list[str]) -> Finding:
         if job.is_stopping:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from functools import partial
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -66,7 +67,6 @@ class Jobs(Profile[Job]):
     kinds = (Job, JobGang, Pool)
     event_types = frozenset({"pools", "pool sizes"})
     served_event_types = frozenset({"pool sizes"})
-    need_event_types = frozenset({"pools"})
 
     def __init__(self, usage: Usage) -> None:
         self._table: Table[Pool] = Table()
@@ -113,16 +113,24 @@ class Jobs(Profile[Job]):
         choice = JobSpec(
             pool_selector=spec.pool_selector, tolerations=spec.tolerations, queue=spec.queue
         ).digest()
-        # Whether a pool without workers is for this job depends on its size.
-        is_own = self._table.having(UNSERVED)
-        return Need(
-            each | {PODS: UNIT}, None if is_own else " ".join([choice, *_fractions(workload)])
-        )
+        return Need(each | {PODS: UNIT}, repr((choice, sorted(each), _fractions(workload))))
+
+    def needs_changed(
+        self, old: Resource | None, new: Resource | None
+    ) -> Callable[[Any], bool] | None:
+        """Those on a queue that has gained its first pool, or lost its last."""
+        before, after = ({p.queue} if isinstance(p, Pool) else set[str]() for p in (old, new))
+        queues = {q for q in before - after if not self._table.where(QUEUE, q)}
+        queues |= {q for q in after - before if self._table.where(QUEUE, q).bit_count() == 1}
+        return (lambda job: isinstance(job, Job) and job.spec.queue in queues) if queues else None
 
     def eligible(self, workload: Job, previous: Decision, now: int) -> Bits:
         cycle, filters = Cycle(workload, self._table, previous, now), self._filters(workload)
         if self._table.having(UNSERVED) and workload.gang is None:
-            filters += [Filter(_SIZE, partial(self._pool_size, _total([workload]))), _HAS_WORKERS]
+            # Many share this answer, so it goes by their resources and not by the amounts. A waiter
+            # that is too large for every pool with workers is served once its pool has some.
+            some = dict.fromkeys(_total([workload]), 1)
+            filters += [Filter(_SIZE, partial(self._pool_size, some)), _HAS_WORKERS]
         return run_cycle(cycle, self._table.live, filters, []).feasible
 
     def should_move(self, wave: Sequence[Job], decision: Decision, queue: str, now: int) -> bool:
@@ -140,6 +148,10 @@ class Jobs(Profile[Job]):
         pools = self._table.names_at(self._table.rows(self._table.where(QUEUE, queue)))
         name = min(pools, default=self._name_for(queue))
         return Decision("scheduled", "OutsideQuota", _OUTSIDE, (name,), held=_total([workload]))
+
+    @property
+    def pool_count(self) -> int:
+        return self._table.all.bit_count()
 
     def pools(self) -> list[Pool]:
         return [self._table.at(row) for row in self._table.rows(self._table.all).tolist()]
@@ -230,13 +242,14 @@ def _free_share(
 
 
 def _takes_as_much(old: Pool, new: Pool) -> bool:
-    """Whether it is the same but for its size, and any one job that it could hold still fits."""
+    """Whether it is the same but for its size or workers, and any job that fitted still does."""
     resized = replace(old.spec, capacity=new.spec.capacity, slots=new.spec.slots)
     before, after = old.spec.capacity, new.spec.capacity
     has_grown = before.keys() == after.keys() and all(
         new.limits[r] >= old.limits[r] for r in before
     )
-    return replace(old, spec=resized) == new and has_grown and new.spec.slots != 0
+    is_same = replace(old, spec=resized, status=new.status) == new
+    return is_same and has_grown and (new.spec.slots != 0 or old.spec.slots == 0)
 
 
 def _nowhere(ranking: Ranking, need: Amounts) -> Decision:

@@ -74,6 +74,17 @@ def test_a_failed_parent_frees_only_those_that_allow_it(one_slot, add, allow_fai
     )
 
 
+@needs_rate_limits
+def test_a_dependent_that_rq_leaves_half_enqueued_is_taken_in(one_slot, add, monkeypatch):
+    child = add(depends_on=add())
+    monkeypatch.setattr("rq.registry.ReadyJobRegistry.enqueue_jobs", lambda self, ids: [])
+    monkeypatch.setattr("rq.registry.current_timestamp", lambda: int(time.time()) - 5)
+    work(one_slot)
+    assert child.get_status() == "ready_to_enqueue"
+    rounds(one_slot)
+    assert queued(one_slot) == [child.id]
+
+
 def test_a_plain_job_can_depend_on_a_held_one(one_slot, add):
     child = rq.Queue("other", one_slot.client).enqueue(jobs.nothing, depends_on=add())
     assert child.get_status() == "deferred"

@@ -1,9 +1,12 @@
 """Which pool a job goes to, when it leaves one, and which devices it gets."""
 
+from unittest import mock
+
 import pytest
 from rq import Retry
 
 import distq
+from distq.profiles.jobs.profile import Jobs
 from tests.bridges.rq import jobs
 from tests.bridges.rq.stepping import disconnect, idle_worker, queued, rounds, take, work
 
@@ -42,6 +45,24 @@ def test_waiters_cost_no_cycles_for_the_room_on_a_pool_without_workers(scheduler
         scheduler.settle()
     assert scheduler.cycles - before <= 10
     listener.close()
+
+
+def test_workers_that_come_and_go_cost_nothing_for_each_waiter(scheduler):
+    scheduler.apply(distq.pool("a", slots=1), distq.pool("b", slots=1))
+    listeners = [idle_worker(scheduler, "a", "w")]
+    scheduler.submit_many([{"requests": {"cpu": n}} for n in range(1, 61)])
+    rounds(scheduler, 6)
+    with (
+        mock.patch.object(Jobs, "need", autospec=True, side_effect=Jobs.need) as filed,
+        mock.patch.object(Jobs, "decide", autospec=True, side_effect=Jobs.decide) as decided,
+    ):
+        assert queued(scheduler, "b") == []
+        listeners.append(idle_worker(scheduler, "b", "x"))
+        rounds(scheduler)
+        assert len(queued(scheduler, "b")) == 1
+    assert filed.call_count + decided.call_count < 20
+    for listener in listeners:
+        listener.close()
 
 
 def test_a_pool_that_scales_from_zero_keeps_its_jobs(scheduler):

@@ -62,7 +62,7 @@ def test_saving_an_object_from_before_the_release_keeps_the_queue_and_the_callba
     one_slot.settle()
     job.meta["mine"] = 1
     job.save()
-    rounds(one_slot, 0 if type(job) is not Job else 1)
+    rounds(one_slot, 0 if type(job) is not Job else 2)
     fresh = Job.fetch(job.id, one_slot.client)
     assert (fresh.get_status(), fresh.origin, fresh.meta) == ("queued", "p", {"mine": 1})
     work(one_slot)

@@ -52,7 +52,7 @@ function operations.keep_released(finding, job, record)
     restore(key, job, record)
   end
   if finding.after and not jobs.is_stopping(key) then
-    jobs.check_in(key, math.max(finding.after, ROUND_MS))
+    jobs.check_in(key, finding.after)
   end
   if finding.last_sign ~= job.last_sign then
     job.last_sign, job.lost_at = finding.last_sign, finding.last_sign and call.now

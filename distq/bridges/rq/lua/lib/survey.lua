@@ -12,7 +12,8 @@ local records = require("bridges.rq.lua.lib.records")
 local EVERY_MS = 450 -- A little less than a round.
 local QUEUES, CANCELLED, RUNNING = 20, 500, 1000
 local LATE_SECONDS = 2 -- RQ dates them by the caller's clock. Any later one is left to the checks.
-local STUCK_SECONDS = 60
+local QUEUES_FORMAT = 3 -- Before it, there is no distq.Queue.
+local STUCK_SECONDS = 1
 
 local survey = {}
 
@@ -58,15 +59,19 @@ local function read_running(prefix, queue, outside)
   end
 end
 
--- An RQ worker died between two steps of enqueuing them, and no other tends this registry.
-local function rescue_ready(prefix)
-  local registry = records.key(prefix, "ready", records.INTAKE)
+-- RQ enqueues a dependent in two steps, and leaves out the second if its worker dies or meets
+-- another. Its own clean-up comes minutes later, and never for the intake. It watches the registry,
+-- so it cannot enqueue one that was taken here.
+local function rescue_ready(prefix, queue)
+  local registry = records.key(prefix, "ready", queue)
   local last = util.int(call.server_now / 1000 - STUCK_SECONDS)
   for _, id in ipairs(redis.call("ZRANGEBYSCORE", registry, "-inf", last, "LIMIT", 0, 100)) do
     local record = records.load(prefix, id)
-    redis.call("ZREM", registry, id)
-    if record.status == "ready_to_enqueue" then
+    local is_ours = queue == records.INTAKE or records.is_gated(record)
+    if is_ours and record.status == "ready_to_enqueue" then
       later.bring_to_intake(record)
+    elseif queue == records.INTAKE then
+      redis.call("ZREM", registry, id)
     end
   end
 end
@@ -99,15 +104,14 @@ function survey.run()
     local prefix, queue = string.match(page[i], "^(%S+) (.*)")
     read_cancelled(prefix, queue, page[i + 1])
     read_running(prefix, queue, outside)
+    rescue_ready(prefix, queue)
   end
-  local prefixes = origins.prefixes()
-  for _, prefix in ipairs(prefixes) do
-    rescue_ready(prefix)
+  if meta.number("format") >= QUEUES_FORMAT then
+    scan_held_jobs()
   end
-  scan_held_jobs()
   return {
     number = meta.number("rq_surveys"),
-    prefixes = util.or_nil(prefixes),
+    prefixes = util.or_nil(origins.prefixes()),
     outside = util.or_nil(outside),
   }
 end
