@@ -9,8 +9,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgpack
+from redis.client import NEVER_DECODE
 
-from distq.bridges.rq.names import MANIFEST_FIELD, intake_of, job_id_of, prefixes_of
+from distq.bridges.rq.names import MANIFEST_FIELD, intake_of, job_id_of, prefixes_of, text
 from distq.bridges.rq.requests import JobRecord, NewJob
 from distq.manifests.kinds import convert
 from distq.profiles.jobs import api
@@ -63,7 +64,8 @@ def read_dormant(space: Keyspace, ids: Sequence[tuple[str, str]]) -> Iterator[Do
     for chunk in chunks(ids):
         with space.client.pipeline(transaction=False) as pipeline:
             for prefix, job_id in chunk:
-                pipeline.hmget(f"{prefix}:job:{job_id}", _FIELDS)
+                key = f"{prefix}:job:{job_id}"
+                pipeline.execute_command("HMGET", key, *_FIELDS, **{NEVER_DECODE: True})
             rows = pipeline.execute()
         yield from (
             _decode(space, prefix, row) for (prefix, _), row in zip(chunk, rows, strict=True)
@@ -80,10 +82,10 @@ def dormant_by_key(space: Keyspace, keys: Iterable[str]) -> dict[str, Dormant]:
 def dormant_in(space: Keyspace, registries: Sequence[str]) -> Iterator[Dormant]:
     """All in these registries of RQ's, for each queue that the partition has used."""
     for origin, _ in space.client.hscan_iter(space.key("origins")):
-        prefix, _, queue = origin.decode().partition(" ")
+        prefix, _, queue = text(origin).partition(" ")
         for registry in registries:
             members = space.client.zscan_iter(f"{prefix}:{registry}:{queue}", count=1000)
-            ids = [(prefix, job_id.decode()) for job_id, _ in sorted(members, key=lambda m: m[1])]
+            ids = [(prefix, text(job_id)) for job_id, _ in sorted(members, key=lambda m: m[1])]
             yield from filter(None, read_dormant(space, ids))
 
 

@@ -9,7 +9,7 @@ from rq.exceptions import InvalidJobOperation
 from rq.job import Job, JobStatus
 
 from distq.bridges.rq.changing import requeue_in
-from distq.bridges.rq.names import own_prefix
+from distq.bridges.rq.names import own_prefix, text
 from distq.bridges.rq.requests import Amend, Recheck
 from distq.redis.keyspace import Keyspace
 from distq.store.partition import new_nonce
@@ -42,7 +42,7 @@ class HeldJob(Job):
     @property
     def origin(self) -> str:
         stored = self._place and self.connection.hget(self.key, "origin")
-        return stored.decode() if stored else self._origin
+        return text(stored) if stored else self._origin
 
     @origin.setter
     def origin(self, name: str) -> None:
@@ -55,7 +55,7 @@ class HeldJob(Job):
             key, limit = self.connection.hmget(
                 self.key, ["rate_limit_key", "rate_limit_concurrency"]
             )
-            self.rate_limit_key = key.decode() if key else None
+            self.rate_limit_key = text(key) or None
             self.rate_limit_concurrency = int(limit) if limit else None
         return bool(self.rate_limit_key and self.rate_limit_concurrency and not self._is_cancelling)
 

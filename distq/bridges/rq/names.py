@@ -15,6 +15,11 @@ MANIFEST_FIELD, NAMESPACE_FIELD = "distq_manifest", "distq_namespace"
 ENDED = ("finished", "failed", "stopped", "canceled")
 
 
+def text(reply: bytes | str | None) -> str:
+    """RQ needs a client that leaves replies as bytes, but distq's own calls take either kind."""
+    return reply.decode() if isinstance(reply, bytes) else reply or ""
+
+
 def own_prefix() -> str:
     """This process's. RQ reads it once, when it is imported, and an older RQ has none."""
     if (defaults := sys.modules.get("rq.defaults")) is not None:
@@ -24,7 +29,7 @@ def own_prefix() -> str:
 
 def prefixes_of(space: Keyspace) -> list[str]:
     """Those of the applications that have submitted to a partition."""
-    return (space.client.hget(space.key("meta"), "rq_prefixes") or b"").decode().split()
+    return text(space.client.hget(space.key("meta"), "rq_prefixes")).split()
 
 
 def intake_of(space: Keyspace) -> str:

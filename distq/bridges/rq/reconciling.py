@@ -8,7 +8,7 @@ from functools import cached_property
 
 from distq import heartbeat
 from distq.bridges.rq.abandoning import encode_error, follow_up_for
-from distq.bridges.rq.names import job_id_of
+from distq.bridges.rq.names import job_id_of, text
 from distq.bridges.rq.pools import is_stranded
 from distq.bridges.rq.requests import (
     Abandon,
@@ -41,7 +41,7 @@ class Reconciler:
     def __init__(self, informer: Informer, prefix: str, now: int) -> None:
         self._informer, self._client, self._prefix = informer, informer.space.client, prefix
         self._workers = Workers(self._client, prefix, now)
-        self._queues: dict[str, tuple[int, set[bytes]]] = {}
+        self._queues: dict[str, tuple[int, set[str]]] = {}
 
     def findings(self, jobs: Sequence[DueJob]) -> list[Finding]:
         self._workers.read({job.worker for job in jobs if job.status == "started"})
@@ -76,7 +76,7 @@ class Reconciler:
             return KeepReleased(job.key, job.uid) if job.in_gang else Suspend(job.key, job.uid)
         length, listed = self._queue(queue)
         is_waiting = job.status in ("queued", "created")
-        if is_waiting and (length > _QUEUE_SEARCHED or job_id.encode() in listed):
+        if is_waiting and (length > _QUEUE_SEARCHED or job_id in listed):
             return self._of_queued(job, length)
         if (running := workers.running(job_id, queue, is_deleted=not job.status)) is not None:
             return self._of_running(job, running, [])
@@ -128,12 +128,12 @@ class Reconciler:
     def _cancel(self, job: DueJob) -> Finding:
         return Cancel(job.key, job.uid, job.status, self._is_memory_full)
 
-    def _queue(self, name: str) -> tuple[int, set[bytes]]:
+    def _queue(self, name: str) -> tuple[int, set[str]]:
         if name not in self._queues:
             key = f"{self._prefix}:queue:{name}"
             with self._client.pipeline(transaction=False) as pipeline:
                 length, ids = pipeline.llen(key).lrange(key, 0, _QUEUE_SEARCHED - 1).execute()
-            self._queues[name] = length, set(ids)
+            self._queues[name] = length, set(map(text, ids))
         return self._queues[name]
 
     @cached_property

@@ -17,7 +17,7 @@ from distq.bridges.rq import hooks
 from distq.bridges.rq.dormant import new_job
 from distq.bridges.rq.drafting import Submission, rate_limit_label
 from distq.bridges.rq.job import HeldJob
-from distq.bridges.rq.names import ENDED, NAMESPACE_FIELD, own_prefix
+from distq.bridges.rq.names import ENDED, NAMESPACE_FIELD, own_prefix, text
 from distq.bridges.rq.requests import ANY_THAT_IS_NOT_RUNNING, NewJob, Submit
 from distq.bridges.rq.workers import Workers
 from distq.errors import DistqError, InputError
@@ -102,7 +102,7 @@ def _send(space: Keyspace, submissions: Sequence[Submission]) -> list[Submission
 
 def _send_in(pipeline: Any, space: Keyspace, submissions: Sequence[Submission]) -> list[Submission]:
     """Nobody will read the replies, so all is checked beforehand."""
-    if space.client.hget(space.key("meta"), "require_throttle") == b"1":
+    if text(space.client.hget(space.key("meta"), "require_throttle")) == "1":
         _refuse_unthrottled(space, submissions)
     if pipeline.watching and not pipeline.explicit_transaction:
         pipeline.multi()
@@ -189,7 +189,7 @@ def _settle_ids(space: Keyspace, named: Sequence[Submission], replace: bool) -> 
         replies = pipeline.execute()
     workers, live = Workers(space.client, own_prefix(), int(1000 * time.time())), {}
     for submission, row, known in zip(named, replies[::2], replies[1::2], strict=True):
-        status, created_at, origin, link, namespace = ((field or b"").decode() for field in row)
+        status, created_at, origin, link, namespace = map(text, row)
         job, is_over = submission.job, not status or status in ENDED
         if replace and status and submission.unique:
             raise _DuplicateJobError(f"a job with the id {job.id} exists already")

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import redis
 
+from distq.bridges.rq.names import text
+
 _WORKERS_SAMPLED = 50
 _SECOND_LOOK = 0.05
 
@@ -41,7 +43,7 @@ class Workers:
         if queue not in self._executions:
             found = self._executions[queue] = {}
             for member, end in self._client.zrange(self._key("wip", queue), 0, -1, withscores=True):
-                found.setdefault(member.decode().partition(":")[0], {})[member.decode()] = end
+                found.setdefault(text(member).partition(":")[0], {})[text(member)] = end
         own = self._executions[queue].get(job_id, {})
         return {execution: end > self._seconds for execution, end in own.items()}
 
@@ -104,9 +106,9 @@ class Workers:
             replies = pipeline.execute()
         rows = zip(names, replies[::2], replies[1::2], self._connections(names), strict=True)
         for name, fields, executions, is_connected in rows:
-            birth, heartbeat, state, current = ((field or b"").decode() for field in fields)
+            birth, heartbeat, state, current = map(text, fields)
             # An older RQ names the job, and a newer one lists its execution.
-            ids = frozenset({current, *(e.decode().partition(":")[0] for e in executions)} - {""})
+            ids = frozenset({current, *(text(e).partition(":")[0] for e in executions)} - {""})
             self._by_name[name] = Worker(name, birth, heartbeat, state == "busy", ids, is_connected)
         return [self._by_name[name] for name in names]
 
@@ -128,7 +130,7 @@ class Workers:
         return self._unexplained[queue]
 
     def _name(self, key: bytes) -> str:
-        return key.decode().removeprefix(self._key("worker", ""))
+        return text(key).removeprefix(self._key("worker", ""))
 
     def _key(self, *parts: str) -> str:
         return ":".join((self._prefix, *parts))

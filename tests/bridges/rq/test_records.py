@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from datetime import timedelta
 
 import pytest
 import yaml
@@ -84,6 +85,18 @@ def test_each_application_may_have_its_own_key_prefix(url, real, clock):
     real.hset("a:b:job:theirs", "status", "finished")
     scheduler.advance(1)
     assert queued(scheduler) == ["ours"]
+
+
+def test_distqs_own_calls_take_a_client_that_decodes_replies(url, real, clock, caplog):
+    scheduler = SteppedScheduler(distq.connect(url, decode_responses=True), clock)
+    scheduler.apply(distq.pool("p", slots=1), distq.pool("q", slots=0))
+    first, _ = scheduler.submit(job_id="first"), scheduler.submit(job_id="at", at=timedelta(0))
+    scheduler.submit(job_id="doomed", at=timedelta(days=1))
+    rounds(scheduler)
+    assert distq.delete(scheduler.client, ["Job/doomed", "Job/none"]) == ["Job/default/doomed"]
+    Job.fetch(first.id, real).cancel()
+    rounds(scheduler)
+    assert (queued(scheduler), caplog.text) == (["at"], "")
 
 
 def test_a_job_that_has_ended_cannot_be_applied_again(url, real, cli):
