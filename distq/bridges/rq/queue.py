@@ -22,11 +22,13 @@ from distq.bridges.rq import hooks
 from distq.bridges.rq.dormant import read_dormant
 from distq.bridges.rq.drafting import OWN_OPTIONS, Submission, describe, serializer_name
 from distq.bridges.rq.job import HeldJob, as_held
-from distq.bridges.rq.names import NAMESPACE_FIELD, held_key, intake_of, own_prefix
+from distq.bridges.rq.names import NAMESPACE_FIELD, held_key, intake_of, own_prefix, text
 from distq.bridges.rq.requests import Amend, TakeOff
 from distq.bridges.rq.storing import store
 from distq.errors import InputError
+from distq.profiles.jobs import api
 from distq.redis.keyspace import Keyspace
+from distq.store.fetch import fetch_rows
 from distq.store.partition import DEFAULT_PARTITION, OBJECTS_PER_CALL, new_nonce
 
 _DEFAULTS = ("requests", "labels", "priority", "namespace", "partition")
@@ -232,13 +234,16 @@ class Queue(rq.Queue):
 
     def _resubmission(self, job: Job) -> Submission:
         """For a job that was made elsewhere. If distq has had it before, its options stay."""
-        stored = self.connection.hget(job.key, "created_at")
-        is_same = stored is not None and stored.decode() == job.to_dict()["created_at"]
-        (earlier,) = read_dormant(self._space_of(job), [(own_prefix(), job.id)])
-        if earlier is None or not is_same:
+        created_at, namespace = self.connection.hmget(job.key, ["created_at", NAMESPACE_FIELD])
+        is_same = text(created_at) == job.to_dict()["created_at"]
+        space = self._space_of(job)
+        (row,) = fetch_rows(space, [f"Job/{text(namespace) or 'default'}/{job.id}"])
+        (dormant,) = read_dormant(space, [(own_prefix(), job.id)])
+        workload = row.resource or (dormant and dormant.workload)
+        if not (is_same and isinstance(workload, api.Job)):
             submission = self._describe(job)
         else:
-            manifest, workload = earlier.manifest(), earlier.workload
+            manifest = dormant.manifest() if dormant and not row.resource else row.manifest()
             if workload.spec.queue:
                 manifest["spec"]["queue"] = self.name
                 workload = replace(workload, spec=replace(workload.spec, queue=self.name))

@@ -225,10 +225,11 @@ def test_the_job_of_a_silent_worker_is_failed_or_retried(one_slot, retry):
 def test_a_job_that_fell_off_its_queue_is_failed_after_ninety_seconds(one_slot):
     job, waiter = one_slot.submit(), one_slot.submit()
     one_slot.settle()
-    Queue("p", one_slot.client).pop_job_id()
+    one_slot.client.lmove("rq:queue:p", "rq:queue:p:intermediate")
     for seconds, status in ((1, "queued"), (89, "queued"), (1, "failed")):
         one_slot.advance(seconds)
         assert job.get_status() == status
+    assert not one_slot.client.exists("rq:queue:p:intermediate")
     assert (queued(one_slot), job in Queue("p", one_slot.client).failed_job_registry) == (
         [waiter.id],
         True,

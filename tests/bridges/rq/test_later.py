@@ -1,5 +1,6 @@
 """Jobs that are not due: dependencies, times, repeats, retries' intervals and requeues."""
 
+import json
 import time
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
@@ -11,6 +12,7 @@ from rq.job import Dependency, Job
 from rq.scheduler import RQScheduler
 
 import distq
+from distq.bridges.rq.hooks import read_link
 from distq.visibility.status import explain_stored
 from tests.bridges.rq import jobs
 from tests.bridges.rq.stepping import needs_rate_limits, queued, rounds, take, work
@@ -218,6 +220,39 @@ def test_a_requeue_goes_through_the_quota_with_the_jobs_own_options(one_slot, ad
     assert queued(one_slot) == [job.id]
     work(one_slot)
     assert (job.get_status(), one_slot.client.llen(f"callbacks:{job.id}")) == ("finished", 1)
+
+
+@needs_rate_limits
+def test_rqs_requeue_of_a_job_that_once_had_a_time_goes_through_the_quota(one_slot, add):
+    job = add(jobs.fail, at=timedelta(0))
+    rounds(one_slot)
+    work(one_slot)
+    blocker = add()
+    rq.requeue_job(job.id, one_slot.client)
+    rounds(one_slot)
+    assert (job.get_status(), queued(one_slot)) == ("created", [blocker.id])
+
+
+def test_a_deleted_dependent_that_is_requeued_waits_again_and_does_not_expire(one_slot, add):
+    child = add(depends_on=add())
+    distq.delete(one_slot.client, f"Job/{child.id}")
+    assert distq.requeue(one_slot.client, f"Job/{child.id}")
+    assert (child.get_status(), one_slot.client.ttl(child.key)) == ("deferred", -1)
+
+
+def test_a_job_that_the_first_release_queued_comes_back_after_its_interval(one_slot):
+    job, space = one_slot.submit(jobs.fail, 1, retry=Retry(1, interval=600)), one_slot.space
+    one_slot.settle()
+    uid = read_link(job)["uid"]
+    one_slot.client.hset(space.key("jobs"), f"Job/default/{job.id}", json.dumps({"uid": uid}))
+    one_slot.client.hdel(space.key("meta"), "rq_prefixes")
+    one_slot.client.delete(space.key("origins"))
+    work(one_slot)
+    rounds(one_slot)
+    assert stored(one_slot) == []
+    one_slot.advance(700)
+    rounds(one_slot)
+    assert queued(one_slot) == [job.id]
 
 
 def test_only_a_job_that_has_really_ended_is_requeued(one_slot):

@@ -143,6 +143,28 @@ def test_an_id_that_is_enqueued_again_is_replaced_unless_it_runs(one_slot):
         queue.enqueue(jobs.nothing, job_id="same")
 
 
+def test_a_held_job_that_is_enqueued_again_keeps_its_options(scheduler):
+    scheduler.apply(distq.throttle("t", selector="team=a", count=0))
+    job = scheduler.queue(labels={"team": "a"}).enqueue(jobs.nothing)
+    plain = scheduler.queue()
+    plain.enqueue_job(plain.fetch_job(job.id), at_front=True)
+    assert (queued(scheduler), scheduler.named("throttled")) == ([], {job.id})
+
+
+def test_a_held_gang_that_is_enqueued_again_runs(scheduler):
+    queue, meta = scheduler.queue(), {"distq": {"gang": distq.Gang("g", 2)}}
+    for _ in range(2):
+        queue.enqueue_many([queue.prepare_data(jobs.nothing, job_id=n, meta=meta) for n in "xy"])
+    rounds(scheduler)
+    assert queued(scheduler) == ["x", "y"]
+
+
+def test_it_fetches_its_jobs_that_are_not_due(scheduler):
+    queue = scheduler.queue()
+    job = queue.enqueue_in(timedelta(hours=1), jobs.nothing)
+    assert (queue.fetch_job(job.id), scheduler.queue("other").fetch_job(job.id)) == (job, None)
+
+
 def test_a_worker_that_uses_the_class_retries_in_place_and_frees_dependents(one_slot):
     queue = one_slot.queue()
     job = queue.enqueue(jobs.fail, 1, retry=Retry(1))

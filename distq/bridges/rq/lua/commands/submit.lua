@@ -7,7 +7,6 @@ local log = require("store.lua.lib.log")
 local holding = require("bridges.rq.lua.lib.holding")
 local jobs = require("bridges.rq.lua.lib.jobs")
 local later = require("bridges.rq.lua.lib.later")
-local origins = require("bridges.rq.lua.lib.origins")
 local records = require("bridges.rq.lua.lib.records")
 
 local ANY_THAT_IS_NOT_RUNNING = "*"
@@ -29,7 +28,8 @@ local function make_way(new, record, earlier)
   local key = record.status ~= "" and records.distq_key(record) or new.key
   earlier = key == new.key and earlier or jobs.load(key, record.prefix)
   if earlier then
-    jobs.finish(key, earlier, record.status ~= "finished")
+    local takes_its_place = record.status == "created" and earlier.gang == new.record.gang
+    jobs.finish(key, earlier, record.status ~= "finished" and not takes_its_place)
   end
   if not records.withdraw(record) and earlier and earlier.on then
     redis.call("LREM", records.queue_key(record, earlier.on), 1, record.id)
@@ -58,6 +58,7 @@ local function store(new, record, link)
   if due or is_deferred or link or new.serializer or (new.named and meta.number("format") < 3) then
     link = link or {}
     link.serializer, link.queue = new.serializer, new.record.queue
+    link.gate = not new.record.ungated and records.INTAKE or nil
     link.uid = not (due or is_deferred) and new.record.uid or nil
     records.write_link(record, new.key, link)
   end
@@ -70,7 +71,6 @@ local function store(new, record, link)
   else
     holding.renew_ttl(record)
   end
-  origins.add(record.prefix, record.origin)
   if due and due < call.now + SOONER_THAN_A_ROUND_MS then
     jobs.reconcile_now()
   end

@@ -63,6 +63,8 @@ function operations.hold_ended(operation, record)
   records.withdraw(record)
   if has_run(record) or not later.defer(record) then
     holding.hold(operation.job, record)
+  else
+    holding.renew_ttl(record)
   end
   redis.call("HDEL", record.key, "started_at", "ended_at")
   return true

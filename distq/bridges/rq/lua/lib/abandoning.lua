@@ -54,6 +54,8 @@ function abandoning.abandon(record, queue, finding, time)
     redis.call("ZREM", records.key(record.prefix, "wip", queue), execution)
   end
   redis.call("DEL", records.key(record.prefix, "executions", record.id))
+  -- Or else RQ's own clean-up would fail or retry it once more.
+  redis.call("LREM", records.key(record.prefix, "queue", queue, "intermediate"), 0, record.id)
   local is_retried = finding.may_retry and retry(record, queue, time)
   if not is_retried then
     fail(record, queue, finding, time)

@@ -4,6 +4,7 @@
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local util = require("redis.lua.lib.util")
+local origins = require("bridges.rq.lua.lib.origins")
 local records = require("bridges.rq.lua.lib.records")
 
 local TIMERS_PER_CALL = 250
@@ -22,6 +23,7 @@ end
 
 function later.schedule(record, due)
   records.register(record, "scheduled", util.int(due / 1000), origin_of(record))
+  origins.add(record.prefix, record.origin)
   set_timer(record, due)
 end
 
@@ -48,6 +50,7 @@ function later.defer(record)
     -- An older RQ fails a deferred job whose score has passed.
     local score = records.is_gated(record) and util.int(call.server_now / 1000) or "+inf"
     records.register(record, "deferred", score, origin_of(record))
+    origins.add(record.prefix, record.origin)
   end
   return is_waiting
 end

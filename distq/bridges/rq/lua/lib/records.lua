@@ -24,7 +24,9 @@ local CALLBACKS = {
 local DELETED_TTL = 500 -- As long as RQ keeps a result.
 local REGISTRIES = { stopped = "failed", ready_to_enqueue = "ready" }
 
-local records = { HELD_ORIGIN = "distq", INTAKE = "distq." .. string.match(K.meta, ":(%S*)}") }
+local PARTITION = string.match(K.meta, "{partition:(.*)}")
+
+local records = { HELD_ORIGIN = "distq", INTAKE = "distq." .. PARTITION }
 
 function records.key(prefix, ...)
   return table.concat({ prefix, ... }, ":")
