@@ -20,6 +20,12 @@ from tests.support import SteppedScheduler
 
 
 @pytest.fixture
+def client(real):
+    """fakeredis is slow at this many rounds. It has its turn in test_queue.py."""
+    return real
+
+
+@pytest.fixture
 def clock():
     """RQ dates an interval by the real clock."""
     return distq.ManualClock(time.time())

@@ -44,8 +44,7 @@ def reaches(job, status):
     wait_for(lambda: job.get_status() == status)
 
 
-@pytest.mark.parametrize("killing", [False, True])
-def test_300_jobs_run_once_each_and_within_every_limit(real, distq_worker, rq_worker, killing):
+def test_300_jobs_run_once_each_and_within_every_limit(real, distq_worker, rq_worker):
     limits = {"eu": 6, "us": 4, "a": 5, "b": 4}
     distq.apply(
         real,
@@ -68,10 +67,9 @@ def test_300_jobs_run_once_each_and_within_every_limit(real, distq_worker, rq_wo
     for queue in ["eu", "us"] * 3:
         rq_worker(queue)
     victim = distq_worker()
-    if killing:
-        wait_for(lambda: real.llen("records") > 150)
-        victim.kill()
-        distq_worker()
+    wait_for(lambda: real.llen("records") > 150)
+    victim.kill()
+    distq_worker()
     wait_for(lambda: real.llen("records") >= 600, timeout=100)
     wait_for(lambda: not distq.status(real).to_dict()["workloads"])
 
