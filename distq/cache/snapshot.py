@@ -274,7 +274,7 @@ class Snapshot:
             self.ledger.set(key, replace(self.ledger.allocation(key), held=charges))
 
     def _usage_changed(self, account: str) -> None:
-        if capacity := self._capacities.get(account.partition("/")[0]):
+        if capacity := self.capacity(account):
             capacity.refresh(account)
 
     def _put_workload(self, key: str, old: Resource | None, new: Resource | None) -> None:

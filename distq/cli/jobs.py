@@ -10,19 +10,16 @@ from distq.cli import options
 from distq.cli.errors import Failure
 from distq.cli.text import printable, some
 
-_keys = click.argument("keys", nargs=-1, metavar="KEY...")
-
 
 @click.command()
-@_keys
+@click.argument("keys", nargs=-1, metavar="KEY...")
 @options.selecting
 @options.url
 @options.partition
 def requeue(
     keys: tuple[str, ...],
     selector: str | None,
-    namespace: str,
-    all_namespaces: bool,
+    namespace: str | None,
     url: str,
     partition: str,
 ) -> None:
@@ -39,11 +36,8 @@ def requeue(
 
     _require_some(keys, selector)
     space, named = options.open_space(url, partition), job_keys(keys)
-    among = None if all_namespaces else namespace
-    selected = selector is not None and selected_keys(
-        space, selector, among, stored=None, registries=FAILED
-    )
-    done = requeue(space.client, [*named, *(selected or ())], partition=partition)
+    selected = selected_keys(space, selector, namespace, stored=None, registries=FAILED)
+    done = requeue(space.client, [*named, *selected], partition=partition)
     _report(done, "requeued", named, "not ended, or not found")
 
 
@@ -56,8 +50,7 @@ def requeue(
 def set_priority(
     words: tuple[str, ...],
     selector: str | None,
-    namespace: str,
-    all_namespaces: bool,
+    namespace: str | None,
     url: str,
     partition: str,
 ) -> None:
@@ -77,12 +70,9 @@ def set_priority(
     keys = [word for word in words if word not in numbers]
     _require_some(keys, selector)
     space, named = options.open_space(url, partition), job_keys(keys)
-    among = None if all_namespaces else namespace
-    selected = selector is not None and selected_keys(
-        space, selector, among, stored=Job, registries=NOT_DUE
-    )
+    selected = selected_keys(space, selector, namespace, stored=Job, registries=NOT_DUE)
     priority = int(numbers[0])
-    done = set_priority(space.client, [*named, *(selected or ())], priority, partition=partition)
+    done = set_priority(space.client, [*named, *selected], priority, partition=partition)
     _report(done, f"has the priority {priority}", named, "not found")
 
 

@@ -106,8 +106,7 @@ def delete(
     files: tuple[str, ...],
     ignore_not_found: bool,
     selector: str | None,
-    namespace: str,
-    all_namespaces: bool,
+    namespace: str | None,
     url: str,
     partition: str,
 ) -> None:
@@ -129,11 +128,8 @@ def delete(
         raise click.UsageError("Give a KEY, --file or --selector.")
     space = options.open_space(url, partition)
     wanted = [*(stored_key(space, key) for key in keys), *parse_objects(read_files(files))]
-    among = None if all_namespaces else namespace
-    selected = selector is not None and selected_keys(
-        space, selector, among, stored=Workload, registries=NOT_DUE
-    )
-    deleted = delete(space.client, [*wanted, *(selected or ())], partition=partition)
+    selected = selected_keys(space, selector, namespace, stored=Workload, registries=NOT_DUE)
+    deleted = delete(space.client, [*wanted, *selected], partition=partition)
     for key in deleted:
         click.echo(f"{key} deleted")
     if (missing := sorted({*wanted} - {*deleted})) and not ignore_not_found:

@@ -146,11 +146,17 @@ def settings(command: Command) -> Command:
 
 
 def selecting(command: Command) -> Command:
-    """-l, and the namespaces that it looks in."""
+    """-l, -n and -A. The command gets ``selector``, and a ``namespace`` that is None for all."""
+
+    @functools.wraps(command)
+    def with_namespace(all_namespaces: bool, namespace: str, **arguments: Any) -> None:
+        command(namespace=None if all_namespaces else namespace, **arguments)
+
+    decorated: Command = with_namespace
     for option in (
         click.option("-A", "--all-namespaces", is_flag=True, help="With -l: in every namespace."),
         click.option("-n", "--namespace", default="default", help="With -l: in this namespace."),
         click.option("-l", "--selector", help='Those with these labels, such as "team=a".'),
     ):
-        command = option(command)
-    return command
+        decorated = option(decorated)
+    return decorated

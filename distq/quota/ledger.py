@@ -41,7 +41,7 @@ class Ledger:
         return self.allocations.get(key, NO_ALLOCATION)
 
     def held(self, key: str) -> Charges:
-        return self.allocations.get(key, NO_ALLOCATION).held
+        return self.allocation(key).held
 
     def taken(self, account: str, resource: str) -> int:
         used, reserved = self.used.get(account, _NOTHING), self.reserved.get(account, _NOTHING)

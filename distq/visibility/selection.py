@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from distq.bridges.rq.dormant import dormant_in
+from distq.bridges.rq.records import records_in
 from distq.errors import InputError
 from distq.manifests.shorthand import encode_selector
 from distq.model.selector import Selector
@@ -19,7 +19,7 @@ NOT_DUE, FAILED = ("deferred", "scheduled"), ("failed",)
 
 def selected_keys(
     space: Keyspace,
-    selecting: str,
+    selecting: str | None,
     namespace: str | None,
     *,
     stored: type[Workload] | None,
@@ -29,6 +29,8 @@ def selected_keys(
 
     ``namespace`` is None for all. A workload that has none is only among all.
     """
+    if selecting is None:
+        return []
     if not selecting.strip():
         raise InputError("an empty selector would select everything: name a label")
     selector = msgspec.convert(encode_selector(selecting), Selector)
@@ -38,6 +40,6 @@ def selected_keys(
         workloads += (
             w for _, w in sorted(informer.snapshot.workloads.items()) if isinstance(w, stored)
         )
-    workloads += (job.workload for job in dormant_in(space, registries))
+    workloads += (job.workload for job in records_in(space, registries))
     selected = (w for w in workloads if namespace in (None, w.namespace))
     return list(dict.fromkeys(w.key for w in selected if selector.matches(w.labels)))

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from distq.bridges.interface import Bridge
-from distq.bridges.rq.dormant import dormant_by_key
 from distq.bridges.rq.names import ENDED, own_prefix, rq_time
+from distq.bridges.rq.records import records_by_key
 from distq.bridges.rq.requests import (
     Amend,
     Drop,
@@ -69,7 +69,7 @@ class RqBridge(Bridge):
 
     def delete_unstored(self, partition: Keyspace, keys: Sequence[str]) -> set[str]:
         jobs = [
-            job for job in dormant_by_key(partition, keys).values() if job.is_not_due(partition)
+            job for job in records_by_key(partition, keys).values() if job.is_not_due(partition)
         ]
         deleted = set[str]()
         is_full = bool(jobs) and partition.is_memory_full()
@@ -82,7 +82,7 @@ class RqBridge(Bridge):
         return deleted
 
     def whereabouts(self, partition: Keyspace, key: str) -> str | None:
-        if (job := dormant_by_key(partition, [key]).get(key)) is None:
+        if (job := records_by_key(partition, [key]).get(key)) is None:
             return None
         if job.status in ENDED:
             return f"has ended, and its status in RQ is {job.status}"

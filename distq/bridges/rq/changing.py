@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
 
 from distq.bridges.registry import open_partition
-from distq.bridges.rq.dormant import Dormant, dormant_by_key
 from distq.bridges.rq.names import ENDED, rq_time
+from distq.bridges.rq.records import RqRecord, records_by_key
 from distq.bridges.rq.requests import Amend, HoldEnded, ReplaceManifest, Requeue
 from distq.bridges.rq.workers import Workers
+from distq.clock import epoch_millis
 from distq.errors import InputError
 from distq.manifests.kinds import checked_key, kind_of_key
 from distq.model.resource import Int32
@@ -48,8 +48,8 @@ def set_priority(
         return manifest | {"spec": manifest.get("spec", {}) | {"priority": priority}}
 
     changed = set(edit(space, wanted, with_priority))
-    dormant = dormant_by_key(space, (key for key in wanted if key not in changed))
-    for chunk in chunks(list(dormant.items()), OBJECTS_PER_CALL):
+    in_rq = records_by_key(space, (key for key in wanted if key not in changed))
+    for chunk in chunks(list(in_rq.items()), OBJECTS_PER_CALL):
         operations = [
             ReplaceManifest(
                 job.prefix,
@@ -62,7 +62,7 @@ def set_priority(
         ]
         done = space.send(Amend(new_nonce(), operations)).data["done"]
         changed.update(operations[position].key for position in done)
-    changed.update(edit(space, [key for key in dormant if key not in changed], with_priority))
+    changed.update(edit(space, [key for key in in_rq if key not in changed], with_priority))
     return [key for key in wanted if key in changed]
 
 
@@ -75,11 +75,11 @@ def job_keys(keys: str | Iterable[str]) -> list[str]:
 
 
 def requeue_in(space: Keyspace, keys: Sequence[str], *, at_front: bool = False) -> list[str]:
-    found, requeued = dormant_by_key(space, keys), list[str]()
-    now = int(1000 * time.time())
+    found, requeued = records_by_key(space, keys), list[str]()
+    now = epoch_millis(None)
     workers = {prefix: Workers(space.client, prefix, now) for prefix, *_ in found.values()}
 
-    def has_ended(job: Dormant) -> bool:
+    def has_ended(job: RqRecord) -> bool:
         if job.status != "canceled":
             return job.status in ENDED
         return workers[job.prefix].running(job.workload.name, job.origin, is_deleted=False) is None

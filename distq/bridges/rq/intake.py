@@ -6,9 +6,9 @@ import logging
 from collections.abc import Sequence
 
 from distq.bridges.rq.abandoning import encode_error
-from distq.bridges.rq.dormant import Dormant, read_dormant
 from distq.bridges.rq.names import rq_time
 from distq.bridges.rq.pools import jobs_profile
+from distq.bridges.rq.records import RqRecord, read_records
 from distq.bridges.rq.requests import CountRunning, HoldDue, Refuse, TakeIn
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import Blob
@@ -26,14 +26,14 @@ _NOT_OURS = encode_error(
 def hold_due(space: Keyspace, ids: Sequence[tuple[str, str]]) -> None:
     operations = [
         HoldDue(prefix, job_id, job.as_new_job()) if job else Refuse(prefix, job_id, _NOT_OURS)
-        for (prefix, job_id), job in zip(ids, read_dormant(space, ids), strict=True)
+        for (prefix, job_id), job in zip(ids, read_records(space, ids), strict=True)
     ]
     space.send(TakeIn(new_nonce(), operations, rq_time()))
 
 
 def count_running(informer: Informer, ids: Sequence[tuple[str, str]]) -> None:
     """Charge them, so that others wait until they have ended."""
-    jobs = list(filter(None, read_dormant(informer.space, ids)))
+    jobs = list(filter(None, read_records(informer.space, ids)))
     with informer.lock:
         informer.sync()
         operations = [_charge(informer, job) for job in jobs]
@@ -41,7 +41,7 @@ def count_running(informer: Informer, ids: Sequence[tuple[str, str]]) -> None:
         log.warning("%s runs outside its quota: use distq's requeue", jobs[position].workload.key)
 
 
-def _charge(informer: Informer, job: Dormant) -> CountRunning:
+def _charge(informer: Informer, job: RqRecord) -> CountRunning:
     snapshot, workload = informer.snapshot, job.workload
     profile = jobs_profile(snapshot)
     decision = profile.running_on(workload, job.origin)

@@ -40,6 +40,11 @@ def held_key(space: Keyspace, queue: str) -> bytes:
     return space.key(f"held:{own_prefix()}:{queue}")
 
 
+def job_key(namespace: bytes | str | None, job_id: str) -> str:
+    """By the ``NAMESPACE_FIELD`` of its record."""
+    return f"Job/{text(namespace) or 'default'}/{job_id}"
+
+
 def job_id_of(key: str) -> str:
     return key.rpartition("/")[2]
 

@@ -19,10 +19,10 @@ from rq.utils import now
 
 from distq.bridges.registry import open_partition
 from distq.bridges.rq import hooks
-from distq.bridges.rq.dormant import read_dormant
 from distq.bridges.rq.drafting import OWN_OPTIONS, Submission, describe, serializer_name
 from distq.bridges.rq.job import HeldJob, as_held
-from distq.bridges.rq.names import NAMESPACE_FIELD, held_key, intake_of, own_prefix, text
+from distq.bridges.rq.names import NAMESPACE_FIELD, held_key, intake_of, job_key, own_prefix, text
+from distq.bridges.rq.records import read_records
 from distq.bridges.rq.requests import Amend, TakeOff
 from distq.bridges.rq.storing import store
 from distq.errors import InputError
@@ -163,8 +163,8 @@ class Queue(rq.Queue):
             return None
         with self.connection.pipeline(transaction=False) as pipeline:
             pipeline.hmget(job.key, [hooks.FIELD, NAMESPACE_FIELD]).zscore(self._held_key, job.id)
-            (text, namespace), place = pipeline.execute()
-        link = json.loads(text or "{}")
+            (encoded, namespace), place = pipeline.execute()
+        link = json.loads(encoded or "{}")
         is_waiting_elsewhere = (job.origin, link.get("queue")) == (
             intake_of(self._space),
             self.name,
@@ -172,7 +172,7 @@ class Queue(rq.Queue):
         if job.origin != self.name and not is_waiting_elsewhere:
             return None
         if link or place is not None:
-            key = link.get("key") or f"Job/{(namespace or b'default').decode()}/{job.id}"
+            key = link.get("key") or job_key(namespace, job.id)
             as_held(job).note_stored(self._space_named(link), key, job.to_dict())
         return job
 
@@ -198,7 +198,7 @@ class Queue(rq.Queue):
     def _describe(self, job: Job) -> Submission:
         if (
             job.key_for("") != f"{own_prefix()}:job:"
-            or self.key != rq.Queue(self.name, self.connection).key
+            or self.redis_queue_namespace_prefix != rq.Queue.redis_queue_namespace_prefix
         ):
             raise InputError("a class with its own key prefix is not supported: set RQ_KEY_PREFIX")
         own = job.meta.get("distq") or {} if isinstance(job.meta, Mapping) else {}
@@ -211,10 +211,9 @@ class Queue(rq.Queue):
         return describe(job, "enqueue", self.name, **options)
 
     def _submission(self, job: Job, *, at_front: bool = False, unique: bool = False) -> Submission:
-        is_fresh = isinstance(job, HeldJob) and job.submission is not None
         submission = job.submission if isinstance(job, HeldJob) else None
         submission = submission or self._resubmission(job)
-        if unique and is_fresh and not submission.is_named:
+        if unique and not submission.is_named:
             raise InputError("unique=True requires an explicit job_id")
         if unique and (job._dependency_ids or submission.concurrency):
             other = "job dependencies" if job._dependency_ids else "rate-limited jobs"
@@ -237,13 +236,13 @@ class Queue(rq.Queue):
         created_at, namespace = self.connection.hmget(job.key, ["created_at", NAMESPACE_FIELD])
         is_same = text(created_at) == job.to_dict()["created_at"]
         space = self._space_of(job)
-        (row,) = fetch_rows(space, [f"Job/{text(namespace) or 'default'}/{job.id}"])
-        (dormant,) = read_dormant(space, [(own_prefix(), job.id)])
-        workload = row.resource or (dormant and dormant.workload)
+        (row,) = fetch_rows(space, [job_key(namespace, job.id)])
+        (in_rq,) = read_records(space, [(own_prefix(), job.id)])
+        workload = row.resource or (in_rq and in_rq.workload)
         if not (is_same and isinstance(workload, api.Job)):
             submission = self._describe(job)
         else:
-            manifest = dormant.manifest() if dormant and not row.resource else row.manifest()
+            manifest = in_rq.manifest() if in_rq and not row.resource else row.manifest()
             if workload.spec.queue:
                 manifest["spec"]["queue"] = self.name
                 workload = replace(workload, spec=replace(workload.spec, queue=self.name))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from graphlib import CycleError, TopologicalSorter
@@ -14,12 +13,13 @@ from rq.exceptions import NoSuchJobError
 from rq.job import Job, JobStatus
 
 from distq.bridges.rq import hooks
-from distq.bridges.rq.dormant import new_job
 from distq.bridges.rq.drafting import Submission, rate_limit_label
 from distq.bridges.rq.job import HeldJob
-from distq.bridges.rq.names import ENDED, NAMESPACE_FIELD, own_prefix, text
+from distq.bridges.rq.names import ENDED, NAMESPACE_FIELD, job_key, own_prefix, text
+from distq.bridges.rq.records import new_job
 from distq.bridges.rq.requests import ANY_THAT_IS_NOT_RUNNING, NewJob, Submit
 from distq.bridges.rq.workers import Workers
+from distq.clock import epoch_millis
 from distq.errors import DistqError, InputError
 from distq.manifests.parsing import parse_objects
 from distq.manifests.shorthand import throttle
@@ -144,7 +144,7 @@ def _new_job(submission: Submission) -> NewJob:
     if workload.namespace != "default":
         fields[NAMESPACE_FIELD] = workload.namespace
     new.fields = [Blob(part) for field in fields.items() for part in field]
-    new.at = int(1000 * at.timestamp()) if isinstance(at, datetime) else None
+    new.at = epoch_millis(at) if isinstance(at, datetime) else None
     new.after = at // timedelta(milliseconds=1) if isinstance(at, timedelta) else None
     new.has_dependencies = bool(job._dependency_ids) and not submission.ignores_dependencies
     new.serializer, new.named = submission.serializer, submission.is_named
@@ -187,7 +187,7 @@ def _settle_ids(space: Keyspace, named: Sequence[Submission], replace: bool) -> 
             pipeline.hmget(submission.job.key, fields)
             pipeline.hget(space.key("jobs"), submission.workload.key)
         replies = pipeline.execute()
-    workers, live = Workers(space.client, own_prefix(), int(1000 * time.time())), {}
+    workers, live = Workers(space.client, own_prefix(), epoch_millis(None)), {}
     for submission, row, known in zip(named, replies[::2], replies[1::2], strict=True):
         status, created_at, origin, link, namespace = map(text, row)
         job, is_over = submission.job, not status or status in ENDED
@@ -210,7 +210,7 @@ def _key_of(space: Keyspace, job_id: str, link: str, namespace: str, known: byte
     if link:
         fields = json.loads(link)
         return fields["key"] if fields.get("ended") == space.key("ended").decode() else ""
-    return f"Job/{namespace or 'default'}/{job_id}" if known else ""
+    return job_key(namespace, job_id) if known else ""
 
 
 def _fetch(space: Keyspace, submission: Submission) -> Job | None:

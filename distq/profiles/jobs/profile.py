@@ -30,7 +30,7 @@ from distq.profiles.jobs.mixes import unlimited_beside_listed
 JobCycle = Cycle[Job, Pool]
 
 _SIZE, _WHOLE = "PoolSize", "WholeDevices"
-_OUTSIDE = "RQ started it without asking distq, so it may be over its limits"
+_OUTSIDE = "OutsideQuota"
 
 
 def pool_selector(cycle: JobCycle, candidates: Bits) -> Bits:
@@ -109,11 +109,11 @@ class Jobs(Profile[Job]):
     def need(self, workload: Job, previous: Decision) -> Need | None:
         if previous.clusters or self._needs_no_pool([workload]):
             return None
-        each, spec = {name: n for name, n in workload.requests().items() if n}, workload.spec
+        each, spec = _total([workload]), workload.spec
         choice = JobSpec(
             pool_selector=spec.pool_selector, tolerations=spec.tolerations, queue=spec.queue
         ).digest()
-        return Need(each | {PODS: UNIT}, repr((choice, sorted(each), _fractions(workload))))
+        return Need(each, repr((choice, sorted(each), _fractions(workload))))
 
     def needs_changed(
         self, old: Resource | None, new: Resource | None
@@ -135,11 +135,13 @@ class Jobs(Profile[Job]):
 
     def should_move(self, wave: Sequence[Job], decision: Decision, queue: str, now: int) -> bool:
         """Whether jobs that were released to a queue, but have not started, belong elsewhere."""
-        if wave[0].spec.queue or decision.message == _OUTSIDE:
+        if wave[0].spec.queue or decision.reason == _OUTSIDE:
             return False
         pool = self._table.get(decision.clusters[0])
-        if pool is None or pool.queue != queue or not pool.is_unserved:
-            return pool is None or pool.queue != queue
+        if pool is None or pool.queue != queue:
+            return True
+        if not pool.is_unserved:
+            return False
         cycles = [Cycle(job, self._table, UNDECIDED, now) for job in wave]
         return bool(self._rank(cycles, _total(wave), []).feasible & ~self._table.having(UNSERVED))
 
@@ -147,7 +149,8 @@ class Jobs(Profile[Job]):
         """For a job that RQ has started by itself."""
         pools = self._table.names_at(self._table.rows(self._table.where(QUEUE, queue)))
         name = min(pools, default=self._name_for(queue))
-        return Decision("scheduled", "OutsideQuota", _OUTSIDE, (name,), held=_total([workload]))
+        message = "RQ started it without asking distq, so it may be over its limits"
+        return Decision("scheduled", _OUTSIDE, message, (name,), held=_total([workload]))
 
     @property
     def pool_count(self) -> int:

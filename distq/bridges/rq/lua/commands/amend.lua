@@ -54,13 +54,7 @@ end
 
 local function run(request)
   log.begin(request.nonce)
-  local done = {}
-  for i, operation in ipairs(request.operations) do
-    if operations[operation.op](operation, records.load(operation.prefix, operation.id)) then
-      done[#done + 1] = i - 1
-    end
-  end
-  return { done = done }
+  return { done = records.carry_out(operations, request) }
 end
 
 return { run = run }

@@ -49,10 +49,10 @@ local function store(new, record, link)
   end
   records.set(record, unpack(fields))
   record.origin = new.record.queue or records.INTAKE
-  if new.record.queue and not new.record.ungated then
+  local due = new.at or (new.after and call.now + new.after)
+  if (due or new.has_dependencies) and new.record.queue and not new.record.ungated then
     records.close_gate(record)
   end
-  local due = new.at or (new.after and call.now + new.after)
   local is_deferred = not due and new.has_dependencies and later.defer(record)
   -- The first release's producers know a named job only by its link.
   if due or is_deferred or link or new.serializer or (new.named and meta.number("format") < 3) then

@@ -92,14 +92,7 @@ end
 local function run(request)
   log.begin(request.nonce)
   jobs.finish_reported()
-  local done = {}
-  for i, operation in ipairs(request.operations) do
-    local record = records.load(operation.prefix, operation.id)
-    if operations[operation.op](operation, record, request) then
-      done[#done + 1] = i - 1
-    end
-  end
-  return { done = done }
+  return { done = records.carry_out(operations, request) }
 end
 
 return { run = run }

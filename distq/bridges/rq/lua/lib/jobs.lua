@@ -119,7 +119,7 @@ function jobs.start(key, job, record, queue, assigned)
 end
 
 -- Leave in RQ's record what it takes to hold the job again.
-local function hand_over(key, job)
+local function keep_for_requeue(key, job)
   local record = jobs.record_of(key, job)
   if record.status == "" then
     return
@@ -138,7 +138,7 @@ end
 -- Free what it held, and leave no trace of it. If it failed, so does the rest of its gang.
 function jobs.finish(key, job, failed)
   if job.rq then
-    hand_over(key, job)
+    keep_for_requeue(key, job)
   end
   if job.queue then
     redis.call("ZREM", jobs.held_key(job.rq, job.queue), jobs.id_of(key))

@@ -49,6 +49,19 @@ function records.load(prefix, id)
   return { prefix = prefix, id = id, key = key, status = status or "", origin = origin or "" }
 end
 
+-- Carry out a request's `OnRecord` operations. Returns the positions, from 0, of those that did
+-- something.
+function records.carry_out(operations, request)
+  local done = {}
+  for i, operation in ipairs(request.operations) do
+    local record = records.load(operation.prefix, operation.id)
+    if operations[operation.op](operation, record, request) then
+      done[#done + 1] = i - 1
+    end
+  end
+  return done
+end
+
 function records.get(record, ...)
   return unpack(redis.call("HMGET", record.key, ...))
 end

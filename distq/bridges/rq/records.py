@@ -1,4 +1,4 @@
-"""Jobs that only RQ has for now: those that are not due, and those that have ended."""
+"""RQ's records of the jobs that only it has for now, because they are not due or have ended."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _FIELDS = (
 )
 
 
-class Dormant(NamedTuple):
+class RqRecord(NamedTuple):
     prefix: str
     workload: api.Job
     packed: bytes
@@ -59,7 +59,7 @@ def new_job(workload: api.Job, packed: bytes, prefix: str, front: bool, gated: b
     return job
 
 
-def read_dormant(space: Keyspace, ids: Sequence[tuple[str, str]]) -> Iterator[Dormant | None]:
+def read_records(space: Keyspace, ids: Sequence[tuple[str, str]]) -> Iterator[RqRecord | None]:
     """For each prefix and id. None if the record lacks a manifest of this partition's."""
     for chunk in chunks(ids):
         with space.client.pipeline(transaction=False) as pipeline:
@@ -72,32 +72,33 @@ def read_dormant(space: Keyspace, ids: Sequence[tuple[str, str]]) -> Iterator[Do
         )
 
 
-def dormant_by_key(space: Keyspace, keys: Iterable[str]) -> dict[str, Dormant]:
+def records_by_key(space: Keyspace, keys: Iterable[str]) -> dict[str, RqRecord]:
     wanted = {key for key in keys if key.startswith(f"{api.Job.kind}/")}
     prefixes = prefixes_of(space) if wanted else []
-    found = read_dormant(space, [(p, job_id_of(key)) for p in prefixes for key in sorted(wanted)])
+    found = read_records(space, [(p, job_id_of(key)) for p in prefixes for key in sorted(wanted)])
     return {job.workload.key: job for job in found if job and job.workload.key in wanted}
 
 
-def dormant_in(space: Keyspace, registries: Sequence[str]) -> Iterator[Dormant]:
+def records_in(space: Keyspace, registries: Sequence[str]) -> Iterator[RqRecord]:
     """All in these registries of RQ's, for each queue that the partition has used."""
     for origin, _ in space.client.hscan_iter(space.key("origins")):
         prefix, _, queue = text(origin).partition(" ")
         for registry in registries:
             members = space.client.zscan_iter(f"{prefix}:{registry}:{queue}", count=1000)
             ids = [(prefix, text(job_id)) for job_id, _ in sorted(members, key=lambda m: m[1])]
-            yield from filter(None, read_dormant(space, ids))
+            yield from filter(None, read_records(space, ids))
 
 
-def _decode(space: Keyspace, prefix: str, row: list[bytes | None]) -> Dormant | None:
+def _decode(space: Keyspace, prefix: str, row: list[bytes | None]) -> RqRecord | None:
     link, packed, status, origin, gate, front, front_on_retry, ended_at = (f or b"" for f in row)
     with suppress(ValueError, TypeError, msgpack.UnpackException):
-        if json.loads(link).get("ended") == space.key("ended").decode():
+        fields = json.loads(link)
+        if fields.get("ended") == space.key("ended").decode():
             workload = convert(api.Job, msgpack.unpackb(packed))
             assert isinstance(workload, api.Job)
             at_front = front == b"1" or (front_on_retry == b"1" and bool(ended_at))
-            is_gated = gate.decode() == intake_of(space) or "gate" in json.loads(link)
-            return Dormant(
+            is_gated = gate.decode() == intake_of(space) or "gate" in fields
+            return RqRecord(
                 prefix, workload, packed, status.decode(), origin.decode(), is_gated, at_front
             )
     return None
