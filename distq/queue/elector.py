@@ -82,7 +82,13 @@ class Elector:
             self._wake.clear()
             try:
                 sleep, failing = self._step(), False
-            except (redis.RedisError, DistqError) as error:
+            except Exception as error:
+                if (
+                    self._stopped
+                ):  # Its owner may have closed the client, which then raises anything.
+                    break
+                if not isinstance(error, redis.RedisError | DistqError):
+                    raise
                 if not failing:
                     log.warning("cannot fire the timers of %r: %s", self._space.name, error)
                 sleep, failing = jittered(_STANDBY_SLEEP), True
@@ -94,7 +100,7 @@ class Elector:
     def _resign(self) -> None:
         if self._notifier is not None:
             self._set_leading(False)
-            with suppress(redis.RedisError, DistqError):  # Then the term runs out by itself.
+            with suppress(Exception):  # Then the term runs out by itself.
                 self._space.send(Resign(self._candidate))
 
     def _step(self) -> float:

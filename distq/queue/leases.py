@@ -216,5 +216,5 @@ class Leases:
         self.ended([item for item in held if item.lost], lost=True)
         try:
             self.renew([item for item in held if not item._lost])
-        except redis.RedisError as error:
+        except Exception as error:  # A client that is closed meanwhile raises anything.
             log.warning("could not renew leases on %r: %s", self._space.name, error)

@@ -32,7 +32,9 @@ class Notifier:
             if self.cancelled:
                 return False
             popped = self._client.blpop([self._own, self._shared], timeout=seconds)
-        except FAILURES as error:
+        except Exception as error:
+            if self.cancelled:  # Its owner may have closed the client, which then raises anything.
+                return False
             if not is_outage(error):
                 raise
             return True  # A token may have been lost. The caller's next call finds out.
@@ -52,6 +54,6 @@ class Notifier:
             _thread.start_new_thread(self._unblock, (len(self._waiting),))
 
     def _unblock(self, waiters: int) -> None:
-        with suppress(*FAILURES):  # Then the waits end at their own time-outs.
+        with suppress(Exception):  # Then the waits end at their own time-outs.
             pipeline = self._client.pipeline(transaction=False)
             pipeline.rpush(self._own, *[1] * waiters).expire(self._own, _CANCEL_TTL).execute()

@@ -79,6 +79,24 @@ def test_an_earlier_timer_or_a_moved_clock_wakes_the_leader(client, clock, closi
         assert queue.pop(timeout=30).key == "a"
 
 
+def test_closing_the_client_right_after_the_queue_raises_in_no_thread(real, monkeypatch):
+    queue, blocked, raised = distq.WorkQueue(real, "q"), [], []
+
+    def be_closed_while_blocked(*arguments, **options):
+        blocked.append(threading.current_thread())
+        wait_for(lambda: queue._consumer.closed and queue._elector._notifier is None)
+        raise AttributeError("as redis-py does when its parser has gone")
+
+    monkeypatch.setattr(real, "blpop", be_closed_while_blocked)
+    monkeypatch.setattr(threading, "excepthook", raised.append)
+    queue.run()
+    wait_for(lambda: blocked)
+    queue.close()
+    queue._elector.join()
+    blocked[0].join()
+    assert raised == []
+
+
 def test_there_is_one_leader_and_another_follows_it(client, closing):
     first, second = (closing(distq.WorkQueue(client, "q")) for _ in range(2))
     first.run()
