@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from distq.errors import DistqError, FormatError, InputError, LeaseLost, NotFound, QueueClosed
     from distq.framework.extensions import cluster_filter, prioritizer
     from distq.manifests.files import load
-    from distq.manifests.shorthand import pool, throttle
+    from distq.manifests.shorthand import pool, share, throttle
     from distq.model.settings import Settings
     from distq.partition import apply, delete
     from distq.queue.binder import BinderQueue
@@ -62,6 +62,7 @@ __all__ = [
     "prioritizer",
     "requeue",
     "set_priority",
+    "share",
     "simulate",
     "status",
     "submit",
@@ -82,7 +83,7 @@ _HOMES = {
     "visibility.explanation": ["Explanation", "explain"],
     "visibility.report": ["Report"],
     "manifests.files": ["load"],
-    "manifests.shorthand": ["pool", "throttle"],
+    "manifests.shorthand": ["pool", "share", "throttle"],
     "model.settings": ["Settings"],
     "queue.binder": ["BinderQueue"],
     "queue.item": ["Item"],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import lru_cache
 from operator import floordiv
 from typing import NamedTuple
 
@@ -16,8 +17,10 @@ from distq.cache.snapshot import Snapshot
 from distq.framework.table import Bits
 from distq.model.quantity import Charges
 from distq.model.rate import RATE
+from distq.quota.accounts import value_of
+from distq.quota.cohorts import is_flavored
 from distq.quota.min_tree import Test, Vector
-from distq.quota.wait_tree import Clusters, Layout, Node, Search
+from distq.quota.wait_tree import Clusters, Label, Layout, Node, Search
 from distq.quota.watches import limits_of
 
 _FEW_CLUSTERS = 16
@@ -53,14 +56,22 @@ class Availability:
 
     def test(self, node: Node) -> Test | None:
         label = node.label
+        if label is None:
+            return self.in_share(node.layout)
         if not isinstance(label, str | Clusters):
             return None
         if (label if isinstance(label, str) else label.kind) in self._closed:
             return _nothing_fits
         return self._test(label, node.layout)
 
+    def in_share(self, layout: Layout) -> Test | None:
+        share = self._snapshot.shares.by_key.get(layout.share)
+        return None if share is None else within(share.room, layout.quota)
+
     def lasting(self, node: Node, changes: list[Hashable]) -> Test | None:
         snapshot, label, now = self._snapshot, node.label, self._now
+        if node.layout.share and not is_own_limit(label):
+            return None  # It stays in sight, since preemption may free that room.
         if isinstance(label, str):
             changes += (room_change(snapshot, label, now), limit_change(snapshot, label, now))
             for nomination in self._nominations.get(label, ()):
@@ -131,6 +142,29 @@ class Availability:
     def _bits(self, clusters: Clusters) -> Bits:
         bits = known_bits(self._snapshot, clusters)
         return capacity_of(self._snapshot, clusters.kind).table.all if bits is None else bits
+
+
+def is_own_limit(label: Label | None) -> bool:
+    """Whether it is the account of one value of a throttle's label."""
+    return isinstance(label, str) and value_of(label) is not None
+
+
+def within(room: Callable[[str], float], names: tuple[str, ...]) -> Test:
+    """A test of the flavored ones among the amounts that follow a vector's first component."""
+    bounds = [(at, max(room(name), 0)) for at, name in flavored_positions(names)]
+
+    def fits(least: Vector, order: str) -> bool:
+        for position, most in bounds:  # noqa: SIM110 (a generator would take twice as long)
+            if least[position] > most:
+                return False
+        return True
+
+    return fits
+
+
+@lru_cache(maxsize=1024)
+def flavored_positions(names: tuple[str, ...]) -> list[tuple[int, str]]:
+    return [(position, name) for position, name in enumerate(names, 1) if is_flavored(name)]
 
 
 def kept_by(nominations: Sequence[Nomination]) -> Charges:

@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 from distq.admission import nominations
 from distq.admission.availability import Nomination
+from distq.admission.gang_state import arrival_of
 from distq.cache.snapshot import Snapshot
 from distq.model.quantity import Amounts, Charges, add_amounts, format_amount
+from distq.quota.cohorts import Share
+from distq.quota.shares import throttles_part
 from distq.quota.throttles import VERDICTS, Verdict, verdict_on
 from distq.quota.wait_queues import rank_of
 
@@ -32,6 +35,21 @@ class ThrottleCheck(NamedTuple):
 
     def figure(self, amounts: Amounts) -> str:
         return format_amount(self.resource or "", amounts.get(self.resource or "", 0))
+
+
+class ShareCheck(NamedTuple):
+    share: Share
+    requested: Amounts
+    short: list[str]
+    """The resources of which it has too little room."""
+
+
+def check_share(snapshot: Snapshot, requested: Charges) -> ShareCheck | None:
+    """None if it asks nothing of a share."""
+    for account in requested if snapshot.shares.by_key else ():
+        if (share := snapshot.shares.by_key.get(account)) is not None:
+            return ShareCheck(share, requested[account], share.short(requested[account]))
+    return None
 
 
 def check_throttles(
@@ -60,7 +78,8 @@ def check_waiter(snapshot: Snapshot, key: str, now: int) -> list[ThrottleCheck]:
     """Judge a waiter by what it asked for when it last tried."""
     if (wait := snapshot.ledger.allocation(key).wait) is None:
         return []
-    return check_throttles(snapshot, key, wait.rank, wait.requested, sorted(wait.requested), now)
+    throttles = sorted(throttles_part(wait.requested))
+    return check_throttles(snapshot, key, wait.rank, wait.requested, throttles, now)
 
 
 def nominations_on_clusters(
@@ -75,7 +94,9 @@ def nominations_on_clusters(
 
 
 def rank(snapshot: Snapshot, key: str, priority: int, *, front: bool = False) -> str:
-    return rank_of(priority, snapshot.ledger.allocation(key).wait, front=front)
+    return rank_of(
+        priority, snapshot.ledger.allocation(key).wait, arrival_of(snapshot, key), front=front
+    )
 
 
 def refusals(checks: Iterable[ThrottleCheck]) -> list[ThrottleCheck]:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from distq.admission.checks import check_throttles
 from distq.admission.gang_state import GangState
 from distq.admission.plans import make_plan
 from distq.admission.proposals import Proposal, propose
+from distq.admission.sharing.messages import share_refusal
 from distq.admission.states import States, lacking_capacity, throttled
 from distq.cache.snapshot import Snapshot
 from distq.framework.profile import Outcome
@@ -46,8 +49,10 @@ def dry_run(snapshot: Snapshot, key: str, now: int, states: States) -> DryRun:
 def _result(
     snapshot: Snapshot, proposal: Proposal, current: Decision, planned: Decision, now: int
 ) -> Decision:
-    if proposal.refusals:
+    if proposal.refusals and proposal.key not in snapshot.ledger.preemptions:
         return throttled(snapshot, proposal.key, current, proposal.refusals, now)
+    if refusal := share_refusal(snapshot, proposal.key, proposal.requested, now):
+        return replace(current, state="throttled", reason=refusal[0], message=refusal[1])
     if proposal.insufficient:
         kinds = sorted({account.partition("/")[0] for account in proposal.insufficient})
         return lacking_capacity(current, kinds, proposal.nominations)

@@ -7,14 +7,15 @@ from contextlib import suppress
 from functools import lru_cache
 
 from distq import heartbeat
-from distq.admission.gang_state import look_at_gang
+from distq.admission.gang_state import look_at_gang, share_of
 from distq.admission.room import room_needed
 from distq.cache.snapshot import Snapshot
 from distq.framework.capacity import PLENTY
 from distq.model.decision import Decision, Misconfigured
-from distq.model.quantity import UNIT, Amounts
+from distq.model.quantity import UNIT, Amounts, Charges
 from distq.model.rate import RATE
 from distq.quota.accounts import owner_of
+from distq.quota.shares import throttles_part
 from distq.quota.wait_queues import FRONT, PRIORITY_WIDTH, Wait
 from distq.quota.wait_tree import Clusters, Constraint, Filing, Group, Layout, WaitTree
 from distq.quota.watches import limits_of
@@ -44,10 +45,14 @@ def wait_tree(snapshot: Snapshot, now: int) -> WaitTree:
 
 def _file(snapshot: Snapshot, key: str, wait: Wait) -> None:
     waiters = snapshot.ledger.waiters
-    constraints: list[Constraint] = [*wait.requested]
-    quota = _least(list(wait.requested.values()))
+    share = share_of(snapshot, key)
+    throttles = throttles_part(wait.requested) if snapshot.shares.by_key else wait.requested
+    constraints: list[Constraint] = [*throttles]
+    quota = _least(list(throttles.values()))
     if has_spare_members(key, wait):
-        quota = _least_of_any_members(snapshot, key, wait, quota)
+        quota = _least_of_any_members(snapshot, key, throttles, quota)
+    elif share is not None:
+        quota = quota | wait.requested.get(share.key, {})
     each: Amounts = {}
     count = 0
     for kind in wait.cluster_kinds[:1]:
@@ -56,7 +61,7 @@ def _file(snapshot: Snapshot, key: str, wait: Wait) -> None:
             each, count = room.each, room.copies
             choice = room.choice or waiters.eligible.get(kind, {}).get(key)
         constraints.append(Clusters(kind, choice))
-    layout = _layout(frozenset(quota), frozenset(each))
+    layout = _layout(frozenset(quota), frozenset(each), share.key if share else "")
     vector = (
         PLENTY if waiters.aside.get(key) == "doubtful" else wait.since,
         *[quota[name] for name in layout.quota],
@@ -73,13 +78,15 @@ def has_spare_members(key: str, wait: Wait) -> bool:
     return wait.equivalence_hash == key
 
 
-def _least_of_any_members(snapshot: Snapshot, gang: str, wait: Wait, quota: Amounts) -> Amounts:
+def _least_of_any_members(
+    snapshot: Snapshot, gang: str, throttles: Charges, quota: Amounts
+) -> Amounts:
     """What a gang asks of these throttles, whichever of its members it starts with."""
     state, name = look_at_gang(snapshot, gang), snapshot.settings.throttler_name
     demands = []
     for member in map(snapshot.workloads.__getitem__, state.pending):
         demand: Amounts = {}
-        if wait.requested.keys() <= {*snapshot.throttles.selecting(member, name).accounts}:
+        if throttles.keys() <= {*snapshot.throttles.selecting(member, name).accounts}:
             with suppress(Misconfigured):
                 demand = member.demand(_SMALLEST_DECISION)
         demands.append(demand | {RATE: UNIT} if demand else demand)
@@ -89,9 +96,9 @@ def _least_of_any_members(snapshot: Snapshot, gang: str, wait: Wait, quota: Amou
     }
 
 
-@lru_cache(maxsize=1024)
-def _layout(quota: frozenset[str], room: frozenset[str]) -> Layout:
-    return Layout(tuple(sorted(quota)), tuple(sorted(room)))
+@lru_cache(maxsize=4096)
+def _layout(quota: frozenset[str], room: frozenset[str], share: str) -> Layout:
+    return Layout(tuple(sorted(quota)), tuple(sorted(room)), share)
 
 
 def _least(requested: list[Amounts]) -> Amounts:

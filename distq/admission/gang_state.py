@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from distq.cache.snapshot import Snapshot
 from distq.model.decision import UNDECIDED, Decision, Misconfigured
+from distq.quota.cohorts import Share
 
 
 def is_placed(snapshot: Snapshot, key: str) -> bool:
@@ -84,11 +85,39 @@ def look_at_gang(snapshot: Snapshot, key: str) -> GangState:
     own, group = class_priority(snapshot, key), snapshot.gangs.get(key)
     pending = sorted(priorities, key=lambda member: (-priorities[member], member))
     least, in_waves = group.spec.min_member if group else None, bool(group and group.in_waves)
-    if in_waves:
-        least, placed = max((snapshot.workloads[m].wave_size for m in pending), default=1), []
+    if group and group.is_implied:
+        sized = pending if in_waves else pending + placed
+        least = max([1, *(snapshot.workloads[member].gang_size for member in sized)])
+        if in_waves and (preempted := _preempted(snapshot, pending)):
+            # They start again as they were, less any that had finished.
+            least, pending = min(least, len(preempted + _preempted(snapshot, placed))), preempted
+        placed = [] if in_waves else placed
     priority = max(priorities.values(), default=0) if own is None else own
     decision = snapshot.decisions.get(key, UNDECIDED)
     return GangState(key, least, sorted(placed), pending, priority, decision, in_waves)
+
+
+def _preempted(snapshot: Snapshot, members: list[str]) -> list[str]:
+    marks = ((key, snapshot.ledger.allocation(key).eviction) for key in members)
+    return [key for key, mark in marks if mark and mark.begun]
+
+
+def arrival_of(snapshot: Snapshot, key: str) -> int:
+    """A workload's or gang's place in its share's line, or 0."""
+    if key not in snapshot.gangs:
+        return snapshot.ledger.allocation(key).arrival
+    allocations = map(snapshot.ledger.allocation, snapshot.members.get(key, ()))
+    return min((each.arrival for each in allocations if not each.held), default=0)
+
+
+def share_of(snapshot: Snapshot, key: str) -> Share | None:
+    """That of a workload or a gang."""
+    if not snapshot.shares.by_key:
+        return None
+    workload = snapshot.workloads.get(key) or next(
+        iter(snapshot.members.get(key, {}).values()), None
+    )
+    return snapshot.shares.of(workload) if workload else None
 
 
 def queue_priority(snapshot: Snapshot, key: str) -> int:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from distq.admission.checks import check_throttles, insufficient, rank, refusals
+from distq.admission.checks import check_share, check_throttles, insufficient, rank, refusals
 from distq.admission.gang_state import GangState
 from distq.admission.plans import Plan, make_plan
 from distq.cache.assumptions import Assumptions
 from distq.cache.snapshot import Snapshot
+from distq.model.gang import KUEUE_SIZE, KueuePodGroup
 
 
 def choose_members(snapshot: Snapshot, gang: GangState, now: int) -> tuple[list[Plan], list[Plan]]:
@@ -40,14 +41,28 @@ def _take(
             plan = make_plan(snapshot, key, now)
             if plan.decision.state != "scheduled":
                 unplaced.append(plan)
-            elif not only_if_available or not (
-                refusals(
-                    check_throttles(
-                        snapshot, gang.key, its_rank, plan.requested, plan.accounts, now
-                    )
-                )
-                or insufficient(snapshot, plan.requested)
-            ):
+            elif not only_if_available or _has_room(snapshot, gang.key, its_rank, plan, now):
                 chosen.append(plan)
                 plan.assume(assumptions)
     return chosen, unplaced
+
+
+def _has_room(snapshot: Snapshot, gang: str, its_rank: str, plan: Plan, now: int) -> bool:
+    checks = check_throttles(snapshot, gang, its_rank, plan.requested, plan.accounts, now)
+    share = check_share(snapshot, plan.requested)
+    return not (
+        refusals(checks) or insufficient(snapshot, plan.requested) or (share and share.short)
+    )
+
+
+def disagreement(snapshot: Snapshot, gang: GangState) -> str | None:
+    """What is wrong with how its members use Kueue's labels, if anything."""
+    members = [snapshot.workloads[key] for key in gang.pending]
+    if not any(member.has_share for member in members):
+        return None
+    if len({(member.local_queue, member.preemptible) for member in members}) > 1:
+        return f"the members of {gang.key} must have the same share, and all be preemptible or none"
+    sizes = {member.gang_size for member in members}
+    if isinstance(snapshot.gangs[gang.key], KueuePodGroup) and (len(sizes) > 1 or 0 in sizes):
+        return f"the members of {gang.key} must all have the same number in {KUEUE_SIZE}"
+    return None

@@ -43,7 +43,8 @@ class _Blocked(NamedTuple):
 def has_long_waiters(snapshot: Snapshot, now: int) -> bool:
     """It may say so wrongly, but it is quick."""
     oldest = snapshot.ledger.waiters.oldest
-    return oldest is not None and oldest <= _long_since(snapshot, now)
+    is_real = snapshot.ledger.supposed is None
+    return oldest is not None and oldest <= long_since(snapshot, now) and is_real
 
 
 def order_of(snapshot: Snapshot, key: str, rank: str, now: int) -> str:
@@ -121,12 +122,12 @@ def _ahead(
     return [nomination for nomination in found if nomination.order < order]
 
 
-def _long_since(snapshot: Snapshot, now: int) -> int:
+def long_since(snapshot: Snapshot, now: int) -> int:
     return now - snapshot.keep_room_after_ms
 
 
 def _nominee(snapshot: Snapshot, constraint: Constraint, before: str, now: int) -> _Blocked | None:
-    waiters, since = snapshot.ledger.waiters, _long_since(snapshot, now)
+    waiters, since = snapshot.ledger.waiters, long_since(snapshot, now)
     availability, passed, narrower = Availability(snapshot, now), set[Node](), set[str]()
 
     def test(node: Node) -> Test | None:
@@ -135,15 +136,16 @@ def _nominee(snapshot: Snapshot, constraint: Constraint, before: str, now: int) 
         if node.label != constraint:
             return availability.test(node) if node.label in narrower else None
         tests = [found for above in node.path() if (found := test(above))]
+        tests += filter(None, [availability.in_share(node.layout)])
         return lambda least, order: least[0] <= since and all(t(least, order) for t in tests)
 
-    search = Search(test, availability.lasting)
+    search = Search(test, availability.lasting, snapshot.ledger.preemptions)
     while len(passed) < _GROUPS_LOOKED_AT:
         tree = wait_tree(snapshot, now)
         if (found := tree.first(tree.nodes.get(constraint, ()), search, before)) is None:
             return None
         key = found.waiter.key
-        if isinstance(blocked := _look_at(snapshot, found.order, found.waiter, now), str):
+        if isinstance(blocked := look_at(snapshot, found.order, found.waiter, now), str):
             waiters.set_aside(key, blocked, limit_changes(snapshot, waiters.waits[key], now))
         elif _keeps_room(snapshot, blocked, constraint, now):
             return blocked
@@ -153,7 +155,7 @@ def _nominee(snapshot: Snapshot, constraint: Constraint, before: str, now: int) 
     return None
 
 
-def _look_at(snapshot: Snapshot, order: str, waiter: Waiter, now: int) -> _Blocked | Aside:
+def look_at(snapshot: Snapshot, order: str, waiter: Waiter, now: int) -> _Blocked | Aside:
     """What stops it, if it is sure to fit once nothing else holds anything."""
     key, on_equal = waiter.key, snapshot.settings.throttled_on_equal
     wait, refusing = snapshot.ledger.waiters.waits[key], {}

@@ -13,7 +13,7 @@ from distq.cache.undecodable import UNDECODABLE
 from distq.errors import DistqError
 from distq.framework.profile import Outcome
 from distq.model.decision import Decision, Misconfigured
-from distq.model.quantity import UNIT, Charges, add_charges, growth
+from distq.model.quantity import UNIT, Charges, add_charges, excess, growth
 from distq.model.rate import RATE
 from distq.quota.accounts import owner_of
 from distq.quota.ledger import Allocation
@@ -37,10 +37,12 @@ class Plan:
 
     def assume(self, assumptions: Assumptions) -> None:
         reserved: Charges = {}
-        if earlier := assumptions.snapshot.ledger.allocation(self.key).reserved:
-            add_charges(reserved, growth(earlier, self.outcome.unreserve))
+        if (earlier := assumptions.snapshot.ledger.allocation(self.key)).reserved:
+            add_charges(reserved, growth(earlier.reserved, self.outcome.unreserve))
         add_charges(reserved, self.outcome.reserve)
-        assumptions.assume(self.key, self.decision, Allocation(self.charges, reserved))
+        eviction = None if self.charges and not earlier.held else earlier.eviction
+        allocation = Allocation(self.charges, reserved, None, earlier.arrival, eviction)
+        assumptions.assume(self.key, self.decision, allocation)
         for account in self.accounts if assumptions.snapshot.throttles.rated else ():
             if RATE in self.requested.get(account, ()):
                 assumptions.assume_admission(account, self.made_at)
@@ -67,13 +69,19 @@ def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = 
             raise Misconfigured(
                 "no throttle selects it, and the settings require one", "NoThrottle"
             )
+        is_new = workload.has_share and not snapshot.holding(key)
+        if is_new:
+            snapshot.shares.admitting(workload)
         outcome = outcome or profile.decide(workload, previous, now)
         held = workload.demand(outcome.decision)
+        if workload.has_share and not is_new and excess(held, snapshot.holding(key)):
+            snapshot.shares.admitting(workload)
     except Misconfigured as error:
-        outcome = Outcome(previous.misconfigured(error.reason, str(error)))
+        outcome = Outcome(previous.turned_away(error))
         held = snapshot.holding(key)
     since = (previous.since or now) if outcome.decision.unsatisfied else None
-    decision = replace(outcome.decision, held=held, since=since)
+    admitted_at = (previous.admitted_at or now) if held and workload.has_share else None
+    decision = replace(outcome.decision, held=held, since=since, admitted_at=admitted_at)
     charges = snapshot.charges_for(key, decision, held, selection.accounts)
     requested = growth(charges, snapshot.ledger.held(key))
     for account in selection.accounts if snapshot.throttles.rated else ():

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 
 from distq.admission.availability import Nomination, kept_by
 from distq.admission.checks import (
+    ShareCheck,
     ThrottleCheck,
+    check_share,
     check_throttles,
     insufficient,
     nominations_on_clusters,
@@ -16,7 +18,7 @@ from distq.admission.checks import (
     refusals,
 )
 from distq.admission.gang_state import GangState, holding_gang, is_missing_member, look_at_gang
-from distq.admission.gangs import choose_members
+from distq.admission.gangs import choose_members, disagreement
 from distq.admission.nominations import has_long_waiters
 from distq.admission.plans import Plan, make_plan
 from distq.cache.snapshot import Snapshot
@@ -38,8 +40,15 @@ class Proposal:
     requested: Charges = field(default_factory=dict)
     checks: list[ThrottleCheck] = field(default_factory=list)
     insufficient: list[str] = field(default_factory=list)
+    share: ShareCheck | None = None
     blocked: bool = False
-    """A throttle refuses it, or a cluster is crowded."""
+    """A throttle or its share refuses it, a cluster is crowded, or it has to take its turn."""
+    takes_turn: bool = False
+    """It waits even if it fits, until its cohort is served."""
+    withdraws: bool = False
+    """It gives up the room that is kept for it as a preemptor."""
+    has_preempted: bool = False
+    """Its victims have ended, so it need not leave room for other preemptors."""
     lacks_capacity: tuple[str, ...] = ()
     equivalence_hash: str = ""
     """See ``Wait``."""
@@ -68,7 +77,8 @@ class Proposal:
 
     @property
     def quota_requested(self) -> Charges:
-        return {check.account: check.requested for check in self.checks if check.requested}
+        requested = {check.account: check.requested for check in self.checks if check.requested}
+        return requested | {self.share.share.key: self.share.requested} if self.share else requested
 
     @property
     def nominated(self) -> Charges:
@@ -79,6 +89,10 @@ class Proposal:
 
 
 def propose(snapshot: Snapshot, key: str, now: int) -> Proposal:
+    ledger = snapshot.ledger
+    if key in ledger.preemptions and ledger.supposed is None:
+        with ledger.supposing_freed(ledger.preemptions[key].kept):
+            return propose(snapshot, key, now)
     if key in snapshot.gangs:
         gang = look_at_gang(snapshot, key)
         proposal = Proposal(key, gang.priority)
@@ -136,9 +150,9 @@ def _checked(snapshot: Snapshot, proposal: Proposal, now: int) -> Proposal:
         proposal.relies_on = [
             account for account in proposal.requested if snapshot.capacity(account)
         ]
-    proposal.blocked = bool(proposal.insufficient) or any(
-        check.refuses for check in proposal.checks
-    )
+    share = proposal.share = check_share(snapshot, proposal.requested)
+    is_short = bool(proposal.insufficient or (share and share.short))
+    proposal.blocked = is_short or any(check.refuses for check in proposal.checks)
     return proposal
 
 
@@ -146,8 +160,12 @@ def _for_gang(snapshot: Snapshot, proposal: Proposal, gang: GangState, now: int)
     """A gang's decision says whether it has started, or else since when and why it has not."""
     wait = snapshot.ledger.allocation(gang.key).wait
     since = gang.decision.since or (wait.since if wait else now)
-    if gang.in_waves and gang.key not in snapshot.members:
+    if snapshot.gangs[gang.key].is_implied and gang.key not in snapshot.members:
         return Proposal(gang.key, deletes_gang=True)
+    if not gang.started and (problem := disagreement(snapshot, gang)):
+        faults = {key: ["misconfigured", "InvalidGang", problem] for key in gang.pending}
+        proposal.decision = Decision("waiting", "MembersUnschedulable", since=since, memo=faults)
+        return proposal
     if not gang.started and gang.missing:
         proposal.decision = Decision(
             "waiting", "MissingMembers", since=since if gang.pending else None

@@ -12,6 +12,7 @@ from distq.cache.snapshot import POLICY, Snapshot
 from distq.model.decision import UNDECIDED, Decision, Misconfigured
 from distq.model.resource import Cluster, Policy, Resource
 from distq.model.taint import TAINT
+from distq.quota.wait_queues import priority_in
 
 RequeueAction = Literal["cycle", "serve"]
 """Another cycle for the key, or another look at the wait queues that it stands in."""
@@ -27,7 +28,7 @@ def watched(snapshot: Snapshot, key: str, event_types: Set[str]) -> Set[str]:
         return event_types & {POLICY} if started else event_types
     workload = snapshot.workloads[key]
     profile = snapshot.profiles[workload.profile]
-    if decision and decision.state == "misconfigured":
+    if decision and decision.is_turned_away:
         return event_types & {POLICY, *profile.event_types}
     if snapshot.ledger.allocation(key).wait:
         return event_types & ({POLICY, *profile.event_types} - profile.served_event_types)
@@ -47,6 +48,8 @@ def requeue_action(snapshot: Snapshot, key: str, now: int) -> RequeueAction | No
 
 def _by_proposing(snapshot: Snapshot, key: str, now: int) -> RequeueAction | None:
     wait, proposal = snapshot.ledger.allocation(key).wait, propose(snapshot, key, now)
+    if wait and proposal.share and priority_in(wait.rank) != proposal.priority:
+        return "cycle"  # Its priority says whom it may preempt.
     if proposal.blocked:
         return None if wait and proposal.quota_requested == wait.requested else "cycle"
     if wait and proposal.requested:
@@ -71,7 +74,7 @@ def _is_outdated(snapshot: Snapshot, key: str, now: int) -> bool:
     workload, decision = snapshot.workloads[key], snapshot.decisions.get(key)
     if decision is None:
         return True
-    if decision.state == "misconfigured":
+    if decision.is_turned_away:
         again = make_plan(snapshot, key, now).decision
         return (again.state, again.message) != (decision.state, decision.message)
     try:

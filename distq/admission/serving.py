@@ -2,38 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator
+from collections.abc import Collection, Generator, Iterator
+from typing import NamedTuple
 
 from distq.admission import nominations
 from distq.admission.availability import Availability
 from distq.admission.checks import check_waiter, refusals
 from distq.admission.filing import has_spare_members, limit_changes, room_change, wait_tree
+from distq.admission.gang_state import share_of
 from distq.admission.proposals import Proposal, propose
 from distq.admission.room import eligible_clusters, known_bits
+from distq.admission.sharing.offers import Offer
+from distq.admission.sharing.preemption import Evictions
+from distq.admission.sharing.serving import ShareServing
 from distq.admission.turns import turn_holders
 from distq.cache.snapshot import Snapshot
 from distq.heartbeat import Task
 from distq.quota.ledger import NO_ALLOCATION
+from distq.quota.shares import SHARES
 from distq.quota.wait_queues import Wait
 from distq.quota.wait_tree import Found, Waiter
 
 _MOST_CANDIDATES = 1000
 
 
+class ServeAgain(NamedTuple):
+    at: int
+
+
 def serve(
     snapshot: Snapshot, now: int, closed: Collection[str] = ()
-) -> Generator[Proposal | str, None, None]:
-    """Proposals to commit, each of which the caller assumes before it takes the next.
+) -> Generator[Proposal | Evictions | ServeAgain | str, None, None]:
+    """What to commit, each of which the caller assumes before it takes the next.
 
     A bare key is a waiter whose cycle raised. It keeps its place, and its turn passes on. Those who
     stand in a ``closed`` wait queue are left to whoever serves that one.
     """
     waiters, availability = snapshot.ledger.waiters, Availability(snapshot, now, closed)
+    shares = ShareServing(snapshot, now)
     in_vain: list[str] = []
     offered: list[str] = []
     has_moved = False
     try:
-        while (found := _best(snapshot, availability, now)) is not None:
+        if SHARES not in closed:
+            yield from shares.begin()
+        while True:
+            found, offer = _best(snapshot, availability, now, ""), shares.best(availability)
+            if offer is not None and (found is None or offer.order < found.order):
+                found = offer.found
+                if found is None or offer.preempts:
+                    yield from _serve_offer(snapshot, shares, offer, now)
+                    availability = Availability(snapshot, now, closed)
+                    continue
+                shares.look_again(offer)
+            elif found is None:
+                break
+            else:
+                offer = None
             key = found.waiter.key
             if _is_behind_nominees(snapshot, availability, found, now):
                 continue
@@ -51,8 +76,12 @@ def serve(
             if result is not None:
                 yield result
                 availability = Availability(snapshot, now, closed)
+                if offer is not None:
+                    shares.tried(offer, result)
             if key in waiters.waits:
                 waiters.set_aside(key, "dormant", ())
+        if (again_at := shares.again_at) is not None:
+            yield ServeAgain(again_at)
     finally:
         # A waiter that has moved may have freed room, which those before it did not see.
         for key in filter(waiters.waits.__contains__, [*offered, *(in_vain if has_moved else ())]):
@@ -61,10 +90,26 @@ def serve(
             _rest_until_a_change(snapshot, key, waiters.waits[key], now)
 
 
+def _serve_offer(
+    snapshot: Snapshot, shares: ShareServing, offer: Offer, now: int
+) -> Iterator[Proposal | Evictions | str]:
+    """One that may preempt, or that does not come from the wait tree."""
+    if not offer.preempts:
+        result = _try(snapshot, offer.key, now)
+        if result is not None or not shares.may_preempt_instead(offer):
+            yield from filter(None, [result])
+            shares.tried(offer, result)
+            return
+    if (outcome := shares.preempt(offer)) is not None:
+        yield outcome
+    if isinstance(outcome, Evictions):
+        shares.preempted(offer)
+
+
 def best_candidates(snapshot: Snapshot, now: int) -> list[str]:
     """The best waiters that look as if they fit, found without running any plugin."""
     waiters, availability, keys = snapshot.ledger.waiters, Availability(snapshot, now), list[str]()
-    while len(keys) < _MOST_CANDIDATES and (found := _best(snapshot, availability, now)):
+    while len(keys) < _MOST_CANDIDATES and (found := _best(snapshot, availability, now, None)):
         keys.append(found.waiter.key)
         waiters.set_aside(found.waiter.key, "dormant", ())
     for key in keys:
@@ -72,10 +117,11 @@ def best_candidates(snapshot: Snapshot, now: int) -> list[str]:
     return keys
 
 
-def _best(snapshot: Snapshot, availability: Availability, now: int) -> Found | None:
+def _best(
+    snapshot: Snapshot, availability: Availability, now: int, share: str | None
+) -> Found | None:
     tree = wait_tree(snapshot, now)
-    roots = (root for (_, dormant), root in tree.roots.items() if not dormant)
-    return tree.first(roots, availability.search)
+    return tree.first(tree.roots(share, with_dormant=False), availability.search)
 
 
 def _is_behind_nominees(
@@ -97,9 +143,11 @@ def _is_behind_nominees(
 
 def _try(snapshot: Snapshot, key: str, now: int) -> Proposal | str | None:
     """None unless it would get something, or wait for something else than before."""
-    wait = snapshot.ledger.waiters.waits[key]
+    wait = snapshot.ledger.waiters.waits.get(key)
     try:
         with Task(key):
+            if wait is None:
+                return propose(snapshot, key, now)
             if not has_spare_members(key, wait) and refusals(check_waiter(snapshot, key, now)):
                 return None
             proposal = propose(snapshot, key, now)
@@ -133,4 +181,5 @@ def _rest_until_a_change(snapshot: Snapshot, key: str, wait: Wait, now: int) -> 
     if waiters.aside[key] == "dormant":
         freed = [room_change(snapshot, account, now) for account in wait.requested]
         changes = [*freed, *wait.cluster_kinds, *limit_changes(snapshot, wait, now)]
+        changes += [SHARES] if share_of(snapshot, key) else []
         waiters.set_aside(key, "dormant", changes)

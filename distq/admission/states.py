@@ -10,6 +10,8 @@ from distq.admission.availability import Nomination
 from distq.admission.checks import ThrottleCheck, check_waiter, nominations_on_clusters, refusals
 from distq.admission.gang_state import GangState, is_placed, look_at_gang
 from distq.admission.messages import describe
+from distq.admission.sharing.holders import eviction_under_way
+from distq.admission.sharing.messages import being_evicted, share_refusal
 from distq.cache.snapshot import Snapshot
 from distq.model.decision import Decision
 from distq.model.workload import Workload
@@ -30,6 +32,8 @@ class States:
     def of(self, key: str) -> Decision:
         snapshot = self._snapshot
         workload, current = snapshot.workloads[key], snapshot.current_decision(key)
+        if mark := eviction_under_way(snapshot, key):
+            return replace(current, reason="Preempted", message=f"it {being_evicted(mark)}")
         if workload.running:
             return current
         if current.state == "scheduled" and self._failures.get(key, ("", ""))[0] == UNDELIVERED:
@@ -58,7 +62,7 @@ class States:
         """A member of a gang that has not started, whose own state is ``its_gang``."""
         if gang.min_member is None:
             return Decision("waiting", "PodGroupNotFound", f"{gang.key} does not exist")
-        if gang.missing:
+        if gang.missing and key not in its_gang.memo:
             present = f"{gang.min_member - gang.missing} of its {gang.min_member} members"
             state = Decision("waiting", "MissingMembers", f"{gang.key} has {present}")
         elif its_gang.state != "waiting":
@@ -94,8 +98,14 @@ class States:
         if key in self._failures and self._failures[key][0] != UNDELIVERED:
             reason, message = self._failures[key]
             return replace(current, state="pending", reason=reason, message=message)
-        if wait and (refusing := refusals(check_waiter(self._snapshot, key, self._now))):
+        if (
+            wait
+            and not wait.preemption
+            and (refusing := refusals(check_waiter(self._snapshot, key, self._now)))
+        ):
             return throttled(self._snapshot, key, current, refusing, self._now)
+        if wait and (refusal := share_refusal(self._snapshot, key, wait.requested, self._now)):
+            return replace(current, state="throttled", reason=refusal[0], message=refusal[1])
         if wait and not wait.cluster_kinds:
             message = "there is room now, and its line is about to be served"
             return replace(current, state="throttled", reason="insufficient", message=message)

@@ -16,6 +16,7 @@ from distq.cache.snapshot import Snapshot
 from distq.model.quantity import Charges
 from distq.quota.accounts import value_of
 from distq.quota.min_tree import Test
+from distq.quota.shares import is_share
 from distq.quota.wait_queues import PRIORITY_WIDTH
 from distq.quota.wait_tree import Clusters, Constraint, Group, Node, Search, Waiter, WaitTree
 
@@ -82,8 +83,8 @@ def next_tenants(
         is_own = isinstance(label, str) and value_of(label) is not None and label != wait_queue
         return availability.test(node) if is_own else None
 
-    if wait_queue is None:
-        nodes = list(tree.roots.values())
+    if wait_queue is None or is_share(wait_queue):
+        nodes = tree.roots(wait_queue)
     else:
         choices = (choice for choice in tree.cluster_choices if choice.kind == wait_queue)
         constraints: list[Constraint] = [wait_queue, *choices]

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from distq.cache.snapshot import Snapshot
 from distq.model.decision import Decision
+from distq.model.quantity import Charges
 from distq.quota.admissions import Admission
-from distq.quota.ledger import Allocation
+from distq.quota.ledger import Allocation, Eviction
+from distq.quota.wait_queues import Preemption
 
 _sequence = count(2**47)
 """Stands in for Redis's sequence numbers, and is later than any of those."""
@@ -51,6 +53,15 @@ class Assumptions:
             if (wait := (allocation := snapshot.ledger.allocation(key)).wait) is not None:
                 after = replace(allocation, wait=replace(wait, turn=turn))
                 self.assume(key, snapshot.decisions.get(key), after)
+
+    def assume_evictions(self, by: str, victims: dict[str, str], kept: Charges | None) -> None:
+        decisions, ledger = self.snapshot.decisions, self.snapshot.ledger
+        for key, reason in victims.items():
+            marked = replace(ledger.allocation(key), eviction=Eviction(by, reason))
+            self.assume(key, decisions.get(key), marked)
+        if kept is not None and (wait := ledger.allocation(by).wait) is not None:
+            wait = replace(wait, preemption=Preemption(kept, victims))
+            self.assume(by, decisions.get(by), replace(ledger.allocation(by), wait=wait))
 
     def confirm(self, key: str) -> bool:
         """It was stored, so it is not to be forgotten. Says whether anything was assumed."""

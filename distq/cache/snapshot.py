@@ -19,11 +19,14 @@ from distq.model.quantity import UNIT, Amounts, Charges
 from distq.model.rate import RATE
 from distq.model.resource import Cluster, ObservedDecision, Resource
 from distq.model.settings import Settings, StoredSettings
+from distq.model.share import ClusterQueue, KueuePolicy, WorkloadPriorityClass
 from distq.model.throttle import Namespace, Throttle
 from distq.model.workload import Workload
 from distq.profiles import PROFILES
 from distq.quota.accounts import owner_of
 from distq.quota.ledger import Ledger
+from distq.quota.share_lines import ShareLines
+from distq.quota.shares import SHARES, Shares, share_part
 from distq.quota.throttles import Throttles
 from distq.quota.watches import limits_of
 
@@ -46,7 +49,9 @@ class Snapshot:
         self.gangs: dict[str, PodGroup] = {}
         self.members: dict[str, dict[str, Workload]] = {}
         """By the gang that they name, which need not exist."""
-        self.ledger = Ledger(on_change=self._usage_changed)
+        self.ledger = Ledger(self._usage_changed, self._refile_in_share)
+        self.shares = Shares(self.ledger.usage, self.throttles.covers)
+        self.share_lines = ShareLines()
         self.profiles: dict[str, Profile[Any]] = {p.name: p(self.ledger) for p in PROFILES}
         self._capacities = {
             p.capacity.kind: p.capacity for p in self.profiles.values() if p.capacity
@@ -80,7 +85,7 @@ class Snapshot:
                 return frozenset()
             case PodGroup():
                 _assign(self.gangs, key, either if new else None)
-                self.ledger.waiters.refile(key)
+                self.refile(key)
                 return frozenset()
             case ObservedDecision():
                 self._put_observed(key, old, new)
@@ -94,11 +99,20 @@ class Snapshot:
                 self.throttles.put_namespace(either.name, either if new else None)
             case PriorityClass():
                 self.priorities.put(either.name, either if new else None)
+            case WorkloadPriorityClass():
+                self.priorities.put_workload_class(key, either if new else None)
+            case ClusterQueue():
+                self.shares.put(key, either if new else None)
+                self.ledger.waiters.changed(SHARES)
+                if new and isinstance(old, ClusterQueue) and old.selects_like(either):
+                    return frozenset()
+            case KueuePolicy():
+                self.shares.put(key, either if new else None)
             case StoredSettings():
                 self.settings = either.settings if new else Settings()
                 self.keep_room_after_ms = millis(self.settings.keep_room_after)
-                for waiter in self.ledger.waiters.waits:
-                    self.ledger.waiters.refile(waiter)
+                for waiter in {*self.ledger.waiters.waits, *self.share_lines.pending}:
+                    self.refile(waiter)
             case _:
                 return self._put_configuration(self.profiles[either.profile], old, new, now)
         return {POLICY}
@@ -135,9 +149,19 @@ class Snapshot:
     def set_decision(self, key: str, decision: Decision | None) -> None:
         if key in self.resources and decision is not self.decisions.get(key):
             _assign(self.decisions, key, decision)
-            self.ledger.waiters.refile(key)
+            self.refile(key)
             if key in self.workloads:
                 self._track(key, self.workloads[key].profile)
+
+    def refile(self, key: str) -> None:
+        """It has changed, so what was learnt about it as a waiter or a holder no longer holds."""
+        self.ledger.waiters.refile(key)
+        self._refile_in_share(key)
+
+    def _refile_in_share(self, key: str) -> None:
+        workload = self.workloads.get(key) or next(iter(self.members.get(key, {}).values()), None)
+        if (workload and workload.has_share) or key in self.share_lines.pending:
+            self.share_lines.unfiled.add(key)
 
     @property
     def has_turns(self) -> bool:
@@ -151,12 +175,12 @@ class Snapshot:
         """Of a throttle's account. A rate is among both, as if admissions were a resource."""
         step, used = (
             self.throttles.schedule(account, now).at(now),
-            self.ledger.used.get(account, {}),
+            self.ledger.usage(account),
         )
         if step.rate is None:
             return step.limits, used
         recent = self.ledger.admissions.count(account, now - step.rate.interval)
-        return step.with_rate, used | {RATE: recent * UNIT}
+        return step.with_rate, used | {RATE: recent * UNIT + used.get(RATE, 0)}
 
     def rate_allows_at(self, account: str, wanted: int, now: int) -> int | None:
         """When the present rate has room for so many admissions, or None if it never has."""
@@ -237,8 +261,18 @@ class Snapshot:
         if self.undecodable_configuration:
             throttles = [*throttles, *self._undecodable_throttles(key)]
         charges = dict.fromkeys(throttles if held else (), held)
-        capacity = self.profiles[self.workloads[key].profile].capacity
+        workload = self.workloads[key]
+        if held and workload.has_share:
+            charges |= self._share_charge(key, workload, held)
+        capacity = self.profiles[workload.profile].capacity
         return charges | capacity.charges(decision.clusters, held) if capacity else charges
+
+    def _share_charge(self, key: str, workload: Workload, held: Amounts) -> Charges:
+        if (share := self.shares.of(workload)) is not None:
+            return {share.key: share.charge_for(held, preemptible=workload.preemptible)}
+        # What runs stays charged if its LocalQueue is deleted, or others would take that room too.
+        part = share_part(self.ledger.held(key))
+        return dict([part]) if part else {}
 
     def unknown_observed(self, key: str) -> str | None:
         """A row that is set aside, and may be all that says where a workload is."""
@@ -276,21 +310,23 @@ class Snapshot:
     def _usage_changed(self, account: str) -> None:
         if capacity := self.capacity(account):
             capacity.refresh(account)
+        else:
+            self.shares.refresh(account)
 
     def _put_workload(self, key: str, old: Resource | None, new: Resource | None) -> None:
-        self.ledger.waiters.refile(key)
+        self.refile(key)
         if isinstance(old, Workload):
             self.index.remove(key, old)
             if gang := old.gang:
-                self.ledger.waiters.refile(gang)
+                self.refile(gang)
                 del self.members[gang][key]
                 if not self.members[gang]:
                     del self.members[gang]
         if isinstance(new, Workload):
             self.index.add(key, new)
             if gang := new.gang:
-                self.ledger.waiters.refile(gang)
                 self.members.setdefault(gang, {})[key] = new
+                self.refile(gang)
 
     def _put_observed(self, key: str, old: Resource | None, new: Resource | None) -> None:
         if isinstance(old, ObservedDecision):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from distq.model.gang import PodGroup
 from distq.model.priority import PriorityClass, priority_source
 from distq.model.resource import Cluster, ObservedDecision, Policy, Resource
+from distq.model.share import KueuePolicy
 from distq.model.throttle import Namespace, Throttle
 from distq.model.workload import Workload
 
@@ -50,6 +51,8 @@ class UndecodableRow(NamedTuple):
             return workload.namespace == names[0]
         if issubclass(kind, PriorityClass):
             return priority_source(workload) in (names[0], "")  # It may be the default class.
+        if issubclass(kind, KueuePolicy):
+            return workload.has_share
         if issubclass(kind, Policy):
             return True
         # New work can do without it, but what is placed must not move for want of it.

@@ -7,10 +7,11 @@ from typing import Any
 import msgspec
 
 from distq.errors import InputError
-from distq.model.gang import CoschedulingPodGroup, PodGroup
+from distq.model.gang import CoschedulingPodGroup, KueuePodGroup, PodGroup
 from distq.model.priority import PriorityClass
 from distq.model.resource import Resource, read_scalar
 from distq.model.settings import StoredSettings
+from distq.model.share import KINDS as SHARE_KINDS
 from distq.model.throttle import ClusterThrottle, Namespace, Throttle
 from distq.profiles import PROFILES
 
@@ -22,7 +23,9 @@ KINDS: tuple[type[Resource], ...] = (
     PriorityClass,
     PodGroup,
     CoschedulingPodGroup,
+    KueuePodGroup,
     StoredSettings,
+    *SHARE_KINDS,
 )
 _BY_NAME = {(kind.group, kind.kind): kind for kind in KINDS}
 _BY_KEY = {kind.key_kind().lower(): kind for kind in KINDS}
@@ -31,6 +34,8 @@ _SHORT_NAMES = {
     "ns": "namespace",
     "crp": "clusterresourceplacement",
     "rb": "resourcebinding",
+    "cq": "clusterqueue",
+    "lq": "localqueue",
     "crb": "clusterresourcebinding",
 }
 

@@ -17,6 +17,7 @@ from distq.manifests.lint import lint
 from distq.manifests.normalize import normalize
 from distq.model.resource import Resource
 from distq.model.settings import Settings, settings_manifest
+from distq.model.share import ResourceFlavor
 
 log = logging.getLogger("distq")
 
@@ -84,11 +85,16 @@ def last_wins(manifests: Iterable[Manifest]) -> list[Manifest]:
     kept: dict[str | int, Manifest] = {}
     for index, manifest in enumerate(manifests):
         key = index if manifest.resource is None else manifest.resource.key
-        if key in kept:
+        if key in kept and not _is_repeated_flavor(kept[key], manifest):
             first, last = kept[key].source, manifest.source
             log.warning("%s is defined twice, in %s and %s: the last wins", key, first, last)
         kept[key] = manifest
     return list(kept.values())
+
+
+def _is_repeated_flavor(first: Manifest, last: Manifest) -> bool:
+    """Each ``distq.share`` brings the same one."""
+    return isinstance(first.resource, ResourceFlavor) and first.resource == last.resource
 
 
 def parse_manifest(

@@ -12,7 +12,9 @@ import msgspec
 from distq.errors import InputError
 from distq.manifests.normalize import normalize
 from distq.manifests.parsing import parse_document
+from distq.model.quantity import Amounts, amounts_of, format_amount, parse_quantity
 from distq.model.selector import Selector
+from distq.model.share import DEFAULT_FLAVOR, UNLISTED_ANNOTATION, ClusterQueue
 from distq.model.throttle import Throttle
 
 Selecting = Mapping[str, str] | str | None
@@ -83,6 +85,62 @@ def throttle(
     annotations = {name: value for name, value in options.items() if value is not None}
     metadata = {"name": name, "namespace": namespace, "annotations": annotations or None}
     return _checked(f"{Throttle.group}/v1alpha1", kind, metadata, spec)
+
+
+def share(
+    name: str,
+    *,
+    guaranteed: Mapping[str, str | float],
+    limit: Mapping[str, str | float] | None = None,
+    cohort: str | None = "default",
+    weight: float = 1,
+    reclaim: bool = True,
+    namespace: str = "default",
+) -> dict[str, Any]:
+    """One team's part of a cohort: a ClusterQueue and a LocalQueue, as one item for ``apply``.
+
+    Its work may hold ``guaranteed``, and borrow what the others leave idle, up to ``limit`` in all.
+    With ``reclaim``, it takes back what it has lent by preemption. A resource that no share in the
+    cohort names has no limit.
+    """
+    own, most = _amounts("guaranteed", guaranteed), _amounts("limit", limit or {})
+    quotas = []
+    for resource in own | most:
+        nominal = own.get(resource, 0)
+        if (more := most.get(resource, nominal) - nominal) < 0:
+            raise InputError(f"share: the limit of {resource} is less than is guaranteed")
+        if resource not in own and not cohort:
+            raise InputError(f"share: with no cohort, it has nobody to borrow {resource} from")
+        borrows = format_amount(resource, more) if resource in most and cohort else None
+        nominal_quota = format_amount(resource, nominal)
+        quotas.append({"name": resource, "nominalQuota": nominal_quota, "borrowingLimit": borrows})
+    flavor = {"name": DEFAULT_FLAVOR, "resources": quotas}
+    spec = {
+        "cohortName": cohort or None,
+        "namespaceSelector": {},
+        "resourceGroups": [{"coveredResources": [*own | most], "flavors": [flavor]}]
+        if quotas
+        else [],
+        "preemption": {"reclaimWithinCohort": "Any" if reclaim else "Never"},
+        "fairSharing": {"weight": str(weight)},
+    }
+    version, annotations = f"{ClusterQueue.group}/v1beta2", {UNLISTED_ANNOTATION: "allow"}
+    local = {"name": name, "namespace": namespace}
+    items = [
+        _checked(version, "ResourceFlavor", {"name": DEFAULT_FLAVOR}, {}),
+        _checked(version, "ClusterQueue", {"name": name, "annotations": annotations}, spec),
+        _checked(version, "LocalQueue", local, {"clusterQueue": name}),
+    ]
+    return {"apiVersion": "v1", "kind": "List", "items": items}
+
+
+def _amounts(what: str, quantities: Mapping[str, str | float]) -> Amounts:
+    if not isinstance(quantities, Mapping) or not all(isinstance(n, str) for n in quantities):
+        raise InputError(f'share: {what} must be a dict, such as {{"nvidia.com/gpu": 4}}')
+    try:
+        return amounts_of({name: parse_quantity(value) for name, value in quantities.items()})
+    except ValueError as error:
+        raise InputError(f"share: {what}: {error}") from None
 
 
 def _encode_windows(windows: Sequence[Mapping[str, Any]]) -> str | None:

@@ -34,6 +34,8 @@ class Decision(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """What the profile needs in order to carry on from here."""
     missing: tuple[str, ...] = ()
     """For a gang that has started: the members that would bring it back to its minimum."""
+    admitted_at: int | None = None
+    """For a workload that has a share."""
 
     @property
     def unsatisfied(self) -> bool:
@@ -47,11 +49,16 @@ class Decision(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             and self.replicas == other.replicas
         )
 
-    def misconfigured(self, reason: str, message: str) -> Decision:
+    def turned_away(self, error: Misconfigured) -> Decision:
         """The same clusters, kept because no new choice can be made."""
         return msgspec.structs.replace(
-            self, state="misconfigured", reason=reason, message=message, recheck_at=None
+            self, state=error.state, reason=error.reason, message=str(error), recheck_at=None
         )
+
+    @property
+    def is_turned_away(self) -> bool:
+        """For a stored decision. A waiter's "throttled" is only worked out when it is asked for."""
+        return self.state in ("misconfigured", "throttled")
 
 
 UNDECIDED = Decision()
@@ -60,6 +67,14 @@ UNDECIDED = Decision()
 class Misconfigured(Exception):
     """The API server would store this workload, but it cannot be scheduled as it is written."""
 
+    state: State = "misconfigured"
+
     def __init__(self, message: str, reason: str = "Misconfigured") -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class QueueStopped(Misconfigured):
+    """Nothing is wrong with the workload, but it too can only wait for a policy to change."""
+
+    state = "throttled"

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import Any, ClassVar
+from urllib.parse import quote
 
 from distq.model.resource import Count, Metadata, Resource, Shape
+from distq.model.share import GROUP as KUEUE
+from distq.model.share import SHARES_FORMAT
 
 GODEL_MEMBER = "godel.bytedance.com/pod-group-name"
 COSCHEDULING_MEMBER = "scheduling.x-k8s.io/pod-group"
+KUEUE_MEMBER, KUEUE_SIZE = f"{KUEUE}/pod-group-name", f"{KUEUE}/pod-group-total-count"
 NAMESPACE_ANNOTATION = "distq/pod-group-namespace"
 
 
@@ -23,6 +27,8 @@ class PodGroup(Resource, frozen=True):
     namespaced: ClassVar[bool] = True
     in_waves: ClassVar[bool] = False
     """Members always wait for a full wave, which is placed as one. Nobody ever goes alone."""
+    is_implied: ClassVar[bool] = False
+    """It is stored with its first member and goes with its last. They say how large it is."""
 
     spec: PodGroupSpec = PodGroupSpec()
 
@@ -35,12 +41,36 @@ class CoschedulingPodGroup(PodGroup, frozen=True):
         return f"{cls.kind}.{cls.group}"
 
 
-def gang_of(member: Metadata) -> str | None:
+class KueuePodGroup(CoschedulingPodGroup, frozen=True):
+    group: ClassVar[str] = KUEUE
+    is_implied: ClassVar[bool] = True
+
+    @property
+    def required_format(self) -> int:
+        return SHARES_FORMAT
+
+
+def gang_of(member: Metadata, *, has_share: bool) -> str | None:
     kind = PodGroup
     name = member.annotations.get(GODEL_MEMBER) or member.labels.get(GODEL_MEMBER)
     if not name:
         kind, name = CoschedulingPodGroup, member.labels.get(COSCHEDULING_MEMBER)
-    if not name:
+    if not name and has_share:
+        kind = KueuePodGroup
+        name = member.labels.get(KUEUE_MEMBER) or member.annotations.get(KUEUE_MEMBER)
+        name = name and quote(name, safe="")
+    return f"{kind.key_kind()}/{home_namespace(member)}/{name}" if name else None
+
+
+def home_namespace(member: Metadata) -> str:
+    """Where its PodGroup and its LocalQueue are, which matters if it has no namespace itself."""
+    return member.namespace or member.annotations.get(NAMESPACE_ANNOTATION) or "default"
+
+
+def implied_manifest(gang: str) -> dict[str, Any] | None:
+    """That of one of Kueue's pod groups, which have no object of their own."""
+    kind, namespace, name = gang.split("/", 2)
+    if kind != KueuePodGroup.key_kind():
         return None
-    namespace = member.namespace or member.annotations.get(NAMESPACE_ANNOTATION) or "default"
-    return f"{kind.key_kind()}/{namespace}/{name}"
+    metadata = {"name": name, "namespace": namespace}
+    return {"apiVersion": f"{KUEUE}/v1", "kind": KueuePodGroup.kind, "metadata": metadata}

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from distq.model.decision import Misconfigured
 from distq.model.resource import Int32, Policy
+from distq.model.share import PRIORITY_LABEL, WorkloadPriorityClass
 from distq.model.workload import Workload
 
 PRIORITY_ANNOTATION = "distq/priority"
@@ -28,7 +29,10 @@ def priority_source(workload: Workload) -> int | str:
 
     It is the kind's own field, else its class, else the annotation, else the default class.
     API servers fill the own field with zero, so a zero gives way to the annotation.
+    A WorkloadPriorityClass comes before all these, and is named by its key.
     """
+    if PRIORITY_LABEL in workload.metadata.labels and workload.has_share:
+        return f"{WorkloadPriorityClass.kind}/{workload.labels[PRIORITY_LABEL]}"
     own, class_name = workload.own_priority, workload.priority_class
     if own or (own is not None and class_name):
         return own
@@ -52,12 +56,19 @@ class Priorities:
             if priority_class.global_default:
                 self._defaults[name] = priority_class.value
 
+    def put_workload_class(self, key: str, priority_class: WorkloadPriorityClass | None) -> None:
+        self._values.pop(key, None)
+        if priority_class is not None:
+            self._values[key] = priority_class.value
+
     def of(self, workload: Workload) -> int:
         source = priority_source(workload)
         if isinstance(source, int):
             return source
         if not source:
             return min(self._defaults.values(), default=0)
+        if source not in self._values and source.startswith(f"{WorkloadPriorityClass.kind}/"):
+            raise Misconfigured(f"{PRIORITY_LABEL}: {source} does not exist", "InvalidPriority")
         if source == workload.priority_class:
             return self.of_class(source)
         return self.of_class(source, f"{PRIORITY_ANNOTATION} is no 32-bit integer")

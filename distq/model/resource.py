@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar
 import msgspec
 
 from distq.model.quantity import Amounts, parse_quantity
-from distq.model.times import Time, parse_time
+from distq.model.times import Time, parse_time, time_if_any
 
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
@@ -40,6 +40,8 @@ class Metadata(Shape, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     deletion_timestamp: Time | None = None
+    creation_timestamp: Any = None
+    """Few decisions read it, so it is parsed only then."""
 
 
 class Resource(Shape, frozen=True):
@@ -93,6 +95,10 @@ class Resource(Shape, frozen=True):
     @property
     def annotations(self) -> dict[str, str]:
         return self.metadata.annotations
+
+    @property
+    def created_at(self) -> int | None:
+        return time_if_any(self.metadata.creation_timestamp)
 
     @property
     def deleting(self) -> bool:

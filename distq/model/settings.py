@@ -12,6 +12,7 @@ from distq.clock import Duration, millis, seconds
 from distq.errors import InputError
 from distq.model.resource import Policy, Shape
 from distq.model.selector import parse_label_key
+from distq.model.share import SHARES_FORMAT
 
 SETTINGS_KEY = "Settings/distq"
 
@@ -36,6 +37,10 @@ class Settings:
     """Whether a job that no throttle selects is refused."""
     fair_by: str | None = None
     """A label whose values take turns for freed room. The namespace stands in if it is missing."""
+    fair_sharing: bool = False
+    """Whether a cohort's spare quota goes to the queue with the lowest dominant share."""
+    min_run_time: Duration = 0
+    """How long a workload is safe from preemption once it is admitted."""
 
     def __post_init__(self) -> None:
         if self.fair_by is not None:
@@ -44,7 +49,7 @@ class Settings:
             raise TypeError(f"scheduler_names must be a list, such as [{self.scheduler_names!r}]")
         if self.scheduler_names is not None:
             object.__setattr__(self, "scheduler_names", tuple(self.scheduler_names))
-        for name in ("keep_room_after", "status_lag"):
+        for name in ("keep_room_after", "status_lag", "min_run_time"):
             if seconds(getattr(self, name), name) < 0:
                 raise ValueError(f"{name} cannot be negative")
             object.__setattr__(self, name, millis(getattr(self, name)) / 1000)
@@ -58,6 +63,8 @@ class SettingsSpec(Shape, frozen=True, forbid_unknown_fields=True):
     status_lag: Seconds = field(default=60, name="statusLagSeconds")
     require_throttle: bool = False
     fair_by: str | None = None
+    fair_sharing: bool = False
+    min_run_time: Seconds = field(default=0, name="minRunTimeSeconds")
 
     def __post_init__(self) -> None:
         if self.fair_by is not None:
@@ -83,6 +90,8 @@ class StoredSettings(Policy, frozen=True):
 
     @property
     def required_format(self) -> int:
+        if self.spec.fair_sharing or self.spec.min_run_time:
+            return SHARES_FORMAT
         return 1 if self.spec.fair_by is None else 2
 
     @property
@@ -93,6 +102,8 @@ class StoredSettings(Policy, frozen=True):
 def settings_manifest(settings: Settings) -> dict[str, Any]:
     fields = zip(SettingsSpec.__struct_fields__, SettingsSpec.__struct_encode_fields__, strict=True)
     spec = {camel: getattr(settings, name) for name, camel in fields}
+    # The first release refuses a field that it does not know, whatever its value.
+    spec |= {name: None for name in ("fairSharing", "minRunTimeSeconds") if not spec[name]}
     return {
         "apiVersion": "distq/v1",
         "kind": "Settings",

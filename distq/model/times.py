@@ -34,6 +34,14 @@ def parse_time(text: object, *, round_up: bool = False) -> Time:
     return Time((local - _EPOCH) // timedelta(milliseconds=1) - zone + millis)
 
 
+def time_if_any(text: object) -> Time | None:
+    """For a field that only breaks ties, so that no manifest is refused for it."""
+    try:
+        return parse_time(text) if text else None
+    except ValueError:
+        return None
+
+
 def format_time(millis: int) -> str:
     """To the second, as Kubernetes writes times."""
     return (_EPOCH + timedelta(seconds=millis // 1000)).isoformat().replace("+00:00", "Z")

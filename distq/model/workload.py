@@ -5,21 +5,27 @@ from __future__ import annotations
 from typing import ClassVar
 
 from distq.model.decision import Decision, Misconfigured
-from distq.model.gang import gang_of
+from distq.model.gang import KUEUE_SIZE, gang_of, home_namespace
 from distq.model.quantity import PODS, UNIT, Amounts, parse_amounts
 from distq.model.resource import Resource
 from distq.model.settings import Settings
+from distq.model.share import QUEUE_LABEL, SHARES_FORMAT, LocalQueue
 
 REQUESTS_ANNOTATION = "distq/requests"
 
 
-class Workload(Resource, frozen=True):
+class Workload(Resource, frozen=True, kw_only=True):
     """The defaults suit a placement: one replica on each chosen cluster."""
 
     may_need_throttle: ClassVar[bool] = False
     """Whether the setting ``require_throttle`` applies."""
     counted_as: ClassVar[str] = PODS
     """What messages call the things that a throttle's count is of."""
+    is_single: ClassVar[bool] = False
+    """Whether it is always one replica, so that what it would hold is known without a cycle."""
+
+    left_to_kueue: bool = False
+    """Set by the reflector if distq does not act in Kueue's place. Kueue's labels are then void."""
 
     def counts(self, settings: Settings) -> bool:
         """False for work that is over or not ours. It holds nothing and is not reported."""
@@ -52,12 +58,37 @@ class Workload(Resource, frozen=True):
     @property
     def gang(self) -> str | None:
         """The key of the PodGroup that it names."""
-        return gang_of(self.metadata)
+        return gang_of(self.metadata, has_share=self.has_share)
 
     @property
-    def wave_size(self) -> int:
-        """For a member of a gang that goes in waves: how many go together."""
-        return 1
+    def gang_size(self) -> int:
+        """For a member of a gang that is only implied: how many go together. 0 if it is unsaid."""
+        text = self.annotations.get(KUEUE_SIZE, "").strip()
+        return int(text) if text.isdecimal() and len(text) < 10 else 0
+
+    @property
+    def has_share(self) -> bool:
+        return bool(self.metadata.labels.get(QUEUE_LABEL)) and not self.left_to_kueue
+
+    @property
+    def local_queue(self) -> str | None:
+        """The key of the LocalQueue that it names."""
+        if not self.has_share:
+            return None
+        return f"{LocalQueue.kind}/{home_namespace(self.metadata)}/{self.labels[QUEUE_LABEL]}"
+
+    @property
+    def preemptible(self) -> bool:
+        return False
+
+    @property
+    def started_at(self) -> int | None:
+        """If its own manifest says so."""
+        return None
+
+    @property
+    def required_format(self) -> int:
+        return SHARES_FORMAT if self.has_share else 1
 
     def equivalence_hash(self) -> str:
         """The same for workloads of which either all would find room or none. "" if unknown."""

@@ -11,9 +11,11 @@ from urllib.parse import quote, unquote
 
 from distq.model.resource import Cluster, Resource
 from distq.model.schedule import Schedule, Step
+from distq.model.share import ClusterQueue
 from distq.model.throttle import ClusterThrottle, Throttle
+from distq.quota.cohorts import Quota
 
-AccountType = Literal["throttle", "cluster"]
+AccountType = Literal["throttle", "cluster", "share"]
 """``store/lua/lib/account_types.lua`` says how the commit treats each."""
 
 _SLASHES_IN_KEY = {Throttle.kind: 2, ClusterThrottle.kind: 1}
@@ -22,10 +24,12 @@ _SLASHES_IN_KEY = {Throttle.kind: 2, ClusterThrottle.kind: 1}
 class Account(NamedTuple):
     type: AccountType
     schedule: Schedule
+    queue: ClusterQueue | None = None
+    """For a share, whose room also depends on its cohort."""
 
 
 def has_account(kind: type[Resource]) -> bool:
-    return issubclass(kind, Throttle | Cluster)
+    return issubclass(kind, Throttle | Cluster | ClusterQueue)
 
 
 def account_of(resource: Resource | None, now: int) -> Account | None:
@@ -34,6 +38,8 @@ def account_of(resource: Resource | None, now: int) -> Account | None:
             return Account("throttle", resource.schedule(now))
         case Cluster():
             return Account("cluster", Schedule([Step(0, resource.capacity())]))
+        case ClusterQueue():
+            return Account("share", Schedule([Step(0, Quota.of(resource).most)]), resource)
     return None
 
 

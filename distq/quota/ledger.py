@@ -7,10 +7,23 @@ from contextlib import contextmanager
 
 import msgspec
 
-from distq.model.quantity import Amounts, Charges, add_charges, growth
+from distq.model.quantity import Amounts, Charges, add_amounts, add_charges, growth
 from distq.quota.admissions import Admission, Admissions
-from distq.quota.wait_queues import Wait
+from distq.quota.wait_queues import Preemption, Wait
 from distq.quota.waiters import Waiters
+
+
+class Eviction(msgspec.Struct, frozen=True, gc=False):
+    """A victim's mark. It stays until the victim is admitted again."""
+
+    by: str
+    """Its preemptor, or a queue that is being drained."""
+    reason: str
+    begun: bool = False
+    """A bridge is stopping it, and will not go back on that."""
+    refusal: str = ""
+    """Why it could not be evicted. It is then left alone ``until`` that time."""
+    until: int = 0
 
 
 class Allocation(msgspec.Struct, frozen=True, gc=False):
@@ -20,6 +33,9 @@ class Allocation(msgspec.Struct, frozen=True, gc=False):
     reserved: Charges = {}
     """On clusters whose status does not show it yet."""
     wait: Wait | None = None
+    arrival: int = 0
+    """For a workload that names a share: its place in line, which preemption does not change."""
+    eviction: Eviction | None = None
 
 
 NO_ALLOCATION = Allocation()
@@ -27,15 +43,24 @@ _NOTHING: Amounts = {}
 
 
 class Ledger:
-    def __init__(self, on_change: Callable[[str], None]) -> None:
+    def __init__(
+        self, on_change: Callable[[str], None], on_allocation: Callable[[str], None]
+    ) -> None:
+        """They are told of each account whose usage changes, and each key whose allocation does."""
         self.allocations: dict[str, Allocation] = {}
         self.used: Charges = {}
         self.reserved: Charges = {}
         self.holders: dict[str, dict[str, None]] = {}
         self.admissions = Admissions()
         self.waiters = Waiters()
+        self.preemptions: dict[str, Preemption] = {}
+        self.nominated: Charges = {}
+        """The room that is kept for all the preemptors."""
+        self.refused: set[str] = set()
+        """Those whose eviction was."""
+        self.supposed: Charges | None = None
         self._kept: Charges = {}
-        self._on_change = on_change
+        self._on_change, self._on_allocation = on_change, on_allocation
 
     def allocation(self, key: str) -> Allocation:
         return self.allocations.get(key, NO_ALLOCATION)
@@ -43,8 +68,31 @@ class Ledger:
     def held(self, key: str) -> Charges:
         return self.allocation(key).held
 
+    def usage(self, account: str) -> Amounts:
+        """What is held, and what is kept for preemptors. Do not change it."""
+        used = self.used.get(account, _NOTHING)
+        if account in self.nominated or (self.supposed and account in self.supposed):
+            add_amounts(used := dict(used), self.nominated.get(account, _NOTHING))
+            add_amounts(used, (self.supposed or {}).get(account, _NOTHING))
+        return used
+
+    @contextmanager
+    def supposing_freed(self, charges: Charges) -> Iterator[None]:
+        """Meanwhile this much less counts as taken, and no room is kept for long waiters."""
+        outer = self.supposed
+        self.supposed = {account: dict(amounts) for account, amounts in (outer or {}).items()}
+        add_charges(self.supposed, charges, -1)
+        for account in (accounts := list(charges)):
+            self._on_change(account)
+        try:
+            yield
+        finally:
+            self.supposed = outer
+            for account in accounts:
+                self._on_change(account)
+
     def taken(self, account: str, resource: str) -> int:
-        used, reserved = self.used.get(account, _NOTHING), self.reserved.get(account, _NOTHING)
+        used, reserved = self.usage(account), self.reserved.get(account, _NOTHING)
         kept = self._kept.get(account, _NOTHING)
         return used.get(resource, 0) + reserved.get(resource, 0) + kept.get(resource, 0)
 
@@ -77,6 +125,20 @@ class Ledger:
             self._move(self.reserved, old.reserved, allocation.reserved)
         if old.wait is not None or allocation.wait is not None:
             self.waiters.set(key, allocation.wait)
+            self._set_preemption(key, allocation.wait.preemption if allocation.wait else None)
+        if old.eviction is not None or allocation.eviction is not None:
+            is_refused = allocation.eviction and allocation.eviction.refusal
+            (self.refused.add if is_refused else self.refused.discard)(key)
+        self._on_allocation(key)
+
+    def _set_preemption(self, key: str, new: Preemption | None) -> None:
+        if (old := self.preemptions.get(key)) == new:
+            return
+        if new is None:
+            del self.preemptions[key]
+        else:
+            self.preemptions[key] = new
+        self._move(self.nominated, old.kept if old else {}, new.kept if new else {})
 
     def admit(self, account: str, admission: Admission) -> None:
         self.admissions.add(account, admission)

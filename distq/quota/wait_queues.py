@@ -13,6 +13,14 @@ FRONT = "0" * 12
 """The arrival of a started gang's missing member."""
 
 
+class Preemption(msgspec.Struct, frozen=True, gc=False):
+    """A nomination that is stored: room that everybody must leave while its victims end."""
+
+    kept: Charges
+    victims: dict[str, str] = {}
+    """With the reasons. It has none if it counts on room that others are giving up anyway."""
+
+
 class Wait(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """It is stored under the fields' older names."""
 
@@ -28,13 +36,18 @@ class Wait(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     since: int
     turn: int = 0
     """The sequence number at which its tenant last had a turn. One waiter holds it for a group."""
+    preemption: Preemption | None = None
 
     @property
     def wait_queues(self) -> list[str]:
         return [*self.requested, *self.cluster_kinds]
 
 
-def rank_of(priority: int, earlier: Wait | None, *, front: bool = False) -> str:
-    """As ``wait_queues.lua`` has it. A newcomer is the last of its priority."""
-    arrival = FRONT if front else earlier.rank[PRIORITY_WIDTH:] if earlier else "~"
-    return f"{2**31 - 1 - priority:0{PRIORITY_WIDTH}d}{arrival}"
+def rank_of(priority: int, earlier: Wait | None, arrival: int = 0, *, front: bool = False) -> str:
+    """As ``wait_queues.lua`` has it. With no ``arrival``, a new one is the last of its priority."""
+    place = earlier.rank[PRIORITY_WIDTH:] if earlier else f"{arrival:012x}" if arrival else "~"
+    return f"{2**31 - 1 - priority:0{PRIORITY_WIDTH}d}{FRONT if front else place}"
+
+
+def priority_in(rank: str) -> int:
+    return 2**31 - 1 - int(rank[:PRIORITY_WIDTH])

@@ -14,7 +14,7 @@ differ only in narrow constraints hang below one node, and share their turns.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from distq.quota.accounts import value_of
@@ -34,6 +34,8 @@ class Layout(NamedTuple):
 
     quota: tuple[str, ...]
     room: tuple[str, ...]
+    share: str = ""
+    """Each share's waiters have roots of their own. What they ask of it is part of ``quota``."""
 
 
 class Clusters(NamedTuple):
@@ -143,13 +145,15 @@ class Search(NamedTuple):
     """What a node demands of the waiters below it."""
     lasting: Callable[[Node, list[Hashable]], Test | None]
     """The part of its demand that only a change can lift. It adds those changes to the list."""
+    passed: Container[str] = ()
+    """Waiters to pass over."""
 
 
 class WaitTree:
     def __init__(self, watches: Watches) -> None:
         self.waiters: dict[str, Waiter] = {}
-        self.roots: dict[tuple[Layout, bool], Node] = {}
-        """By layout, and by whether their waiters are dormant."""
+        self._roots: dict[str, dict[tuple[Layout, bool], Node]] = {}
+        """By share, and then by layout and by whether their waiters are dormant."""
         self.nodes: dict[Constraint, dict[Node, None]] = {}
         self.cluster_choices: dict[Clusters, int | None] = {}
         """Those that somebody waits for, with their bits once these are known."""
@@ -175,6 +179,11 @@ class WaitTree:
             if waiter.group.turns is not None:
                 waiter.group.turns.held.pop(key, None)
             self.wake(waiter.group)
+
+    def roots(self, share: str | None = None, *, with_dormant: bool = True) -> list[Node]:
+        """Those of one share, or with "" those of the waiters that have none, or else all."""
+        chosen = self._roots.values() if share is None else [self._roots.get(share, {})]
+        return [n for roots in chosen for at, n in roots.items() if with_dormant or not at[1]]
 
     def is_contested(self, constraint: Constraint, group: Group) -> bool:
         """Whether anybody but this tenant waits for it."""
@@ -213,7 +222,9 @@ class WaitTree:
         if (own := search.test(node)) is not None:
             tests = [*tests, own]
         if node.filing is not None:
-            waiter = next(node.tree.passing(passes), None)
+            waiter = next(
+                (w for w in node.tree.passing(passes) if w.key not in search.passed), None
+            )
             return waiter and Found(node.in_turn(waiter.order), waiter)
         best, many = None, len(node.children) > _FEW_SIBLINGS
         for child in node.tree.passing(passes, before):
@@ -261,7 +272,8 @@ class WaitTree:
             return -self._sharing[constraint], is_own, str(constraint)
 
         layout, root, label = filing.layout, (filing.layout, filing.dormant), filing.group
-        node = self.roots.get(root) or self.roots.setdefault(root, Node(None, None, layout))
+        roots = self._roots.setdefault(layout.share, {})
+        node = roots.get(root) or roots.setdefault(root, Node(None, None, layout))
         own = 0 if label.tenant is None else self._sharing[label]
         for constraint in sorted(filing.constraints, key=breadth):
             if node.turns is None and own > max(_FEW_GROUPS, self._sharing[constraint]):
@@ -290,7 +302,9 @@ class WaitTree:
     def _drop(self, node: Node) -> None:
         label = node.label
         if node.parent is None or label is None:
-            self.roots = {key: root for key, root in self.roots.items() if root is not node}
+            roots = self._roots.get(share := node.layout.share, {})
+            for at in [at for at, root in roots.items() if root is node]:
+                _discard(self._roots, share, at)
             return
         del node.parent.children[label]
         if node.turns is not None and node.turns.node is node:
@@ -314,7 +328,7 @@ def _shared(filing: Filing) -> list[Hashable]:
     return [*filing.constraints, filing.group, *((each, tenant) for each in filing.constraints)]
 
 
-def _discard(index: dict[Any, dict[Node, None]], name: Hashable, node: Node) -> None:
-    del index[name][node]
+def _discard(index: dict[Any, dict[Any, Any]], name: Hashable, entry: Hashable) -> None:
+    del index[name][entry]
     if not index[name]:
         del index[name]

@@ -13,7 +13,10 @@ import redis
 
 from distq.admission.filing import tenant_of, wait_tree
 from distq.admission.proposals import Proposal, propose
-from distq.admission.serving import best_candidates, serve
+from distq.admission.serving import ServeAgain, best_candidates, serve
+from distq.admission.sharing.filing import share_lines
+from distq.admission.sharing.preemption import Evictions
+from distq.admission.sharing.serving import take_turn
 from distq.admission.turns import next_tenants
 from distq.bridges.interface import Bridge
 from distq.clock import Duration, positive_millis
@@ -35,6 +38,7 @@ log = logging.getLogger("distq")
 BATCH = 200
 _KEYS_PER_COMMIT = 50
 _LAPSES_WHILE_SERVING = 2
+_SERVES_IN_A_ROW = 32
 _IDLE_SYNC = 2.0
 _NOTE_TURNS_EVERY_MS, _TURNS_NOTED = 1000, 3
 _AFTER_A_BRIDGES_ERROR_MS = 500
@@ -68,11 +72,15 @@ class Worker:
         self._control_leases = Leases(informer.space, control_lease)
         self._serving: set[str] = set()
         """What the control keys in the present batch are for."""
+        self._just_served: set[str] = set()
+        """Since it last caught up. A cycle of their own would be refused."""
+        self._serves_on = 0
+        """For how many batches in a row the shares have had more to serve than a commit takes."""
 
     @property
     def cycles(self) -> int:
         results = self.results.copy()  # Other threads ask too.
-        return results.total() - results["served"]
+        return results.total() - results["served"] - results["evicting"]
 
     def run(self) -> None:
         """Work until stopped, riding out trouble with Redis."""
@@ -83,6 +91,7 @@ class Worker:
                 with self._informer.lock:
                     self._informer.sync()
                     wait_tree(self._informer.snapshot, self._informer.now)
+                    share_lines(self._informer.snapshot)
                     self._note_turns()
                 failing = False
                 while self.step(timeout=_IDLE_SYNC):
@@ -107,7 +116,9 @@ class Worker:
 
     def step(self, timeout: float | None = 0) -> int:
         """Work on one batch, and return its size."""
-        items = self._consumer.pop(self._batch, timeout)
+        # Serving spares a share's newcomers their own cycles, so meanwhile few others are popped.
+        is_serving = self._serves_on % _SERVES_IN_A_ROW
+        items = self._consumer.pop(1 if is_serving else self._batch, timeout)
         with self._holding(items), self._consumer.leases.forgiving(items):
             if left := deque(item for item in items if item.key not in self._by_control_key):
                 with self._informer.lock:
@@ -125,6 +136,7 @@ class Worker:
         """Control keys come first, and have shorter leases."""
         control = list(takewhile(self._is_control, items))
         self._serving = {name for item in items if (name := served_by(item.key)) is not None}
+        self._serves_on = self._serves_on if control else 0
         sooner = (self._consumer.leases.lease_ms - self._control_leases.lease_ms) / 1000
         for item in control:
             item._deadline -= sooner
@@ -150,6 +162,7 @@ class Worker:
             return
 
         self._note_turns()
+        self._just_served = set()
         if self._informer.snapshot.has_turns:
             self._alternate_tenants(items)
         upcoming: list[PendingCommit] = []  # The one that is to be sent next, if any.
@@ -186,7 +199,7 @@ class Worker:
 
     def _decide(self, item: Item, commit: PendingCommit) -> None:
         snapshot = self._informer.snapshot
-        if self._consumer.closed or item.lost:
+        if self._consumer.closed or item.lost or item.key in self._just_served:
             commit.end_lease(item, HAND_BACK)
         elif item.key in snapshot.undecodable:
             commit.end_lease(item, Ending("dead", reason=snapshot.undecodable[item.key].message))
@@ -198,6 +211,7 @@ class Worker:
             try:
                 with Task(item.key):
                     proposal = propose(snapshot, item.key, self._informer.now)
+                    take_turn(snapshot, proposal)
             except Exception as error:  # It fails its own key, and not the batch.
                 log.warning("%s: %s", item.key, error, exc_info=item.attempts == 1)
                 commit.fail(item, str(error) or repr(error))
@@ -212,15 +226,24 @@ class Worker:
             # Some waiter's cycle may be what kills workers. Under its own lease it will die alone.
             commit.finish_serving(item, closed, best_candidates(snapshot, now), complete=True)
             return
+        again_at = None
         with closing(serve(snapshot, now, closed)) as results:
             for found in results:
-                if isinstance(found, str):
-                    failed.append(found)
-                else:
-                    commit.decide(item, found)
+                match found:
+                    case Proposal():
+                        commit.decide(item, found)
+                        self._just_served.add(found.key)
+                    case Evictions():
+                        commit.evict(item, found)
+                    case ServeAgain():
+                        again_at = found.at
+                    case _:
+                        failed.append(found)
                 if commit.is_full:
                     break
-        commit.finish_serving(item, closed, failed, complete=not commit.is_full)
+        commit.finish_serving(item, closed, failed, complete=not commit.is_full, again_at=again_at)
+        has_newcomers = commit.is_full and bool(snapshot.share_lines.lines)
+        self._serves_on = self._serves_on + 1 if has_newcomers else 0
 
     def _send(self, commit: PendingCommit, meanwhile: Callable[[], None] | None = None) -> None:
         leases = self._consumer.leases

@@ -14,8 +14,10 @@ from distq.manifests.kinds import convert, kind_of_key
 from distq.model.decision import Decision
 from distq.model.quantity import Amounts, Charges
 from distq.model.resource import Resource
+from distq.model.share import ClusterQueue
 from distq.quota.accounts import Account
 from distq.quota.admissions import Admission
+from distq.quota.cohorts import Quota, cohort_key
 from distq.quota.ledger import NO_ALLOCATION, Allocation
 
 EncodedAmounts = dict[str, str]
@@ -129,6 +131,11 @@ def encode_charges(charges: Charges) -> EncodedCharges:
 def encode_account(account: Account) -> str:
     """As ``ledger.lua`` has it."""
     steps: list[tuple[object, ...]] = []
+    if account.queue is not None:
+        limits = encode_amounts(account.schedule.steps[0].limits)
+        return msgspec.json.encode(
+            [(0, limits, account.type, _encode_quota(account.queue))]
+        ).decode()
     keep = account.schedule.longest_interval
     for step in account.schedule.steps:
         rate = {"keep": keep} | ({"interval": step.rate.interval} if step.rate else {})
@@ -136,6 +143,18 @@ def encode_account(account: Account) -> str:
         if step.start <= _LAST_MS:
             steps.append((step.start, encode_amounts(step.with_rate), *more))
     return msgspec.json.encode(steps).decode()
+
+
+def _encode_quota(queue: ClusterQueue) -> dict[str, object]:
+    """As ``cohorts.lua`` has it."""
+    quota = Quota.of(queue)
+    return {
+        "cohort": cohort_key(queue),
+        "nominal": encode_amounts(quota.nominal),
+        "lends": encode_amounts(quota.lends),
+        "reclaims": quota.reclaims,
+        "allows_unlisted": queue.allows_unlisted,
+    }
 
 
 def decode_admission(member: str) -> tuple[str, Admission]:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from distq.admission.gang_state import arrival_of
 from distq.admission.nominations import has_long_waiters
 from distq.admission.plans import Plan
 from distq.admission.proposals import Proposal
+from distq.admission.sharing.preemption import Evictions
 from distq.cache.assumptions import Assumptions
 from distq.clock import millis
 from distq.model.decision import Decision
@@ -18,13 +20,14 @@ from distq.queue.limiter import ExponentialBackoff
 from distq.queue.requests import Ending
 from distq.quota.accounts import owner_of
 from distq.quota.ledger import NO_ALLOCATION
+from distq.quota.shares import SHARES
 from distq.redis.request import Blob
 from distq.store.codec import encode_charges, pack_decision
 from distq.store.informer import Informer
 from distq.store.partition import new_nonce
-from distq.store.requests import Commit, Decide, EndLease, FinishServing, Part
+from distq.store.requests import Commit, Decide, EndLease, Evict, FinishServing, Part
 
-Result = Literal["stored", "waiting", "refused", "lost", "ended", "served"]
+Result = Literal["stored", "waiting", "refused", "lost", "ended", "served", "evicting"]
 
 # Karmada's figures.
 MAX_BACKOFF = 10
@@ -34,6 +37,7 @@ _MAX_UNSCHEDULABLE_MS = 300_000
 _RECHECK_ONE_WAITER_EVERY_MS = 1000
 
 _FULL = 400  # Workloads and accounts, together. A gang is never split, and may go beyond it.
+_LEAVING_PER_UNIT = 4
 
 
 class Committed(NamedTuple):
@@ -54,7 +58,7 @@ class PendingCommit:
         self.assumptions = Assumptions(informer.snapshot)
         """What later cycles take its results to be. Those that come true are confirmed."""
         self._informer = informer
-        self._operations: list[Decide | FinishServing | EndLease] = []
+        self._operations: list[Decide | Evict | FinishServing | EndLease] = []
         self._size = 0
 
     @property
@@ -92,11 +96,21 @@ class PendingCommit:
             decide.may_displace = item.key == key and any(
                 a in contested for a in proposal.requested
             )
+        if (share := proposal.share and proposal.share.share) is not None:
+            decide.may_preempt = (
+                share.quota.reclaims or share.policy.within_cluster_queue != "Never"
+            )
+        if snapshot.shares.by_key:
+            decide.arrival = arrival_of(snapshot, key) or None
+        decide.takes_turn, decide.withdraws = proposal.takes_turn, proposal.withdraws
+        decide.has_preempted = proposal.has_preempted
         if item.key == key:
             self.items.append(item)
         else:
             decide.served_under, decide.served_for = item.key, self._cause(key)
             decide.turn_holders = proposal.turn_holders or None
+            is_waiter = key in snapshot.ledger.waiters.waits
+            decide.is_newcomer = not is_waiter and key in snapshot.workloads
         self._operations.append(decide)
 
         if not proposal.blocked:
@@ -106,15 +120,35 @@ class PendingCommit:
             if proposal.decision is not None:
                 self.assumptions.assume(key, proposal.decision, NO_ALLOCATION)
 
+    def evict(self, item: Item, evictions: Evictions) -> None:
+        """``item`` is the control key."""
+        key, kept = evictions.key, evictions.kept
+        victims = [(k, self._version(k), reason) for k, reason in evictions.victims.items()]
+        evict = Evict(key, self._version(key), item._token, item.key, victims)
+        if kept is not None:
+            evict.kept, evict.leaving = encode_charges(kept), evictions.leaving
+            self._size += len(evictions.leaving) // _LEAVING_PER_UNIT
+        self._operations.append(evict)
+        self.assumptions.assume_evictions(key, evictions.victims, kept)
+
     def finish_serving(
-        self, item: Item, closed: Collection[str], failed: list[str], *, complete: bool
+        self,
+        item: Item,
+        closed: Collection[str],
+        failed: list[str],
+        *,
+        complete: bool,
+        again_at: int | None = None,
     ) -> None:
         """End the lease under which waiters were served. Unless ``complete``, more are to come."""
         snapshot, active = self._informer.snapshot, self._informer.activations
         activations = {
             name: activation for name, activation in active.items() if name not in closed
         }
-        again_at = snapshot.ledger.waiters.watches.next_due if snapshot.throttles.rated else None
+        if snapshot.throttles.rated:
+            again_at = min(
+                filter(None, [again_at, snapshot.ledger.waiters.watches.next_due]), default=None
+            )
         waiters = [(k, snapshot.priority(k) if k in snapshot.workloads else 0) for k in failed]
         self.items.append(item)
         self._operations.append(
@@ -146,6 +180,9 @@ class PendingCommit:
         for operation, result in zip(self._operations, reply["results"], strict=True):
             if result == "lost":
                 lost.add(operation.key)
+            if isinstance(operation, Evict):
+                conflicts += result != "evicting"
+                uncertain.update(victim for victim, _, _ in operation.victims)
             if not isinstance(operation, Decide):
                 uncertain.add(operation.key)
                 continue
@@ -203,8 +240,10 @@ class PendingCommit:
         return _parked_for(item.attempts, timeout)
 
     def _cause(self, waiter: str) -> str:
-        wait = self._informer.snapshot.ledger.waiters.waits[waiter]
-        names = [*wait.wait_queues, *map(owner_of, wait.requested), RATE]
+        wait = self._informer.snapshot.ledger.waiters.waits.get(waiter)
+        names = (
+            [*wait.wait_queues, *map(owner_of, wait.requested), RATE, SHARES] if wait else [SHARES]
+        )
         activations = filter(None, map(self._informer.activations.get, names))
         return next(activations, " line_opened").partition(" ")[2]
 

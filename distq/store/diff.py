@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from distq.errors import InputError
 from distq.manifests.parsing import Manifest, parse_manifest
 from distq.model.resource import ObservedDecision, Resource
+from distq.model.share import LocalQueue
 from distq.model.workload import Workload
 from distq.redis.keyspace import Keyspace
 from distq.store.codec import Row, pack_manifest
@@ -78,6 +79,9 @@ def read_affected(space: Keyspace, manifests: Manifests) -> Stored:
     add([*manifests, *(w.gang for w in workloads if w.gang), *namespace_keys(workloads)])
     old = [row.resource for row in stored.rows.values()]
     add(r.owner for r in (*coming.values(), *old) if isinstance(r, ObservedDecision))
+    add(w.local_queue for w in workloads if w.local_queue)
+    local_queues = (coming.get(key, row.resource) for key, row in list(stored.rows.items()))
+    add(queue.share for queue in local_queues if isinstance(queue, LocalQueue))
     add_throttles(space, stored, workloads, coming)
     return stored
 

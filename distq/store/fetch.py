@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from distq.cache.snapshot import Snapshot
 from distq.model.priority import PriorityClass
 from distq.model.settings import StoredSettings
+from distq.model.share import WorkloadPriorityClass
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
 from distq.store.codec import Row, decode_admission, decode_rows
@@ -37,7 +38,9 @@ def fetch_rows(space: Keyspace, keys: Sequence[str]) -> Iterator[Row]:
 
 def fetch_common(space: Keyspace) -> Stored:
     """The few policies that bear on any workload: the priority classes and the settings."""
-    return _fetch_policies(space, [f"{kind.kind}/" for kind in (PriorityClass, StoredSettings)])
+    return _fetch_policies(
+        space, [f"{kind.kind}/" for kind in (PriorityClass, StoredSettings, WorkloadPriorityClass)]
+    )
 
 
 def fetch_all_policies(space: Keyspace) -> Stored:

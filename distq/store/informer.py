@@ -17,6 +17,7 @@ from distq.model.gang import PodGroup
 from distq.model.priority import PriorityClass
 from distq.model.resource import ObservedDecision, Policy, Resource
 from distq.model.settings import SETTINGS_KEY, StoredSettings
+from distq.model.share import WorkloadPriorityClass
 from distq.model.workload import Workload
 from distq.redis.format import FIRST_FORMAT
 from distq.redis.keyspace import Keyspace
@@ -123,7 +124,7 @@ class Informer:
         self.renewals = page["renewals"] or []
         affected = {key for policy in self._policies for key in affected_by(self.snapshot, policy)}
         for key in affected:
-            self.snapshot.ledger.waiters.refile(key)  # It may have another tenant now.
+            self.snapshot.refile(key)  # It may have another tenant or share now.
         if self.changes is not None:
             self.changes.affected |= affected
         if self.counted:
@@ -202,7 +203,9 @@ class Informer:
         if POLICY in event_types:
             if not (was_set_aside or key in snapshot.undecodable or key == SETTINGS_KEY):
                 self._policies += either
-                if changes is not None and isinstance(either[0], PriorityClass):
+                if changes is not None and isinstance(
+                    either[0], PriorityClass | WorkloadPriorityClass
+                ):
                     changes.doubts_commits = True  # No epoch keeps a late commit out.
                 return
             self.unverified = None

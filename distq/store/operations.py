@@ -9,16 +9,30 @@ from distq.admission.filing import tenant_of
 from distq.admission.gang_state import class_priority, is_left_to_gang
 from distq.cache.snapshot import Snapshot
 from distq.clock import millis
-from distq.model.gang import PodGroup
+from distq.model.gang import PodGroup, implied_manifest
 from distq.model.quantity import excess
 from distq.model.resource import Cluster, ObservedDecision, Policy, Resource
 from distq.model.settings import Settings, StoredSettings
+from distq.model.share import (
+    SHARES_FORMAT,
+    ClusterQueue,
+    CohortPolicy,
+    KueuePolicy,
+    LocalQueue,
+    ResourceFlavor,
+)
 from distq.model.throttle import Namespace, Throttle
 from distq.model.workload import Workload
 from distq.quota.accounts import account_of, has_account
 from distq.quota.ledger import NO_ALLOCATION
 from distq.redis.request import Blob
-from distq.store.codec import encode_account, encode_amounts, encode_charges, known_kind
+from distq.store.codec import (
+    encode_account,
+    encode_amounts,
+    encode_charges,
+    known_kind,
+    pack_manifest,
+)
 from distq.store.diff import Change
 from distq.store.fetch import Stored
 from distq.store.policies import selector_members
@@ -45,7 +59,7 @@ def operations_for(changes: Sequence[Change], stored: Stored) -> list[WriteOpera
     configuration: list[WriteOperation] = []
     running: list[WriteOperation] = []
     new_work: list[tuple[int, WriteOperation]] = []
-    for change in changes:
+    for change in _by_creation(changes):
         key, kind = change.key, known_kind(change.key)
         if not change.is_needed:
             continue
@@ -64,6 +78,18 @@ def operations_for(changes: Sequence[Change], stored: Stored) -> list[WriteOpera
                 )
     new_work.sort(key=lambda ranked: -ranked[0])
     return [*configuration, *running, *(operation for _, operation in new_work)]
+
+
+def _by_creation(changes: Sequence[Change]) -> Sequence[Change]:
+    """A share's work arrives in the order of its creation, where that is known."""
+    dated = {
+        position: created_at
+        for position, change in enumerate(changes)
+        if isinstance(new := change.new, Workload) and new.has_share
+        if (created_at := new.created_at) is not None
+    }
+    moves = dict(zip(dated, sorted(dated, key=dated.__getitem__), strict=True))
+    return [changes[moves.get(position, position)] for position in range(len(changes))]
 
 
 def _snapshot_after(changes: Sequence[Change], stored: Stored) -> Snapshot:
@@ -115,6 +141,10 @@ def _workload(change: Change, snapshot: Snapshot) -> WriteWorkload:
             # One that another scheduler has placed is charged early, and queued in its turn.
             write.queue = "defer" if write.charges else "add"
             write.tenant = tenant_of(snapshot, key)
+    if workload is not None and workload.has_share and workload.counts(snapshot.settings):
+        write.has_share = True
+        if (gang := workload.gang) and (manifest := implied_manifest(gang)):
+            write.implied_gang = gang, Blob(pack_manifest(manifest))
     for gang in sorted(
         {w.gang for w in (change.old, workload) if isinstance(w, Workload) and w.gang}
     ):
@@ -149,19 +179,24 @@ def _configuration(
         write.settings = _encode_settings(
             new.settings if isinstance(new, StoredSettings) else Settings()
         )
+    write.serves_shares = issubclass(kind, KueuePolicy) or (
+        issubclass(kind, StoredSettings) and stored.format >= SHARES_FORMAT
+    )
     if has_account(kind):
         write.account = _account_change(kind, old, new, stored.now)
     return write
 
 
 def _changes_selection(old: Resource | None, new: Resource | None) -> bool:
-    """Whether a change to a policy may alter which throttles a workload is charged to."""
+    """Whether a change to a policy may alter which accounts a workload is charged to or may use."""
     match new or old:
         case Throttle() as throttle:
             return not (new and isinstance(old, Throttle) and old.selects_like(throttle))
         case Namespace():
             return (old.labels if old else {}) != (new.labels if new else {})
-        case StoredSettings():
+        case ClusterQueue() as queue:
+            return not (new and isinstance(old, ClusterQueue) and old.selects_like(queue))
+        case StoredSettings() | LocalQueue() | CohortPolicy() | ResourceFlavor():
             return True
     return False
 

@@ -63,6 +63,8 @@ class WriteConfiguration(Operation):
     """With ``recount``, a throttle's members of the index of selectors, before and after."""
     mends: bool = False
     """It replaces a row that does not decode."""
+    serves_shares: bool = False
+    """It may change whom a share admits or evicts."""
 
 
 class WriteWorkload(Operation):
@@ -80,6 +82,9 @@ class WriteWorkload(Operation):
     """What it holds from now on, whether or not that fits."""
     gangs: list[Ranked] = []
     """Those that it is or was a member of. They are enqueued."""
+    implied_gang: tuple[str, Blob] | None = None
+    """A key and a manifest, to store unless it is there."""
+    has_share: bool = False
 
 
 class EnqueueDeferred(Operation):
@@ -145,6 +150,16 @@ class Decide(Part, kw_only=True, tag_field="op", tag="decide"):
     equivalence_hash: str | None = None
     front: bool = False
     """If it must wait, it goes ahead of the others of its priority."""
+    arrival: int | None = None
+    """Its place among those of its priority, if that was settled when it was stored."""
+    takes_turn: bool = False
+    withdraws: bool = False
+    has_preempted: bool = False
+    """``Proposal`` explains these three."""
+    may_preempt: bool = False
+    """So if it joins its share's wait queue, that is served."""
+    is_newcomer: bool = False
+    """It is served before its own cycle, which it then no longer needs."""
     served_under: str | None = None
     """For a waiter: the control key under whose lease it is decided."""
     served_for: str | None = None
@@ -162,6 +177,19 @@ class Decide(Part, kw_only=True, tag_field="op", tag="decide"):
     """Members that go alone from now on."""
     promoted: Sequence[str] | None = None
     """Members that wait, and need a cycle to go to the front."""
+
+
+class Evict(Operation):
+    """Mark the victims, and keep their room for the preemptor: see ``Evictions``."""
+
+    key: str
+    version: str
+    token: str
+    served_under: str
+    victims: Sequence[tuple[str, str, str]]
+    """Each one's key and version, and the reason."""
+    kept: EncodedCharges | None = None
+    leaving: Sequence[str] = ()
 
 
 class FinishServing(Operation):
@@ -192,7 +220,7 @@ class Commit(Request):
     """How many changes the log had when the worker last caught up."""
     sequence: int
     """The queue's sequence number at that time."""
-    operations: Sequence[Decide | FinishServing | EndLease]
+    operations: Sequence[Decide | Evict | FinishServing | EndLease]
 
 
 # The leader's and the watchdog's.

@@ -7,20 +7,23 @@ from datetime import datetime
 from typing import Any
 
 from distq.admission.dry_run import dry_run
+from distq.admission.sharing.holders import eviction_under_way
 from distq.admission.states import States
 from distq.cache.snapshot import Snapshot
 from distq.clock import epoch_millis
 from distq.errors import NotFound
 from distq.framework.extensions import load_entry_points
 from distq.framework.profile import Outcome
-from distq.manifests.kinds import checked_key
+from distq.manifests.kinds import checked_key, convert
 from distq.manifests.parsing import Objects, parse_objects
 from distq.model.decision import Decision
+from distq.model.gang import KueuePodGroup, implied_manifest
 from distq.model.settings import Settings
 from distq.quota.accounts import owner_of
 from distq.visibility.blockers import why_waiting
 from distq.visibility.limits import account_summary
 from distq.visibility.report import summary
+from distq.visibility.shares import sharing
 
 
 class Explanation:
@@ -47,6 +50,8 @@ def explain(
     snapshot, moment = Snapshot(), epoch_millis(now)
     for object_key, manifest in parse_objects(objects, settings).items():
         snapshot.put(object_key, manifest.resource, moment)
+    for body in filter(None, map(implied_manifest, list(snapshot.members))):
+        snapshot.put((gang := convert(KueuePodGroup, body)).key, gang, moment)
     snapshot.recount()
     return explain_in(snapshot, key, moment)
 
@@ -74,6 +79,8 @@ def explain_in(
             "no distq worker has got to it yet" if has_workers else "no distq worker is running"
         )
         state = Decision("pending", "Queued", f"{state.clusters[0]} has room for it, but {worker}")
+    if eviction_under_way(snapshot, key):
+        state = states.of(key)
     waiting = None
     if state.state != "scheduled" and snapshot.is_schedulable(key):
         waited = states.waited(proposal.key)
@@ -94,6 +101,7 @@ def explain_in(
             "requeueAfter": None,
             **outcome.details,
             "throttles": throttles,
+            "sharing": sharing(snapshot, key, proposal, now),
         }
     )
 

@@ -14,6 +14,7 @@ from distq.model.decision import Decision
 from distq.model.workload import Workload
 from distq.profiles import warnings_about
 from distq.visibility.limits import throttle_summaries
+from distq.visibility.shares import share_summaries
 
 _TENANTS_SHOWN = 10
 
@@ -45,6 +46,8 @@ def make_report(snapshot: Snapshot, now: int, failures: Failures) -> Report:
         if row.kind is not None and issubclass(row.kind, Workload):
             workloads[key] = summary(Decision("misconfigured", UNDECODABLE, row.message))
     fields = {"version": 1, "workloads": dict(sorted(workloads.items())), "throttles": throttles}
+    if snapshot.shares.by_key:
+        fields["shares"] = share_summaries(snapshot)
     if snapshot.has_turns:
         turns = next_tenants(snapshot, now, _TENANTS_SHOWN)
         fields["turns"] = {"next": turns, "tenants": tenants_waiting(snapshot, now)}

@@ -18,13 +18,14 @@ from distq.bridges.rq.names import HELD_ORIGIN
 from distq.errors import InputError
 from distq.manifests.parsing import parse_document
 from distq.manifests.shorthand import Selecting, encode_selector
+from distq.model.share import QUEUE_LABEL
 from distq.profiles.jobs import api
 
 Function = Callable[..., Any] | str
 
 OWN_OPTIONS = (
     *("requests", "labels", "namespace", "priority"),
-    *("pool_selector", "tolerations", "gang", "at"),
+    *("pool_selector", "tolerations", "gang", "at", "share", "preemptible"),
 )
 _CALLBACKS = ("on_success", "on_failure", "on_stopped")
 _PASSED_ON = (
@@ -102,6 +103,8 @@ def describe(
     tolerations: Sequence[Mapping[str, Any] | str] = (),
     gang: Gang | Mapping[str, Any] | None = None,
     at: datetime | timedelta | None = None,
+    share: str | None = None,
+    preemptible: bool = False,
 ) -> Submission:
     """Give RQ's job its manifest."""
     if isinstance(tolerations, str | Mapping) or not isinstance(gang, Gang | Mapping | None):
@@ -112,6 +115,10 @@ def describe(
         raise InputError(f"{caller}: depends_on takes jobs or their ids")
     if gang is not None and job.repeats_left:
         raise InputError(f"{caller}: a gang's members cannot repeat, as each would do so alone")
+    if share is not None:
+        if not (isinstance(share, str) and share):
+            raise InputError(f"{caller}: share must be the name of one, not {share!r:.60}")
+        labels = {**(labels or {}), QUEUE_LABEL: share}
     concurrency = getattr(job, "rate_limit_concurrency", None) or 0
     if concurrency > 0:  # A negative one is distq's own gate.
         labels = {**(labels or {}), rate_limit_label(concurrency): str(job.rate_limit_key)}
@@ -124,6 +131,7 @@ def describe(
         ],
         "gang": vars(gang) if isinstance(gang, Gang) else gang,
         "queue": queue,
+        "preemptible": None if preemptible is False else preemptible,
     }
     uid = secrets.token_hex(4)
     metadata = {"name": job.id, "namespace": namespace, "labels": labels, "uid": uid}

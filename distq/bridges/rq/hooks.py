@@ -19,7 +19,7 @@ log = logging.getLogger("distq")
 FIELD = "distq"
 """The link, in RQ's hash of the job. It has the job's ``key`` and ``uid``, the lists ``ended`` and
 ``marker`` to report to, the user's own callbacks, and perhaps its ``serializer``, ``queue``,
-``devices`` and ``gate``.
+``devices``, ``gate`` and ``preempted``.
 """
 
 _AT_ONCE = 0.001
@@ -56,10 +56,30 @@ def on_failure(job: Job, connection: Any, *exc_info: Any) -> None:
 
 def on_stopped(job: Job, connection: Any) -> None:
     link = read_link(job)
+    if link.get("preempted"):
+        return _hand_back(job, link)
     try:
         _call(link, "on_stopped", job, connection)
     finally:
         _report(job, link, "failed")
+
+
+def _hand_back(job: Job, link: dict[str, Any]) -> None:
+    """RQ goes on to record the stop as a failure, and to start the job's dependents. It offers no
+    way to prevent that, so this copy of the job is changed: it reports to distq instead, in the
+    transaction that ends the run.
+    """
+    status = job.get_status(refresh=False)  # It may have ended, or been cancelled, meanwhile.
+
+    def set_status(self: Job, stopped: JobStatus, pipeline: Any) -> None:
+        if status == JobStatus.STARTED:
+            pipeline.hset(self.key, "status", JobStatus.CREATED.value)
+            _notify(pipeline, link, f"{link['key']} {link['uid']} preempted")
+
+    changes: dict[str, Any] = {"set_status": set_status, "_handle_failure": lambda *_, **__: None}
+    if status not in (JobStatus.FINISHED, JobStatus.FAILED):
+        changes["dependents_key"] = job.key_for(f"{job.id}:no-dependents")
+    job.__class__ = type(type(job).__name__, (type(job),), changes)
 
 
 def follow_up(job_id: str) -> None:

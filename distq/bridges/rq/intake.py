@@ -49,6 +49,8 @@ def _charge(informer: Informer, job: RqRecord) -> CountRunning:
     assert profile.capacity is not None
     charges = dict.fromkeys(selection.accounts, decision.held)
     charges |= profile.capacity.charges(decision.clusters, decision.held)
+    if (share := snapshot.shares.of(workload)) is not None:
+        charges[share.key] = share.charge_for(decision.held, preemptible=workload.preemptible)
     new = job.as_new_job()
     new.record.gang = None  # It has no say in the fate of others of that name.
     packed, encoded = Blob(pack_decision(decision)), encode_charges(charges)

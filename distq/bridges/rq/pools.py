@@ -34,7 +34,7 @@ def is_stranded(snapshot: Snapshot, job: DueJob, now: int) -> bool:
     if f"Pool/{decision.clusters[0]}" in snapshot.undecodable:
         return False
     members = snapshot.members.get(workload.gang or "", {}).values()
-    wave = [member for member in members if isinstance(member, Job)][: workload.wave_size]
+    wave = [member for member in members if isinstance(member, Job)][: workload.gang_size]
     return jobs_profile(snapshot).should_move(wave or [workload], decision, job.queue, now)
 
 

@@ -31,7 +31,7 @@ from distq.redis.keyspace import Keyspace
 from distq.store.fetch import fetch_rows
 from distq.store.partition import DEFAULT_PARTITION, OBJECTS_PER_CALL, new_nonce
 
-_DEFAULTS = ("requests", "labels", "priority", "namespace", "partition")
+_DEFAULTS = ("requests", "labels", "priority", "namespace", "partition", "share", "preemptible")
 
 
 class Queue(rq.Queue):
@@ -58,12 +58,14 @@ class Queue(rq.Queue):
         priority: int = 0,
         namespace: str = "default",
         partition: str = DEFAULT_PARTITION,
+        share: str | None = None,
+        preemptible: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(name, connection, *arguments, **options)
         if isinstance(connection, redis.RedisCluster):
             raise InputError("RQ does not run on Redis Cluster")
-        own = requests, labels, priority, namespace, partition
+        own = requests, labels, priority, namespace, partition, share, preemptible
         self._defaults: dict[str, Any] = dict(zip(_DEFAULTS, own, strict=True))
         self._defaults |= _django_defaults(name)
         self._partition = self._defaults.pop("partition")

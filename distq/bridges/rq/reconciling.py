@@ -16,9 +16,11 @@ from distq.bridges.rq.requests import (
     DueJob,
     EndJob,
     Finding,
+    HoldPreempted,
     KeepHeld,
     KeepReleased,
     Recall,
+    RefuseEviction,
     Suspend,
 )
 from distq.bridges.rq.workers import Worker, Workers
@@ -31,6 +33,9 @@ _DISCONNECTED_FOR_MS = 60_000  # Two heartbeats, for a worker that has only lost
 _QUEUE_SEARCHED = 1000
 _CHECK_ONE_QUEUED_JOB_EVERY_MS, _CHECK_A_QUEUED_JOB_AFTER_MS = 5, 1000
 
+_STOPS_WITHIN_MS, _UNSTOPPABLE_LEFT_ALONE_MS = 5000, 3_600_000
+
+_UNSTOPPABLE = "its RQ worker does not stop it, as a SimpleWorker cannot"
 _WORKER_IS_GONE = "AbandonedJobError: its worker is gone."
 _NEVER_STARTED = "It left its queue, but no worker started it."
 
@@ -55,7 +60,9 @@ class Reconciler:
             return self._of_released(job, job.queue)
         if job.status != "created":
             return _end(job)
-        return self._cancel(job) if job.is_stopping else KeepHeld(job.key, job.uid)
+        if job.is_stopping:
+            return self._cancel(job)
+        return KeepHeld(job.key, job.uid) if job.preempted_for is None else _hold_preempted(job)
 
     def _of_released(self, job: DueJob, queue: str) -> Finding:
         """Its room goes with its run, which may outlast anything that the record says."""
@@ -64,6 +71,9 @@ class Reconciler:
             if any(executions.values()) or self._has_orphan(job):
                 return self._of_running(job, [workers.named(job.worker)], list(executions))
             return self._give_up(job, list(executions))
+        is_victim = job.preempted_for is not None and not job.is_stopping
+        if is_victim and (job.status == "stopped" or (job.status == "scheduled" and job.in_gang)):
+            return _hold_preempted(job)
         if job.status in ("failed", "stopped"):
             is_orphan = self._has_orphan(job) and not workers.named(job.worker).birth
             return KeepReleased(job.key, job.uid) if is_orphan else _end(job)
@@ -90,6 +100,8 @@ class Reconciler:
     def _of_queued(self, job: DueJob, length: int) -> Finding:
         if job.is_stopping:
             return self._cancel(job)
+        if job.preempted_for is not None and job.status == "queued":
+            return _hold_preempted(job)
         informer = self._current
         with informer.lock:
             if is_stranded(informer.snapshot, job, informer.now):
@@ -98,7 +110,11 @@ class Reconciler:
         return KeepReleased(job.key, job.uid, after)
 
     def _of_running(self, job: DueJob, workers: list[Worker], executions: list[str]) -> Finding:
-        if job.is_stopping:
+        is_victim = job.preempted_for is not None and not job.is_unstoppable
+        if is_victim and (job.preempted_for or 0) >= _STOPS_WITHIN_MS:
+            return RefuseEviction(job.key, job.uid, _UNSTOPPABLE, _UNSTOPPABLE_LEFT_ALONE_MS)
+        # A worker that is told to stop a job before it has forked kills itself instead.
+        if (job.is_stopping or is_victim) and job.status != "queued":
             self._workers.stop(job_id_of(job.key), {job.worker, *(w.name for w in workers)})
         # A SimpleWorker sends no heartbeat during a job, so only its connection shows its death.
         if not workers or any(w.is_connected is not False or not w.birth for w in workers):
@@ -145,6 +161,10 @@ class Reconciler:
         with self._informer.lock:
             self._informer.sync()
         return self._informer
+
+
+def _hold_preempted(job: DueJob) -> Finding:
+    return HoldPreempted(job.key, job.uid, job.status)
 
 
 def _end(job: DueJob) -> Finding:

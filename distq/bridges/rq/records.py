@@ -52,6 +52,7 @@ def new_job(workload: api.Job, packed: bytes, prefix: str, front: bool, gated: b
     queue = workload.spec.queue or None
     record = JobRecord(secrets.token_hex(4), prefix, workload.gang, front, queue, not gated)
     job = NewJob(workload.key, workload.spec.priority, record, Blob(packed), labels=workload.labels)
+    job.has_share = workload.has_share
     if workload.spec.gang is not None:
         metadata = {"name": workload.spec.gang.name, "namespace": workload.namespace}
         gang = {"apiVersion": "distq/v1", "kind": "Gang", "metadata": metadata}

@@ -39,6 +39,7 @@ class NewJob(Struct, omit_defaults=True):
     manifest: Blob
     gang_manifest: Blob | None = None
     labels: dict[str, str] = {}
+    has_share: bool = False
     # Only for Submit:
     fields: list[Blob] = []
     """The names and values of RQ's hash, in turns."""
@@ -60,12 +61,12 @@ class Submit(Request):
     jobs: list[NewJob]
     checked: bool = False
     """The caller has made sure that a throttle selects each."""
-    may_return: bool = False
-    """RQ is to bring some of them to the intake, which only newer workers read."""
+    needs_newer_workers: bool = False
+    """RQ is to bring some of them to the intake, or they have fields that are new."""
 
     @property
     def required_format(self) -> int:
-        return RQ_FORMAT if self.may_return else FIRST_FORMAT
+        return RQ_FORMAT if self.needs_newer_workers else FIRST_FORMAT
 
 
 class Release(Request):
@@ -97,6 +98,8 @@ class DueJob(Struct):
     timeout: float | None = None
     lost_for: int = 0
     last_sign: str | None = None
+    preempted_for: int | None = None
+    is_unstoppable: bool = False
 
 
 class Due(Struct):
@@ -138,6 +141,15 @@ class Suspend(Finding):
 
 class Recall(Finding):
     priority: int
+
+
+class HoldPreempted(Finding):
+    status: str
+
+
+class RefuseEviction(Finding):
+    why: str
+    left_alone_for: int
 
 
 class FollowUp(Struct):

@@ -35,6 +35,8 @@ def submit(
     depends_on: Any = None,
     at: datetime | timedelta | None = None,
     repeat: Repeat | None = None,
+    share: str | None = None,
+    preemptible: bool = False,
     partition: str = DEFAULT_PARTITION,
     **options: Any,
 ) -> Job:
@@ -42,6 +44,7 @@ def submit(
 
     ``options`` are those of ``Queue.enqueue``, and ``serializer``. Bad input raises InputError.
     With ``depends_on`` or ``at``, it is "deferred" or "scheduled" first, and takes no room.
+    It is charged to its ``share``. Only if it is ``preemptible`` may it be stopped and run anew.
     While a job with this ``job_id`` has not ended, that one is returned, and nothing changes.
     """
     job: dict[str, Any] = {
@@ -54,6 +57,7 @@ def submit(
     job |= {"requests": requests, "labels": labels, "namespace": namespace, "priority": priority}
     job |= {"pool_selector": pool_selector, "tolerations": tolerations}
     job |= {"depends_on": depends_on, "at": at, "repeat": repeat}
+    job |= {"share": share, "preemptible": preemptible}
     return submit_many(client, [job], partition=partition, **options)[0]
 
 

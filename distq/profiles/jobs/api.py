@@ -12,6 +12,7 @@ from distq.model.gang import PodGroup
 from distq.model.quantity import PODS, UNIT, Amounts, Quantity, amounts_of
 from distq.model.resource import Cluster, Count, Facet, Int32, Resource, Shape
 from distq.model.selector import Selector
+from distq.model.share import SHARES_FORMAT
 from distq.model.taint import Taint, Toleration
 from distq.model.workload import Workload
 
@@ -107,12 +108,11 @@ class Pool(Cluster, frozen=True):
 
 
 class JobGang(PodGroup, frozen=True):
-    """It is stored with its first member and goes with its last. They say how large it is."""
-
     group: ClassVar[str] = GROUP
     kind: ClassVar[str] = "Gang"
     profile: ClassVar[str] = "jobs"
     in_waves: ClassVar[bool] = True
+    is_implied: ClassVar[bool] = True
 
 
 class Membership(Shape, frozen=True, forbid_unknown_fields=True):
@@ -129,6 +129,7 @@ class JobSpec(Shape, frozen=True, forbid_unknown_fields=True):
     queue: str = ""
     """Set if it may run only on this RQ queue, for which no pool need be declared."""
     at_front: bool = False
+    preemptible: bool = False
 
     def __post_init__(self) -> None:
         _resources(self.requests)
@@ -143,12 +144,19 @@ class Job(Workload, frozen=True):
     profile: ClassVar[str] = "jobs"
     may_need_throttle: ClassVar[bool] = True
     counted_as: ClassVar[str] = "jobs"
+    is_single: ClassVar[bool] = True
 
     spec: JobSpec = JobSpec()
 
     @property
     def required_format(self) -> int:
+        if self.spec.preemptible or self.has_share:
+            return SHARES_FORMAT
         return RQ_FORMAT if self.spec.queue or self.spec.at_front else 1
+
+    @property
+    def preemptible(self) -> bool:
+        return self.spec.preemptible
 
     def objection(self, stored: Resource | None) -> str | None:
         """A job that has a uid was submitted, and RQ's record of it cannot be applied."""
@@ -173,11 +181,13 @@ class Job(Workload, frozen=True):
         return f"{JobGang.kind}/{self.namespace}/{gang.name}" if gang else None
 
     @property
-    def wave_size(self) -> int:
+    def gang_size(self) -> int:
         return self.spec.gang.size if self.spec.gang else 1
 
     def requests(self) -> Amounts:
         return amounts_of(self.spec.requests)
 
     def equivalence_hash(self) -> str:
-        return replace(self, metadata=replace(self.metadata, name="", uid="")).digest()
+        return replace(
+            self, metadata=replace(self.metadata, name="", uid="", creation_timestamp=None)
+        ).digest()

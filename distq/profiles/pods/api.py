@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from distq.model.decision import Decision
 from distq.model.quantity import Amounts, Quantity, add_amounts, amounts_of
 from distq.model.resource import Int32, Shape
 from distq.model.settings import Settings
+from distq.model.times import time_if_any
 from distq.model.workload import Workload
 
 _POD_LEVEL_RESOURCES = ("cpu", "memory")
@@ -46,6 +47,7 @@ class PodSpec(Shape, frozen=True):
 
 class PodStatus(Shape, frozen=True):
     phase: str = ""
+    start_time: Any = None
 
 
 class Pod(Workload, frozen=True):
@@ -53,6 +55,7 @@ class Pod(Workload, frozen=True):
     kind: ClassVar[str] = "Pod"
     namespaced: ClassVar[bool] = True
     profile: ClassVar[str] = "pods"
+    is_single: ClassVar[bool] = True
 
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
@@ -67,6 +70,14 @@ class Pod(Workload, frozen=True):
     @property
     def running(self) -> bool:
         return self.ungated or bool(self.spec.node_name)
+
+    @property
+    def preemptible(self) -> bool:
+        return True
+
+    @property
+    def started_at(self) -> int | None:
+        return time_if_any(self.status.start_time)
 
     @property
     def own_priority(self) -> int | None:

@@ -1,6 +1,6 @@
 -- commit: the only judge. For each decision, check the lease, the versions and the capacity; then
 -- write the decisions and the ledger, all or none, and end the lease.
--- Reply  {results = [stored | waiting | refused | lost | ended | served], head}
+-- Reply  {results = [stored | waiting | refused | lost | ended | served | evicting], head}
 local call = require("redis.lua.lib.call")
 local entries = require("queue.lua.lib.entries")
 local leases = require("queue.lua.lib.leases")
@@ -8,11 +8,13 @@ local state = require("queue.lua.lib.state")
 local allocations = require("store.lua.lib.allocations")
 local amounts = require("store.lua.lib.amounts")
 local epoch = require("store.lua.lib.epoch")
+local evictions = require("store.lua.lib.evictions")
 local hooks = require("store.lua.lib.hooks")
 local ledger = require("store.lua.lib.ledger")
 local limits = require("store.lua.lib.limits")
 local log = require("store.lua.lib.log")
 local objects = require("store.lua.lib.objects")
+local preemptors = require("store.lua.lib.preemptors")
 local rates = require("store.lua.lib.rates")
 local reservations = require("store.lua.lib.reservations")
 local wait_queues = require("store.lua.lib.wait_queues")
@@ -67,6 +69,9 @@ local function total_requested(parts, held)
 end
 
 local function store(part, allocation)
+  if allocation.eviction and part.charges and not next(allocation.held) then
+    allocation.eviction = nil
+  end
   workloads.set_held(allocation, part.charges or {})
   for cluster, most in pairs(part.unreserve or NOTHING) do
     reservations.unreserve(part.key, allocation, cluster, most)
@@ -87,10 +92,20 @@ local function admit(batch, decide, parts)
     held[i] = allocations.load(part.key)
   end
   local requested = total_requested(parts, held)
-  local fits = ledger.is_available(requested, decide.nominated or NOTHING)
-  local rank = (not fits or decide.lacks_capacity or next(wait_queues.active()))
-    and wait_queues.rank(decide.priority, held[1].wait, decide.front)
-  local behind = fits and rank and not decide.served_for and wait_queues.is_behind(requested, rank)
+  local earlier = held[1].wait
+  local to_leave = decide.has_preempted and NOTHING
+    or preemptors.to_leave(decide.nominated, earlier and earlier.preemption)
+  local fits = ledger.is_available(requested, to_leave)
+  local may_wait = not fits or decide.takes_turn or decide.lacks_capacity
+  local rank = (may_wait or not decide.served_for and next(wait_queues.active()))
+    and wait_queues.rank(decide.priority, earlier, decide.front, decide.arrival)
+  local behind = fits and decide.takes_turn
+  if fits and rank and not (behind or decide.served_for) then
+    behind = wait_queues.is_behind(requested, rank)
+  end
+  if decide.withdraws and earlier and earlier.preemption then
+    wait_queues.end_preemption(decide.key, earlier, fits and not behind)
+  end
   local stored = fits and not behind
   if batch.as_expected and stored == (decide.blocked or false) then
     batch.as_expected, batch.drifted = false, batch.is_latest and not fits
@@ -99,7 +114,7 @@ local function admit(batch, decide, parts)
   if ledger.HAS_OPTIONS and stored then
     rates.spend(requested)
   elseif ledger.HAS_OPTIONS then
-    rates.set_timer(requested, decide.nominated or NOTHING)
+    rates.set_timer(requested, to_leave)
   end
 
   local wait = (not stored or decide.lacks_capacity)
@@ -126,15 +141,20 @@ local function admit(batch, decide, parts)
     local outdated = not batch.as_expected or batch.sequence < wait_queues.last_activation()
     if behind or (outdated and (wait.cluster_kinds or decide.nominated)) then
       wait_queues.activate_all(wait, "joined_line")
+    elseif decide.may_preempt then
+      wait_queues.activate_shares("joined_line")
     end
+  elseif decide.arrival and not (decide.served_for or earlier or next(requested)) then
+    wait_queues.activate_shares("left_line") -- It may have been the first in a strict line.
   end
   return stored and "stored" or "waiting"
 end
 
 -- For a key that was decided under another's lease. If it is due for a cycle, it still gets one.
-local function settle_unleased(part, priority, cause)
-  local entry, ending = entries.load(part.key), part.ending
+local function settle_unleased(part, priority, cause, ending)
+  local entry = entries.load(part.key)
   local idle = entry and (entry.state == "parked" or entry.state == "backoff")
+    or entry and part.is_newcomer and entry.state == "ready"
   if ending and (idle or not entry) then
     state.make_parked(part.key, entry or entries.new(priority, entries.RECHECK), cause, ending)
   elseif idle then
@@ -146,7 +166,7 @@ end
 local function move_others(decide, lease)
   for _, member in ipairs(decide.members or NOTHING) do
     if member.decision then
-      settle_unleased(member, decide.priority, "gang_scheduled")
+      settle_unleased(member, decide.priority, "gang_scheduled", member.ending)
     end
   end
   for _, member in ipairs(decide.independent or NOTHING) do
@@ -167,7 +187,7 @@ local function move_others(decide, lease)
   end
   if decide.served_for then
     state.count_move("served", decide.served_for)
-    settle_unleased(decide, decide.priority, decide.served_for)
+    settle_unleased(decide, decide.priority, decide.served_for, decide.ending)
   elseif decide.deletes_gang and not lease.note.dirty then
     objects.remove(decide.key)
   end
@@ -187,6 +207,10 @@ function operations.decide(batch, decide, lease)
   end
   if result == "stored" then
     move_others(decide, lease)
+  elseif result == "waiting" and decide.served_for then
+    if decide.is_newcomer or not entries.load(decide.key) then
+      settle_unleased(decide, decide.priority, decide.served_for, decide.ending_if_waiting)
+    end
   end
   if not decide.served_for then
     if result ~= "refused" and not lease.note.dirty then
@@ -200,6 +224,15 @@ function operations.decide(batch, decide, lease)
     workloads.enqueue_gang(decide.enqueue_gang, decide.priority, "added")
   end
   return result
+end
+
+function operations.evict(batch, evict)
+  -- It has built on all that came before it.
+  if batch.is_valid and batch.as_expected and evictions.begin(evict) then
+    return "evicting"
+  end
+  batch.as_expected, batch.drifted = false, batch.drifted or batch.as_expected and batch.is_latest
+  return "refused"
 end
 
 function operations.finish_serving(batch, serving, lease)

@@ -71,6 +71,9 @@ function operations.write_configuration(write)
       selectors.mark_complete()
     end
   end
+  if write.serves_shares then
+    wait_queues.activate_shares("policy_changed", true)
+  end
   if account then
     limits.set(key, account)
     if account.usage_growth then
@@ -87,6 +90,17 @@ function operations.write_workload(write)
     workloads.reset(key, allocation)
   elseif write.queue == "remove" then
     wait_queues.set_wait(key, allocation, nil)
+  end
+  if not write.has_share then
+    workloads.leave_share(allocation)
+  elseif not allocation.arrival then
+    workloads.join_share(allocation)
+    if write.charges then
+      wait_queues.activate_shares("added", true) -- It runs already, and may be a victim.
+    end
+  end
+  if write.implied_gang and objects.version(write.implied_gang[1]) == "" then
+    objects.put(write.implied_gang[1], call.blob(write.implied_gang[2]))
   end
   workloads.set_held(allocation, write.charges or {})
   allocations.save(key, allocation)

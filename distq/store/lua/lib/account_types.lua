@@ -4,12 +4,19 @@
 --                   Otherwise all accounts of its kind share a wait queue, as any of them might do.
 --   on_equal        The setting `throttledOnEqual` applies.
 --   reported        The bridges are told when its usage or limits change.
+--   in_cohort       Its room also depends on other accounts: see cohorts.lua.
 --   freed, raised   The causes that moves are counted under, when usage falls and limits change.
 local types = {
   throttle = {
     own_wait_queue = true,
     on_equal = true,
     reported = true,
+    freed = "quota_freed",
+    raised = "threshold_changed",
+  },
+  share = {
+    own_wait_queue = true,
+    in_cohort = true,
     freed = "quota_freed",
     raised = "threshold_changed",
   },
@@ -20,7 +27,10 @@ local account_types = {}
 
 -- The first release stored no type, and a deleted account has none left. Those go by their names.
 function account_types.of(name, stored)
-  return types[stored or (string.find(name, "^%a*Throttle/") and "throttle" or "cluster")]
+  return types[stored
+    or string.find(name, "^%a*Throttle/") and "throttle"
+    or string.find(name, "^ClusterQueue/") and "share"
+    or "cluster"]
 end
 
 return account_types

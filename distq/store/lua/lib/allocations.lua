@@ -4,6 +4,8 @@
 --     held                   charges
 --     reserved, reserved_at  see reservations.lua
 --     wait                   see wait_queues.lua
+--     arrival                for a workload that names a share, its place in line
+--     eviction               see evictions.lua
 --
 -- An allocation that does not decode counts as empty, so that its key can still be deleted.
 local K = require("keys")
@@ -37,7 +39,10 @@ local function decode(text)
       rank = wait.rank .. "",
       since = wait.since + 0,
       turn = wait.turn,
+      preemption = wait.preemption and checked(wait.preemption.kept) and wait.preemption,
     },
+    arrival = stored.arrival,
+    eviction = stored.eviction,
     stored = true,
   }
 end
@@ -66,7 +71,10 @@ function allocations.save(key, allocation)
       rank = wait.rank,
       since = wait.since,
       turn = wait.turn,
+      preemption = wait.preemption,
     },
+    arrival = allocation.arrival,
+    eviction = allocation.eviction,
   }
   if next(fields) then
     redis.call("HSET", K.claims, key, cjson.encode(fields))

@@ -7,6 +7,8 @@ local hooks = {
   -- (key) Somebody deletes the object. Returns true to keep it for now, with all that it holds:
   -- the bridge will call `workloads.remove` once the work has really ended.
   deleting = {},
+  -- (key) It is a victim. Returns true if the bridge begins to stop it, and cannot go back on that.
+  evicting = {},
   -- (backlog) Adds to its counts `due` and `undelivered`.
   backlog = {},
   -- Not functions, but {command, key, check}. The audit scans the key with that command, and calls

@@ -4,6 +4,7 @@
 --   limits  hash  account -> [[from (ms), amounts], ...] in order of time, as JSON. The first
 --                 step has the account's type as a third element. If it ever has a rate, each
 --                 has a fourth: {keep = the longest interval, interval = the present one}.
+--                 A share's fourth is its quota: see cohorts.lua.
 --   usage   hash  account -> {used, reserved}, each amounts, as JSON
 --
 -- The account of a label's value, "<throttle>/<value>", has that throttle's limits.
@@ -15,14 +16,18 @@ local util = require("redis.lua.lib.util")
 local account_types = require("store.lua.lib.account_types")
 local admissions = require("store.lua.lib.admissions")
 local amounts = require("store.lua.lib.amounts")
+local cohorts = require("store.lua.lib.cohorts")
 local hooks = require("store.lua.lib.hooks")
 
 local NOTHING = {}
 
+local FORMAT = math.max(meta.number("format"), call.envelope.required_format or 0)
+
 local ledger = {
   RATE = "@rate",
   -- Whether a throttle may have values, a rate or windows. If not, the work for them is spared.
-  HAS_OPTIONS = math.max(meta.number("format"), call.envelope.required_format or 0) >= 2,
+  HAS_OPTIONS = FORMAT >= 2,
+  HAS_SHARES = FORMAT >= 3,
 }
 local accounts = {}
 
@@ -40,13 +45,17 @@ local function decode_limits(account, text)
   end
   account.changes_at = steps[current + 1] and steps[current + 1][1]
   account.limits = amounts.checked(steps[current][2])
-  account.rate = steps[current][4]
-  assert(not account.limits[ledger.RATE] or account.rate.interval > 0)
   account.type = assert(account_types.of(account.name, steps[1][3]))
+  if account.type.in_cohort then
+    account.quota = cohorts.checked(steps[1][4])
+  else
+    account.rate = steps[current][4]
+    assert(not account.limits[ledger.RATE] or account.rate.interval > 0)
+  end
 end
 
 local function load_limits(account, text)
-  account.limits, account.changes_at, account.rate = NOTHING, nil, nil
+  account.limits, account.changes_at, account.rate, account.quota = NOTHING, nil, nil, nil
   account.bad_limits = text and not pcall(decode_limits, account, text)
   account.type = account.type or account_types.of(account.name)
 end
@@ -75,6 +84,9 @@ function ledger.set_limits(name, schedule)
   local account = ledger.account(name)
   account.owner = nil
   load_limits(account, schedule)
+  if account.type.in_cohort then
+    cohorts.note(account)
+  end
   if schedule then
     redis.call("HSET", K.limits, name, schedule)
   else
@@ -88,6 +100,9 @@ function ledger.add_usage(column, charges, sign)
     local account = ledger.account(name)
     amounts.add_all(account[column], more, sign)
     account.changed = true
+    if account.quota then
+      cohorts.note(account)
+    end
   end
 end
 
@@ -120,6 +135,9 @@ function ledger.is_available(requested, nominated)
       elseif limit and not fits(limit, may_equal, amount, used[r], reserved[r], others[r]) then
         return false
       end
+    end
+    if account.quota and not cohorts.has_room(account, wanted, nominated, ledger.account) then
+      return false
     end
   end
   return true

@@ -21,6 +21,11 @@ function log.begin(nonce, seen)
   log.nonce, entry.seen = nonce, seen
 end
 
+-- For a command that gets no nonce, and finds that it must set a version after all.
+function log.begin_anyway()
+  log.nonce = log.nonce or table.concat(call.server_time)
+end
+
 -- `how` is put, removed, or touched (its decision or allocation changed, not the object).
 function log.add(key, how)
   if how ~= "touched" or not listed[key] then
@@ -67,7 +72,8 @@ call.on_flush(function()
   end
   entry.after = log.head()
   count = count + log.length()
-  meta.set("head", util.int(count) .. "-" .. (log.nonce or table.concat(call.server_time)))
+  log.begin_anyway()
+  meta.set("head", util.int(count) .. "-" .. log.nonce)
   local oldest = math.max(count - LOG_KEEPS - 2 * redis.call("HLEN", K.versions), 0)
   redis.call("XADD", K.log, "MINID", util.int(oldest), log.head(), "changes", cjson.encode(entry))
   util.notify(K.bell)

@@ -6,6 +6,7 @@ local hooks = require("queue.lua.lib.hooks")
 local state = require("queue.lua.lib.state")
 local allocations = require("store.lua.lib.allocations")
 local wait_queues = require("store.lua.lib.wait_queues")
+local workloads = require("store.lua.lib.workloads")
 
 local CONTROL_LEASE_MS = 3000
 
@@ -23,8 +24,9 @@ end
 -- very cycle that it died of.
 local function leave_wait_queues(key)
   local allocation = allocations.load(key)
-  if allocation.wait then
+  if allocation.wait or (allocation.arrival and not next(allocation.held)) then
     wait_queues.set_wait(key, allocation, nil)
+    workloads.leave_share(allocation)
     allocations.save(key, allocation)
   end
 end

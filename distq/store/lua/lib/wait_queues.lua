@@ -9,7 +9,9 @@
 --   opened  hash  wait queue -> "sequence cause", from its activation until it has been served
 --
 -- An allocation's wait is {requested = what it needs of throttles, cluster_kinds, equivalence_hash,
--- rank, since, turn}.
+-- rank, since, turn, preemption}.
+--
+-- Each share has a wait queue too. They lend to each other, so they are activated all together.
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
@@ -18,12 +20,13 @@ local entries = require("queue.lua.lib.entries")
 local state = require("queue.lua.lib.state")
 local amounts = require("store.lua.lib.amounts")
 local ledger = require("store.lua.lib.ledger")
+local preemptors = require("store.lua.lib.preemptors")
 
 local wait_queues = {
   CONTROL_KEY = "Line",
   CONTROL_PRIORITY = 2 ^ 31, -- Above that of any workload.
 }
-local SLOW_MS = 100
+local SLOW_MS, SHARES = 100, "ClusterQueue"
 local FRONT = entries.sortable(0)
 
 -- Each of the newly active has whether it was active before.
@@ -80,6 +83,9 @@ local function first_in(name)
 end
 
 local function activate(name, cause, has_waiters)
+  if string.find(name, "^ClusterQueue/") then
+    return wait_queues.activate_shares(cause)
+  end
   local sequence = entries.next_sequence()
   meta.set("last_opening", sequence)
   if newly_active[name] == nil and (has_waiters or first_in(name)) then
@@ -88,6 +94,11 @@ local function activate(name, cause, has_waiters)
     active[name] = activation
     redis.call("HSET", K.opened, name, activation)
   end
+end
+
+-- It is done only if one has waiters, or `in_any_case`.
+function wait_queues.activate_shares(cause, in_any_case)
+  activate(SHARES, cause, in_any_case or util.with_prefix(K.lines, SHARES .. "/", 1)[1])
 end
 
 -- A throttle's own name stands for the wait queues of all its values.
@@ -123,10 +134,10 @@ function wait_queues.freed(charges)
 end
 
 -- By priority, then age. A waiter that joins again keeps its age. Python has a twin of this.
-function wait_queues.rank(priority, earlier, front)
+function wait_queues.rank(priority, earlier, front, first_arrival)
   local arrival = front and FRONT
     or earlier and string.sub(earlier.rank, -entries.SEQUENCE_WIDTH)
-    or entries.sortable(entries.next_sequence())
+    or entries.sortable(first_arrival or entries.next_sequence())
   return string.format("%010d", 2 ^ 31 - 1 - priority) .. arrival
 end
 
@@ -169,6 +180,16 @@ function wait_queues.new_wait(requested, cluster_kinds, rank, equivalence_hash)
   }
 end
 
+-- Those behind it may then be in a strict line.
+local function has_share(wait)
+  for account in pairs(ledger.HAS_SHARES and wait.requested or {}) do
+    if string.find(account, "^ClusterQueue/") then
+      return true
+    end
+  end
+  return false
+end
+
 local function is_same(a, b)
   local one, other = a.requested or {}, b.requested or {}
   return a.rank == b.rank
@@ -177,10 +198,24 @@ local function is_same(a, b)
     and not next(amounts.growth(other, one))
 end
 
+-- Room is no longer kept for it. The caller saves the allocation.
+function wait_queues.end_preemption(key, wait, is_served)
+  preemptors.remove(key, wait.preemption)
+  if not is_served then
+    wait_queues.freed(wait.preemption.kept)
+  end
+  wait.preemption = nil
+end
+
 -- Join the wait queues of `wait`, or with nil leave them all. The caller saves the allocation.
 -- If it `is_served`, the worker has already offered the others what was kept for it.
 function wait_queues.set_wait(key, allocation, wait, is_served)
   local earlier = allocation.wait
+  if earlier and earlier.preemption and wait and is_same(wait, earlier) then
+    wait.preemption = earlier.preemption
+  elseif earlier and earlier.preemption then
+    wait_queues.end_preemption(key, earlier, is_served)
+  end
   if earlier then
     for _, name in ipairs(wait_queues.of_wait(earlier)) do
       redis.call("ZREM", K.lines, wait_queues.member(name, key, earlier))
@@ -192,6 +227,8 @@ function wait_queues.set_wait(key, allocation, wait, is_served)
       for _, kind in ipairs(earlier.cluster_kinds or {}) do
         activate(kind, "capacity_freed")
       end
+    elseif not is_served and has_share(earlier) and not (wait and is_same(wait, earlier)) then
+      wait_queues.activate_shares("left_line")
     end
   end
   if wait then

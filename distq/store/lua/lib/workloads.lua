@@ -20,9 +20,23 @@ function workloads.set_held(allocation, charges)
   allocation.held = charges
 end
 
+-- It names a share, and so has its place in line from the start. The caller saves the allocation.
+function workloads.join_share(allocation)
+  allocation.arrival = allocation.arrival or entries.next_sequence()
+end
+
+-- The caller saves the allocation.
+function workloads.leave_share(allocation)
+  if allocation.arrival and not next(allocation.held) then
+    wait_queues.activate_shares("left_line") -- It may have been the first in a strict line.
+  end
+  allocation.arrival, allocation.eviction = nil, nil
+end
+
 -- It no longer waits or reserves. The caller saves the allocation.
 function workloads.reset(key, allocation)
   wait_queues.set_wait(key, allocation, nil)
+  workloads.leave_share(allocation)
   for cluster in pairs(allocation.reserved) do
     reservations.unreserve(key, allocation, cluster)
   end

@@ -27,6 +27,8 @@ local function describe(key, job)
     in_gang = job.gang ~= nil,
     lost_for = job.lost_at and call.now - job.lost_at,
     last_sign = job.last_sign,
+    preempted_for = job.preempted_at and call.now - job.preempted_at,
+    is_unstoppable = job.unstoppable,
   }
 end
 

@@ -3,14 +3,11 @@
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
-local entries = require("queue.lua.lib.entries")
-local state = require("queue.lua.lib.state")
 local allocations = require("store.lua.lib.allocations")
+local evictions = require("store.lua.lib.evictions")
 local log = require("store.lua.lib.log")
 local objects = require("store.lua.lib.objects")
-local workloads = require("store.lua.lib.workloads")
 local abandoning = require("bridges.rq.lua.lib.abandoning")
-local devices = require("bridges.rq.lua.lib.devices")
 local jobs = require("bridges.rq.lua.lib.jobs")
 local later = require("bridges.rq.lua.lib.later")
 local origins = require("bridges.rq.lua.lib.origins")
@@ -18,6 +15,7 @@ local records = require("bridges.rq.lua.lib.records")
 local survey = require("bridges.rq.lua.lib.survey")
 
 local ROUND_MS, HELD_CHECK_MS, SHORTEST_PAUSE_MS = 500, 5000, 2
+local PREEMPTED_CHECK_MS = 50
 
 local operations = {}
 
@@ -51,7 +49,10 @@ function operations.keep_released(finding, job, record)
   if job.on and record.status ~= "" and (record.status == "created" or record.origin ~= job.on) then
     restore(key, job, record)
   end
-  if finding.after and not jobs.is_stopping(key) then
+  -- It may have been preempted since the bridge looked.
+  if job.preempted_at and not job.unstoppable then
+    jobs.check_in(key, PREEMPTED_CHECK_MS)
+  elseif finding.after and not jobs.is_stopping(key) then
     jobs.check_in(key, finding.after)
   end
   if finding.last_sign ~= job.last_sign then
@@ -96,19 +97,6 @@ local function is_on_queue(key, job)
   return record.status == "queued" and redis.call("LPOS", records.queue_key(record), record.id)
 end
 
-local function hold_again(key, job)
-  local record, allocation = jobs.record_of(key, job), allocations.load(key)
-  records.withdraw(record)
-  records.move(record, "created", records.HELD_ORIGIN)
-  devices.free(job.devices)
-  job.on, job.devices, job.lost_at, job.last_sign = nil, nil, nil, nil
-  jobs.save(key, job)
-  workloads.set_held(allocation, {})
-  allocations.save(key, allocation)
-  redis.call("HDEL", K.decisions, key)
-  objects.put(key, redis.call("HGET", K.objects, key))
-end
-
 -- Take it back from its queue, to be placed anew. A gang goes back whole, or not at all.
 function operations.recall(finding, job, record, request)
   local together = {}
@@ -122,13 +110,27 @@ function operations.recall(finding, job, record, request)
     end
   end
   for key, member in pairs(together) do
-    hold_again(key, member)
+    jobs.hold_again(key, member)
   end
-  if job.gang then
-    workloads.enqueue_gang(job.gang, finding.priority, "recalled")
+  jobs.enqueue(finding.key, job, finding.priority, "recalled")
+end
+
+function operations.hold_preempted(finding, job, record)
+  local is_taken = record.status == "queued" and not is_on_queue(finding.key, job)
+  if record.status ~= finding.status or is_taken then
+    jobs.check_in(finding.key, 0) -- It has changed since the bridge looked.
   else
-    state.enqueue(finding.key, finding.priority, entries.NEW, "recalled")
+    if record.status == "stopped" then
+      records.forget_stop(record)
+    end
+    jobs.hold_preempted(finding.key, job)
   end
+end
+
+function operations.refuse_eviction(finding, job)
+  job.unstoppable = true
+  jobs.save(finding.key, job)
+  evictions.refuse(finding.key, finding.why, call.now + finding.left_alone_for)
 end
 
 function operations.abandon(finding, job, record, request)
@@ -143,7 +145,7 @@ function operations.abandon(finding, job, record, request)
 end
 
 -- While RQ is expected to bring dependents, it looks again soon, and then ever less often.
-local function pause()
+local function pause(has_victims)
   local check = tonumber(redis.call("ZRANGE", K.checks, 0, 0, "WITHSCORES")[2])
   local has_work = check and check <= call.now
   for _, prefix in ipairs(origins.prefixes()) do
@@ -156,22 +158,27 @@ local function pause()
   end
   local expected_for = math.abs(call.now - meta.number("rq_expected_at"))
   local until_timer = (later.next_timer() or math.huge) - call.now
+  if has_victims then
+    until_timer = math.min(until_timer, PREEMPTED_CHECK_MS)
+  end
   return math.max(math.min(ROUND_MS, expected_for, until_timer), SHORTEST_PAUSE_MS)
 end
 
 local function run(request)
   log.begin(request.nonce)
   jobs.finish_reported()
+  local has_victims = false
   for _, finding in ipairs(request.findings) do
     local job = jobs.load(finding.key, request.default_prefix)
     if job and job.uid == finding.uid then
+      has_victims = has_victims or (job.preempted_at and not job.unstoppable)
       jobs.check_in(finding.key, ROUND_MS)
       operations[finding.op](finding, job, jobs.record_of(finding.key, job), request)
     end
   end
   later.fire_timers()
   local surveyed = survey.run()
-  return { survey = surveyed, pause = pause() }
+  return { survey = surveyed, pause = pause(has_victims) }
 end
 
 return { run = run }

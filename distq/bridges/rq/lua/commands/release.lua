@@ -1,7 +1,7 @@
 -- release: put admitted jobs on their RQ queues, as `Queue.enqueue_job` would.
 -- Resent  A released job is no longer listed as admitted, so nothing happens.
 --
--- A job that was cancelled or has expired is not released, and nor is the rest of its gang.
+-- A job that was cancelled, was preempted or has expired is not released, nor is its gang.
 local K = require("keys")
 local devices = require("bridges.rq.lua.lib.devices")
 local jobs = require("bridges.rq.lua.lib.jobs")
@@ -13,7 +13,7 @@ local function prepare(key, destination, job)
   local queue, wanted = string.match(destination, "^(.*)\n({.*})$")
   local due = { key = key, job = job, queue = queue or destination }
   due.record = jobs.record_of(key, job)
-  if due.record.status ~= "created" or jobs.is_stopping(key) then
+  if due.record.status ~= "created" or jobs.is_stopping(key) or job.preempted_at then
     jobs.check_in(key, 0)
     jobs.reconcile_now()
     return due, false

@@ -39,6 +39,14 @@ table.insert(hooks.deleting, function(key)
   return text
 end)
 
+table.insert(hooks.evicting, function(key)
+  local job = jobs.load(key)
+  if job then
+    jobs.preempt(key, job)
+  end
+  return job and true
+end)
+
 table.insert(hooks.backlog, function(backlog)
   backlog.due = backlog.due + redis.call("LLEN", K.ended)
   backlog.undelivered = backlog.undelivered

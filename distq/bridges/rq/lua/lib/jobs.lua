@@ -6,11 +6,13 @@
 --                     expires_at           when its `ttl` is over
 --                     lost_at, last_sign   since when there has been no other sign of life
 --                     deleted              it is being stopped because somebody deleted it
+--                     preempted_at         it is being stopped in order to be held again
+--                     unstoppable          its worker has not stopped it, though told to
 --   outbox    hash  key -> its destination, from its admission until it is released
 --   checks    zset  key -> when to compare it with RQ next
 --   stopping  set   keys to cancel or stop in RQ
 --   held:*    zset  for each distq.Queue, the ids of its held jobs in order of arrival
---   ended     list  "key uid ok|failed", "key repeats" or "dependents", from callbacks
+--   ended     list  "key uid ok|failed|preempted", "key repeats" or "dependents", from callbacks
 --
 -- Once there has been a job, the control key "Jobs" stays in the queue, since RQ may bring one back
 -- at any time. Whoever pops it reconciles. A gang's jobs are its group (see objects.lua).
@@ -21,6 +23,7 @@ local util = require("redis.lua.lib.util")
 local entries = require("queue.lua.lib.entries")
 local state = require("queue.lua.lib.state")
 local allocations = require("store.lua.lib.allocations")
+local log = require("store.lua.lib.log")
 local objects = require("store.lua.lib.objects")
 local wait_queues = require("store.lua.lib.wait_queues")
 local workloads = require("store.lua.lib.workloads")
@@ -105,7 +108,7 @@ end
 -- From now on it counts as running on this queue, and its callbacks report its end.
 function jobs.start(key, job, record, queue, assigned)
   local link = records.read_link(record)
-  link.uid, link.queue, link.devices = job.uid, job.queue, assigned
+  link.uid, link.queue, link.devices, link.preempted = job.uid, job.queue, assigned, nil
   link.gate = not job.ungated and records.INTAKE or nil
   records.wrap_callbacks(record, link)
   records.write_link(record, key, link)
@@ -115,6 +118,59 @@ function jobs.start(key, job, record, queue, assigned)
   end
   job.on, job.guessed = queue, nil
   jobs.save(key, job)
+  jobs.check_in(key, 0)
+end
+
+-- It is a victim. The link tells its `on_stopped` so.
+function jobs.preempt(key, job)
+  local record = jobs.record_of(key, job)
+  if job.on and record.status ~= "" then
+    local link = records.read_link(record)
+    link.preempted = true
+    records.write_link(record, key, link)
+  end
+  job.preempted_at, job.unstoppable = call.now, nil
+  jobs.save(key, job)
+  jobs.check_in(key, 0)
+  jobs.reconcile_now()
+end
+
+-- It does not run. Take it back from RQ, and free what it held. The caller enqueues its key.
+function jobs.hold_again(key, job)
+  local record, allocation = jobs.record_of(key, job), allocations.load(key)
+  if record.status ~= "created" then
+    records.withdraw(record)
+  end
+  records.move(record, "created", job.queue or records.HELD_ORIGIN)
+  if job.queue then
+    local place = util.int(allocation.arrival or entries.next_sequence())
+    redis.call("ZADD", jobs.held_key(job.rq, job.queue), place, record.id)
+  end
+  devices.free(job.devices)
+  job.uid = entries.sortable(entries.next_sequence())
+  job.on, job.devices, job.lost_at, job.last_sign = nil, nil, nil, nil
+  job.preempted_at, job.unstoppable = nil, nil
+  jobs.save(key, job)
+  workloads.set_held(allocation, {})
+  allocations.save(key, allocation)
+  redis.call("HDEL", K.outbox, key)
+  redis.call("HDEL", K.decisions, key)
+  log.begin_anyway()
+  objects.put(key, redis.call("HGET", K.objects, key))
+end
+
+function jobs.enqueue(key, job, priority, cause)
+  if job.gang then
+    workloads.enqueue_gang(job.gang, priority, cause)
+  else
+    state.enqueue(key, priority, entries.NEW, cause)
+  end
+end
+
+-- A victim's run has ended. It has its place in its share's line, whatever its key's priority.
+function jobs.hold_preempted(key, job)
+  jobs.hold_again(key, job)
+  jobs.enqueue(key, job, 0, "preempted")
   jobs.check_in(key, 0)
 end
 
@@ -175,7 +231,15 @@ function jobs.finish_reported()
   for _, notice in ipairs(notices) do
     local key, uid, how = string.match(notice, "^(%S+) (%S+) (%a+)$")
     local job = key and jobs.load(key)
-    if job and job.uid == uid then
+    if job and job.uid == uid and job.preempted_at then
+      -- It may yet be killed before RQ has recorded any other end, so that is left to a check.
+      if how == "preempted" and jobs.record_of(key, job).status == "created" then
+        jobs.hold_preempted(key, job)
+      else
+        jobs.check_in(key, AFTER_A_CALLBACK_MS)
+        expect()
+      end
+    elseif job and job.uid == uid then
       jobs.finish(key, job, how ~= "ok")
     elseif not key then
       expect(string.match(notice, "^(%S+) repeats$"))

@@ -164,6 +164,13 @@ function records.cancel(record)
   records.register(record, "canceled", util.int(call.server_now / 1000))
 end
 
+-- Its `on_stopped` did not know that it was preempted, so RQ has given it a failure's lifetime.
+function records.forget_stop(record)
+  for _, key in ipairs({ record.key, record.key .. ":dependents" }) do
+    redis.call("PERSIST", key)
+  end
+end
+
 function records.delete(record)
   redis.call(
     "UNLINK",

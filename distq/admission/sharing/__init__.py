@@ -1,0 +1,1 @@
+"""Who may start in a cohort of shares, and at whose cost."""

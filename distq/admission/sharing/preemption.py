@@ -1,0 +1,230 @@
+"""Whom to evict, so that a waiter could then start: its throttles and its pool included."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from math import inf
+
+from distq.admission.gang_state import arrival_of
+from distq.admission.proposals import Proposal, propose
+from distq.admission.sharing.filing import share_lines
+from distq.admission.sharing.holders import Holder, counted_on_until, held_by, holders_of
+from distq.admission.sharing.victims import Victims, VictimSearch, is_hopeless
+from distq.cache.snapshot import Snapshot
+from distq.clock import millis
+from distq.model.quantity import Amounts, Charges, add_charges
+from distq.model.rate import RATE
+from distq.quota.cohorts import Cohort, DominantShare, Share
+
+_POOLS_TRIED = 8
+
+
+@dataclass(slots=True)
+class Evictions:
+    """What a worker asks the commit for, as the first phase of a preemption."""
+
+    key: str
+    """The preemptor, or a queue that is being drained."""
+    victims: dict[str, str]
+    """With the reasons. A gang is here as its members."""
+    kept: Charges | None = None
+    """The room to keep for a preemptor."""
+    leaving: list[str] = field(default_factory=list)
+    """Others whose room it counts on, since they are about to end."""
+
+
+class Preemptions:
+    """One cohort's, while it is being served."""
+
+    def __init__(self, snapshot: Snapshot, cohort: Cohort, now: int) -> None:
+        self._snapshot, self._cohort, self._now = snapshot, cohort, now
+        self._fair = snapshot.settings.fair_sharing
+        self.just_admitted: set[str] = set()
+        """They can be victims only in a later commit."""
+        self.again_at: float = inf
+        """When time alone may give another answer."""
+        self.has_failed = False
+
+    @cached_property
+    def leaving(self) -> dict[str, float]:
+        """The holders that are about to end, and until when each is expected to."""
+        snapshot, holders = self._snapshot, self._snapshot.ledger.holders
+        keys = (key for share in self._cohort.shares for key in holders.get(share, ()))
+        return {key: at for key in keys if (at := counted_on_until(snapshot, key, self._now))}
+
+    @cached_property
+    def _held_by_leaving(self) -> Charges:
+        return held_by(self._snapshot, self.leaving)
+
+    def note(self, evictions: Evictions) -> None:
+        add_charges(self._held_by_leaving, held_by(self._snapshot, evictions.victims))
+        self.leaving.update(dict.fromkeys(evictions.victims, inf))
+
+    def wait_for_leaving(self) -> None:
+        self.again_at = min([self.again_at, *self.leaving.values()])
+
+    def admitted(self, keys: Iterable[str]) -> None:
+        self.just_admitted.update(keys)
+        self.__dict__.pop("_borrowers", None)
+
+    @cached_property
+    def _borrowers(self) -> list[tuple[DominantShare, Share]]:
+        """The one with the highest share first."""
+        over = ((s.dominant_share(), s) for s in self._cohort.shares.values() if s.borrowed())
+        return sorted(over, key=lambda borrower: borrower[0], reverse=True)
+
+    def is_possible(self, share: Share) -> bool:
+        """For any of the share's waiters."""
+        if share.policy.within_cluster_queue != "Never":
+            return True
+        return share.quota.reclaims and any(s is not share for _, s in self._borrowers[:2])
+
+    def is_worth_trying(self, share: Share, request: Amounts, priority: int) -> bool:
+        """It is quick, and never turns true for a larger request or a lower priority."""
+        policy = share.policy
+        highest = next((figure for figure, s in self._borrowers if s is not share), None)
+        if share.quota.reclaims and highest is not None:
+            if self._fair:
+                is_in_reach = share.dominant_share(request) <= highest or all(
+                    request[name] <= share.unused(name) for name in share.short(request)
+                )
+            else:
+                may_borrow = policy.borrow_within_cohort.policy != "Never"
+                is_in_reach = may_borrow or not share.would_borrow(request)
+            if is_in_reach:
+                return not is_hopeless(share, request, fair=self._fair)
+        if policy.within_cluster_queue == "Never":
+            return False
+        lowest = next((h.priority for h in self._holders(share)), inf)
+        is_above = priority - (policy.within_cluster_queue == "LowerPriority") >= lowest
+        return is_above and not is_hopeless(share, request, fair=self._fair)
+
+    def could_start_once_left(self, key: str) -> bool:
+        ledger = self._snapshot.ledger
+        with (
+            ledger.supposing_freed(self._held_by_leaving),
+            ledger.supposing_freed(ledger.nominated),
+        ):
+            proposal = propose(self._snapshot, key, self._now)
+        return bool(proposal.share) and not proposal.blocked
+
+    def plan(self, key: str) -> Evictions | None:
+        """For one that cannot start now."""
+        snapshot, leaving = self._snapshot, list(self.leaving)
+        with snapshot.ledger.supposing_freed(self._held_by_leaving):
+            proposal = propose(snapshot, key, self._now)
+            if proposal.share and not proposal.blocked and leaving:
+                return Evictions(key, {}, proposal.requested, leaving)
+            for victims in self._choices(proposal) if proposal.blocked else ():
+                reasons = {member: why for holder, why in victims for member in holder.members}
+                with snapshot.ledger.supposing_freed(held_by(snapshot, reasons)):
+                    afterwards = propose(snapshot, key, self._now)
+                if afterwards.share and not afterwards.blocked:
+                    return Evictions(key, reasons, afterwards.requested, leaving)
+        self.has_failed = True
+        return None
+
+    def _choices(self, proposal: Proposal) -> Iterator[Victims]:
+        """Kueue's first. It knows nothing of throttles or pools, so others follow that do."""
+        if proposal.share is None:
+            return
+        snapshot, key = self._snapshot, proposal.key
+        share, request, short = proposal.share
+        if is_hopeless(share, request, fair=self._fair):
+            return
+        # One that has been preempted only takes back its guarantee, so no chain can close.
+        members = [plan.key for plan in proposal.plans]
+        was_victim = any(snapshot.ledger.allocation(member).eviction for member in members)
+        search = partial(
+            VictimSearch,
+            share=share,
+            request=request,
+            priority=proposal.priority,
+            short=short or [name for name in request if share.is_limited(name)],
+            is_newer=lambda holder: _is_newer(snapshot, holder, key, members[0]),
+            only_reclaims=was_victim or not short,
+        )
+        if short:
+            if (victims := search(holders=self._evictable).run(fair=self._fair)) is None:
+                return
+            yield victims
+        elif not share.quota.reclaims or share.would_borrow(request):
+            return
+        for lacking in _lacking_elsewhere(snapshot, proposal):
+            nearby_first = partial(self._nearby_first, lacking)
+            if victims := search(holders=nearby_first, elsewhere=lacking).run(fair=self._fair):
+                yield victims
+
+    def _holders(self, share: Share) -> list[Holder]:
+        share_lines(self._snapshot)
+        return holders_of(self._snapshot, share)
+
+    def _evictable(self, share: Share) -> Iterator[Holder]:
+        least_run = millis(self._snapshot.settings.min_run_time)
+        for holder in self._holders(share):
+            if any(m in self.leaving or m in self.just_admitted for m in holder.members):
+                continue
+            safe_until = holder.admitted_at + least_run if least_run else 0
+            safe_until = max(safe_until, refused_until(self._snapshot, holder.members))
+            if safe_until > self._now:
+                self.again_at = min(self.again_at, safe_until)
+            else:
+                yield holder
+
+    def _nearby_first(self, lacking: Charges, share: Share) -> list[Holder]:
+        return sorted(
+            holder._replace(is_last_resort=not lacking.keys() <= holder.charges.keys())
+            for holder in self._evictable(share)
+        )
+
+
+def refused_until(snapshot: Snapshot, keys: Iterable[str]) -> int:
+    marks = (snapshot.ledger.allocation(key).eviction for key in keys)
+    return max((mark.until for mark in marks if mark), default=0)
+
+
+def _is_newer(snapshot: Snapshot, holder: Holder, preemptor: str, member: str) -> bool:
+    theirs, own = (snapshot.workloads[key].created_at for key in (holder.members[0], member))
+    if theirs is not None and own is not None:
+        return theirs > own
+    arrival = arrival_of(snapshot, preemptor)
+    return 0 < arrival < snapshot.ledger.allocation(holder.members[0]).arrival
+
+
+def _lacking_elsewhere(snapshot: Snapshot, proposal: Proposal) -> list[Charges]:
+    """What it lacks on its throttles and on a pool, for each of the pools that lack least."""
+    on_throttles: Charges = {}
+    for check in proposal.refusals:
+        if check.resource == RATE or check.verdict == "pod-requests-exceeds-threshold":
+            return []
+        spare = int(snapshot.settings.throttled_on_equal)
+        on_throttles[check.account] = {
+            name: lacks
+            for name, amount in check.requested.items()
+            if name in check.limits and name != RATE
+            if (lacks := check.used.get(name, 0) + amount + spare - check.limits[name]) > 0
+        }
+    ranking = proposal.plans[0].outcome.ranking
+    if len(proposal.insufficient) != 1 or ranking is None:
+        return [on_throttles] if on_throttles and not proposal.insufficient else []
+    need, pools = proposal.requested[proposal.insufficient[0]], list[tuple[float, Charges]]()
+    for pool in map(ranking.table.at, ranking.rows.tolist()):
+        missing = {
+            name: lacks
+            for name, amount in need.items()
+            if name in pool.limits
+            if (lacks := snapshot.ledger.taken(pool.key, name) + amount - pool.limits[name]) > 0
+        }
+        if missing and any(
+            _is_evictable(snapshot, k) for k in snapshot.ledger.holders.get(pool.key, ())
+        ):
+            pools.append((max(n / need[name] for name, n in missing.items()), {pool.key: missing}))
+    pools.sort(key=lambda ranked: ranked[0])
+    return [on_throttles | on_pool for _, on_pool in pools[:_POOLS_TRIED]]
+
+
+def _is_evictable(snapshot: Snapshot, key: str) -> bool:
+    workload = snapshot.workloads.get(key)
+    return workload is not None and workload.has_share and workload.preemptible

@@ -1,0 +1,193 @@
+"""The arithmetic of shares that lend to each other. ``store/lua/lib/cohorts.lua`` has its twin.
+
+A share's amounts are of *flavored* resources, named "<resource>@<flavor>", since only quota of the
+same flavor is lent. A workload that cannot be preempted is charged each a second time, with a "!"
+after the name, so that such work can be kept within the guarantee.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import inf
+from typing import Any, NamedTuple
+
+from distq.model.quantity import PODS, Amounts, add_amounts
+from distq.model.share import DEFAULT_FLAVOR, ClusterQueue
+
+UNPREEMPTIBLE = "!"
+_UNCOUNTED_PODS = f"{PODS}@"
+
+DominantShare = tuple[bool, float]
+"""Whether it is infinite, and its figure in thousandths. An infinite one's is not weighted."""
+
+
+def resource_of(flavored: str) -> str:
+    return flavored.partition("@")[0]
+
+
+def is_flavored(name: str) -> bool:
+    return name.find("@") > 0
+
+
+class Quota(NamedTuple):
+    nominal: Amounts
+    lends: Amounts
+    most: Amounts
+    """Where it has a borrowing limit."""
+    reclaims: bool
+
+    @classmethod
+    def of(cls, queue: ClusterQueue) -> Quota:
+        """One that admits nothing lends nothing, but what it has borrowed still counts."""
+        is_active = queue.spec.stop_policy == "None" and not queue.unsupported
+        reclaims = is_active and queue.spec.preemption.reclaim_within_cohort != "Never"
+        quota = cls({}, {}, {}, reclaims)
+        for flavor, each in queue.quotas:
+            name, nominal = f"{each.name}@{flavor}", each.nominal_quota.millis
+            quota.nominal[name] = nominal
+            quota.lends[name] = (each.lending_limit or each.nominal_quota).millis * is_active
+            if each.borrowing_limit is not None:
+                quota.most[name] = nominal + each.borrowing_limit.millis
+        return quota
+
+
+def cohort_key(queue: ClusterQueue) -> str:
+    """A queue with no cohort is alone in one of its own."""
+    return f"Cohort/{queue.cohort or '/' + queue.name}"
+
+
+class Cohort:
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.shares: dict[str, Share] = {}
+        self.lent: Amounts = {}
+        self.lent_in_all: Amounts = {}
+        """By resource, whatever the flavor."""
+        self.taken: Amounts = {}
+        """What its shares use beyond what they keep to themselves."""
+        self.listed: Counter[str] = Counter()
+        self.reclaimers = 0
+
+
+class Share:
+    def __init__(self, queue: ClusterQueue, cohort: Cohort) -> None:
+        self.key, self.queue, self.cohort = queue.key, queue, cohort
+        self.policy = queue.spec.preemption
+        self.is_strict = queue.spec.queueing_strategy == "StrictFIFO"
+        self.quota = Quota.of(queue)
+        self.nominal = self.quota.nominal
+        self.usage: Amounts = {}
+        """It includes the room that is kept for its preemptors."""
+        self.holders: Any = None
+        """What ``admission/sharing/holders.py`` has worked out, until one of them changes."""
+        self._keeps = {name: n - self.quota.lends[name] for name, n in self.nominal.items()}
+        self._weight = queue.spec.fair_sharing.weight.nanos
+        self._allows_unlisted = queue.allows_unlisted
+        self._names = {resource_of(name): name for name in self.nominal}
+        flavors = (flavor for flavor, _ in queue.quotas)
+        self._other_flavor = next(flavors, DEFAULT_FLAVOR) if self._allows_unlisted else ""
+        self._contribute(1)
+        cohort.shares[self.key] = self
+
+    def leave(self) -> None:
+        self.set_usage({})
+        self._contribute(-1)
+        del self.cohort.shares[self.key]
+
+    def _contribute(self, sign: int) -> None:
+        cohort = self.cohort
+        cohort.reclaimers += sign * self.quota.reclaims
+        for name, amount in self.quota.lends.items():
+            add_amounts(cohort.lent, {name: amount}, sign)
+            add_amounts(cohort.lent_in_all, {resource_of(name): amount}, sign)
+            cohort.listed[name] += sign
+
+    def charge_for(self, demand: Amounts, *, preemptible: bool) -> Amounts:
+        names = self._names
+        charge = {names.get(r) or f"{r}@{self._other_flavor}": n for r, n in demand.items()}
+        return charge if preemptible else charge | {r + UNPREEMPTIBLE: n for r, n in charge.items()}
+
+    def set_usage(self, usage: Amounts) -> None:
+        before = self.usage
+        self.add({name: usage.get(name, 0) - before.get(name, 0) for name in before | usage})
+
+    def add(self, amounts: Amounts, sign: int = 1) -> None:
+        usage, taken, keeps = self.usage, self.cohort.taken, self._keeps
+        for name, amount in amounts.items():
+            before = usage.get(name, 0) - (kept := keeps.get(name, 0))
+            after = before + sign * amount
+            usage[name] = after + kept
+            change = (after if after > 0 else 0) - (before if before > 0 else 0)
+            taken[name] = taken.get(name, 0) + change
+
+    def is_limited(self, name: str) -> bool:
+        """False too for the second charge of work that cannot be preempted."""
+        if name in self.nominal:
+            return True
+        if name.endswith(UNPREEMPTIBLE) or name == _UNCOUNTED_PODS:
+            return False
+        return self.cohort.listed[name] > 0 or not self._allows_unlisted
+
+    def room(self, name: str) -> float:
+        """How much more it may hold."""
+        return self._room(name, self.usage.get(name, 0), self.cohort.taken.get(name, 0))
+
+    def room_when_empty(self, name: str, taken_by_others: int = 0) -> float:
+        """If the others take nothing either, this is its *ceiling*."""
+        return self._room(name, 0, taken_by_others)
+
+    def _room(self, name: str, used: int, taken: int) -> float:
+        cohort = self.cohort
+        if name not in self.nominal:
+            if name.endswith(UNPREEMPTIBLE):
+                name = name.removesuffix(UNPREEMPTIBLE)
+                may_be_reclaimed = cohort.reclaimers > self.quota.reclaims and self.is_limited(name)
+                return self.nominal.get(name, 0) - used if may_be_reclaimed else inf
+            if not self.is_limited(name):
+                return inf
+            if not self._allows_unlisted:
+                return 0
+        room = max(self._keeps.get(name, 0) - used, 0) + cohort.lent.get(name, 0) - taken
+        return min(room, self.quota.most[name] - used) if name in self.quota.most else room
+
+    def taken(self, name: str, *, without_borrowed: bool = False) -> int:
+        """Its part of the cohort's ``taken``."""
+        used = self.usage.get(name, 0)
+        used = min(used, self.nominal.get(name, 0)) if without_borrowed else used
+        return max(used - self._keeps.get(name, 0), 0)
+
+    @contextmanager
+    def holding(self, more: Amounts) -> Iterator[None]:
+        self.add(more)
+        try:
+            yield
+        finally:
+            self.add(more, -1)
+
+    def short(self, request: Amounts) -> list[str]:
+        return [name for name, amount in request.items() if amount > self.room(name)]
+
+    def unused(self, name: str) -> float:
+        """What is left of its guarantee. It is negative while it borrows."""
+        if name in self.nominal or self.is_limited(name):
+            return self.nominal.get(name, 0) - self.usage.get(name, 0)
+        return inf
+
+    def would_borrow(self, request: Amounts) -> bool:
+        return any(amount > self.unused(name) for name, amount in request.items())
+
+    def borrowed(self) -> Amounts:
+        return {name: int(-left) for name in self.usage if (left := self.unused(name)) < 0}
+
+    def dominant_share(self, more: Amounts | None = None, sign: int = 1) -> DominantShare:
+        """With ``more``, as it would be if it held that much more, or less."""
+        largest, usage, lent = 0.0, self.usage, self.cohort.lent_in_all
+        for name in usage | more if more else usage:
+            over = usage.get(name, 0) - self.nominal.get(name, 0)
+            over += sign * more.get(name, 0) if more else 0
+            if over > 0 and (pool := lent.get(resource_of(name))) and self.is_limited(name):
+                # One division of whole numbers, so that equal shares compare as equal.
+                largest = max(largest, over * 10**12 / (pool * (self._weight or 10**9)))
+        return (False, 0.0) if not (largest and self.queue.cohort) else (not self._weight, largest)
