@@ -140,3 +140,39 @@ def in_gang(name):
 def gang(name, size, least=None, cpu=None, **spec):
     members = (pod(f"{name}{n}", cpu, **in_gang(name), **spec) for n in range(size))
     return [pod_group(name, size if least is None else least), *members]
+
+
+KUEUE = "kueue.x-k8s.io"
+
+
+def cluster_queue(name, cohort="c", *, reclaim=None, within=None, weight=None, **spec):
+    """With its flavor and LocalQueue. `cpu=(4, 2, 1)` has a borrowing and a lending limit."""
+    quotas = []
+    for resource in [name for name in ("cpu", "memory", "pods") if name in spec]:
+        given = spec.pop(resource)
+        amounts = given if isinstance(given, tuple) else (given,)
+        fields = zip(("nominalQuota", "borrowingLimit", "lendingLimit"), amounts, strict=False)
+        quotas.append({"name": resource} | {field: n for field, n in fields if n is not None})
+    flavor = spec.pop("flavor", "f")
+    group = {
+        "coveredResources": [quota["name"] for quota in quotas],
+        "flavors": [{"name": flavor, "resources": quotas}],
+    }
+    preemption = {"reclaimWithinCohort": reclaim, "withinClusterQueue": within}
+    preemption["borrowWithinCohort"] = spec.pop("borrow", None)
+    spec = {
+        "cohortName": cohort,
+        "namespaceSelector": {},
+        "resourceGroups": [group],
+        "preemption": preemption,
+        "fairSharing": {"weight": weight},
+    } | spec
+    return [
+        manifest(f"{KUEUE}/v1beta2", "ResourceFlavor", flavor),
+        manifest(f"{KUEUE}/v1beta2", "ClusterQueue", name, **spec),
+        manifest(f"{KUEUE}/v1beta2", "LocalQueue", name, namespace="default", clusterQueue=name),
+    ]
+
+
+def in_share(name, **labels):
+    return {"labels": {f"{KUEUE}/queue-name": name, **labels}}

@@ -59,6 +59,20 @@ def test_the_queue_and_the_commit_give_it_too(client, suite, shard):
             assert got[field] == case["expect"][field], case["id"]
 
 
+def test_a_share_gives_kueues_verdict_victims_and_order(real):
+    assert len(cases("kueue")) == 350
+    for case in cases("kueue"):
+        objects, expect = case["objects"], case["expect"]
+        own = context(case) | {"settings": distq.Settings(fair_sharing=case["fairSharing"])}
+        if "admitted" in expect:
+            report = distq.simulate(objects, redis=real, partition=case["id"], **own).to_dict()
+            admitted = [k for k, w in report["workloads"].items() if w["reason"] == "Admitted"]
+            assert admitted == expect["admitted"], case["id"]
+        else:
+            got = distq.explain(objects, case["key"], **own).to_dict()["sharing"]
+            assert {field: got[field] for field in expect} == expect, case["id"]
+
+
 def replay(trace, client, clock):
     options, leased = trace["options"], {}
     if trace["queue"] == "workqueue":

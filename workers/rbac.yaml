@@ -34,6 +34,9 @@ rules:
   - apiGroups: [placement.kubernetes-fleet.io]
     resources: [clusterresourcebindings, clusterresourceplacements, clusterschedulingpolicysnapshots]
     verbs: *read
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues, cohorts, localqueues, resourceflavors, workloadpriorityclasses]
+    verbs: *read
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -41,6 +44,7 @@ metadata: {name: distq-write}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [update]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]} # Used only with --kueue.
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - apiGroups: [schedule.k8s.everpeace.github.com]
     resources: [throttles/status, clusterthrottles/status]

@@ -8,6 +8,7 @@ import click
 
 from distq.cli import options
 from distq.cli.output import throttle_table, workload_table
+from distq.cli.shares import share_table
 from distq.cli.text import table
 
 
@@ -55,6 +56,8 @@ def get(
         click.echo(
             "None found." if all_namespaces else "None found. For all namespaces, add -A.", err=True
         )
+    elif fields and "guaranteed" in next(iter(fields.values())):
+        click.echo(share_table(fields))
     elif fields:
         click.echo(
             workload_table(fields)

@@ -89,7 +89,7 @@ partition = click.option(
     default="default",
     show_envvar=True,
     callback=_named,
-    help="One hub's or tenant's share of it.",
+    help="One hub's or tenant's part of it.",
 )
 output = click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table")
 now = click.option("--now", metavar="TIME", callback=_time, help="Decide as of this RFC 3339 time.")
@@ -134,6 +134,17 @@ def settings(command: Command) -> Command:
         help="Refuse jobs that no throttle selects.",
     )
     @click.option("--fair-by", metavar="LABEL", help="Its values take turns for freed room.")
+    @click.option(
+        "--fair-sharing",
+        is_flag=True,
+        default=None,
+        help="Give a cohort's spare quota to the queue with the lowest share.",
+    )
+    @click.option(
+        "--min-run-time",
+        type=Seconds(min=0),
+        help="Preempt nothing that has run for less than this. Default: 0.",
+    )
     @functools.wraps(command)
     def with_settings(**arguments: Any) -> None:
         from distq.model.settings import Settings

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from distq.cli.shares import share_table, sharing_text
 from distq.cli.text import printable, some, table
 
 Fields = dict[str, Any]
@@ -128,6 +129,8 @@ def report_text(report: Fields) -> list[str]:
         parts.append(
             throttle_table(_counting_jobs(throttles) if _are_jobs(workloads) else throttles)
         )
+    if shares := report.get("shares"):
+        parts.append(share_table(shares))
     if (turns := report.get("turns")) and turns["next"]:
         parts.append(
             printable(f"Next in turn: {', '.join(turns['next'])} ({turns['tenants']} waiting)")
@@ -153,6 +156,8 @@ def explanation_text(fields: Fields) -> list[str]:
     parts = ["\n".join(printable(line) for line in lines if line)]
     if fields["waiting"]:
         parts.append("\n".join(map(printable, _waiting(fields["waiting"], noun))))
+    if fields["sharing"]:
+        parts.append("\n".join(map(printable, sharing_text(fields["sharing"]))))
     if fields["filters"]:
         parts.append(_filters(fields))
     if fields["prioritizers"] and fields["scores"]:

@@ -75,6 +75,9 @@ def _process_options(command: options.Command) -> options.Command:
     help="Take the bindings with this schedulerName.",
 )
 @click.option("--kubefleet", is_flag=True, help="Take KubeFleet's placements.")
+@click.option(
+    "--kueue", is_flag=True, help="Read Kueue's queues, and admit and evict in its place."
+)
 @_process_options
 @options.url
 @options.partition

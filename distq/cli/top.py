@@ -13,6 +13,7 @@ import click
 
 from distq.cli import options
 from distq.cli.output import Fields, rate_text, windows_text
+from distq.cli.shares import share_table
 from distq.cli.text import duration, printable, some, table
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ _HOME, _ERASE_LINE, _ERASE_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 @options.url
 @options.partition
 def top(interval: float, url: str, partition: str) -> None:
-    """Watch queue depths, rates, workers, the leader and the throttles.
+    """Watch queue depths, rates, workers, the leader, the shares and the throttles.
 
     When piped, it prints one view after one interval.
 
@@ -104,6 +105,9 @@ def _view(partition: str, seen: Fields, before: Fields, seconds: float) -> str:
         parts.append(printable(f"Policies that do not decode: {some(seen['undecodable'])}"))
     if seen["turns"]:
         parts.append(printable(f"Next in turn: {', '.join(seen['turns'])}"))
+    if shares := seen["shares"]:
+        highest_first = sorted(shares.items(), key=lambda item: -float(item[1]["share"]))
+        parts.append(share_table(dict(highest_first), with_waiting=False))
     if bars := sorted(seen["throttles"], key=lambda bar: -bar.fullness.share):
         parts.append(table(["THROTTLE", "RESOURCE", "", "USED/LIMIT"], [*map(_row, bars)]))
     return "\n\n".join(parts)

@@ -1,4 +1,4 @@
-"""The metrics of throttles and tenants. Only the few customers that stand out get series."""
+"""The metrics of throttles, tenants and shares. Only customers that stand out get series."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from distq.cache.snapshot import Snapshot
 from distq.model.quantity import PODS, UNIT, Amounts
 from distq.quota.accounts import value_of
 from distq.visibility.limits import account_summary, fullness, most_used, throttles_in_force
+from distq.visibility.shares import dominant_share, figures
 
 _NAMED = 10
 
@@ -30,6 +31,11 @@ _OPTION_GAUGES = {
     "throttle_rate_next_seconds": ("Until the rate next allows one", ["value"]),
     "throttle_windows_open": ("How many of its windows are open", []),
 }
+_SHARE_GAUGES = {
+    "guaranteed": "Its nominal quota",
+    "used": "What its workloads hold",
+    "borrowed": "What they hold beyond its guarantee",
+}
 
 InForce = list[tuple[str, list[str]]]
 
@@ -39,6 +45,7 @@ def limit_metrics(snapshot: Snapshot, now: int) -> Iterator[Metric]:
     yield from _upstreams(snapshot, now, in_force, "throttle", ["namespace", "name", "uid"])
     yield from _upstreams(snapshot, now, in_force, "clusterthrottle", ["name", "uid"])
     yield from _options(snapshot, now, in_force)
+    yield from _shares(snapshot)
     yield GaugeMetricFamily(
         "distq_tenants_waiting", "Tenants that wait for turns", tenants_waiting(snapshot, now)
     )
@@ -77,6 +84,33 @@ def _options(snapshot: Snapshot, now: int, in_force: InForce) -> Iterator[Metric
                 labels, float("inf") if next_in is None else next_in
             )
     yield from gauges.values()
+
+
+def _shares(snapshot: Snapshot) -> Iterator[Metric]:
+    labels = ["share", "cohort"]
+    amounts = {
+        name: GaugeMetricFamily(f"distq_share_{name}", text, labels=[*labels, "resource"])
+        for name, text in _SHARE_GAUGES.items()
+    }
+    dominant = GaugeMetricFamily(
+        "distq_share_dominant",
+        "What it borrows, in weighted thousandths of what is lent",
+        labels=labels,
+    )
+    waiters = GaugeMetricFamily("distq_share_waiters", "Those who wait in its line", labels=labels)
+    for key, share in snapshot.shares.by_key.items():
+        own, columns = [share.queue.name, share.queue.cohort], figures(snapshot, share)
+        for name, gauge in amounts.items():
+            for resource in columns["guaranteed"] | columns["used"]:
+                gauge.add_metric([*own, resource], columns[name].get(resource, 0) / UNIT)
+        dominant.add_metric(own, dominant_share(snapshot, share))
+        waiters.add_metric(own, snapshot.ledger.waiters.lengths[key])
+    yield from (*amounts.values(), dominant, waiters)
+    yield GaugeMetricFamily(
+        "distq_preemptors",
+        "Those whose victims are being evicted",
+        len(snapshot.ledger.preemptions),
+    )
 
 
 def _upstreams(

@@ -73,6 +73,9 @@ class Metrics:
                 cycles.add_metric([result], results[result])
             yield cycles
             yield CounterMetricFamily(
+                "distq_preemptions", "Preemptions and drains that it began", results["evicting"]
+            )
+            yield CounterMetricFamily(
                 "distq_commit_conflicts",
                 "Cycles that ended otherwise than foreseen",
                 self._worker.conflicts,

@@ -20,6 +20,13 @@ from distq.quota.accounts import owner_of, value_of
 
 _HOLDERS_SHOWN = 3
 _TENANTS_SHOWN = 3
+_IN_SHARE = {
+    "Preempting": "its victims have ended",
+    "Preempted": "its preemptor has started",
+    "StrictFIFO": "those ahead of it have left the line",
+    "QueueStopped": "the stopPolicy is lifted",
+    "ExceedsQuota": "a quota rises, or it asks for less",
+}
 
 
 def why_waiting(
@@ -87,6 +94,8 @@ def _position(snapshot: Snapshot, proposal: Proposal, now: int) -> dict[str, Any
     if wait is None:
         return None
     blocking = [check.account for check in proposal.refusals if check.account in wait.requested]
+    if proposal.share and proposal.share.share.key in wait.requested:
+        blocking.append(proposal.share.share.key)
     wait_queue = [*blocking, *wait.cluster_kinds, *wait.requested][0]
     line: dict[str, Any] = {
         "name": account_name(snapshot, wait_queue),
@@ -105,13 +114,15 @@ def _wakes_on(
         return f"{gang.key} is created"
     if gang and gang.missing:
         return f"{gang.missing} more of its gang arrive, or minMember is lowered"
-    if refusing := proposal.refusals:
+    if state.reason != "Preempting" and (refusing := proposal.refusals):
         edges = filter(
             None, (snapshot.throttles.window_changes_at(c.account, now) for c in refusing)
         )
         edge = min(edges, default=None)
         window = f", or a window changes it at {format_time(edge)}" if edge else ""
         return _room_in_throttles(snapshot, refusing, now) + window
+    if state.state == "throttled":
+        return _IN_SHARE.get(state.reason, "room is freed in its cohort, or a quota rises")
     if state.state == "misconfigured":
         return "it is edited, or what the message names is put right"
     place = "pool" if proposal.key.startswith(("Job/", "Gang/")) else "cluster or pool"

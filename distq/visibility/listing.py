@@ -19,6 +19,7 @@ from distq.store.fetch import fetch_rows
 from distq.store.informer import Informer
 from distq.visibility.limits import account_summary, throttle_summaries
 from distq.visibility.report import summary
+from distq.visibility.shares import share_summaries
 from distq.visibility.status import read_failures
 
 log = logging.getLogger("distq")
@@ -73,14 +74,14 @@ def list_objects(
         )
     ]
     bodies = {row.key: row.manifest() for row in fetch_rows(space, keys) if row.resource}
-    listed, throttles = [], throttle_summaries(snapshot, informer.now)
+    listed, limits = [], throttle_summaries(snapshot, informer.now) | share_summaries(snapshot)
     for key in filter(bodies.__contains__, keys):
         if kind_of_key(key).profile not in profiles and not is_wanted(bodies[key]):
             continue
         observed = [bodies[record] for record in snapshot.observed_keys(key) if record in bodies]
         body, *records = render(informer, states, key, bodies[key], observed)
         if is_wanted(body):
-            fields = throttles.get(key) or _fields(informer, states, key)
+            fields = limits.get(key) or _fields(informer, states, key)
             listed.append(Listed(key, body, records, fields))
         listed += (Listed(_key(record), record, [], {}) for record in records if is_wanted(record))
     if name is not None and not listed:

@@ -15,6 +15,7 @@ from distq.store.codec import decode_usage
 from distq.store.fetch import add_admissions, fetch_all_policies, snapshot_of
 from distq.store.requests import ListProcesses
 from distq.visibility.limits import Fullness, account_summary, fullness, throttles_in_force
+from distq.visibility.shares import share_summaries
 
 _VALUES_SHOWN = 5
 
@@ -33,6 +34,7 @@ def overview(space: Keyspace) -> dict[str, Any]:
     for account, text in (present["usage"] or {}).items():
         if usage := decode_usage(text):
             snapshot.ledger.used[account] = usage.used
+            snapshot.shares.refresh(account)
     if snapshot.throttles.rated:
         add_admissions(space, snapshot, None)
     processes = {name: json.loads(text) for name, text in (present["processes"] or {}).items()}
@@ -41,6 +43,7 @@ def overview(space: Keyspace) -> dict[str, Any]:
         "moves": read_moves(space),
         "processes": processes,
         "throttles": list(_bars(snapshot, stored.now)),
+        "shares": share_summaries(snapshot),
         "turns": next((fields["turns"] for fields in processes.values() if "turns" in fields), []),
         "undecodable": sorted(snapshot.undecodable),
     }

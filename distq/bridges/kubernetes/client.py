@@ -86,7 +86,8 @@ class Api:
                 message = _message(response.status, response.data)
             except urllib3.exceptions.HTTPError as error:
                 raise ApiError(0, str(error)) from None
-            if response.status == 429 and tries_left:
+            # A disruption budget refuses with the same status as a server that is busy.
+            if response.status == 429 and tries_left and b"DisruptionBudget" not in response.data:
                 self._hold_off(response.headers.get("Retry-After", ""))
             elif response.status == 401 and tries_left == _TRIES - 1:
                 self._connect()  # The credentials may have been rotated.

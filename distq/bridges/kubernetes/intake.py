@@ -8,6 +8,8 @@ from urllib.parse import quote
 
 from distq.bridges.kubernetes.protocol import Object
 from distq.bridges.kubernetes.requests import Mode
+from distq.model.share import GROUP as KUEUE
+from distq.model.share import QUEUE_LABEL
 
 GATE = "distq/admission"
 OCM_DISABLED = "cluster.open-cluster-management.io/experimental-scheduling-disable"
@@ -21,6 +23,7 @@ class Options:
     all_placements: bool = False
     karmada_scheduler: str = "distq"
     kubefleet: bool = False
+    kueue: bool = False
     silence: float = 60
     """Seconds without a word from a watch, after which everything is listed again."""
 
@@ -48,6 +51,7 @@ def path_of(body: Object) -> str:
 
 
 _OCM, _FLEET = "cluster.open-cluster-management.io", "kubernetes-fleet.io"
+_KUEUE_KINDS = "ResourceFlavor WorkloadPriorityClass Cohort ClusterQueue LocalQueue"
 _KINDS = {
     "v1": "Namespace Pod",
     "scheduling.k8s.io/v1": "PriorityClass",
@@ -64,6 +68,9 @@ _KINDS = {
     f"placement.{_FLEET}/v1beta1": (
         "ClusterSchedulingPolicySnapshot ClusterResourceBinding ClusterResourcePlacement"
     ),
+    # Where a kind is served in both versions, the first is used.
+    f"{KUEUE}/v1beta2": _KUEUE_KINDS,
+    f"{KUEUE}/v1beta1": _KUEUE_KINDS,
 }
 
 
@@ -73,6 +80,7 @@ def endpoints(options: Options) -> list[Endpoint]:
         for api_version, kinds in _KINDS.items()
         for kind in kinds.split()
         if options.kubefleet or options.shadow or _FLEET not in api_version
+        if options.kueue or KUEUE not in api_version
     ]
 
 
@@ -84,6 +92,8 @@ def take(endpoint: Endpoint, item: Object, options: Options) -> Object | None:
     """The manifest to store, or None if the object is another scheduler's."""
     body: Object = item | {"apiVersion": endpoint.api_version, "kind": endpoint.kind}
     body["metadata"] = {k: v for k, v in item["metadata"].items() if k != "managedFields"}
+    if QUEUE_LABEL in (body["metadata"].get("labels") or ()) and not options.kueue:
+        body["leftToKueue"] = True
     if options.shadow:
         return body
     if endpoint.kind == "Pod":

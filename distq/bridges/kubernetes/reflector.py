@@ -50,8 +50,14 @@ class Reflector:
 
     def run(self, should_go_on: Callable[[], bool]) -> None:
         """Returns when told to, or when the server has a new kind."""
-        wanted = endpoints(self._options)
-        lists = {endpoint: found for endpoint in wanted if (found := self._list(endpoint))}
+        lists: dict[Endpoint, tuple[list[Object], str]] = {}
+        missing = []
+        for endpoint in endpoints(self._options):
+            if _kind(endpoint) not in map(_kind, lists):
+                if (found := self._list(endpoint)) is None:
+                    missing.append(endpoint)
+                else:
+                    lists[endpoint] = found
         if not should_go_on():
             return
         self._store_everything({endpoint: items for endpoint, (items, _) in lists.items()})
@@ -59,8 +65,8 @@ class Reflector:
         try:
             for endpoint, (_, version) in lists.items():
                 threading.Thread(target=self._watch, args=(endpoint, version), daemon=True).start()
-            missing, next_look = [e for e in wanted if e not in lists], 0.0
-            del lists
+            next_look = 0.0
+            del lists, found
             while should_go_on():
                 self._store_events()
                 if time.monotonic() >= next_look:

@@ -39,6 +39,13 @@ class CountInFlight(Request):
     """1 before a write, and -1 after a clear answer. None forgets them all."""
 
 
+class RefuseEviction(Request):
+    script = Script(f"{_COMMANDS}.refuse_eviction")
+    key: str
+    why: str
+    left_alone_for: int
+
+
 class Revoke(Request):
     script = Script(f"{_COMMANDS}.revoke")
     nonce: str

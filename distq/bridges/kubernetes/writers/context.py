@@ -54,6 +54,13 @@ class SyncContext:
             if error.status != 404:
                 raise
 
+    def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool) -> None:
+        options: Object = {"preconditions": {"uid": uid}} | ({"dryRun": ["All"]} if dry_run else {})
+        metadata = {"name": name, "namespace": namespace}
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata}
+        path = f"{Endpoint('v1', 'Pod').path(namespace, name)}/eviction"
+        self._send("POST", path, body | {"deleteOptions": options})
+
     def requeue_after(self, keys: Sequence[str], delay_ms: int) -> None:
         for chunk in chunks(keys):
             outbox_of(self.space).send(RequeueAfter(chunk, delay_ms))

@@ -30,7 +30,7 @@ def prepare(context: SyncContext, snapshot: Snapshot, states: States) -> Write |
             if left is not None and left > 0:
                 context.requeue_after([gang.key], left)
         status = context.body.get("status", {})
-        if status.get("phase", "") in _OURS:
+        if not group.is_implied and status.get("phase", "") in _OURS:
             context.set_status(context.body, status | {"phase": phase})
 
     return write

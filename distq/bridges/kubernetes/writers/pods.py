@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 
+from distq.admission.sharing.holders import eviction_under_way
 from distq.admission.states import States
 from distq.bridges.kubernetes.intake import GATE, has_gate
 from distq.bridges.kubernetes.protocol import ApiError
 from distq.bridges.kubernetes.requests import CountInFlight, Revoke
+from distq.bridges.kubernetes.writers import evictions
 from distq.bridges.kubernetes.writers.context import SyncContext, Write, condition
+from distq.bridges.kubernetes.writers.events import record_event
 from distq.cache.snapshot import Snapshot
 from distq.model.decision import Decision
-from distq.model.times import format_time
 from distq.redis.request import Blob
 from distq.store.codec import pack_decision
 from distq.store.partition import new_nonce
@@ -23,9 +24,12 @@ _REJECTIONS = (400, 403, 422)
 _TRIES = 4
 _TRY_AGAIN_MS = 300_000
 _NOT_LIFTED = "GateNotLifted"
+_ROUTINE = ("active", "insufficient", "Preempting", "StrictFIFO", "QueueStopped")
 
 
 def prepare(context: SyncContext, snapshot: Snapshot, states: States) -> Write | None:
+    if (mark := eviction_under_way(snapshot, context.key)) is not None:
+        return evictions.prepare(context, snapshot, mark)
     if not has_gate(context.body) or not snapshot.is_schedulable(context.key):
         return None
     state, priority = states.of(context.key), snapshot.priority(context.key)
@@ -79,29 +83,9 @@ def _revoke(context: SyncContext, priority: int, error: ApiError) -> None:
 
 
 def _say_why(context: SyncContext, state: Decision) -> None:
-    """One Event for each reason: its name makes a second one fail."""
-    pod, time = context.body["metadata"], format_time(context.now)
-    suffix = hashlib.sha256(f"{pod['uid']}/{state.reason}".encode()).hexdigest()[:16]
-    about = {field: pod[field] for field in ("name", "namespace", "uid")}
-    alarming = state.state != "waiting" and state.reason not in ("active", "insufficient")
-    event = {
-        "apiVersion": "v1",
-        "kind": "Event",
-        "metadata": {
-            "name": f"{pod['name'][:200].rstrip('.-')}.{suffix}",
-            "namespace": pod["namespace"],
-        },
-        "involvedObject": {"apiVersion": "v1", "kind": "Pod", **about},
-        "type": "Warning" if alarming or state.reason == "Timeout" else "Normal",
-        "reason": "Throttled" if state.state == "throttled" else state.reason,
-        "message": state.message[:1000],
-        "source": {"component": "distq"},
-        "firstTimestamp": time,
-        "lastTimestamp": time,
-        "count": 1,
-    }
-    try:
-        context.create(event)
-    except ApiError as error:
-        if error.status != 409:
-            raise
+    alarming = state.state != "waiting" and state.reason not in _ROUTINE
+    reason = "Throttled" if state.state == "throttled" else state.reason
+    is_late = state.reason == "Timeout"
+    record_event(
+        context, reason, state.message, alarming=alarming or is_late, once_for=state.reason
+    )

@@ -1,0 +1,56 @@
+"""Evict a pod that is a victim. The Eviction API keeps to the pods' disruption budgets."""
+
+from __future__ import annotations
+
+import logging
+from itertools import islice
+
+from distq.admission.sharing.messages import being_evicted
+from distq.bridges.kubernetes.protocol import ApiError
+from distq.bridges.kubernetes.requests import RefuseEviction
+from distq.bridges.kubernetes.writers.context import SyncContext, Write
+from distq.bridges.kubernetes.writers.events import record_event
+from distq.cache.snapshot import Snapshot
+from distq.model.workload import Workload
+from distq.quota.ledger import Eviction
+
+log = logging.getLogger("distq")
+
+_OTHERS_TRIED = 8
+_TRIES = 4
+_LEFT_ALONE_MS = 30_000
+
+
+def prepare(context: SyncContext, snapshot: Snapshot, mark: Eviction) -> Write | None:
+    if (pod := snapshot.workloads[context.key]).deleting:
+        return None
+    preemption = snapshot.ledger.preemptions.get(mark.by)
+    keys = sorted(preemption.victims) if preemption else []
+    # Each starts after itself, so that among them they try all.
+    keys = [key for key in keys if key > pod.key] + [key for key in keys if key < pod.key]
+    found = filter(None, map(snapshot.workloads.get, keys))
+    others = list(
+        islice((w for w in found if w.kind == pod.kind and not w.deleting), _OTHERS_TRIED)
+    )
+
+    def write() -> None:
+        # It would be evicted in vain if another victim cannot be.
+        if all(_evict(context, other, dry_run=True) for other in others) and _evict(context, pod):
+            record_event(context, "Preempted", f"it {being_evicted(mark)}", alarming=False)
+
+    return write
+
+
+def _evict(context: SyncContext, pod: Workload, *, dry_run: bool = False) -> bool:
+    """Returns False if the server refuses."""
+    try:
+        context.evict(pod.namespace, pod.name, pod.metadata.uid, dry_run=dry_run)
+    except ApiError as error:
+        if error.is_stale:  # That pod has gone.
+            return True
+        if not 400 <= error.status < 500 and context.item.attempts < _TRIES:
+            raise
+        log.warning("%s cannot be evicted: %s", pod.key, error)
+        context.space.send(RefuseEviction(pod.key, str(error)[:300], _LEFT_ALONE_MS))
+        return False
+    return True

@@ -1,0 +1,54 @@
+"""Shares, as tables and sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from distq.cli.text import some, table
+
+Fields = dict[str, Any]
+
+_HEADER = ["SHARE", "COHORT", "RESOURCE", "GUARANTEED", "USED", "BORROWED", "LIMIT"]
+_VICTIMS_SHOWN = 10
+_REASONS = {
+    "InClusterQueue": "it comes later in the same queue",
+    "InCohortReclamation": "its queue borrows what this one is guaranteed",
+    "InCohortReclaimWhileBorrowing": "its queue borrows, and it has a lower priority",
+    "InCohortFairSharing": "its queue has a higher share",
+}
+
+
+def share_table(shares: Fields, *, with_waiting: bool = True) -> str:
+    last = ["DOMINANT", "WAITING"][: 1 + with_waiting]
+    rows = []
+    for key, share in shares.items():
+        whole = [str(share["share"]), str(share["waiting"])][: len(last)]
+        for number, resource in enumerate(share["guaranteed"] | share["used"] or ["-"]):
+            figures = [
+                share[column].get(resource, "0") for column in ("guaranteed", "used", "borrowed")
+            ]
+            names = [key.partition("/")[2], share["cohort"] or "-"]
+            row = [*names, resource, *figures, share["limit"].get(resource, "-"), *whole]
+            rows.append(["", "", *row[2 : -len(last)], *[""] * len(last)] if number else row)
+    problems = [[key, share["problem"]] for key, share in shares.items() if share["problem"]]
+    text = table([*_HEADER, *last], rows)
+    return f"{text}\n\n{table(['ADMITS NOTHING', 'WHY'], problems)}" if problems else text
+
+
+def sharing_text(sharing: Fields) -> Iterator[str]:
+    name, cohort = sharing["queue"].partition("/")[2], sharing["cohort"]
+    where = f", in the cohort {cohort}, with a dominant share of {sharing['shares'][name]}"
+    yield f"Its share is {name}{where if cohort else ''}."
+    if sharing["verdict"] in ("fits", "preempt"):
+        yield "It would borrow." if sharing["borrowing"] else "It is within that share's guarantee."
+    if borrowers := sharing["borrowers"]:
+        amounts = (", ".join(f"{n} {r}" for r, n in each.items()) for each in borrowers.values())
+        named = [f"{name} ({amount})" for name, amount in zip(borrowers, amounts, strict=True)]
+        yield f"Borrowing: {some(named, 10)}."
+    for victim, reason in list(sharing["victims"].items())[:_VICTIMS_SHOWN]:
+        yield f"It preempts {victim}, as {_REASONS[reason]} ({reason})."
+    if (more := len(sharing["victims"]) - _VICTIMS_SHOWN) > 0:
+        yield f"It preempts {more} more."
+    if by := sharing["preemptedBy"]:
+        yield f"It was preempted by {by['message']} ({by['reason']})."
