@@ -81,7 +81,8 @@ def checked_key(text: str) -> str:
 def aliases(key: str) -> list[str]:
     """The keys of the other API groups' objects that a key with a bare kind may stand for."""
     bare, _, names = key.partition("/")
-    return [f"{kind.key_kind()}/{names}" for kind in KINDS if kind.kind == bare != kind.key_kind()]
+    others = (kind for kind in KINDS if kind.kind == bare != kind.key_kind())
+    return [f"{kind.key_kind()}/{names}" for kind in others if kind is not KueuePodGroup]
 
 
 def convert(kind: type[Resource], manifest: dict[str, Any]) -> Resource:

@@ -18,7 +18,7 @@ def server(request, tmp_path_factory):
         (pytest.fail if request.config.getoption("--require-kubernetes") else pytest.skip)(missing)
     folder = tmp_path_factory.mktemp("kubernetes")
     with LocalKubernetes(folder) as server:
-        server.start("ocm", "fleet", "karmada", "throttle", "godel")
+        server.start("ocm", "fleet", "karmada", "throttle", "godel", "kueue")
         server.install(stand_in_crd("cluster.karmada.io", "Cluster", "Cluster"))
         yield server
     shutil.rmtree(folder / "etcd")
@@ -84,16 +84,16 @@ class Live:
 def _emptied():
     kept = ("Namespace", "PriorityClass")
     return [
-        *(e for e in endpoints(Options(kubefleet=True)) if e.kind not in kept),
+        *(e for e in endpoints(Options(kubefleet=True, kueue=True)) if e.kind not in kept),
         Endpoint("v1", "Event"),
+        Endpoint("policy/v1", "PodDisruptionBudget"),
     ]
 
 
 def _placed(body):
     """Builders leave out the default namespace."""
-    spaced = (
-        "Pod PodGroup Throttle Placement PlacementDecision ManagedClusterSetBinding ResourceBinding"
-    )
+    spaced = "Pod PodGroup Throttle Placement PlacementDecision ManagedClusterSetBinding"
+    spaced += " ResourceBinding LocalQueue PodDisruptionBudget"
     if body["kind"] not in spaced.split():
         return body
     return body | {"metadata": {"namespace": "default"} | body["metadata"]}

@@ -15,25 +15,8 @@ from rq.command import send_stop_job_command
 
 import distq
 from distq.bridges.registry import open_partition
-from distq.visibility.audit import audit
 from tests.bridges.rq import jobs
 from tests.support import ROOT, wait_for
-
-QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-
-
-@pytest.fixture
-def distq_worker(url, spawn):
-    return lambda: spawn("-m", "distq", "worker", "--redis", url, "--lease", "2")
-
-
-@pytest.fixture
-def rq_worker(url, real, spawn):
-    yield lambda queue="p": spawn("-m", "rq.cli", "worker", queue, "--url", url, cwd=ROOT, **QUIET)
-    for key in real.scan_iter("started:*"):  # A horse outlives its worker.
-        for pid in real.lrange(key, 0, -1):
-            real.rpush(key.replace(b"started", b"end"), pid)
-    assert audit(open_partition(real, "default")) == []
 
 
 def horse(client, job):

@@ -146,6 +146,14 @@ def test_a_queues_jobs_carry_on(stored, client, clock):
     assert scheduler.violations() == []
 
 
+@pytest.mark.parametrize("stored", FIXTURES[2:], indirect=True, ids=lambda path: path.name)
+def test_a_preemption_carries_on(stored, client, clock):
+    scheduler = SteppedScheduler(client, clock, "shared")
+    assert (scheduler["a1"]["reason"], scheduler["b0"]["reason"]) == ("Preempted", "Preempting")
+    scheduler.delete("Pod/default/a1")
+    assert (scheduler.named("scheduled"), scheduler.violations()) == ({"a0", "b0"}, [])
+
+
 def test_an_outbox_carries_on(stored, client, clock):
     live = open_partition(client, "live", clock)
     consumer = Consumer(outbox_of(live), 30_000)

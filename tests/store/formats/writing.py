@@ -21,7 +21,7 @@ from distq.queue.consumer import Consumer
 from distq.queue.requests import Notify
 from distq.redis.format import NEWEST_FORMAT
 from distq.store.apply import write
-from tests.builders import FAR_AHEAD, pod, threshold, throttle
+from tests.builders import FAR_AHEAD, in_share, pod, threshold, throttle
 from tests.support import ROOT, SteppedScheduler
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -85,6 +85,11 @@ def fill_partitions(client, clock):
     queue.enqueue_at(NOW + timedelta(hours=1), "os.getpid", job_id="at")
     queue.enqueue("os.getpid", job_id="after", depends_on=first)
     later.settle()
+
+    shared = SteppedScheduler(client, clock, "shared")
+    shared.apply(*(distq.share(name, guaranteed={"cpu": 1}) for name in "ab"))
+    for name in ("a0", "a1", "a2", "b0"):
+        shared.apply(pod(name, 1, **in_share(name[0])))
 
     live = open_partition(client, "live", clock)
     live.send(Register("kubernetes", "1"))
