@@ -16,6 +16,7 @@ from benchmarks.measure import longest_script_ms, redis_cpu, require, spread, ya
 from distq.bridges.registry import BRIDGES, open_partition
 from distq.scheduler.worker import Worker
 from distq.store.informer import Informer
+from distq.store.memory import collect_seldom
 from distq.visibility.audit import audit
 
 QUEUE = "kueue.x-k8s.io/queue-name"
@@ -90,6 +91,7 @@ def hand_over(client: redis.Redis, objects: list[dict[str, Any]], count: int = 2
 @click.option("--workloads", default=5000, show_default=True)
 @click.option("--runs", default=7, show_default=True)
 def main(cohorts: int, queues: int, workloads: int, runs: int) -> None:
+    collect_seldom()
     with local_redis() as url, redis.Redis.from_url(url) as client:
         inputs = [make_shares(cohorts, queues, workloads, seed) for seed in range(runs)]
         results = [admit(client, objects) for objects in inputs]

@@ -46,6 +46,10 @@ class Availability:
         self._tests: dict[tuple[Hashable, Layout], Test | None] = {}
         self.search = Search(self.test, self.lasting)
 
+    def forget(self) -> None:
+        """The snapshot has changed."""
+        self._nominations, self._tests = {}, {}
+
     def note(self, wait_queue: str, nominations: Sequence[Nomination]) -> bool:
         """Returns whether any of them is news."""
         is_news = len(nominations) > len(self._nominations.get(wait_queue, ()))

@@ -106,8 +106,11 @@ def refusals(checks: Iterable[ThrottleCheck]) -> list[ThrottleCheck]:
 
 def insufficient(snapshot: Snapshot, requested: Charges) -> list[str]:
     """The clusters that lack room for it."""
-    capacities = ((account, snapshot.capacity(account)) for account in requested)
-    return [account for account, c in capacities if c and not c.fits(account, requested[account])]
+    return [
+        account
+        for account, amounts in requested.items()
+        if (capacity := snapshot.capacity(account)) and not capacity.fits(account, amounts)
+    ]
 
 
 def _with_nomination(check: ThrottleCheck, nomination: Nomination, on_equal: bool) -> ThrottleCheck:

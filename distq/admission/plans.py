@@ -39,7 +39,8 @@ class Plan:
         reserved: Charges = {}
         if (earlier := assumptions.snapshot.ledger.allocation(self.key)).reserved:
             add_charges(reserved, growth(earlier.reserved, self.outcome.unreserve))
-        add_charges(reserved, self.outcome.reserve)
+        if self.outcome.reserve:
+            add_charges(reserved, self.outcome.reserve)
         eviction = None if self.charges and not earlier.held else earlier.eviction
         allocation = Allocation(self.charges, reserved, None, earlier.arrival, eviction)
         assumptions.assume(self.key, self.decision, allocation)

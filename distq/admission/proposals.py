@@ -152,7 +152,7 @@ def _checked(snapshot: Snapshot, proposal: Proposal, now: int) -> Proposal:
         ]
     share = proposal.share = check_share(snapshot, proposal.requested)
     is_short = bool(proposal.insufficient or (share and share.short))
-    proposal.blocked = is_short or any(check.refuses for check in proposal.checks)
+    proposal.blocked = is_short or bool(accounts and proposal.refusals)
     return proposal
 
 

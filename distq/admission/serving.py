@@ -47,12 +47,13 @@ def serve(
         if SHARES not in closed:
             yield from shares.begin()
         while True:
-            found, offer = _best(snapshot, availability, now, ""), shares.best(availability)
+            found = _best(snapshot, availability, now, "") if waiters.waits else None
+            offer = shares.best(availability)
             if offer is not None and (found is None or offer.order < found.order):
                 found = offer.found
                 if found is None or offer.preempts:
                     yield from _serve_offer(snapshot, shares, offer, now)
-                    availability = Availability(snapshot, now, closed)
+                    availability.forget()
                     continue
                 shares.look_again(offer)
             elif found is None:
@@ -64,7 +65,7 @@ def serve(
                 continue
             result = _try(snapshot, key, now)
             if result is None and _narrows_its_clusters(snapshot, found.waiter, now):
-                availability = Availability(snapshot, now, closed)
+                availability.forget()
                 continue
             if isinstance(result, Proposal) and result.requested and not result.blocked:
                 result.turn_holders = _turn_holders(
@@ -75,7 +76,7 @@ def serve(
             (in_vain if result is None else offered).append(key)
             if result is not None:
                 yield result
-                availability = Availability(snapshot, now, closed)
+                availability.forget()
                 if offer is not None:
                     shares.tried(offer, result)
             if key in waiters.waits:
@@ -97,7 +98,8 @@ def _serve_offer(
     if not offer.preempts:
         result = _try(snapshot, offer.key, now)
         if result is not None or not shares.may_preempt_instead(offer):
-            yield from filter(None, [result])
+            if result is not None:
+                yield result
             shares.tried(offer, result)
             return
     if (outcome := shares.preempt(offer)) is not None:

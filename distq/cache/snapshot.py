@@ -159,9 +159,12 @@ class Snapshot:
         self._refile_in_share(key)
 
     def _refile_in_share(self, key: str) -> None:
-        workload = self.workloads.get(key) or next(iter(self.members.get(key, {}).values()), None)
-        if (workload and workload.has_share) or key in self.share_lines.pending:
-            self.share_lines.unfiled.add(key)
+        if key not in self.share_lines.pending:
+            members = self.members.get(key, {})
+            workload = self.workloads.get(key) or next(iter(members.values()), None)
+            if not (workload and workload.has_share):
+                return
+        self.share_lines.unfiled.add(key)
 
     @property
     def has_turns(self) -> bool:
@@ -308,10 +311,10 @@ class Snapshot:
             self.ledger.set(key, replace(self.ledger.allocation(key), held=charges))
 
     def _usage_changed(self, account: str) -> None:
-        if capacity := self.capacity(account):
-            capacity.refresh(account)
-        else:
+        if account in self.shares.by_key:
             self.shares.refresh(account)
+        elif capacity := self.capacity(account):
+            capacity.refresh(account)
 
     def _put_workload(self, key: str, old: Resource | None, new: Resource | None) -> None:
         self.refile(key)

@@ -13,6 +13,8 @@ from distq.model.share import QUEUE_LABEL, SHARES_FORMAT, LocalQueue
 
 REQUESTS_ANNOTATION = "distq/requests"
 
+_ONE_POD = {PODS: UNIT}
+
 
 class Workload(Resource, frozen=True, kw_only=True):
     """The defaults suit a placement: one replica on each chosen cluster."""
@@ -73,9 +75,9 @@ class Workload(Resource, frozen=True, kw_only=True):
     @property
     def local_queue(self) -> str | None:
         """The key of the LocalQueue that it names."""
-        if not self.has_share:
+        if not (name := self.metadata.labels.get(QUEUE_LABEL)) or self.left_to_kueue:
             return None
-        return f"{LocalQueue.kind}/{home_namespace(self.metadata)}/{self.labels[QUEUE_LABEL]}"
+        return f"{LocalQueue.kind}/{home_namespace(self.metadata)}/{name}"
 
     @property
     def preemptible(self) -> bool:
@@ -107,5 +109,7 @@ class Workload(Resource, frozen=True, kw_only=True):
     def demand(self, decision: Decision) -> Amounts:
         """What a throttle counts for this decision."""
         count = self.replica_count(decision)
-        each = self.requests() | {PODS: UNIT}
+        each = self.requests() | _ONE_POD
+        if count == 1 and all(each.values()):
+            return each
         return {name: amount * count for name, amount in each.items() if amount and count}

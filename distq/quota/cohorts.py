@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ DominantShare = tuple[bool, float]
 """Whether it is infinite, and its figure in thousandths. An infinite one's is not weighted."""
 
 
+@lru_cache(maxsize=1024)
 def resource_of(flavored: str) -> str:
     return flavored.partition("@")[0]
 
@@ -110,25 +112,26 @@ class Share:
         return charge if preemptible else charge | {r + UNPREEMPTIBLE: n for r, n in charge.items()}
 
     def set_usage(self, usage: Amounts) -> None:
-        before = self.usage
-        self.add({name: usage.get(name, 0) - before.get(name, 0) for name in before | usage})
+        for name in self.usage | usage:
+            self._set(name, usage.get(name, 0))
 
     def add(self, amounts: Amounts, sign: int = 1) -> None:
-        usage, taken, keeps = self.usage, self.cohort.taken, self._keeps
         for name, amount in amounts.items():
-            before = usage.get(name, 0) - (kept := keeps.get(name, 0))
-            after = before + sign * amount
-            usage[name] = after + kept
-            change = (after if after > 0 else 0) - (before if before > 0 else 0)
-            taken[name] = taken.get(name, 0) + change
+            self._set(name, self.usage.get(name, 0) + sign * amount)
+
+    def _set(self, name: str, used: int) -> None:
+        was, kept, taken = self.usage.get(name, 0), self._keeps.get(name, 0), self.cohort.taken
+        self.usage[name] = used
+        change = (used if used > kept else kept) - (was if was > kept else kept)
+        taken[name] = taken.get(name, 0) + change
 
     def is_limited(self, name: str) -> bool:
         """False too for the second charge of work that cannot be preempted."""
         if name in self.nominal:
             return True
-        if name.endswith(UNPREEMPTIBLE) or name == _UNCOUNTED_PODS:
+        if name[-1] == UNPREEMPTIBLE or name == _UNCOUNTED_PODS:
             return False
-        return self.cohort.listed[name] > 0 or not self._allows_unlisted
+        return self.cohort.listed.get(name, 0) > 0 or not self._allows_unlisted
 
     def room(self, name: str) -> float:
         """How much more it may hold."""
@@ -141,7 +144,7 @@ class Share:
     def _room(self, name: str, used: int, taken: int) -> float:
         cohort = self.cohort
         if name not in self.nominal:
-            if name.endswith(UNPREEMPTIBLE):
+            if name[-1] == UNPREEMPTIBLE:
                 name = name.removesuffix(UNPREEMPTIBLE)
                 may_be_reclaimed = cohort.reclaimers > self.quota.reclaims and self.is_limited(name)
                 return self.nominal.get(name, 0) - used if may_be_reclaimed else inf
@@ -149,8 +152,9 @@ class Share:
                 return inf
             if not self._allows_unlisted:
                 return 0
-        room = max(self._keeps.get(name, 0) - used, 0) + cohort.lent.get(name, 0) - taken
-        return min(room, self.quota.most[name] - used) if name in self.quota.most else room
+        own, most = self._keeps.get(name, 0) - used, self.quota.most
+        room = (own if own > 0 else 0) + cohort.lent.get(name, 0) - taken
+        return most[name] - used if name in most and most[name] - used < room else room
 
     def taken(self, name: str, *, without_borrowed: bool = False) -> int:
         """Its part of the cohort's ``taken``."""
@@ -167,7 +171,11 @@ class Share:
             self.add(more, -1)
 
     def short(self, request: Amounts) -> list[str]:
-        return [name for name, amount in request.items() if amount > self.room(name)]
+        usage, taken, short = self.usage, self.cohort.taken, []
+        for name, amount in request.items():
+            if amount > self._room(name, usage.get(name, 0), taken.get(name, 0)):
+                short.append(name)
+        return short
 
     def unused(self, name: str) -> float:
         """What is left of its guarantee. It is negative while it borrows."""
@@ -176,7 +184,10 @@ class Share:
         return inf
 
     def would_borrow(self, request: Amounts) -> bool:
-        return any(amount > self.unused(name) for name, amount in request.items())
+        for name, amount in request.items():  # noqa: SIM110 (a generator would take twice as long)
+            if amount > self.unused(name):
+                return True
+        return False
 
     def borrowed(self) -> Amounts:
         return {name: int(-left) for name in self.usage if (left := self.unused(name)) < 0}
@@ -184,9 +195,9 @@ class Share:
     def dominant_share(self, more: Amounts | None = None, sign: int = 1) -> DominantShare:
         """With ``more``, as it would be if it held that much more, or less."""
         largest, usage, lent = 0.0, self.usage, self.cohort.lent_in_all
-        for name in usage | more if more else usage:
-            over = usage.get(name, 0) - self.nominal.get(name, 0)
-            over += sign * more.get(name, 0) if more else 0
+        more, nominal = more or {}, self.nominal
+        for name in usage | more:
+            over = usage.get(name, 0) + sign * more.get(name, 0) - nominal.get(name, 0)
             if over > 0 and (pool := lent.get(resource_of(name))) and self.is_limited(name):
                 # One division of whole numbers, so that equal shares compare as equal.
                 largest = max(largest, over * 10**12 / (pool * (self._weight or 10**9)))

@@ -54,6 +54,10 @@ class MinTree(Generic[E]):
             self._least = tuple(map(min, *vectors)) if len(vectors) > 1 else vectors[0]
         return self._least
 
+    def first(self) -> E:
+        first: E = self._children[0].first() if self._is_inner else self._children[0]
+        return first
+
     def last(self) -> E:
         last: E = self._children[-1].last() if self._is_inner else self._children[-1]
         return last

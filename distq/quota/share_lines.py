@@ -26,6 +26,7 @@ class Pending(NamedTuple):
 class Line:
     def __init__(self, *, is_strict: bool) -> None:
         self.length = 0
+        self.in_trees = 0
         self.is_strict = is_strict
         self.trees: dict[tuple[str, ...], MinTree[Pending]] = {}
         """The newcomers by the resources that they request, or all if only the first may go."""
@@ -34,8 +35,7 @@ class Line:
         return self.is_strict or pending.is_newcomer
 
     def head(self) -> Pending:
-        firsts = (next(tree.passing(lambda least, order: True)) for tree in self.trees.values())
-        return min(firsts, key=lambda pending: pending.order)
+        return min(map(MinTree.first, self.trees.values()))
 
 
 class ShareLines:
@@ -54,17 +54,18 @@ class ShareLines:
         line.length += 1
         self.pending[pending.key] = pending
         if line.holds(pending):
+            line.in_trees += 1
             names = tuple(pending.request)
             (line.trees.get(names) or line.trees.setdefault(names, MinTree())).add(pending)
 
     def remove(self, key: str) -> None:
-        if (pending := self.pending.pop(key, None)) is None:
-            return
+        pending = self.pending.pop(key)
         line = self.lines[pending.share]
         line.length -= 1
         if not line.length:
             del self.lines[pending.share]
         elif line.holds(pending):
+            line.in_trees -= 1
             (tree := line.trees[names := tuple(pending.request)]).remove(pending)
             if not tree:
                 del line.trees[names]

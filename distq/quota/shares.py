@@ -18,6 +18,8 @@ SHARES = ClusterQueue.kind
 REASONS = ("QueueNotFound", "QueueStopped", "InvalidQueue", "NamespaceNotSelected", "Unsupported")
 """For which a workload is turned away by its share."""
 
+_EVERYTHING = Selector()
+
 
 def is_share(account: str) -> bool:
     return account.startswith("ClusterQueue/")
@@ -72,8 +74,7 @@ class Shares:
             self.refresh(key)
 
     def refresh(self, account: str) -> None:
-        if (share := self.by_key.get(account)) is not None:
-            share.set_usage(self._usage(account))
+        self.by_key[account].set_usage(self._usage(account))
 
     def local_queue(self, key: str | None) -> LocalQueue | None:
         found = self._objects.get(key or "")
@@ -81,7 +82,10 @@ class Shares:
 
     def of(self, workload: Workload) -> Share | None:
         """Whatever may be wrong with it."""
-        local = self.local_queue(workload.local_queue) if self.by_key else None
+        key = workload.local_queue or ""
+        if (share := self._resolved.get(key)) is not None:
+            return share
+        local = self.local_queue(key)
         return self.by_key.get(local.share) if local else None
 
     def admitting(self, workload: Workload) -> Share:
@@ -89,7 +93,9 @@ class Shares:
         key = workload.local_queue or ""
         if (share := self._resolved.get(key)) is None:
             share = self._resolved[key] = self._resolve(key)
-        selector, namespace = share.queue.spec.namespace_selector, home_namespace(workload.metadata)
+        if (selector := share.queue.spec.namespace_selector) == _EVERYTHING:
+            return share
+        namespace = home_namespace(workload.metadata)
         if selector is None or not self._covers(selector, namespace):
             why = "is not set, and so selects no namespace" if selector is None else ""
             message = f"spec.namespaceSelector {why or f'does not select {namespace!r}'}"

@@ -72,8 +72,8 @@ class Worker:
         self._control_leases = Leases(informer.space, control_lease)
         self._serving: set[str] = set()
         """What the control keys in the present batch are for."""
-        self._just_served: set[str] = set()
-        """Since it last caught up. A cycle of their own would be refused."""
+        self._just_served: dict[str, bool] = {}
+        """Since it last caught up, each with whether that left nothing for its own cycle to do."""
         self._serves_on = 0
         """For how many batches in a row the shares have had more to serve than a commit takes."""
 
@@ -162,7 +162,7 @@ class Worker:
             return
 
         self._note_turns()
-        self._just_served = set()
+        self._just_served = {}
         if self._informer.snapshot.has_turns:
             self._alternate_tenants(items)
         upcoming: list[PendingCommit] = []  # The one that is to be sent next, if any.
@@ -199,7 +199,9 @@ class Worker:
 
     def _decide(self, item: Item, commit: PendingCommit) -> None:
         snapshot = self._informer.snapshot
-        if self._consumer.closed or item.lost or item.key in self._just_served:
+        if self._just_served.get(item.key):
+            commit.end_lease(item, DONE, if_as_assumed=True)
+        elif self._consumer.closed or item.lost or item.key in self._just_served:
             commit.end_lease(item, HAND_BACK)
         elif item.key in snapshot.undecodable:
             commit.end_lease(item, Ending("dead", reason=snapshot.undecodable[item.key].message))
@@ -231,8 +233,7 @@ class Worker:
             for found in results:
                 match found:
                     case Proposal():
-                        commit.decide(item, found)
-                        self._just_served.add(found.key)
+                        self._just_served[found.key] = commit.decide(item, found)
                     case Evictions():
                         commit.evict(item, found)
                     case ServeAgain():

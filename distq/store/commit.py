@@ -38,6 +38,7 @@ _RECHECK_ONE_WAITER_EVERY_MS = 1000
 
 _FULL = 400  # Workloads and accounts, together. A gang is never split, and may go beyond it.
 _LEAVING_PER_UNIT = 4
+_CHARGES_PER_UNIT = 8  # Most of an account's cost is that of reading and writing it, once.
 
 
 class Committed(NamedTuple):
@@ -59,14 +60,18 @@ class PendingCommit:
         """What later cycles take its results to be. Those that come true are confirmed."""
         self._informer = informer
         self._operations: list[Decide | Evict | FinishServing | EndLease] = []
-        self._size = 0
+        self._accounts: set[str] = set()
+        self._size = 0.0
 
     @property
     def is_full(self) -> bool:
-        return self._size >= _FULL
+        return self._size + len(self._accounts) >= _FULL
 
-    def decide(self, item: Item, proposal: Proposal) -> None:
-        """``item`` is the proposal's own key, or the control key if a waiter is being served."""
+    def decide(self, item: Item, proposal: Proposal) -> bool:
+        """``item`` is the proposal's own key, or the control key if a waiter is being served.
+
+        Returns whether it is a newcomer that is thereby done with the queue.
+        """
         snapshot, key = self._informer.snapshot, proposal.key
         decide = Decide(key, self._version(key), token=item._token, priority=proposal.priority)
         members: list[Part] = []
@@ -79,7 +84,8 @@ class PendingCommit:
         elif proposal.plans:
             self._set_plan(decide, proposal.plans[0], item)
             decide.started_gang = snapshot.workloads[key].gang
-        members += (Part(other, self._version(other)) for other in proposal.relies_on)
+        for other in proposal.relies_on:
+            members.append(Part(other, self._version(other)))
         decide.members, decide.blocked = members or None, proposal.blocked
         decide.equivalence_hash = proposal.equivalence_hash or None
         decide.deletes_gang, decide.enqueue_gang = proposal.deletes_gang, proposal.defers_to
@@ -119,6 +125,7 @@ class PendingCommit:
                 plan.assume(self.assumptions)
             if proposal.decision is not None:
                 self.assumptions.assume(key, proposal.decision, NO_ALLOCATION)
+        return decide.is_newcomer and not proposal.blocked and decide.ending is None
 
     def evict(self, item: Item, evictions: Evictions) -> None:
         """``item`` is the control key."""
@@ -160,9 +167,9 @@ class PendingCommit:
         text = reason.encode(errors="backslashreplace").decode()[:1000]
         self.end_lease(item, Ending("backoff", _backoff(item.attempts), reason=text))
 
-    def end_lease(self, item: Item, ending: Ending) -> None:
+    def end_lease(self, item: Item, ending: Ending, *, if_as_assumed: bool = False) -> None:
         self.items.append(item)
-        self._operations.append(EndLease(item.key, item._token, ending))
+        self._operations.append(EndLease(item.key, item._token, ending, if_as_assumed))
 
     def send(self, meanwhile: Callable[[], object] | None = None) -> Committed:
         informer, nonce = self._informer, new_nonce()
@@ -184,7 +191,8 @@ class PendingCommit:
                 conflicts += result != "evicting"
                 uncertain.update(victim for victim, _, _ in operation.victims)
             if not isinstance(operation, Decide):
-                uncertain.add(operation.key)
+                if not (isinstance(operation, EndLease) and operation.if_as_assumed):
+                    uncertain.add(operation.key)
                 continue
             conflicts += result != ("waiting" if operation.blocked else "stored")
             # Only Lua knows the rank of a key that joins a wait queue.
@@ -225,7 +233,9 @@ class PendingCommit:
             part.reserve = encode_charges(outcome.reserve)
         if outcome.unreserve:
             part.unreserve = encode_charges(outcome.unreserve)
-        self._size += len(plan.charges) + len(outcome.reserve) + len(outcome.unreserve)
+        self._accounts.update(plan.charges)
+        self._size += len(plan.charges) / _CHARGES_PER_UNIT
+        self._size += len(outcome.reserve) + len(outcome.unreserve)
         part.overcommit, part.destination = outcome.overcommit, outcome.destination
         return part
 
@@ -241,11 +251,11 @@ class PendingCommit:
 
     def _cause(self, waiter: str) -> str:
         wait = self._informer.snapshot.ledger.waiters.waits.get(waiter)
-        names = (
-            [*wait.wait_queues, *map(owner_of, wait.requested), RATE, SHARES] if wait else [SHARES]
-        )
-        activations = filter(None, map(self._informer.activations.get, names))
-        return next(activations, " line_opened").partition(" ")[2]
+        names = [*wait.wait_queues, *map(owner_of, wait.requested), RATE] if wait else []
+        for name in (*names, SHARES):
+            if activation := self._informer.activations.get(name):
+                return activation.partition(" ")[2]
+        return "line_opened"
 
 
 def _backoff(attempts: int) -> int:

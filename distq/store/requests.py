@@ -208,6 +208,8 @@ class EndLease(Operation):
     key: str
     token: str
     ending: Ending
+    if_as_assumed: bool = False
+    """The key is handed back instead if anything before it has not gone as was assumed."""
 
 
 class Commit(Request):

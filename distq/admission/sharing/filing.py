@@ -27,7 +27,8 @@ def share_lines(snapshot: Snapshot) -> ShareLines:
             unfiled.update([gang for workload in workloads if (gang := workload.gang)])
         for key in unfiled:
             heartbeat.beat()
-            lines.remove(key)
+            if key in lines.pending:
+                lines.remove(key)
             if (share := share_of(snapshot, key)) and (pending := _pending(snapshot, share, key)):
                 lines.add(pending, is_strict=share.is_strict)
     return lines
@@ -70,7 +71,10 @@ def _as_newcomer(snapshot: Snapshot, share: Share, key: str) -> tuple[str, Amoun
                 return None
         except Misconfigured:
             return None
-        add_amounts(demand, workload.demand(_ADMITTED))
+        if demand:
+            add_amounts(demand, workload.demand(_ADMITTED))
+        else:
+            demand = workload.demand(_ADMITTED)
     if not (demand and (arrival := arrival_of(snapshot, key))):
         return None
     request = share.charge_for(demand, preemptible=workload.preemptible)

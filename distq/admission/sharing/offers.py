@@ -96,9 +96,11 @@ class CohortOffers:
                 learnt.nominees = [each for each in learnt.nominees if each.key != offer.key]
                 self.outdated.add(share)
         lent, taken = self._cohort.lent, self._cohort.taken
-        if any(lent[n] - taken.get(n, 0) < most for n, most in self._largest.items() if n in lent):
-            fitted = (each for each in self._offers.values() if not each.preempts)
-            self.outdated.update(each.share for each in fitted if each.share.short(each.request))
+        for name, most in self._largest.items():
+            if name in lent and lent[name] - taken.get(name, 0) < most:
+                fitted = (each for each in self._offers.values() if not each.preempts)
+                self.outdated.update(o.share for o in fitted if o.share.short(o.request))
+                break
 
     def pass_over(self, offer: Offer) -> None:
         self._passed.add(offer.key)
@@ -121,8 +123,13 @@ class CohortOffers:
 
     def _offer(self, share: Share, availability: Availability) -> Offer | None:
         line = share_lines(self._snapshot).lines.get(share.key)
-        learnt = self._learnt.get(share) or _Learnt()
-        if line is None or learnt.is_over:
+        if line is None:
+            return None
+        if (learnt := self._learnt.get(share)) is None and line.in_trees == line.length:
+            order, _, key, _, request, _ = line.head()
+            if key not in self._passed and not share.short(request):
+                return self._make(share, order, key, request, None, False)
+        if (learnt := learnt or _Learnt()).is_over:
             return None
         if line.is_strict:
             return self._head(share, line, learnt)

@@ -23,7 +23,8 @@ class Resources(Shape, frozen=True):
 
     def amounts(self) -> Amounts:
         """The API server gives a limit without a request an equal request."""
-        return {name: amount.millis for name, amount in (self.limits | self.requests).items()}
+        asked = self.limits | self.requests if self.limits else self.requests
+        return {name: amount.millis for name, amount in asked.items()}
 
 
 class Container(Shape, frozen=True):
@@ -92,20 +93,23 @@ class Pod(Workload, frozen=True):
 
     def requests(self) -> Amounts:
         """The most that the pod needs at any one moment, as kube-scheduler works it out."""
-        sidecars: Amounts = {}
         peak: Amounts = {}
+        starting: Amounts = {}
         for container in self.spec.init_containers:
-            add_amounts(moment := dict(sidecars), container.resources.amounts())
-            _raise_to(peak, moment)
+            add_amounts(moment := dict(peak), container.resources.amounts())
+            _raise_to(starting, moment)
             if container.restart_policy == "Always":
-                sidecars = moment
-        starting, peak = peak, sidecars
+                peak = moment
         for container in self.spec.containers:
-            add_amounts(peak, container.resources.amounts())
-        _raise_to(peak, starting)
+            if peak:
+                add_amounts(peak, container.resources.amounts())
+            else:
+                peak = container.resources.amounts()
+        if starting:
+            _raise_to(peak, starting)
 
         whole = self.spec.resources
-        for name in _POD_LEVEL_RESOURCES:
+        for name in _POD_LEVEL_RESOURCES if whole.requests or whole.limits else ():
             if name in whole.requests:
                 peak[name] = whole.requests[name].millis
             elif name in whole.limits:

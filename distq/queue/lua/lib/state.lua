@@ -13,6 +13,8 @@ local hooks = require("queue.lua.lib.hooks")
 
 local KINDS_OF_MOVE = 256 -- Callers name events, so their number needs a bound.
 
+local NOTHING = {}
+
 local state, moves = {}, {}
 
 function state.count_move(to, cause, count)
@@ -40,7 +42,7 @@ end
 local function leave(key, entry)
   if entry.state then
     redis.call("ZREM", entries.ZSETS[entry.state], entries.member_of(key, entry))
-    for _, event in ipairs(entry.note.events or {}) do
+    for _, event in ipairs(entry.note.events or NOTHING) do
       redis.call("ZREM", K.waiters, entries.subscription(key, entry, event))
     end
   end

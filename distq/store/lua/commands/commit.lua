@@ -35,6 +35,7 @@ local AFTER_DRIFT = {
 --   drifted      it has not, although the worker knew every allocation
 --   assumed      the keys that earlier decisions were about. A later one has built on what the
 --                worker assumed for them, and their versions show that only if they were stored.
+--   serving      the lease of the control key `served_under`
 
 local function is_current(batch, parts)
   local assumed = batch.assumed
@@ -255,9 +256,22 @@ function operations.finish_serving(batch, serving, lease)
   return "served"
 end
 
-function operations.end_lease(_, operation, lease)
-  leases.close(operation.key, lease, operation.ending)
+function operations.end_lease(batch, operation, lease)
+  local is_void = operation.if_as_assumed and not batch.as_expected
+  leases.close(operation.key, lease, is_void and HAND_BACK or operation.ending)
   return "ended"
+end
+
+-- Those that are served under a control key ask only whether it is held, and one look tells that.
+local function lease_of(batch, operation)
+  local key, token = operation.served_under, operation.token
+  if not key then
+    batch.serving = nil
+    return entries.held(operation.key, token)
+  elseif not (batch.serving and batch.served_under == key and batch.serving.token == token) then
+    batch.serving, batch.served_under = entries.held(key, token), key
+  end
+  return batch.serving
 end
 
 local function run(request)
@@ -274,7 +288,7 @@ local function run(request)
   }
   local results = {}
   for i, operation in ipairs(request.operations) do
-    local lease = entries.held(operation.served_under or operation.key, operation.token)
+    local lease = lease_of(batch, operation)
     results[i] = lease and operations[operation.op](batch, operation, lease) or "lost"
     batch.as_expected = batch.as_expected and lease ~= nil
   end

@@ -13,6 +13,8 @@ local util = require("redis.lua.lib.util")
 local amounts = require("store.lua.lib.amounts")
 local log = require("store.lua.lib.log")
 
+local NOTHING = {}
+
 local allocations = {}
 
 local function checked(charges)
@@ -25,7 +27,7 @@ end
 local function decode(text)
   local stored = cjson.decode(text)
   local wait, reserved_at = stored.wait, stored.reserved_at or {}
-  for cluster in pairs(stored.reserved or {}) do
+  for cluster in pairs(stored.reserved or NOTHING) do
     assert(type(reserved_at[cluster]) == "number")
   end
   return {

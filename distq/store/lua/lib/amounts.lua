@@ -15,8 +15,8 @@ end
 local function add(a, b, sign)
   if sign == -1 and not exceeds(a, b) then
     return "0"
-  elseif a == "0" then
-    return b
+  elseif a == "0" or b == "0" then
+    return a == "0" and b or a
   end
   local x, y = tonumber(a), tonumber(b)
   if x + y < EXACT then

@@ -16,6 +16,9 @@ local NOTHING, UNCOUNTED_PODS = {}, "pods@"
 
 local cohorts = {}
 local records, unsaved, outdated = {}, {}, {}
+-- For each cohort and resource, a little less than is surely idle. Rounded numbers settle all but
+-- the close cases, and the exact sums are brought up to date only for those.
+local idle = {}
 
 local function record(field)
   records[field] = records[field] or cjson.decode(redis.call("HGET", K.cohorts, field) or "{}")
@@ -23,7 +26,8 @@ local function record(field)
 end
 
 local function keeps(quota, name)
-  return add(quota.nominal[name] or "0", quota.lends[name] or "0", -1)
+  local nominal, lends = quota.nominal[name], quota.lends[name]
+  return nominal == lends and "0" or add(nominal or "0", lends or "0", -1)
 end
 
 local function part_of(account)
@@ -41,13 +45,24 @@ local function part_of(account)
   return part
 end
 
--- Add to the cohort's sums those of a part's amounts that the other part does not have too.
-local function move(part, other, sign)
-  local sums, is_same = part.cohort and record(part.cohort), part.cohort == other.cohort
-  for name, amount in pairs(part) do
-    if name ~= "cohort" and not (is_same and other[name] == amount) then
-      local sum = add(sums[name] or "0", amount, sign)
-      sums[name], unsaved[part.cohort] = sum ~= "0" and sum or nil, true
+local function add_to_sums(cohort, name, old, new)
+  local sums = record(cohort)
+  local sum = add(add(sums[name] or "0", old or "0", -1), new or "0")
+  sums[name], unsaved[cohort] = sum ~= "0" and sum or nil, true
+end
+
+-- In the cohorts' sums, one part takes the place of another.
+local function replace(old, new)
+  local is_same = old.cohort == new.cohort
+  for name, amount in pairs(old) do
+    if name ~= "cohort" and not (is_same and new[name]) then
+      add_to_sums(old.cohort, name, amount, nil)
+    end
+  end
+  for name, amount in pairs(new) do
+    local before = is_same and old[name]
+    if name ~= "cohort" and before ~= amount then
+      add_to_sums(new.cohort, name, before, amount)
     end
   end
 end
@@ -57,8 +72,7 @@ local function update(cohort)
     local old = record(name)
     if not cohort or old.cohort == cohort or (account.quota or NOTHING).cohort == cohort then
       local new = part_of(account)
-      move(old, new, -1)
-      move(new, old, 1)
+      replace(old, new)
       records[name], unsaved[name], outdated[name] = new, true, nil
     end
   end
@@ -70,9 +84,17 @@ function cohorts.checked(quota)
   return quota
 end
 
--- A share's usage or quota has changed.
-function cohorts.note(account)
+function cohorts.quota_changed(account)
+  outdated[account.name], idle = account, {}
+end
+
+-- It has `more`, or with nil less than before.
+function cohorts.usage_changed(account, more)
   outdated[account.name] = account
+  local left = idle[account.quota.cohort]
+  for name, amount in pairs(left and more or NOTHING) do
+    left[name] = left[name] and left[name] - amount
+  end
 end
 
 -- What the room that is `kept` for others would take of the cohort's.
@@ -94,11 +116,27 @@ local function is_limited(quota, sums, name)
     or (name ~= UNCOUNTED_PODS and (sums["listed " .. name] or not quota.allows_unlisted))
 end
 
+local function surely_fits(quota, wanted)
+  local left = idle[quota.cohort] or NOTHING
+  for name, amount in pairs(wanted) do
+    local most = left[name]
+    local may_ask = quota.nominal[name] or quota.allows_unlisted or name == UNCOUNTED_PODS
+    if not (may_ask and most and most >= amount + 0) then
+      return false
+    end
+  end
+  return true
+end
+
 -- Whether a share has room for what is `wanted`. The ledger has checked its borrowing limits.
 function cohorts.has_room(account, wanted, kept, account_named)
   local quota, own = account.quota, kept[account.name] or NOTHING
+  if not next(kept) and surely_fits(quota, wanted) then
+    return true
+  end
   update(quota.cohort)
-  local sums = record(quota.cohort)
+  local sums, left = record(quota.cohort), idle[quota.cohort] or {}
+  idle[quota.cohort] = left
   for name, amount in pairs(wanted) do
     local used = own[name] and add(own[name], account.used[name] or "0") or account.used[name]
     local unpreemptible = string.match(name, "^(.*)!$")
@@ -110,7 +148,9 @@ function cohorts.has_room(account, wanted, kept, account_named)
         return false
       end
     elseif is_limited(quota, sums, name) then
-      local taken = add(sums["taken " .. name] or "0", amount)
+      local taken = sums["taken " .. name] or "0"
+      left[name] = 0.999999 * add(sums["lent " .. name] or "0", taken, -1)
+      taken = add(taken, amount)
       if next(kept) then
         taken = add(taken, taken_by(kept, quota.cohort, name, account_named))
       end
@@ -118,6 +158,8 @@ function cohorts.has_room(account, wanted, kept, account_named)
       if exceeds(taken, there_is) or not (quota.nominal[name] or quota.allows_unlisted) then
         return false
       end
+    else
+      left[name] = math.huge
     end
   end
   return true

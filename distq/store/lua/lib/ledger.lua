@@ -85,7 +85,7 @@ function ledger.set_limits(name, schedule)
   account.owner = nil
   load_limits(account, schedule)
   if account.type.in_cohort then
-    cohorts.note(account)
+    cohorts.quota_changed(account)
   end
   if schedule then
     redis.call("HSET", K.limits, name, schedule)
@@ -101,7 +101,7 @@ function ledger.add_usage(column, charges, sign)
     amounts.add_all(account[column], more, sign)
     account.changed = true
     if account.quota then
-      cohorts.note(account)
+      cohorts.usage_changed(account, sign == 1 and more or nil)
     end
   end
 end
