@@ -1,25 +1,33 @@
-"""Admissions under fair sharing, for each CPU second of the worker and Redis together."""
+"""Admissions under fair sharing for each CPU second, and how soon a guarantee comes back."""
 
 from __future__ import annotations
 
 import random
 import time
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
 import redis
 from local_redis import local_redis
+from rq.job import Job
 
 import distq
-from benchmarks.measure import longest_script_ms, redis_cpu, require, spread, yardstick
+from benchmarks.measure import longest_script_ms, redis_cpu, require, running, spread, yardstick
+from distq.admission.filing import wait_tree
+from distq.admission.sharing.filing import share_lines
 from distq.bridges.registry import BRIDGES, open_partition
 from distq.scheduler.worker import Worker
 from distq.store.informer import Informer
 from distq.store.memory import collect_seldom
+from distq.store.upkeep import catch_up
 from distq.visibility.audit import audit
 
-QUEUE = "kueue.x-k8s.io/queue-name"
+QUEUE, GPU = "kueue.x-k8s.io/queue-name", "nvidia.com/gpu"
 
 
 def make_shares(cohorts: int, queues: int, workloads: int, seed: int) -> list[dict[str, Any]]:
@@ -49,12 +57,13 @@ def make_shares(cohorts: int, queues: int, workloads: int, seed: int) -> list[di
 
 
 def admit(client: redis.Redis, objects: list[dict[str, Any]]) -> dict[str, float]:
-    """CPU seconds. The worker has the objects in memory first, as Kueue has in its figure."""
+    """CPU seconds. Loading ends with every workload in its queue, where Kueue's cycle begins."""
     client.flushall()
     distq.apply(client, objects, settings=distq.Settings(fair_sharing=True))
     informer = Informer(space := open_partition(client, "default"))
     worker, start = Worker(informer, BRIDGES), time.process_time()
-    informer.sync()
+    catch_up(informer)
+    share_lines(informer.snapshot)
     loading, start, before = time.process_time() - start, time.process_time(), redis_cpu(client)
     while worker.step():
         pass
@@ -74,6 +83,7 @@ def hand_over(client: redis.Redis, objects: list[dict[str, Any]], count: int = 2
     while worker.step():
         pass
     informer.sync()
+    wait_tree(informer.snapshot, informer.now)  # As an idle worker does.
     times, admitted = [], len(informer.snapshot.decisions)
     for key in random.Random(1).sample(sorted(informer.snapshot.decisions), count):
         distq.delete(client, [key])
@@ -83,6 +93,38 @@ def hand_over(client: redis.Redis, objects: list[dict[str, Any]], count: int = 2
         times.append(1000 * (time.perf_counter() - start))
     require(len(informer.snapshot.decisions) > admitted - count, "freed room is handed on")
     return times
+
+
+def reclaim(url: str, client: redis.Redis, rounds: int = 20) -> list[float]:
+    """Milliseconds from submitting a job until its code runs, on GPUs that were lent out."""
+    client.flushall()
+    shares = [distq.share(name, guaranteed={GPU: 2}) for name in ("owner", "borrower")]
+    distq.apply(client, [*shares, distq.pool("p", devices={GPU: [*"0123"]})])
+    with TemporaryDirectory() as folder, ExitStack() as processes:
+        end, times = Path(folder, "end"), []
+        command = ["sh", "-c", f"until [ -e {end} ]; do sleep 0.2; done"]
+        borrower = distq.Queue("p", client, share="borrower", requests={GPU: 1}, preemptible=True)
+        lent = [borrower.enqueue("subprocess.call", command) for _ in range(6)]
+        processes.callback(end.touch)
+        processes.enter_context(running("distq", "worker", "--redis", url))
+        for _ in range(4):
+            processes.enter_context(running("rq.cli", "worker", "p", "--url", url))
+        for _ in range(rounds):
+            _await(lent, "started", 4)
+            start = time.time()
+            job = distq.submit(client, "time.time", share="owner", requests={GPU: 2})
+            _await([job], "finished", 1)
+            times.append(1000 * (job.return_value() - start))
+        end.touch()
+        _await(lent, "finished", len(lent))
+    return times
+
+
+def _await(jobs: Sequence[Job], status: str, count: int) -> None:
+    give_up = time.monotonic() + 60
+    while sum(job.get_status() == status for job in jobs) < count:
+        require(time.monotonic() < give_up, f"{count} jobs are {status} within a minute")
+        time.sleep(0.02)
 
 
 @click.command(help=__doc__)
@@ -104,6 +146,7 @@ def main(cohorts: int, queues: int, workloads: int, runs: int) -> None:
             rates = [workloads / sum(result[part] for part in parts) for result in results]
             print(f"{title}: {spread(rates)} admissions a CPU second")
         print(f"A hand-over: {spread(hand_over(client, inputs[0]), 1)} ms")
+        print(f"A guarantee is back after: {spread(reclaim(url, client))} ms")
         print(f"The longest script: {longest_script_ms(client):.0f} ms")
 
 
