@@ -114,7 +114,7 @@ def reclaim(url: str, client: redis.Redis, rounds: int = 20) -> list[float]:
             start = time.time()
             job = distq.submit(client, "time.time", share="owner", requests={GPU: 2})
             _await([job], "finished", 1)
-            times.append(1000 * (job.return_value() - start))
+            times.append(1000 * ((job.return_value() or 0) - start))
         end.touch()
         _await(lent, "finished", len(lent))
     return times

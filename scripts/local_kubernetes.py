@@ -94,6 +94,8 @@ class LocalKubernetes(ExitStack[None]):
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             "--service-account-key-file=sa.key",
             "--service-account-signing-key-file=sa.key",
             f"--service-account-issuer=https://127.0.0.1:{self._port}",

@@ -30,6 +30,10 @@ groups:
         expr: max by (job, queue) (increase(distq_lapsed_leases_total[15m])) > 0
         for: 30m
         annotations: {summary: Workers keep dying or stalling while they hold keys.}
+      - alert: DistqStale
+        expr: max by (job) (distq_stale_kinds) > 0
+        for: 2m
+        annotations: {summary: "A kind cannot be watched, so decisions rest on an old copy or are held back. See `distq status`."}
       - alert: DistqDeliveriesFailing
         expr: max by (job) (distq_queue_depth{queue="outbox", state="backoff"}) > 0
         for: 15m

@@ -38,6 +38,9 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+          volumeMounts: [{name: tmp, mountPath: /tmp}]
+      # The certificates that a kubeconfig embeds are written to files here.
+      volumes: [{name: tmp, emptyDir: {medium: Memory, sizeLimit: 16Mi}}]
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -29,10 +29,17 @@ rules:
       - placements
     verbs: *read
   - {apiGroups: [cluster.karmada.io], resources: [clusters], verbs: *read}
+  - {apiGroups: [""], resources: [services], verbs: [list]} # Optional: to notice Karmada's estimators.
   - {apiGroups: [work.karmada.io], resources: [resourcebindings, clusterresourcebindings], verbs: *read}
   - {apiGroups: [cluster.kubernetes-fleet.io], resources: [memberclusters], verbs: *read}
   - apiGroups: [placement.kubernetes-fleet.io]
-    resources: [clusterresourcebindings, clusterresourceplacements, clusterschedulingpolicysnapshots]
+    resources:
+      - clusterresourcebindings
+      - clusterresourceplacements
+      - clusterschedulingpolicysnapshots
+      - resourcebindings
+      - resourceplacements
+      - schedulingpolicysnapshots
     verbs: *read
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues, cohorts, localqueues, resourceflavors, workloadpriorityclasses]
@@ -50,7 +57,7 @@ rules:
     resources: [throttles/status, clusterthrottles/status]
     verbs: [update]
   - apiGroups: [scheduling.godel.kubewharf.io, scheduling.x-k8s.io]
-    resources: [podgroups/status]
+    resources: [podgroups/status] # Used only with --pod-group-phase.
     verbs: [update]
   - apiGroups: [cluster.open-cluster-management.io]
     resources: [placementdecisions]
@@ -63,11 +70,13 @@ rules:
     resources: [resourcebindings/status, clusterresourcebindings/status]
     verbs: [update]
   - apiGroups: [placement.kubernetes-fleet.io]
-    resources: [clusterresourcebindings]
+    resources: [clusterresourcebindings, resourcebindings]
     verbs: [create, patch, delete]
-  - {apiGroups: [placement.kubernetes-fleet.io], resources: [clusterresourceplacements], verbs: [patch]}
   - apiGroups: [placement.kubernetes-fleet.io]
-    resources: [clusterschedulingpolicysnapshots/status]
+    resources: [clusterresourceplacements, resourceplacements]
+    verbs: [patch]
+  - apiGroups: [placement.kubernetes-fleet.io]
+    resources: [clusterschedulingpolicysnapshots/status, schedulingpolicysnapshots/status]
     verbs: [update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

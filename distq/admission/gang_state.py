@@ -6,12 +6,18 @@ from dataclasses import dataclass
 
 from distq.cache.snapshot import Snapshot
 from distq.model.decision import UNDECIDED, Decision, Misconfigured
+from distq.model.workload import Workload
 from distq.quota.cohorts import Share
 
 
 def is_placed(snapshot: Snapshot, key: str) -> bool:
     current = snapshot.current_decision(key)
     return current.state == "scheduled" or bool(current.clusters) or bool(current.held)
+
+
+def _is_present(snapshot: Snapshot, key: str, member: Workload) -> bool:
+    """One that is terminating still holds its quota, but its gang cannot count on it."""
+    return member.counts(snapshot.settings) and not member.deleting and is_placed(snapshot, key)
 
 
 def is_left_to_gang(snapshot: Snapshot, key: str) -> bool:
@@ -32,8 +38,7 @@ def holding_gang(snapshot: Snapshot, key: str) -> str | None:
     if gang in snapshot.gangs and snapshot.gangs[gang].in_waves:
         return gang
     if snapshot.decisions.get(gang, UNDECIDED).state == "scheduled" and any(
-        member.counts(snapshot.settings) and is_placed(snapshot, other)
-        for other, member in snapshot.members[gang].items()
+        _is_present(snapshot, other, member) for other, member in snapshot.members[gang].items()
     ):
         return None  # The usual case for a large gang, found without counting it.
     return None if look_at_gang(snapshot, gang).started else gang
@@ -78,7 +83,7 @@ class GangState:
 def look_at_gang(snapshot: Snapshot, key: str) -> GangState:
     placed, priorities = [], {}
     for member_key, member in snapshot.members.get(key, {}).items():
-        if member.counts(snapshot.settings) and is_placed(snapshot, member_key):
+        if _is_present(snapshot, member_key, member):
             placed.append(member_key)
         elif snapshot.is_schedulable(member_key):
             priorities[member_key] = snapshot.priority(member_key)

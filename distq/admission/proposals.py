@@ -60,6 +60,8 @@ class Proposal:
     """The waiters that record its tenant's turn, if it is served."""
     relies_on: list[str] = field(default_factory=list)
     """Objects that must not have changed: members that count as they are, or a job's pool."""
+    peers: Sequence[str] = ()
+    """See ``Outcome``. Any cycle of theirs that is under way is refused."""
     # Only for gangs:
     decision: Decision | None = None
     independent: list[str] = field(default_factory=list)
@@ -133,8 +135,12 @@ def _leaving_room(
 
 def _checked(snapshot: Snapshot, proposal: Proposal, now: int) -> Proposal:
     if len(proposal.plans) == 1:
-        proposal.requested, accounts = proposal.plans[0].requested, proposal.plans[0].accounts
+        only = proposal.plans[0]
+        proposal.requested, accounts = only.requested, only.accounts
+        proposal.peers = only.outcome.peers
     else:
+        peers = {peer for plan in proposal.plans for peer in plan.outcome.peers}
+        proposal.peers = sorted(peers - {plan.key for plan in proposal.plans})
         accounts = sorted({account for plan in proposal.plans for account in plan.accounts})
         for plan in proposal.plans:
             add_charges(proposal.requested, plan.requested)

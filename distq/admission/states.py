@@ -42,9 +42,10 @@ class States:
             state = (
                 "scheduled" if current.clusters and current.state == "pending" else current.state
             )
-            return replace(
-                current, state=state, reason=workload.paused, message="it is left as it is"
-            )
+            message = "it is left as it is"
+            if workload.held_for:
+                message += f", as the hub's {' and '.join(workload.held_for)} cannot be listed"
+            return replace(current, state=state, reason=workload.paused, message=message)
         if gang := self.gang_holding(key):
             stored = _QUEUED if gang.decision.state != "waiting" else gang.decision
             return self.of_member(key, gang, self._in_queue(gang.key, stored))
@@ -135,4 +136,4 @@ def lacking_capacity(
     message = f"no {' or '.join(kinds)} has room for it"
     if nominations:
         message += f", and room is kept for {nominations[0].key}"
-    return replace(current, state=state, reason="NoRoom", message=message)
+    return replace(current, state=state, reason="NoRoom", message=message, upstream_message="")

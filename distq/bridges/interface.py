@@ -3,12 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from distq.redis.keyspace import Keyspace
 
 if TYPE_CHECKING:
     from distq.store.informer import Informer
+
+
+class Stale(NamedTuple):
+    since: int | None
+    error: str
+
+
+class Health(NamedTuple):
+    stale: dict[str, Stale]
+    """By kind, what the partition has only an old copy of, or none."""
+    warnings: list[str]
+
+    @property
+    def problem(self) -> str | None:
+        return "; ".join(f"{kind} is stale: {s.error}" for kind, s in self.stale.items()) or None
 
 
 class Bridge:
@@ -48,6 +63,10 @@ class Bridge:
     def whereabouts(self, partition: Keyspace, key: str) -> str | None:
         """What it knows of a key that the partition lacks, in words that follow the key."""
         return None
+
+    def health(self, partition: Keyspace) -> Health:
+        """It is shown in the report, the metrics and the readiness probe."""
+        return Health({}, [])
 
     def violations(self, informer: Informer) -> Iterable[str]:
         """Its part of the audit, where that needs a snapshot."""

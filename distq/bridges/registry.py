@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from distq.bridges.interface import Bridge
+from distq.bridges.interface import Bridge, Health
 from distq.bridges.kubernetes.bridge import KubernetesBridge
 from distq.bridges.rq.bridge import RqBridge
 from distq.clock import Clock
@@ -18,3 +18,9 @@ def open_partition(client: Client, name: str, clock: Clock | None = None) -> Key
 
 def delivery_queues(partition: Keyspace) -> dict[str, Keyspace]:
     return {name: queue for bridge in BRIDGES for name, queue in bridge.queues(partition).items()}
+
+
+def read_health(partition: Keyspace) -> Health:
+    parts = [bridge.health(partition) for bridge in BRIDGES]
+    stale = {kind: each for part in parts for kind, each in sorted(part.stale.items())}
+    return Health(stale, [warning for part in parts for warning in part.warnings])

@@ -82,6 +82,7 @@ class Snapshot:
             case Workload():
                 _assign(self.workloads, key, either if new else None)
                 self._put_workload(key, old, new)
+                self.profiles[either.profile].put_workload(key, new)
                 return frozenset()
             case PodGroup():
                 _assign(self.gangs, key, either if new else None)
@@ -113,6 +114,7 @@ class Snapshot:
                 self.keep_room_after_ms = millis(self.settings.keep_room_after)
                 for waiter in {*self.ledger.waiters.waits, *self.share_lines.pending}:
                     self.refile(waiter)
+                return {POLICY}.union(*(p.configure(self.settings) for p in self.profiles.values()))
             case _:
                 return self._put_configuration(self.profiles[either.profile], old, new, now)
         return {POLICY}

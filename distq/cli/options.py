@@ -145,6 +145,13 @@ def settings(command: Command) -> Command:
         type=Seconds(min=0),
         help="Preempt nothing that has run for less than this. Default: 0.",
     )
+    @click.option(
+        "--karmada-feature",
+        "karmada_features",
+        metavar="NAME",
+        multiple=True,
+        help="WorkloadAffinity, MultiplePodTemplatesScheduling or EmptyWorkloadPropagation.",
+    )
     @functools.wraps(command)
     def with_settings(**arguments: Any) -> None:
         from distq.model.settings import Settings

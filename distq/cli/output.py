@@ -104,7 +104,22 @@ def moves_text(fields: Fields) -> list[str]:
     for key, move in fields["moves"].items():
         before, after = move["from"], move["to"]
         rows.append([key, _side(before, after), _side(after, before), _why(after) if after else ""])
-    return [table(["WORKLOAD", "FROM", "TO", "REASON"], rows) if rows else "Nothing would move."]
+    moves = table(["WORKLOAD", "FROM", "TO", "REASON"], rows) if rows else "Nothing would move."
+    return [moves, *_from_scratch(fields), *_warnings(fields)]
+
+
+def _differences(title: str, differences: Fields) -> str:
+    return table([title, "HOW"], [[key, each["message"]] for key, each in differences.items()])
+
+
+def _from_scratch(fields: Fields) -> Iterator[str]:
+    if differences := fields.get("differencesFromScratch"):
+        yield _differences("DIFFERS IF PLACED FROM SCRATCH", differences)
+        yield "That moves nothing. The clusters may also have changed since the hub decided."
+
+
+def _warnings(fields: Fields) -> Iterator[str]:
+    return (printable(f"Warning: {warning}.") for warning in fields.get("warnings", ()))
 
 
 def _side(workload: Fields | None, other: Fields | None) -> str:
@@ -138,10 +153,14 @@ def report_text(report: Fields) -> list[str]:
     if undecodable := report.get("undecodable"):
         parts.append(table(["SET ASIDE", "WHY"], [list(row) for row in undecodable.items()]))
     if differences := report.get("differences"):
-        parts.append(table(["DIFFERS", "HOW"], [[k, d["message"]] for k, d in differences.items()]))
+        parts.append(_differences("DIFFERS AT A SWITCH-OVER", differences))
     elif differences is not None:
-        parts.append("No differences from the hub.")
-    parts += (printable(f"Warning: {warning}.") for warning in report.get("warnings", ()))
+        nor = "" if report["differencesFromScratch"] else ", nor from scratch"
+        parts.append(f"No differences from the hub at a switch-over{nor}.")
+    parts += (*_from_scratch(report), *_warnings(report))
+    if stale := report.get("stale"):
+        rows = [[kind, each["since"] or "-", each["error"]] for kind, each in stale.items()]
+        parts.append(table(["STALE", "SINCE", "WHY"], rows))
     states = Counter(_state(key, workload) for key, workload in workloads.items())
     parts.append(", ".join(f"{n} {state}" for state, n in states.most_common()) or "No workloads.")
     return parts
@@ -156,6 +175,8 @@ def explanation_text(fields: Fields) -> list[str]:
     parts = ["\n".join(printable(line) for line in lines if line)]
     if fields["waiting"]:
         parts.append("\n".join(map(printable, _waiting(fields["waiting"], noun))))
+    if reserved := fields.get("reservations"):
+        parts.append(_reservations(reserved))
     if fields["sharing"]:
         parts.append("\n".join(map(printable, sharing_text(fields["sharing"]))))
     if fields["filters"]:
@@ -165,7 +186,20 @@ def explanation_text(fields: Fields) -> list[str]:
     if throttles := fields["throttles"]:
         rows = [[_named(key, t), t["verdict"], _usage(t)] for key, t in throttles.items()]
         parts.append(table(["THROTTLE", "VERDICT", "USED/LIMIT"], rows))
-    return parts
+    return [*parts, *_warnings(fields)]
+
+
+def _reservations(reserved: Fields) -> str:
+    rows = [
+        [
+            cluster,
+            ", ".join(f"{name} {amount}" for name, amount in each["reserved"].items()),
+            _time(each["endsInSeconds"]),
+            ", ".join(each["holders"]),
+        ]
+        for cluster, each in islice(reserved.items(), _SCORES_SHOWN)
+    ]
+    return table(["RESERVED ON", "AMOUNT", "ENDS WITHIN", "MOST RECENTLY FOR"], rows)
 
 
 def _waiting(waiting: Fields, noun: str) -> Iterator[str]:

@@ -15,6 +15,10 @@ def _set_log_format(ctx: click.Context, param: click.Parameter, value: str) -> N
         ctx.obj.as_json = value == "json"
 
 
+def _split_names(ctx: click.Context, param: click.Parameter, values: list[str]) -> tuple[str, ...]:
+    return tuple(name for value in values for name in value.replace(",", " ").split())
+
+
 def _process_options(command: options.Command) -> options.Command:
     port = click.option(
         "--metrics-port",
@@ -69,14 +73,26 @@ def _process_options(command: options.Command) -> options.Command:
 @click.option("--all-placements", is_flag=True, help="Also take those that OCM would schedule.")
 @click.option(
     "--karmada-scheduler",
+    "karmada_schedulers",
     metavar="NAME",
-    default="distq",
+    multiple=True,
+    default=["distq"],
     show_default=True,
-    help="Take the bindings with this schedulerName.",
+    callback=_split_names,
+    help="Take the bindings with this schedulerName. Repeatable.",
 )
 @click.option("--kubefleet", is_flag=True, help="Take KubeFleet's placements.")
 @click.option(
     "--kueue", is_flag=True, help="Read Kueue's queues, and admit and evict in its place."
+)
+@click.option("--pod-group-phase", is_flag=True, help="Write the PodGroups' status.phase.")
+@click.option(
+    "--ignore",
+    "ignored",
+    metavar="KIND",
+    multiple=True,
+    callback=_split_names,
+    help="Decide as if the hub had nothing of this kind or API group. Repeatable.",
 )
 @_process_options
 @options.url

@@ -83,18 +83,24 @@ def wait(timeout: float | None, url: str, partition: str) -> None:
     """Wait until the workers have nothing left to do.
 
     That is, every change is followed up, and nothing is ready, leased, backing off or undelivered.
+    On a live hub, every kind must also be current.
 
     \b
       distq apply pods/ && distq wait --timeout 60
     """
+    from distq.bridges.registry import read_health
     from distq.store.backlog import wait_until_settled
 
+    space = options.open_space(url, partition)
+    if timeout is None and (problem := read_health(space).problem):
+        click.echo(printable(f"Waiting, while {problem}"), err=True)
     with progress() as on_progress:
-        left = wait_until_settled(options.open_space(url, partition), timeout, on_progress)
+        left = wait_until_settled(space, timeout, on_progress)
     if not left.settled:
         counts = f"{left.ready} ready, {left.leased} leased, {left.backoff} backing off"
         hint = "" if left.leader else "; no leader is running (start `distq worker`)"
         hint += "; the queue is paused" * left.paused
+        hint += f"; {problem}" if (problem := read_health(space).problem) else ""
         raise Failure(
             f"not settled after {timeout:g} s: {counts}, {left.undelivered} undelivered{hint}"
         )

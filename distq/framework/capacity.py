@@ -58,6 +58,11 @@ class Capacity(Generic[C]):
         self._columns.add(column := ("free", resource, unlisted))
         return self.table.column(column, read, np.int64)
 
+    def taken(self, cluster: C) -> Amounts:
+        """Of each resource that it limits."""
+        taken = ((name, self._usage.taken(cluster.key, name)) for name in cluster.limits)
+        return {name: amount for name, amount in taken if amount}
+
     def sizes(self, resource: str) -> NDArray[np.int64]:
         def read(cluster: C) -> int:
             size = cluster.size(resource)

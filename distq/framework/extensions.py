@@ -19,6 +19,7 @@ ENTRY_POINT_GROUP = "distq.plugins"
 PLACED_KINDS = (
     "Placement",
     "ClusterResourcePlacement",
+    "ResourcePlacement",
     "ResourceBinding",
     "ClusterResourceBinding",
     "Job",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic
 
@@ -12,6 +12,7 @@ from distq.framework.table import Bits
 from distq.model.decision import UNDECIDED, Decision
 from distq.model.quantity import Charges
 from distq.model.resource import ObservedDecision, Resource
+from distq.model.settings import Settings
 
 
 @dataclass(slots=True)
@@ -32,6 +33,8 @@ class Outcome:
     """The reservation is made even where there is no room."""
     destination: str | None = None
     """Where a bridge is to take it, once the decision is stored."""
+    peers: Sequence[str] = ()
+    """Workloads whose decisions this one rests on, and whose own cycles rest on it in turn."""
 
 
 class Profile(Generic[W]):
@@ -54,6 +57,22 @@ class Profile(Generic[W]):
     def put(self, old: Resource | None, new: Resource | None, now: int) -> Set[str]:
         """Take in a change to a cluster or other configuration. Returns its event types."""
         return frozenset()
+
+    def configure(self, settings: Settings) -> Set[str]:
+        """Take in new settings. Returns the event types of the change."""
+        return frozenset()
+
+    def put_workload(self, key: str, workload: W | None) -> None:
+        """Take in a change to one of its workloads, if others' cycles have to know of it."""
+
+    def revised(
+        self, stored: Decision, old: Resource, new: Resource | None, *, by_hub: bool
+    ) -> Decision | None:
+        """What is left of a decision when its workload, or one of its observed decisions, changes.
+
+        That is ``stored`` itself if the change does not bear on it, and None to start afresh.
+        """
+        return stored
 
     def current_decision(
         self, workload: W, observed: Collection[ObservedDecision], stored: Decision | None
@@ -91,6 +110,10 @@ class Profile(Generic[W]):
     def caveat(self, workload: W) -> str | None:
         """Why upstream may rightly decide otherwise for this workload, if it may."""
         return None
+
+    def ignored(self, workload: W) -> Iterable[str]:
+        """A warning for each thing that it asks for, but that the settings leave switched off."""
+        return ()
 
     @classmethod
     def warnings(cls, clusters: Sequence[Resource]) -> list[str]:

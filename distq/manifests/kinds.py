@@ -33,6 +33,7 @@ _SHORT_NAMES = {
     "po": "pod",
     "ns": "namespace",
     "crp": "clusterresourceplacement",
+    "rp": "resourceplacement",
     "rb": "resourcebinding",
     "cq": "clusterqueue",
     "lq": "localqueue",
@@ -40,7 +41,7 @@ _SHORT_NAMES = {
 }
 
 # kubectl's copy of the whole manifest would make every edit look like one that matters.
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def kind_of(manifest: dict[str, Any]) -> type[Resource] | None:
@@ -88,5 +89,5 @@ def aliases(key: str) -> list[str]:
 def convert(kind: type[Resource], manifest: dict[str, Any]) -> Resource:
     """Type a normalized manifest. Raises msgspec.ValidationError."""
     resource = msgspec.convert(manifest, kind, dec_hook=read_scalar)
-    resource.annotations.pop(_LAST_APPLIED, None)
+    resource.annotations.pop(LAST_APPLIED, None)
     return resource

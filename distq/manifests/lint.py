@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache
-from typing import Any, get_args, get_type_hints
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
 
 from distq.manifests.kinds import KINDS
+from distq.manifests.shapes import fields_of
 from distq.model.resource import Resource, Shape
 from distq.model.throttle import OPTIONS, Throttle
 
@@ -34,7 +35,7 @@ def _misspelt_kind(group: str, name: str) -> Iterator[str]:
 
 
 def _misspelt_fields(value: dict[str, Any], shape: type[Shape], path: str) -> Iterator[str]:
-    fields = _fields(shape)
+    fields = fields_of(shape)
     for name, item in value.items():
         if name not in fields:
             if meant := _closest(name, shape):
@@ -46,26 +47,9 @@ def _misspelt_fields(value: dict[str, Any], shape: type[Shape], path: str) -> It
                 yield from _misspelt_fields(element, inner, f"{path}{name}[{index}].")
 
 
-@cache
-def _fields(shape: type[Shape]) -> dict[str, type[Shape] | None]:
-    """Each field's name in a manifest, and the shape of it or of its elements."""
-    hints, names = (
-        get_type_hints(shape),
-        zip(shape.__struct_fields__, shape.__struct_encode_fields__, strict=True),
-    )
-    return {encoded: _shape_in(hints[name]) for name, encoded in names}
-
-
-def _shape_in(hint: Any) -> type[Shape] | None:
-    if getattr(hint, "__origin__", None) is dict:
-        return None
-    options: Iterable[Any] = get_args(hint) or [hint]
-    return next((o for o in options if isinstance(o, type) and issubclass(o, Shape)), None)
-
-
 @lru_cache(maxsize=4096)
 def _closest(name: str, shape: type[Shape]) -> str | None:
-    return next((field for field in _fields(shape) if _is_close(name, field)), None)
+    return next((field for field in fields_of(shape) if _is_close(name, field)), None)
 
 
 def _is_close(typed: str, real: str) -> bool:

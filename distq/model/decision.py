@@ -36,6 +36,8 @@ class Decision(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """For a gang that has started: the members that would bring it back to its minimum."""
     admitted_at: int | None = None
     """For a workload that has a share."""
+    upstream_message: str = ""
+    """What the system's own scheduler would say of a failure, where only the cycle can tell."""
 
     @property
     def unsatisfied(self) -> bool:
@@ -52,7 +54,12 @@ class Decision(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     def turned_away(self, error: Misconfigured) -> Decision:
         """The same clusters, kept because no new choice can be made."""
         return msgspec.structs.replace(
-            self, state=error.state, reason=error.reason, message=str(error), recheck_at=None
+            self,
+            state=error.state,
+            reason=error.reason,
+            message=str(error),
+            upstream_message="",
+            recheck_at=None,
         )
 
     @property

@@ -139,6 +139,11 @@ class Cluster(Resource, frozen=True, dict=True, gc=True):
         return self.limits.get(resource)
 
     @property
+    def nodes(self) -> Hashable:
+        """How its room is divided, if that matters. A change may let something fit."""
+        return None
+
+    @property
     def is_unserved(self) -> bool:
         """Whether it is passed over for now, because nothing there would run the work."""
         return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from msgspec import Meta, field
 
@@ -17,6 +17,9 @@ from distq.model.share import SHARES_FORMAT
 SETTINGS_KEY = "Settings/distq"
 
 Seconds = Annotated[float, Meta(ge=0)]
+KarmadaFeature = Literal[
+    "WorkloadAffinity", "MultiplePodTemplatesScheduling", "EmptyWorkloadPropagation"
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +44,8 @@ class Settings:
     """Whether a cohort's spare quota goes to the queue with the lowest dominant share."""
     min_run_time: Duration = 0
     """How long a workload is safe from preemption once it is admitted."""
+    karmada_features: Collection[str] = ()
+    """What Karmada's own scheduler does only if it is asked to, by upstream's names."""
 
     def __post_init__(self) -> None:
         if self.fair_by is not None:
@@ -49,6 +54,7 @@ class Settings:
             raise TypeError(f"scheduler_names must be a list, such as [{self.scheduler_names!r}]")
         if self.scheduler_names is not None:
             object.__setattr__(self, "scheduler_names", tuple(self.scheduler_names))
+        object.__setattr__(self, "karmada_features", _karmada_features(self.karmada_features))
         for name in ("keep_room_after", "status_lag", "min_run_time"):
             if seconds(getattr(self, name), name) < 0:
                 raise ValueError(f"{name} cannot be negative")
@@ -65,6 +71,7 @@ class SettingsSpec(Shape, frozen=True, forbid_unknown_fields=True):
     fair_by: str | None = None
     fair_sharing: bool = False
     min_run_time: Seconds = field(default=0, name="minRunTimeSeconds")
+    karmada_features: tuple[KarmadaFeature, ...] = ()
 
     def __post_init__(self) -> None:
         if self.fair_by is not None:
@@ -76,6 +83,13 @@ def _fair_by(label: str) -> str:
         return parse_label_key(label)
     except ValueError as error:
         raise InputError(f"fair_by: {error}") from None
+
+
+def _karmada_features(names: Collection[str]) -> tuple[str, ...]:
+    known = get_args(KarmadaFeature)
+    if isinstance(names, str) or not set(names) <= set(known):
+        raise InputError(f"karmada_features must be a list of some of {', '.join(known)}")
+    return tuple(sorted(set(names)))
 
 
 class StoredSettings(Policy, frozen=True):
@@ -90,7 +104,7 @@ class StoredSettings(Policy, frozen=True):
 
     @property
     def required_format(self) -> int:
-        if self.spec.fair_sharing or self.spec.min_run_time:
+        if self.spec.fair_sharing or self.spec.min_run_time or self.spec.karmada_features:
             return SHARES_FORMAT
         return 1 if self.spec.fair_by is None else 2
 
@@ -103,7 +117,8 @@ def settings_manifest(settings: Settings) -> dict[str, Any]:
     fields = zip(SettingsSpec.__struct_fields__, SettingsSpec.__struct_encode_fields__, strict=True)
     spec = {camel: getattr(settings, name) for name, camel in fields}
     # The first release refuses a field that it does not know, whatever its value.
-    spec |= {name: None for name in ("fairSharing", "minRunTimeSeconds") if not spec[name]}
+    newer = "fairSharing", "minRunTimeSeconds", "karmadaFeatures"
+    spec |= {name: None for name in newer if not spec[name]}
     return {
         "apiVersion": "distq/v1",
         "kind": "Settings",

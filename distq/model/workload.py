@@ -28,6 +28,8 @@ class Workload(Resource, frozen=True, kw_only=True):
 
     left_to_kueue: bool = False
     """Set by the reflector if distq does not act in Kueue's place. Kueue's labels are then void."""
+    held_for: tuple[str, ...] = ()
+    """Set by the reflector: the kinds that it depends on, and that have never been listed."""
 
     def counts(self, settings: Settings) -> bool:
         """False for work that is over or not ours. It holds nothing and is not reported."""
@@ -41,7 +43,7 @@ class Workload(Resource, frozen=True, kw_only=True):
     @property
     def paused(self) -> str | None:
         """Why it is not to be scheduled for now, as a reason. It keeps what it has."""
-        return "Terminating" if self.deleting else None
+        return "Terminating" if self.deleting else "KindNotListed" if self.held_for else None
 
     @property
     def own_priority(self) -> int | None:
@@ -90,7 +92,7 @@ class Workload(Resource, frozen=True, kw_only=True):
 
     @property
     def required_format(self) -> int:
-        return SHARES_FORMAT if self.has_share else 1
+        return SHARES_FORMAT if self.has_share or self.held_for else 1
 
     def equivalence_hash(self) -> str:
         """The same for workloads of which either all would find room or none. "" if unknown."""

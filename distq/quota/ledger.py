@@ -36,6 +36,8 @@ class Allocation(msgspec.Struct, frozen=True, gc=False):
     arrival: int = 0
     """For a workload that names a share: its place in line, which preemption does not change."""
     eviction: Eviction | None = None
+    reserved_at: dict[str, int] = {}
+    """When each reservation was last added to. Only Lua knows, so an assumed one lacks it."""
 
 
 NO_ALLOCATION = Allocation()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from distq.bridges.registry import BRIDGES, delivery_queues
+from distq.bridges.registry import BRIDGES, delivery_queues, read_health
 from distq.cache.snapshot import Snapshot
 from distq.errors import DistqError
 from distq.framework import cycle
@@ -44,7 +44,7 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         yield from self._own()
         try:
-            shared = [*self._queues(), *self._partition()]
+            shared = [*self._queues(), *self._staleness(), *self._partition()]
         except (*FAILURES, DistqError):
             shared = []
         yield GaugeMetricFamily("distq_redis_up", "1 if Redis answered this scrape", bool(shared))
@@ -107,6 +107,15 @@ class Metrics:
         yield from (depth, age, moves, lapses)
         for name, text, value in (c for bridge in BRIDGES for c in bridge.counters(space)):
             yield CounterMetricFamily(f"distq_{name}", text, value)
+
+    def _staleness(self) -> Iterator[Metric]:
+        stale = read_health(self._informer.space).stale
+        yield GaugeMetricFamily("distq_stale_kinds", "Kinds that cannot be watched", len(stale))
+        since = GaugeMetricFamily("distq_stale_since_seconds", "As a Unix time", labels=["kind"])
+        for kind, each in stale.items():
+            if each.since is not None:
+                since.add_metric([kind], each.since / 1000)
+        yield since
 
     def _partition(self) -> list[Metric]:
         while not self._informer.lock.acquire(timeout=0.1):

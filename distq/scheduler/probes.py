@@ -9,6 +9,7 @@ from typing import Any
 import redis
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from distq.bridges.registry import read_health
 from distq.errors import DistqError
 from distq.scheduler.metrics import Metrics
 from distq.scheduler.watchdog import Watchdog
@@ -33,9 +34,10 @@ class Probes:
         def unready() -> str | None:
             try:
                 informer.space.probe()
+                stale = read_health(informer.space).problem
             except (redis.RedisError, DistqError) as error:
                 return f"Redis: {error}"
-            return "loading" if loads and not informer.loaded else None
+            return "loading" if loads and not informer.loaded else stale
 
         class Handler(BaseHTTPRequestHandler):
             timeout = 30

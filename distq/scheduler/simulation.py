@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import count
 
 from distq.bridges.registry import BRIDGES, open_partition
-from distq.clock import ManualClock
+from distq.clock import ManualClock, epoch_millis
 from distq.errors import InputError
 from distq.manifests.parsing import Manifest, Objects, parse_objects
 from distq.model.settings import Settings
@@ -58,6 +58,10 @@ class Simulation:
         if read_backlog(self._informer.space).objects:
             raise InputError(f"the partition {partition!r} is in use: a run needs an empty one")
         self._worker, self._requeuer = Worker(self._informer, BRIDGES), Requeuer(self._informer)
+
+    @property
+    def now(self) -> int:
+        return epoch_millis(self._clock.now())
 
     def run(self, changes: Mapping[str, Manifest | None]) -> Report:
         space, report = self._informer.space, self._on_progress

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from distq.admission.shadow import differences_from_scratch
 from distq.cache.snapshot import Snapshot
 from distq.errors import InputError
 from distq.manifests.parsing import Manifest
@@ -27,7 +28,9 @@ def what_if(
         raise InputError(f"--without {unknown[0]}: the files have no such object")
     exported = Snapshot()
     for key, manifest in hub.items():
-        exported.put(key, manifest.resource, 0)
+        exported.put(key, manifest.resource, simulation.now)
+    exported.recount()
+    from_scratch = differences_from_scratch(exported, simulation.now)
     first = simulation.run(hub).to_dict()["workloads"]
     for key in first:
         if (current := exported.current_decision(key)).clusters:
@@ -40,7 +43,8 @@ def what_if(
         before, after = first.get(key), last.get(key)
         if _position(before) != _position(after):
             moves[key] = {"from": before, "to": after}
-    return report, {"version": 1, "moves": moves}
+    more = {"differencesFromScratch": from_scratch, "warnings": report.to_dict().get("warnings")}
+    return report, {"version": 1, "moves": moves} | {k: v for k, v in more.items() if v}
 
 
 def _position(workload: dict[str, Any] | None) -> object:

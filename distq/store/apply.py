@@ -60,7 +60,7 @@ def write(
     for _ in range(_MOST_ROUNDS):
         stored = read_affected(space, manifests)
         changes = diff(stored, as_a_user_may(stored, manifests) if by_user else manifests)
-        operations = operations_for(changes, stored)
+        operations = operations_for(changes, stored, by_hub=fence is not None)
         stale = _send(space, operations, stored.epoch, _format_of(changes), fence, on_progress)
 
         _warn_of_lost_allocations(change for change in changes if change.key not in stale)
@@ -129,8 +129,10 @@ def _send(
         if fence is not None:
             fence.token = request.nonce
         refused = [chunk[position] for position in reply["stale"]]
-        if any(getattr(operation, "recount", False) for operation in refused):
-            return {operation.key for operation in operations}  # The rest built on that policy.
+        if any(
+            getattr(each, "recount", None) or getattr(each, "decision", None) for each in refused
+        ):
+            return {operation.key for operation in operations}  # The rest built on that.
         stale.update(operation.key for operation in refused)
         # Charges still hold under a new epoch only if this very call raised it.
         if reply["epoch"] == request.nonce:

@@ -19,6 +19,8 @@ class Backlog(NamedTuple):
     due: int
     """Timers that have yet to fire, and what a bridge has reported but not yet taken in."""
     undelivered: int
+    stale: bool
+    """A bridge cannot see all that it should, so there may be work that nobody knows of."""
     unprocessed: bool
     """The requeuer is behind the log, or the allocations are yet to be recounted."""
     leader: bool
@@ -28,7 +30,7 @@ class Backlog(NamedTuple):
     @property
     def settled(self) -> bool:
         queued = self.ready or self.leased or self.backoff
-        return not (queued or self.due or self.undelivered or self.unprocessed)
+        return not (queued or self.due or self.undelivered or self.stale or self.unprocessed)
 
 
 def read_backlog(space: Keyspace) -> Backlog:

@@ -86,6 +86,8 @@ class PendingCommit:
             decide.started_gang = snapshot.workloads[key].gang
         for other in proposal.relies_on:
             members.append(Part(other, self._version(other)))
+        for other in proposal.peers:
+            members.append(Part(other, self._version(other), is_peer=True))
         decide.members, decide.blocked = members or None, proposal.blocked
         decide.equivalence_hash = proposal.equivalence_hash or None
         decide.deletes_gang, decide.enqueue_gang = proposal.deletes_gang, proposal.defers_to

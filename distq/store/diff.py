@@ -27,6 +27,8 @@ class Change:
     packed: bytes = b""
     upgrades: bool = False
     """An older release has stored it, and has left out what it did not understand."""
+    revises: bool = False
+    """Its decision changes, or is dropped, in the same write."""
 
     @property
     def key(self) -> str:
@@ -40,13 +42,14 @@ class Change:
     def is_needed(self) -> bool:
         if self.new is None:
             return bool(self.row.version)
-        return self.packed != self.row.packed or bool(self.row.problems) or self.upgrades
+        is_forced = bool(self.row.problems) or self.upgrades or self.revises
+        return self.packed != self.row.packed or is_forced
 
     @property
     def is_quiet(self) -> bool:
         """Whether it edits only what no decision reads."""
         is_same = self.new is not None and self.new == self.old
-        return is_same and not (self.row.problems or self.upgrades)
+        return is_same and not (self.row.problems or self.upgrades or self.revises)
 
     @property
     def result(self) -> str:

@@ -31,6 +31,7 @@ from distq.store.codec import (
     encode_amounts,
     encode_charges,
     known_kind,
+    pack_decision,
     pack_manifest,
 )
 from distq.store.diff import Change
@@ -44,18 +45,23 @@ from distq.store.requests import (
     WriteQuietly,
     WriteWorkload,
 )
+from distq.store.revisions import revise
 
 log = logging.getLogger("distq")
 
 
-def operations_for(changes: Sequence[Change], stored: Stored) -> list[WriteOperation]:
+def operations_for(
+    changes: Sequence[Change], stored: Stored, *, by_hub: bool = False
+) -> list[WriteOperation]:
     """Configuration comes first, then what runs or ends, and then new work by priority.
 
     A large write is several scripts, and workers go on in between. In this order they admit
     nothing before its limits, its gang and all that runs already have been stored.
     """
     snapshot = _snapshot_after(changes, stored)
+    changes = revise(snapshot, changes, stored, by_hub=by_hub)
     _warn_of_ignored_throttles(changes, snapshot)
+    revised: list[WriteOperation] = []
     configuration: list[WriteOperation] = []
     running: list[WriteOperation] = []
     new_work: list[tuple[int, WriteOperation]] = []
@@ -70,6 +76,9 @@ def operations_for(changes: Sequence[Change], stored: Stored) -> list[WriteOpera
         else:
             is_gang = kind is not None and issubclass(kind, PodGroup)
             write = _gang(change, snapshot) if is_gang else _workload(change, snapshot)
+            if write.decision is not None:
+                revised.append(write)
+                continue
             if write.priority is None or write.queue == "defer":
                 (configuration if is_gang else running).append(write)
             if write.priority is not None:
@@ -77,7 +86,7 @@ def operations_for(changes: Sequence[Change], stored: Stored) -> list[WriteOpera
                     (write.priority, EnqueueDeferred(key) if write.queue == "defer" else write)
                 )
     new_work.sort(key=lambda ranked: -ranked[0])
-    return [*configuration, *running, *(operation for _, operation in new_work)]
+    return [*revised, *configuration, *running, *(operation for _, operation in new_work)]
 
 
 def _by_creation(changes: Sequence[Change]) -> Sequence[Change]:
@@ -129,6 +138,10 @@ def _workload(change: Change, snapshot: Snapshot) -> WriteWorkload:
     if workload is None or not workload.counts(snapshot.settings):
         write.reset = True
         snapshot.ledger.set(key, NO_ALLOCATION)
+    elif change.revises and key in snapshot.decisions:
+        write.decision = Blob(pack_decision(snapshot.decisions[key]))
+    elif change.revises:
+        write.reset = True
     write.charges = encode_charges(snapshot.charges(key))
     if snapshot.is_schedulable(key):
         if "decision" in (change.row.problems or ()) and not change.ends_old:
@@ -225,10 +238,11 @@ def _account_change(
     if isinstance(new, Cluster) and isinstance(old, Cluster):
         before, after = old.capacity(), new.capacity()
         usage_before, usage = old.reported_usage(), new.reported_usage()
-        if (before, usage_before, old.is_unserved) == (after, usage, new.is_unserved):
+        is_rearranged = (old.is_unserved, old.nodes) != (new.is_unserved, new.nodes)
+        if (before, usage_before) == (after, usage) and not is_rearranged:
             return None
         has_grown = bool(excess(after, before) or before.keys() - after.keys())
-        change.may_have_increased = has_grown or old.is_unserved != new.is_unserved
+        change.may_have_increased = has_grown or is_rearranged
         if usage is not None and usage_before is not None:
             change.usage_growth = encode_amounts(excess(usage, usage_before))
     else:

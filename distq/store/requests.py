@@ -85,6 +85,8 @@ class WriteWorkload(Operation):
     implied_gang: tuple[str, Blob] | None = None
     """A key and a manifest, to store unless it is there."""
     has_share: bool = False
+    decision: Blob | None = None
+    """A revised one. If this is refused, so is the later write that is the reason for it."""
 
 
 class EnqueueDeferred(Operation):
@@ -132,6 +134,8 @@ class Part(Struct, omit_defaults=True, gc=False):
     """Where a bridge is to take it."""
     ending: Ending | None = None
     """How it is parked once it is stored. Without this it leaves the queue."""
+    is_peer: bool = False
+    """It gets a new version all the same, so that any cycle of its own is then refused."""
 
 
 class Decide(Part, kw_only=True, tag_field="op", tag="decide"):

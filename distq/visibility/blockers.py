@@ -127,7 +127,8 @@ def _wakes_on(
         return "it is edited, or what the message names is put right"
     place = "pool" if proposal.key.startswith(("Job/", "Gang/")) else "cluster or pool"
     if proposal.lacks_capacity or proposal.insufficient:
-        return f"room is freed on a {place}, or one is added or changed"
+        ends = ", a reservation ends" if snapshot.ledger.reserved else ""
+        return f"room is freed on a {place}{ends}, or one is added or changed"
     if state.state == "pending":
         return "a distq worker gets to it"
     return f"a {place} that could take it is added or changed"

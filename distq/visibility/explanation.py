@@ -23,6 +23,7 @@ from distq.quota.accounts import owner_of
 from distq.visibility.blockers import why_waiting
 from distq.visibility.limits import account_summary
 from distq.visibility.report import summary
+from distq.visibility.reservations import reservations
 from distq.visibility.shares import sharing
 
 
@@ -69,7 +70,9 @@ def explain_in(
             f"{key} is not a workload" if key in snapshot.resources else f"{key} not found"
         )
     if not snapshot.workloads[key].counts(snapshot.settings):
-        raise NotFound(f"{key} has finished, or names a scheduler that the settings leave out")
+        raise NotFound(
+            f"{key} has finished, is another scheduler's, or only follows those who require it"
+        )
 
     states = States(snapshot, now, {})
     state, outcome, proposal, gang = dry_run(snapshot, key, now, states)
@@ -89,6 +92,11 @@ def explain_in(
         owner_of(c.account): {"verdict": c.verdict, **account_summary(snapshot, c.account, now)}
         for c in proposal.checks
     }
+    workload = snapshot.workloads[key]
+    optional = {
+        "reservations": reservations(snapshot, outcome.ranking, now),
+        "warnings": list(snapshot.profiles[workload.profile].ignored(workload)),
+    }
     return Explanation(
         {
             "version": 1,
@@ -103,6 +111,7 @@ def explain_in(
             "throttles": throttles,
             "sharing": sharing(snapshot, key, proposal, now),
         }
+        | {name: value for name, value in optional.items() if value}
     )
 
 

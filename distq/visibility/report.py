@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
-from distq.admission.shadow import differences, would_decide
+from distq.admission.shadow import differences, differences_from_scratch, would_decide
+from distq.admission.sharing.messages import some_of
 from distq.admission.states import Failures, States
 from distq.admission.turns import next_tenants, tenants_waiting
 from distq.cache.snapshot import Snapshot
 from distq.cache.undecodable import UNDECODABLE
 from distq.model.decision import Decision
+from distq.model.times import format_time
 from distq.model.workload import Workload
 from distq.profiles import warnings_about
 from distq.visibility.limits import throttle_summaries
@@ -33,7 +36,14 @@ class Report:
         return f"<Report of {len(self._fields['workloads'])} workloads>"
 
 
-def make_report(snapshot: Snapshot, now: int, failures: Failures) -> Report:
+def make_report(
+    snapshot: Snapshot,
+    now: int,
+    failures: Failures,
+    stale: Mapping[str, tuple[int | None, str]],
+    of_bridges: Sequence[str],
+) -> Report:
+    """``stale`` has since when and why, for each kind. ``of_bridges`` are further warnings."""
     states = States(snapshot, now, failures)
     tried = would_decide(snapshot, now) if snapshot.shadow else {}
     workloads = {
@@ -51,15 +61,30 @@ def make_report(snapshot: Snapshot, now: int, failures: Failures) -> Report:
     if snapshot.has_turns:
         turns = next_tenants(snapshot, now, _TENANTS_SHOWN)
         fields["turns"] = {"next": turns, "tenants": tenants_waiting(snapshot, now)}
-    if warnings := warnings_about(snapshot.resources.values()):
+    if warnings := [*warnings_about(snapshot.resources.values()), *_ignored(snapshot), *of_bridges]:
         fields["warnings"] = warnings
     if snapshot.shadow:
         fields["differences"] = differences(snapshot, tried)
+        fields["differencesFromScratch"] = differences_from_scratch(snapshot, now)
+    if stale:
+        fields["stale"] = {
+            kind: {"since": since and format_time(since), "error": error}
+            for kind, (since, error) in stale.items()
+        }
     if snapshot.undecodable:
         fields["undecodable"] = {
             key: row.message for key, row in sorted(snapshot.undecodable.items())
         }
     return Report(fields)
+
+
+def _ignored(snapshot: Snapshot) -> Iterator[str]:
+    keys: dict[str, list[str]] = {}
+    for key, workload in snapshot.workloads.items():
+        for warning in snapshot.profiles[workload.profile].ignored(workload):
+            if workload.counts(snapshot.settings):
+                keys.setdefault(warning, []).append(key)
+    return (f"{some_of(sorted(some))}: {warning}" for warning, some in sorted(keys.items()))
 
 
 def summary(decision: Decision) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from distq.admission.states import UNDELIVERED, Failures
-from distq.bridges.registry import BRIDGES, delivery_queues, open_partition
+from distq.bridges.registry import BRIDGES, delivery_queues, open_partition, read_health
 from distq.errors import NotFound
 from distq.manifests.kinds import checked_key
 from distq.queue.admin import read_reasons
@@ -22,7 +22,8 @@ def status(client: Client, *, partition: str = DEFAULT_PARTITION) -> Report:
 
 def report_on(informer: Informer) -> Report:
     _read(informer)
-    return make_report(informer.snapshot, informer.now, read_failures(informer.space))
+    failures, health = read_failures(informer.space), read_health(informer.space)
+    return make_report(informer.snapshot, informer.now, failures, health.stale, health.warnings)
 
 
 def explain_stored(space: Keyspace, key: str) -> Explanation:

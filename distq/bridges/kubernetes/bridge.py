@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from distq.bridges.interface import Bridge
+from distq.bridges.interface import Bridge, Health, Stale
+from distq.bridges.kubernetes.requests import ReadHealth
 from distq.redis.keyspace import Keyspace
 
 
@@ -11,6 +12,12 @@ class KubernetesBridge(Bridge):
 
     def queues(self, partition: Keyspace) -> dict[str, Keyspace]:
         return {"outbox": outbox_of(partition)}
+
+    def health(self, partition: Keyspace) -> Health:
+        read = partition.send(ReadHealth()).data
+        stale = (read["stale"] or {}).items()
+        kinds = {kind: Stale(each.get("since"), each["error"]) for kind, each in stale}
+        return Health(kinds, list(read["warnings"]))
 
 
 def outbox_of(partition: Keyspace) -> Keyspace:

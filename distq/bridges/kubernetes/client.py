@@ -14,6 +14,7 @@ from urllib.parse import urlencode
 import urllib3
 from kubernetes import client, config
 
+from distq.bridges.kubernetes.intake import Endpoint
 from distq.bridges.kubernetes.protocol import ApiError, Object
 from distq.errors import InputError
 
@@ -21,6 +22,7 @@ _PAGE = 500
 _TIMEOUT = 30
 _TRIES = 6
 _CONNECTIONS = 32
+_CREDENTIALS_LAST = 60  # Seconds. Asking for them may run an exec plugin.
 
 
 class Api:
@@ -29,6 +31,8 @@ class Api:
         self._lock = threading.Lock()
         self._next_turn = 0.0
         self._connection: tuple[Any, Any]
+        self._credentials_lock = threading.Lock()
+        self._credentials: tuple[float, dict[str, str]]
         self._connect()
 
     def request(self, method: str, path: str, body: Object | None = None, **query: Any) -> Object:
@@ -47,6 +51,14 @@ class Api:
             if not page["metadata"].get("continue"):
                 return items, page["metadata"]["resourceVersion"]
             query["continue"] = page["metadata"]["continue"]
+
+    def serves(self, endpoint: Endpoint) -> bool:
+        """Anybody may ask this, whereas a list is refused even for a kind that does not exist."""
+        root, _, plural = endpoint.path().rpartition("/")
+        try:
+            return any(each["name"] == plural for each in self.request("GET", root)["resources"])
+        except ApiError as error:
+            return error.status != 404
 
     def watch(self, path: str, version: str, silence: float) -> Any:
         """The server is asked to end it well within ``silence``, so to hear nothing is a fault."""
@@ -69,8 +81,7 @@ class Api:
             settings, pool = self._connection
             patch = "merge-patch+" if method == "PATCH" else ""
             headers = {"Content-Type": f"application/{patch}json", "User-Agent": "distq"}
-            # Asking anew each time is what refreshes a token that is about to expire.
-            headers |= {auth["key"]: auth["value"] for auth in settings.auth_settings().values()}
+            headers |= self._authorization()
             try:
                 response = pool.request(
                     method,
@@ -83,7 +94,7 @@ class Api:
                 )
                 if response.status < 300:
                     return response
-                message = _message(response.status, response.data)
+                refusal = _refusal(response.status, response.data)
             except urllib3.exceptions.HTTPError as error:
                 raise ApiError(0, str(error)) from None
             # A disruption budget refuses with the same status as a server that is busy.
@@ -93,7 +104,15 @@ class Api:
                 self._connect()  # The credentials may have been rotated.
             else:
                 break
-        raise ApiError(response.status, message)
+        raise refusal
+
+    def _authorization(self) -> dict[str, str]:
+        with self._credentials_lock:
+            if time.monotonic() >= self._credentials[0]:
+                auths = self._connection[0].auth_settings().values()  # This refreshes a token.
+                headers = {auth["key"]: auth["value"] for auth in auths}
+                self._credentials = time.monotonic() + _CREDENTIALS_LAST, headers
+            return self._credentials[1]
 
     def _connect(self) -> None:
         settings = client.Configuration()
@@ -108,6 +127,7 @@ class Api:
             raise InputError(f"no usable kubeconfig or in-cluster credentials: {cause}") from None
         settings.connection_pool_maxsize = _CONNECTIONS
         self._connection = settings, client.ApiClient(settings).rest_client.pool_manager
+        self._credentials = 0, {}
 
     def _wait_for_turn(self) -> None:
         with self._lock:
@@ -141,8 +161,9 @@ def events(response: Any) -> Iterator[Object]:
         response.close()
 
 
-def _message(status: int, data: bytes) -> str:
+def _refusal(status: int, data: bytes) -> ApiError:
     try:
-        return f"{status} {json.loads(data)['message']}"
+        answer = json.loads(data)
+        return ApiError(status, answer["message"], answer.get("reason", ""))
     except (ValueError, KeyError, TypeError):
-        return f"{status} {data[:200].decode(errors='replace')}"
+        return ApiError(status, data[:200].decode(errors="replace").strip())

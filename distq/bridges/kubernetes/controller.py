@@ -9,11 +9,10 @@ from typing import Any
 
 import redis
 
-from distq.admission.shadow import differences, would_decide
+from distq.admission.shadow import differences, differences_from_scratch, would_decide
 from distq.bridges.kubernetes.bridge import outbox_of
 from distq.bridges.kubernetes.client import Api
 from distq.bridges.kubernetes.intake import Options
-from distq.bridges.kubernetes.protocol import ApiError
 from distq.bridges.kubernetes.reflector import Reflector
 from distq.bridges.kubernetes.requests import Register
 from distq.bridges.kubernetes.syncer import Syncer
@@ -41,7 +40,7 @@ class Controller:
             raise InputError(f"the partition {informer.space.name!r} is {kind}: choose another")
         self._leading, self._stopped = threading.Event(), threading.Event()
         self._elector = Elector(outbox_of(informer.space), on_tick=self._ticked)
-        self._syncer = Syncer(self._api, informer, positive_millis(lease, "lease"))
+        self._syncer = Syncer(self._api, informer, options, positive_millis(lease, "lease"))
         loops = self._watch, self._compare if options.shadow else self._syncer.run
         self._threads = [
             threading.Thread(target=loop, name="distq-hub", daemon=True) for loop in loops
@@ -82,8 +81,7 @@ class Controller:
             try:
                 Reflector(self._api, self._informer, self._options).run(self._should_watch)
             except (redis.RedisError, DistqError) as error:
-                routine = isinstance(error, ApiError) and error.status == 410
-                log.log(logging.INFO if routine else logging.WARNING, "listing again: %s", error)
+                log.warning("listing again: %s", error)
             except Exception:
                 log.exception("listing again")
             lasted = time.monotonic() - began > _LONGEST_PAUSE
@@ -102,6 +100,8 @@ class Controller:
                     informer.sync()
                     decisions = would_decide(informer.snapshot, informer.now, skipped=dead)
                     found = differences(informer.snapshot, decisions)
+                    anew = differences_from_scratch(informer.snapshot, informer.now)
+                    found |= {f"{key}, from scratch": fields for key, fields in anew.items()}
             except Exception as error:
                 log.warning("could not compare with the hub: %s", error)
                 continue

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import quote
 
 from distq.bridges.kubernetes.protocol import Object
+from distq.bridges.kubernetes.pruning import pruned
 from distq.bridges.kubernetes.requests import Mode
+from distq.errors import InputError
+from distq.manifests.kinds import kind_of
+from distq.model.resource import Resource
 from distq.model.share import GROUP as KUEUE
 from distq.model.share import QUEUE_LABEL
 
 GATE = "distq/admission"
+OWN_NAME = "distq"
 OCM_DISABLED = "cluster.open-cluster-management.io/experimental-scheduling-disable"
 
 
@@ -21,11 +27,20 @@ class Options:
     qps: float = 100
     shadow: bool = False
     all_placements: bool = False
-    karmada_scheduler: str = "distq"
+    karmada_schedulers: tuple[str, ...] = (OWN_NAME,)
     kubefleet: bool = False
     kueue: bool = False
+    pod_group_phase: bool = False
+    ignored: tuple[str, ...] = ()
+    """Kinds and API groups."""
     silence: float = 60
-    """Seconds without a word from a watch, after which everything is listed again."""
+    """Seconds without a word from a watch, after which it counts as broken."""
+
+    def __post_init__(self) -> None:
+        known = {name for endpoint in _ENDPOINTS for name in endpoint.names}
+        for name in self.ignored:
+            if name.lower() not in known:
+                raise InputError(f"--ignore {name}: distq watches no such kind or API group")
 
     @property
     def mode(self) -> Mode:
@@ -36,9 +51,19 @@ class Endpoint(NamedTuple):
     api_version: str
     kind: str
 
+    @property
+    def names(self) -> set[str]:
+        return {self.kind.lower(), self.api_version.rpartition("/")[0] or self.kind.lower()}
+
+    @property
+    def type(self) -> type[Resource]:
+        kind = kind_of({"apiVersion": self.api_version, "kind": self.kind})
+        assert kind is not None
+        return kind
+
     def path(self, namespace: str = "", name: str = "") -> str:
         root = "/api/v1" if self.api_version == "v1" else f"/apis/{self.api_version}"
-        plural = self.kind.lower() + ("es" if self.kind.endswith("s") else "s")
+        plural = re.sub("y$", "ie", self.kind.lower()) + ("es" if self.kind.endswith("s") else "s")
         scope = f"/namespaces/{quote(namespace)}" if namespace else ""
         return f"{root}{scope}/{plural}" + (f"/{quote(name)}" if name else "")
 
@@ -67,20 +92,22 @@ _KINDS = {
     f"cluster.{_FLEET}/v1beta1": "MemberCluster",
     f"placement.{_FLEET}/v1beta1": (
         "ClusterSchedulingPolicySnapshot ClusterResourceBinding ClusterResourcePlacement"
+        " SchedulingPolicySnapshot ResourceBinding ResourcePlacement"
     ),
     # Where a kind is served in both versions, the first is used.
     f"{KUEUE}/v1beta2": _KUEUE_KINDS,
     f"{KUEUE}/v1beta1": _KUEUE_KINDS,
 }
+_ENDPOINTS = [Endpoint(api, kind) for api, kinds in _KINDS.items() for kind in kinds.split()]
 
 
 def endpoints(options: Options) -> list[Endpoint]:
     return [
-        Endpoint(api_version, kind)
-        for api_version, kinds in _KINDS.items()
-        for kind in kinds.split()
-        if options.kubefleet or options.shadow or _FLEET not in api_version
-        if options.kueue or KUEUE not in api_version
+        endpoint
+        for endpoint in _ENDPOINTS
+        if options.kubefleet or options.shadow or _FLEET not in endpoint.api_version
+        if options.kueue or KUEUE not in endpoint.api_version
+        if endpoint.names.isdisjoint(map(str.lower, options.ignored))
     ]
 
 
@@ -88,10 +115,17 @@ def has_gate(pod: Object) -> bool:
     return any(gate["name"] == GATE for gate in pod["spec"].get("schedulingGates") or ())
 
 
+def scheduler_of(endpoint: Endpoint, item: Object) -> str | None:
+    """None unless it is one of Karmada's bindings."""
+    if not endpoint.api_version.startswith("work.karmada.io/"):
+        return None
+    return str(item["spec"].get("schedulerName") or "default-scheduler")
+
+
 def take(endpoint: Endpoint, item: Object, options: Options) -> Object | None:
     """The manifest to store, or None if the object is another scheduler's."""
-    body: Object = item | {"apiVersion": endpoint.api_version, "kind": endpoint.kind}
-    body["metadata"] = {k: v for k, v in item["metadata"].items() if k != "managedFields"}
+    body: Object = {"apiVersion": endpoint.api_version, "kind": endpoint.kind}
+    body |= pruned(endpoint.type, item)
     if QUEUE_LABEL in (body["metadata"].get("labels") or ()) and not options.kueue:
         body["leftToKueue"] = True
     if options.shadow:
@@ -99,14 +133,11 @@ def take(endpoint: Endpoint, item: Object, options: Options) -> Object | None:
     if endpoint.kind == "Pod":
         return body if has_gate(body) else body | {"ungated": True}
     if endpoint.kind == "Placement" and not options.all_placements:
-        return (
-            body
-            if (body["metadata"].get("annotations") or {}).get(OCM_DISABLED) == "true"
-            else None
-        )
-    if endpoint.api_version.startswith("work.karmada.io/"):
-        ours = (
-            body["spec"].get("schedulerName") or "default-scheduler"
-        ) == options.karmada_scheduler
-        return body if ours else None
-    return body
+        is_ours = (body["metadata"].get("annotations") or {}).get(OCM_DISABLED) == "true"
+        return body if is_ours else None
+    if scheduler_of(endpoint, item) in (None, *options.karmada_schedulers):
+        return body
+    if not body["spec"].get("workloadAffinityGroups"):
+        return None
+    # The first release does not know the flag, but it too leaves a suspended binding alone.
+    return body | {"isForeign": True, "spec": body["spec"] | {"suspension": {"scheduling": True}}}

@@ -10,10 +10,16 @@ Object = dict[str, Any]
 
 
 class ApiError(DistqError):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(f"the API server: {message}")
+    def __init__(self, status: int, message: str, reason: str = "") -> None:
+        super().__init__(f"the API server: {f'{status} ' if status else ''}{message}")
         self.status = status
         """0 if there was no answer."""
+        self.message, self.reason = message, reason
+
+    @property
+    def is_refusal(self) -> bool:
+        """The same request would be refused again."""
+        return self.status in (400, 403, 422)
 
     @property
     def is_stale(self) -> bool:
@@ -22,4 +28,6 @@ class ApiError(DistqError):
 
 
 class Server(Protocol):
-    def request(self, method: str, path: str, body: Object) -> Object: ...
+    def request(
+        self, method: str, path: str, body: Object | None = None, **query: Any
+    ) -> Object: ...

@@ -1,161 +1,179 @@
-"""Keep the partition equal to the API server: list everything, then follow its watches."""
+"""Keep the partition equal to the API server, from what a watcher for each kind reports."""
 
 from __future__ import annotations
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
-from typing import Any
 
 from distq.bridges.kubernetes.bridge import outbox_of
-from distq.bridges.kubernetes.client import Api, events
+from distq.bridges.kubernetes.client import Api
+from distq.bridges.kubernetes.dependencies import Kind, held_for, needed
+from distq.bridges.kubernetes.health import HubHealth
 from distq.bridges.kubernetes.intake import Endpoint, Options, endpoints, take
-from distq.bridges.kubernetes.protocol import ApiError, Object
 from distq.bridges.kubernetes.requests import Register, RequeueAfter
+from distq.bridges.kubernetes.watcher import Changed, Health, Listed, Update, Watcher
 from distq.errors import InputError
-from distq.manifests.kinds import kind_of
 from distq.manifests.parsing import Manifest, parse_manifest
 from distq.model.gang import PodGroup
-from distq.model.resource import ObservedDecision, Resource
+from distq.model.resource import Cluster, ObservedDecision, Resource
 from distq.model.throttle import Throttle
 from distq.model.workload import Workload
 from distq.redis.request import chunks
-from distq.store.apply import Fence, Superseded, write
-from distq.store.codec import known_kind
+from distq.store.apply import Fence, write
 from distq.store.informer import Informer
 
 log = logging.getLogger("distq")
 
-_DISCOVERY_EVERY = 5.0
 _EVENTS_PER_WRITE = 1000
+_REPORT_EVERY = 0.5
 _ECHO_MS = 1000  # By then the watch has usually caught up with all that one delivery wrote.
-
-Change = tuple[Endpoint, Object, bool]
-"""An object, and whether it still exists."""
 
 
 class Reflector:
-    """Lasts until anything goes wrong. Then the next one starts again from a full list."""
+    """Lasts until Redis fails it. Then the next one starts again from a full list."""
 
     def __init__(self, api: Api, informer: Informer, options: Options) -> None:
         self._api, self._informer, self._options = api, informer, options
         self._space = informer.space
         self._fence = Fence()
-        self._events: SimpleQueue[Change | Exception] = SimpleQueue()
-        self._watches: dict[Endpoint, Any] = {}
-        self._over = False
+        self._updates: SimpleQueue[Update] = SimpleQueue()
+        self._kinds: dict[Kind, list[Endpoint]] = {}
+        for endpoint in endpoints(options):
+            self._kinds.setdefault(endpoint.type, []).append(endpoint)
+        self._health = HubHealth(self._space, options)
+        self._in_use: set[Kind] = set()
+        self._missing: set[Kind] = set()
+        """The kinds for which workloads are held back."""
 
     def run(self, should_go_on: Callable[[], bool]) -> None:
-        """Returns when told to, or when the server has a new kind."""
-        lists: dict[Endpoint, tuple[list[Object], str]] = {}
-        missing = []
-        for endpoint in endpoints(self._options):
-            if _kind(endpoint) not in map(_kind, lists):
-                if (found := self._list(endpoint)) is None:
-                    missing.append(endpoint)
-                else:
-                    lists[endpoint] = found
-        if not should_go_on():
-            return
-        self._store_everything({endpoint: items for endpoint, (items, _) in lists.items()})
-        log.info("watching %s", ", ".join(dict.fromkeys(endpoint.kind for endpoint in lists)))
-        try:
-            for endpoint, (_, version) in lists.items():
-                threading.Thread(target=self._watch, args=(endpoint, version), daemon=True).start()
-            next_look = 0.0
-            del lists, found
+        """Returns when told to, or when other workloads are to be held back than before."""
+        with ExitStack() as watchers:
+            for versions in self._kinds.values():
+                watcher = Watcher(self._api, versions, self._options.silence, self._updates.put)
+                watchers.callback(watcher.stop)
+                watcher.start()
+            if not self._begin(should_go_on):
+                return
+            next_report = 0.0
             while should_go_on():
-                self._store_events()
-                if time.monotonic() >= next_look:
-                    if self._any_served(missing):
+                if updates := self._next_updates():
+                    if self._note(updates) != self._missing:
                         return
-                    next_look = time.monotonic() + _DISCOVERY_EVERY
-        finally:
-            self._over = True
-            for response in list(self._watches.values()):
-                with suppress(Exception):
-                    response.shutdown()
+                    self._store(updates)
+                if self._health.has_news or time.monotonic() >= next_report:
+                    self._health.report(self._fence)
+                    next_report = time.monotonic() + _REPORT_EVERY
 
-    def _list(self, endpoint: Endpoint) -> tuple[list[Object], str] | None:
-        try:
-            return self._api.list(endpoint.path())
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return None
-
-    def _any_served(self, missing: Iterable[Endpoint]) -> bool:
-        for endpoint in missing:
-            with suppress(ApiError):
-                return bool(self._api.request("GET", endpoint.path(), limit=1))
-        return False
-
-    def _watch(self, endpoint: Endpoint, version: str) -> None:
-        try:
-            while not self._over:
-                response = self._api.watch(endpoint.path(), version, self._options.silence)
-                self._watches[endpoint] = response
-                for event in events(response):
-                    version = event["object"]["metadata"]["resourceVersion"]
-                    if event["type"] != "BOOKMARK":
-                        self._events.put((endpoint, event["object"], event["type"] != "DELETED"))
-        except Exception as error:  # A 410 is routine: the server keeps only recent history.
-            self._events.put(error)
-
-    def _store_everything(self, lists: dict[Endpoint, list[Object]]) -> None:
+    def _begin(self, should_go_on: Callable[[], bool]) -> bool:
+        """Nothing is stored until each kind has been listed, or has failed."""
+        updates, unheard = list[Update](), set(self._kinds)
+        while unheard and should_go_on():
+            updates += (more := self._next_updates())
+            unheard -= {update.endpoint.type for update in more}
+        if not should_go_on():
+            return False
         self._space.send(Register(self._options.mode, self._fence.token))
+        stored = {key.partition("/")[0] for key in self._stored_keys()}
+        self._in_use = {kind for kind in self._kinds if kind.key_kind() in stored}
+        self._health.listed |= stored  # The first release kept no record.
+        self._missing = self._note(updates)
+        if not stored:
+            self._health.report_first_list(self._fence)
+        self._store(updates)
+        self._health.look_for_estimators(self._api)
+        listed = (u.endpoint.kind for u in updates if isinstance(u, Listed) and u.items is not None)
+        log.info("watching %s", ", ".join(dict.fromkeys(listed)))
+        return True
+
+    def _next_updates(self) -> list[Update]:
+        updates: list[Update] = []
+        with suppress(Empty):
+            while len(updates) < _EVENTS_PER_WRITE:
+                updates.append(self._updates.get(block=not updates, timeout=_REPORT_EVERY))
+        return updates
+
+    def _note(self, updates: Iterable[Update]) -> set[Kind]:
+        """Returns the kinds that workloads must now wait for."""
+        health = self._health
+        for update in updates:
+            name = (kind := update.endpoint.type).key_kind()
+            match update:
+                case Health():
+                    health.note_kind(name, update.error)
+                case Listed(items=None):
+                    # Deleting a CRD deletes its objects first, so this is a fault of the server's.
+                    is_left = kind in self._in_use and self._stored_keys(f"{name}/")
+                    health.note_kind(
+                        name, "the API server no longer serves it" if is_left else None
+                    )
+                    # Without its clusters, all of a system's decisions would be withdrawn.
+                    health.listed.update([] if issubclass(kind, Cluster) else [name])
+                    if not is_left:
+                        self._in_use.discard(kind)
+                case Listed():
+                    health.listed.add(name)
+                    self._in_use.update([kind] if update.items else ())
+                case Changed():
+                    self._in_use.add(kind)
+        return needed((k for k in self._kinds if k.key_kind() not in health.listed), self._in_use)
+
+    def _stored_keys(self, prefix: str = "") -> list[str]:
         with self._informer.lock:
             self._informer.sync()
-            stored = list(self._informer.versions)
-        # A kind that is not served is left alone: its absence may be a hiccup of the server's.
-        listed = {_kind(endpoint) for endpoint in lists}
-        gone = dict.fromkeys(key for key in stored if known_kind(key) in listed)
-        found = [(endpoint, item, True) for endpoint, items in lists.items() for item in items]
-        found.sort(key=lambda change: change[1]["metadata"].get("creationTimestamp") or "")
-        self._store(found, gone)
+            return [key for key in self._informer.versions if key.startswith(prefix)]
 
-    def _store_events(self) -> None:
-        changes: list[Change] = []
-        with suppress(Empty):
-            while len(changes) < _EVENTS_PER_WRITE:
-                event = self._events.get(block=not changes, timeout=0.5)
-                if isinstance(event, Exception):
-                    raise event
-                changes.append(event)
-        if changes:
-            self._store(changes, {})
-        elif self._space.send(Register()).data.get("fencing_token") != self._fence.token:
-            raise Superseded
-
-    def _store(self, changes: Iterable[Change], gone: dict[str, None]) -> None:
+    def _store(self, updates: Iterable[Update]) -> None:
+        latest: dict[str, Changed | None] = {}
+        has_list = False
+        for update in updates:
+            if isinstance(update, Changed):
+                latest[_key(update)] = update
+            elif isinstance(update, Listed) and update.items is not None:
+                prefix, has_list = f"{update.endpoint.type.key_kind()}/", True
+                earlier = [key for key in latest if key.startswith(prefix)]
+                latest |= dict.fromkeys([*self._stored_keys(prefix), *earlier])
+                found = (Changed(update.endpoint, item, True) for item in update.items)
+                latest |= {_key(change): change for change in found}
         manifests: dict[str, Manifest | None] = {}
         affected: set[str] = set()
-        for endpoint, item, exists in changes:
-            body, metadata = take(endpoint, item, self._options), item["metadata"]
-            names = [_kind(endpoint).key_kind(), metadata.get("namespace"), metadata["name"]]
-            gone.pop(key := "/".join(filter(None, names)), None)
+        for key in sorted(latest, key=lambda key: _created(latest[key])) if has_list else latest:
+            change = latest[key]
+            self._health.note_object(key, change)
             try:
-                manifest = body and parse_manifest(body, "the API server", key, served=True)
+                manifest = change and self._manifest(key, change)
             except InputError as error:
                 log.warning("%s; what was stored of it stands", error)
-                if not exists:
-                    manifests[key] = None
-                continue
-            manifests[key] = manifest if manifest and exists else None
+                if change and change.exists:
+                    continue
+                manifest = None
+            manifests[key] = manifest if change and change.exists else None
             affected.update(_affected(manifest.resource) if manifest else ())
-        write(self._space, manifests | gone, fence=self._fence)
+        if manifests:
+            write(self._space, manifests, fence=self._fence)
         # This is how a write that raced, or an edit by somebody else, is put right.
         for keys in () if self._options.shadow else chunks(sorted(affected)):
             outbox_of(self._space).send(RequeueAfter(keys, _ECHO_MS))
 
+    def _manifest(self, key: str, change: Changed) -> Manifest | None:
+        if (body := take(change.endpoint, change.item, self._options)) is None:
+            return None
+        manifest = parse_manifest(body, "the API server", key, served=True)
+        if kinds := held_for(manifest.resource, self._missing):
+            return parse_manifest(body | {"heldFor": kinds}, "the API server", key, served=True)
+        return manifest
 
-def _kind(endpoint: Endpoint) -> type[Resource]:
-    kind = kind_of({"apiVersion": endpoint.api_version, "kind": endpoint.kind})
-    assert kind is not None
-    return kind
+
+def _key(change: Changed) -> str:
+    metadata = change.item["metadata"]
+    names = [change.endpoint.type.key_kind(), metadata.get("namespace"), metadata["name"]]
+    return "/".join(filter(None, names))
+
+
+def _created(change: Changed | None) -> str:
+    return str(change.item["metadata"].get("creationTimestamp") or "") if change else ""
 
 
 def _affected(resource: Resource | None) -> list[str]:

@@ -7,12 +7,13 @@ from typing import Any
 from distq.admission.states import States
 from distq.bridges.kubernetes.intake import path_of
 from distq.bridges.kubernetes.protocol import Object
-from distq.bridges.kubernetes.writers import WRITERS
+from distq.bridges.kubernetes.writers import WRITERS, fleet
 from distq.bridges.kubernetes.writers.context import SyncContext
 from distq.profiles.fleet.api import (
     LATEST_LABEL,
     PARENT_LABEL,
     ClusterResourcePlacement,
+    NamespacedPolicySnapshot,
     PolicySnapshot,
 )
 from distq.queue.item import Item
@@ -25,7 +26,7 @@ class _Memory:
     def __init__(self, bodies: list[Object]) -> None:
         self.objects = {path_of(body): _completed(body) for body in bodies}
 
-    def request(self, method: str, path: str, body: Object) -> Object:
+    def request(self, method: str, path: str, body: Any = None, **query: Any) -> Object:
         path = path_of(body) if method == "POST" else path.removesuffix("/status")
         if method == "DELETE":
             return self.objects.pop(path)
@@ -39,13 +40,11 @@ def render(
     informer: Informer, states: States, key: str, body: Object, observed: list[Object]
 ) -> list[Object]:
     """The object with its status, and then those that record its decision."""
-    kind = body["kind"]
-    if kind == ClusterResourcePlacement.kind and all(
-        s["kind"] != PolicySnapshot.kind for s in observed
-    ):
-        observed = [*observed, _first_snapshot(body)]
+    kind, resource = key.partition("/")[0], informer.snapshot.resources.get(key)
+    if isinstance(resource, ClusterResourcePlacement) and not fleet.snapshots(observed):
+        observed = [*observed, _first_snapshot(body, resource)]
     memory = _Memory([body, *observed])
-    if kind in WRITERS and kind not in ("Pod", "PodGroup") and key in informer.snapshot.resources:
+    if kind in WRITERS and not kind.startswith("Pod") and resource is not None:
         own, *others = memory.objects.values()
         item = Item(key, 0, 0, 0, 0, key, "")
         context = SyncContext(memory, informer.space, item, "", informer.now, own, others)
@@ -54,12 +53,13 @@ def render(
     return [_without_blanks(found) for found in memory.objects.values()]
 
 
-def _first_snapshot(placement: Object) -> Object:
-    name = placement["metadata"]["name"]
+def _first_snapshot(placement: Object, typed: ClusterResourcePlacement) -> Object:
+    labels = {PARENT_LABEL: typed.name, LATEST_LABEL: "true"}
+    scope = {"namespace": typed.namespace} if typed.namespaced else {}
     return {
         "apiVersion": placement["apiVersion"],
-        "kind": PolicySnapshot.kind,
-        "metadata": {"name": f"{name}-0", "labels": {PARENT_LABEL: name, LATEST_LABEL: "true"}},
+        "kind": (NamespacedPolicySnapshot if typed.namespaced else PolicySnapshot).kind,
+        "metadata": {"name": f"{typed.name}-0", "labels": labels} | scope,
         "spec": {"policy": placement.get("spec", {}).get("policy", {})},
     }
 

@@ -7,6 +7,7 @@ from typing import Literal
 from distq.queue.requests import Delay
 from distq.redis.request import Blob, Request
 from distq.redis.script import Script
+from distq.store.codec import EncodedCharges
 
 _COMMANDS = "bridges.kubernetes.lua.commands"
 
@@ -14,11 +15,21 @@ Mode = Literal["kubernetes", "shadow"]
 
 
 class Register(Request):
-    """Without a ``mode`` it only looks."""
-
     script = Script(f"{_COMMANDS}.register", idempotent=True)
-    mode: Mode | None = None
+    mode: Mode
     fencing_token: str | None = None
+
+
+class ReportHealth(Request):
+    script = Script(f"{_COMMANDS}.report_health", idempotent=True)
+    fencing_token: str
+    errors: dict[str, str]
+    warnings: list[str]
+    listed: list[str]
+
+
+class ReadHealth(Request):
+    script = Script(f"{_COMMANDS}.read_health", "reads")
 
 
 class Gather(Request):
@@ -56,3 +67,7 @@ class Revoke(Request):
     decision: Blob
     priority: int
     timeout: int
+    epoch: str
+    charges: EncodedCharges
+    """What it still holds."""
+    unreserve: EncodedCharges

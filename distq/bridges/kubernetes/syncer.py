@@ -16,7 +16,9 @@ import redis
 from distq.admission.states import States
 from distq.bridges.kubernetes.bridge import outbox_of
 from distq.bridges.kubernetes.client import Api
+from distq.bridges.kubernetes.intake import Options
 from distq.bridges.kubernetes.protocol import ApiError
+from distq.bridges.kubernetes.recorder import Recorder
 from distq.bridges.kubernetes.requests import CountInFlight, Gather
 from distq.bridges.kubernetes.writers import WRITERS
 from distq.bridges.kubernetes.writers.context import SyncContext, Write
@@ -38,13 +40,14 @@ _BACKOFF = ExponentialBackoff(0.25, 30)
 
 
 class Syncer:
-    def __init__(self, api: Api, informer: Informer, lease_ms: int) -> None:
-        self._api, self._informer = api, informer
+    def __init__(self, api: Api, informer: Informer, options: Options, lease_ms: int) -> None:
+        self._api, self._informer, self._options = api, informer, options
+        self._recorder = Recorder(Api(options.kubeconfig, options.qps))
         self._consumer = Consumer(outbox_of(informer.space), lease_ms)
 
     def run(self) -> None:
         leases = self._consumer.leases
-        with ThreadPoolExecutor(_THREADS, "distq-write") as pool:
+        with self._recorder, ThreadPoolExecutor(_THREADS, "distq-write") as pool:
             while True:
                 try:
                     items = self._consumer.pop(_BATCH, None)
@@ -72,7 +75,7 @@ class Syncer:
             snapshot, states = informer.snapshot, States(informer.snapshot, informer.now, {})
             for item in items:
                 resource, row = snapshot.resources.get(item.key), rows.get(item.key)
-                writer = WRITERS.get(resource.kind) if resource else None
+                writer = WRITERS.get(resource.key_kind()) if resource else None
                 if row is None or resource is None or writer is None or item.key in reply["due"]:
                     if (
                         resource is None
@@ -85,7 +88,16 @@ class Syncer:
                 observed = [rows[key] for key in snapshot.observed_keys(item.key) if key in rows]
                 body, *others = (r.manifest() for r in (row, *observed))
                 context = SyncContext(
-                    self._api, informer.space, item, row.version, informer.now, body, others
+                    self._api,
+                    informer.space,
+                    item,
+                    row.version,
+                    informer.now,
+                    body,
+                    others,
+                    informer.epoch,
+                    self._options,
+                    self._recorder.record,
                 )
                 try:
                     # If it has changed since, what changed it has asked for another sync.

@@ -18,6 +18,9 @@ from distq.model.workload import Workload
 GROUP = "placement.kubernetes-fleet.io"
 PARENT_LABEL = "kubernetes-fleet.io/parent-CRP"
 LATEST_LABEL = "kubernetes-fleet.io/is-latest-snapshot"
+NAMESPACE, REPORTS_NAMESPACES = "namespace", "reports namespaces"
+
+_NAMESPACED_FORMAT = 3
 
 
 class Condition(Shape, frozen=True):
@@ -46,6 +49,12 @@ class MemberStatus(Shape, frozen=True):
     agent_status: tuple[AgentStatus, ...] = ()
     properties: dict[str, Property] = {}
     resource_usage: ResourceUsage = ResourceUsage()
+    conditions: tuple[Condition, ...] = ()
+    namespaces: dict[str, str] = {}
+
+    @property
+    def reports_namespaces(self) -> bool:
+        return any(each.type == "NamespaceCollectionSucceeded" for each in self.conditions)
 
 
 class MemberSpec(Shape, frozen=True):
@@ -66,6 +75,9 @@ class MemberCluster(Cluster, frozen=True):
     def facets(self) -> Iterator[Facet]:
         yield from super().facets()
         yield from (taint.facet for taint in self.spec.taints)
+        if self.status.reports_namespaces:
+            yield REPORTS_NAMESPACES, True
+            yield from ((NAMESPACE, name) for name in self.status.namespaces)
 
 
 class PropertyRequirement(Shape, frozen=True):
@@ -142,20 +154,41 @@ class ClusterResourcePlacement(Workload, frozen=True):
     spec: PolicySpec = PolicySpec()
 
 
+class ResourcePlacement(ClusterResourcePlacement, frozen=True):
+    kind: ClassVar[str] = "ResourcePlacement"
+    namespaced: ClassVar[bool] = True
+
+    @property
+    def required_format(self) -> int:
+        return _NAMESPACED_FORMAT
+
+
 class FleetDecision(ObservedDecision, frozen=True):
     group: ClassVar[str] = GROUP
     profile: ClassVar[str] = "fleet"
 
     @property
     def owner(self) -> str:
-        name = self.labels.get(PARENT_LABEL)
-        return f"{ClusterResourcePlacement.kind}/{name}" if name else self.key
+        if not (name := self.labels.get(PARENT_LABEL)):
+            return self.key
+        if self.namespaced:
+            return f"{ResourcePlacement.kind}/{self.namespace}/{name}"
+        return f"{ClusterResourcePlacement.kind}/{name}"
+
+    @property
+    def required_format(self) -> int:
+        return _NAMESPACED_FORMAT if self.namespaced else 1
 
 
 class PolicySnapshot(FleetDecision, frozen=True):
     kind: ClassVar[str] = "ClusterSchedulingPolicySnapshot"
 
     spec: PolicySpec = PolicySpec()
+
+
+class NamespacedPolicySnapshot(PolicySnapshot, frozen=True):
+    kind: ClassVar[str] = "SchedulingPolicySnapshot"
+    namespaced: ClassVar[bool] = True
 
 
 class ClusterScore(Shape, frozen=True):
@@ -182,3 +215,12 @@ class Binding(FleetDecision, frozen=True):
     @classmethod
     def key_kind(cls) -> str:
         return f"{cls.kind}.{GROUP}"  # Karmada has a kind of the same name.
+
+    @property
+    def is_live(self) -> bool:
+        return not self.deleting and self.spec.state != "Unscheduled"
+
+
+class NamespacedBinding(Binding, frozen=True):
+    kind: ClassVar[str] = "ResourceBinding"
+    namespaced: ClassVar[bool] = True

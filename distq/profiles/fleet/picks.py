@@ -44,7 +44,7 @@ def adopt(policy: Policy, observed: Collection[ObservedDecision]) -> Picks:
 
     picks = {}
     for binding in bindings:
-        if not binding.deleting and binding.spec.state != "Unscheduled":
+        if binding.is_live:
             score = binding.spec.cluster_decision.cluster_score
             picks[binding.spec.target_cluster] = Pick(
                 made_by(binding.spec.scheduling_policy_snapshot_name),

@@ -8,7 +8,12 @@ from distq.framework.cycle import Cycle, Filter, Prioritizer, Scores
 from distq.framework.plugins.selectors import matching
 from distq.framework.plugins.taints import untolerated
 from distq.framework.table import Bits, Rows
-from distq.profiles.fleet.api import ClusterResourcePlacement, MemberCluster
+from distq.profiles.fleet.api import (
+    NAMESPACE,
+    REPORTS_NAMESPACES,
+    ClusterResourcePlacement,
+    MemberCluster,
+)
 from distq.profiles.fleet.properties import normalized, satisfying
 
 FleetCycle = Cycle[ClusterResourcePlacement, MemberCluster]
@@ -53,6 +58,11 @@ def taint_toleration(cycle: FleetCycle, candidates: Bits) -> Bits:
     return ~untolerated(cycle.table, [t for t in tolerations if t.key or t.operator == "Exists"])
 
 
+def namespace_affinity(cycle: FleetCycle, candidates: Bits) -> Bits:
+    table = cycle.table
+    return ~table.having(REPORTS_NAMESPACES) | table.where(NAMESPACE, cycle.workload.namespace)
+
+
 def preferred_affinity(cycle: FleetCycle, rows: Rows) -> Scores:
     table, scores = cycle.table, np.zeros(len(rows), np.int64)
     for term in cycle.workload.spec.policy.affinity.cluster_affinity.preferred:
@@ -71,4 +81,5 @@ FILTERS = (
     Filter("ClusterAffinity", required_affinity),
     Filter("TaintToleration", taint_toleration),
 )
+NAMESPACE_AFFINITY = Filter("NamespaceAffinity", namespace_affinity)
 AFFINITY = Prioritizer("ClusterAffinity", preferred_affinity)

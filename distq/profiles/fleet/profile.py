@@ -1,4 +1,4 @@
-"""How a ClusterResourcePlacement is decided."""
+"""How a ClusterResourcePlacement or a ResourcePlacement is decided."""
 
 from __future__ import annotations
 
@@ -18,10 +18,20 @@ from distq.profiles.fleet.api import (
     Binding,
     ClusterResourcePlacement,
     MemberCluster,
+    NamespacedBinding,
+    NamespacedPolicySnapshot,
     PolicySnapshot,
+    ResourcePlacement,
 )
 from distq.profiles.fleet.picks import Pick, Picks, adopt, keep_best, memo_of, picks_of
-from distq.profiles.fleet.plugins import AFFINITY, ELIGIBILITY, FILTERS, FleetCycle, eligible_until
+from distq.profiles.fleet.plugins import (
+    AFFINITY,
+    ELIGIBILITY,
+    FILTERS,
+    NAMESPACE_AFFINITY,
+    FleetCycle,
+    eligible_until,
+)
 from distq.profiles.fleet.spread import Spread, judge_all
 
 _DEPARTURES, _OFFERS = "fleet departures", "fleet offers"
@@ -31,7 +41,15 @@ class Fleet(Profile[ClusterResourcePlacement]):
     """A pick stays while its cluster is a member and the policy is the one that made it."""
 
     name = "fleet"
-    kinds = (ClusterResourcePlacement, Binding, PolicySnapshot, MemberCluster)
+    kinds = (
+        ClusterResourcePlacement,
+        Binding,
+        PolicySnapshot,
+        ResourcePlacement,
+        NamespacedBinding,
+        NamespacedPolicySnapshot,
+        MemberCluster,
+    )
     event_types = frozenset({_DEPARTURES, _OFFERS})
 
     def __init__(self, usage: Usage) -> None:
@@ -45,6 +63,18 @@ class Fleet(Profile[ClusterResourcePlacement]):
         if isinstance(old, MemberCluster) and _only_a_heartbeat(old, new, now):
             return frozenset()
         return {_OFFERS}
+
+    def revised(
+        self, stored: Decision, old: Resource, new: Resource | None, *, by_hub: bool
+    ) -> Decision:
+        """A pick ends with its binding. That is how an eviction or a drain takes effect."""
+        has_ended = not (isinstance(new, Binding) and new.is_live)
+        if not (isinstance(old, Binding) and old.is_live and has_ended):
+            return stored
+        picks = picks_of(stored)
+        if picks.pop(old.spec.target_cluster, None) is None:
+            return stored
+        return replace(stored, clusters=tuple(sorted(picks)), memo=memo_of(picks))
 
     def current_decision(
         self,
@@ -97,7 +127,7 @@ class Fleet(Profile[ClusterResourcePlacement]):
     def need(self, workload: ClusterResourcePlacement, previous: Decision) -> Need | None:
         policy = workload.spec.policy
         wanted = len(set(policy.cluster_names)) or policy.number_of_clusters
-        return need_of_placement(workload, previous, wanted, policy.identity())
+        return need_of_placement(workload, previous, wanted, workload.namespace + policy.identity())
 
     def eligible(self, workload: ClusterResourcePlacement, previous: Decision, now: int) -> Bits:
         cycle = Cycle(workload, self._table, previous, now)
@@ -114,6 +144,8 @@ def _only_a_heartbeat(old: MemberCluster, new: MemberCluster, now: int) -> bool:
         and (old.metadata, old.spec) == (new.metadata, new.spec)
         and old.status.properties == new.status.properties
         and old.status.resource_usage == new.status.resource_usage
+        and old.status.namespaces == new.status.namespaces
+        and old.status.reports_namespaces == new.status.reports_namespaces
     )
 
 
@@ -125,7 +157,8 @@ def _rank(cycle: FleetCycle, last_filters: list[Filter]) -> Ranking:
         named = cycle.table.named(policy.cluster_names)
         return run_cycle(cycle, named, [ELIGIBILITY, *last_filters], [])
     scoring = [AFFINITY, *user_prioritizers(kind)] if policy.placement_type == "PickN" else []
-    return run_cycle(cycle, cycle.table.all, [*FILTERS, *last_filters], scoring)
+    own = [NAMESPACE_AFFINITY] if cycle.workload.namespaced else []
+    return run_cycle(cycle, cycle.table.all, [*FILTERS, *own, *last_filters], scoring)
 
 
 def _pick_n(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
@@ -11,11 +13,15 @@ from distq.model.decision import Decision
 from distq.model.quantity import PODS, UNIT, Amounts, Quantity, add_amounts, amounts_of
 from distq.model.resource import Cluster, Count, Facet, Int32, Shape
 from distq.model.selector import Requirement, Selector
+from distq.model.settings import Settings
 from distq.model.taint import Taint, Toleration
 from distq.model.times import Time
 from distq.model.workload import Workload
+from distq.profiles.karmada.nodes import Grade, Nodes, Size, total
 
 FIELD, API = "field", "api"
+
+_PODS_ON_A_NODE = 110
 
 
 def rounded(resource: str, nanos: int) -> int:
@@ -32,10 +38,31 @@ class ApiEnablement(Shape, frozen=True):
     resources: tuple[ApiResource, ...] = ()
 
 
+class Modeling(Shape, frozen=True):
+    grade: Count = 0
+    count: Count = 0
+
+
+class ModelRange(Shape, frozen=True):
+    name: str
+    min: Quantity | None = None
+
+
+class ResourceModel(Shape, frozen=True):
+    grade: Count = 0
+    ranges: tuple[ModelRange, ...] = ()
+
+    def node(self) -> Size:
+        """The least that a node of this grade has free."""
+        least = {r.name: rounded(r.name, max(r.min.nanos, 0)) for r in self.ranges if r.min}
+        return tuple((least | {PODS: _PODS_ON_A_NODE * UNIT}).items())
+
+
 class ResourceSummary(Shape, frozen=True):
     allocatable: dict[str, Quantity] = {}
     allocated: dict[str, Quantity] = {}
     allocating: dict[str, Quantity] = {}
+    allocatable_modelings: tuple[Modeling, ...] = ()
 
 
 class ClusterStatus(Shape, frozen=True):
@@ -49,6 +76,7 @@ class ClusterSpec(Shape, frozen=True):
     zone: str = ""
     zones: tuple[str, ...] = ()
     taints: tuple[Taint, ...] = ()
+    resource_models: tuple[ResourceModel, ...] = ()
 
 
 class KarmadaCluster(Cluster, frozen=True):
@@ -59,12 +87,31 @@ class KarmadaCluster(Cluster, frozen=True):
     spec: ClusterSpec = ClusterSpec()
     status: ClusterStatus = ClusterStatus()
 
-    def capacity(self) -> Amounts:
+    @cached_property
+    def nodes(self) -> Nodes | None:
+        """None unless it has resource models."""
+        modelings, counts = self.status.resource_summary.allocatable_modelings, Counter[int]()
+        if not (modelings and self.spec.resource_models):
+            return None
+        for modeling in modelings:
+            counts[modeling.grade] += modeling.count
+        models = sorted({model.grade: model for model in self.spec.resource_models}.items())
+        return tuple(Grade(counts[grade], model.node()) for grade, model in models if counts[grade])
+
+    @cached_property
+    def unallocated(self) -> Amounts:
         allocatable, used = self.status.resource_summary.allocatable, self._used_nanos()
         free = {name: max(q.nanos - used.get(name, 0), 0) for name, q in allocatable.items()}
         return {name: rounded(name, nanos) for name, nanos in free.items()}
 
+    def capacity(self) -> Amounts:
+        if self.nodes is None:
+            return self.unallocated
+        return total(self.nodes) | {PODS: self.unallocated.get(PODS, 0)}
+
     def size(self, resource: str) -> int:
+        if self.nodes is not None and resource != PODS:
+            return self.limits.get(resource, 0)  # The models do not say what a busy node has.
         allocatable = self.status.resource_summary.allocatable.get(resource)
         return 0 if allocatable is None else rounded(resource, max(allocatable.nanos, 0))
 
@@ -161,6 +208,26 @@ class ReplicaRequirements(Shape, frozen=True):
     def __post_init__(self) -> None:
         amounts_of(self.resource_request)
 
+    def footprint(self) -> Amounts:
+        """What one replica takes of a cluster's room."""
+        asked = self.resource_request.items()
+        return {name: rounded(name, q.nanos) for name, q in asked if q.nanos} | {PODS: UNIT}
+
+
+class Component(Shape, frozen=True):
+    name: str = ""
+    replicas: Count = 0
+    replica_requirements: ReplicaRequirements = ReplicaRequirements()
+
+
+class AffinityGroups(Shape, frozen=True):
+    affinity_group: str = ""
+    anti_affinity_group: str = ""
+
+
+class Dependent(Shape, frozen=True):
+    name: str = ""
+
 
 class TargetCluster(Shape, frozen=True):
     name: str
@@ -189,10 +256,28 @@ class BindingSpec(Shape, frozen=True):
     reschedule_triggered_at: Time | None = None
     schedule_priority: SchedulePriority = SchedulePriority()
     suspension: Suspension = Suspension()
+    components: tuple[Component, ...] = ()
+    workload_affinity_groups: AffinityGroups = AffinityGroups()
+    required_by: tuple[Dependent, ...] = ()
+
+    @property
+    def has_replicas(self) -> bool:
+        """Whether they are assigned to its clusters. Otherwise each cluster gets all of it."""
+        is_counted = self.replicas > 0 or self.replica_requirements is not None
+        return is_counted and len(self.components) <= 1
 
     @property
     def is_workload(self) -> bool:
-        return self.replicas > 0 or self.replica_requirements is not None
+        return self.has_replicas or bool(self.components)
+
+    @property
+    def is_one_set(self) -> bool:
+        """Whether it has components, and wants them all on exactly one cluster."""
+        constraints = self.placement.spread_constraints if self.placement else ()
+        return bool(self.components) and any(
+            (c.spread_by_field, c.min_groups, c.max_groups) == ("cluster", 1, 1)
+            for c in constraints
+        )
 
 
 class BindingStatus(Shape, frozen=True):
@@ -208,6 +293,12 @@ class ResourceBinding(Workload, frozen=True):
 
     spec: BindingSpec
     status: BindingStatus = BindingStatus()
+    is_foreign: bool = False
+    """Set by the reflector for another scheduler's, which matters only to its affinity groups."""
+
+    def counts(self, settings: Settings) -> bool:
+        """A dependency has no placement. It goes wherever those who require it go."""
+        return not (self.is_foreign or (self.spec.required_by and self.spec.placement is None))
 
     @property
     def paused(self) -> str | None:
@@ -224,13 +315,24 @@ class ResourceBinding(Workload, frozen=True):
         return amounts_of(requirements.resource_request)
 
     def footprint(self) -> Amounts:
-        """What one replica takes of a cluster's room."""
-        requirements = self.spec.replica_requirements or ReplicaRequirements()
-        asked = requirements.resource_request.items()
-        return {name: rounded(name, q.nanos) for name, q in asked if q.nanos} | {PODS: UNIT}
+        return (self.spec.replica_requirements or ReplicaRequirements()).footprint()
+
+    def footprint_of_set(self) -> Amounts:
+        """What all its components take together."""
+        amounts: Amounts = {}
+        for component in self.spec.components:
+            add_amounts(amounts, component.replica_requirements.footprint(), component.replicas)
+        return amounts
 
     def replica_count(self, decision: Decision) -> int:
         return sum(decision.replicas.values())
+
+    def demand(self, decision: Decision) -> Amounts:
+        if self.spec.has_replicas or not self.spec.components:
+            return super().demand(decision)
+        amounts: Amounts = {}
+        add_amounts(amounts, self.footprint_of_set(), len(decision.clusters))
+        return amounts
 
 
 class ClusterResourceBinding(ResourceBinding, frozen=True):

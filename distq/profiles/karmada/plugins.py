@@ -22,6 +22,7 @@ from distq.profiles.karmada.api import (
     ResourceBinding,
 )
 
+EFFECTS = ("NoSchedule", "NoExecute")
 _FIELDS = ("provider", "region", "zone")
 
 
@@ -34,6 +35,8 @@ class KarmadaCycle(Cycle[ResourceBinding, KarmadaCluster]):
     term: AffinityTerm
     fresh: bool
     """A reschedule was asked for, so the previous division is not kept."""
+    in_sets: bool
+    """Room is counted in sets of all its components, of which it needs one."""
 
     @property
     def overflow(self) -> tuple[ClusterAffinity, ...]:
@@ -43,9 +46,9 @@ class KarmadaCycle(Cycle[ResourceBinding, KarmadaCluster]):
 class Unschedulable(Exception):
     """This term cannot be met by the clusters as they are."""
 
-    def __init__(self, message: str, reason: str = "Unschedulable") -> None:
+    def __init__(self, message: str, upstream: str, reason: str = "Unschedulable") -> None:
         super().__init__(message)
-        self.reason = reason
+        self.upstream, self.reason = upstream, reason
 
 
 class InsufficientCapacity(Unschedulable):
@@ -71,9 +74,7 @@ def api_enablement(cycle: KarmadaCycle, candidates: Bits) -> Bits:
 
 def taint_toleration(cycle: KarmadaCycle, candidates: Bits) -> Bits:
     tolerations = cycle.placement.cluster_tolerations
-    return (
-        ~untolerated(cycle.table, tolerations, ("NoSchedule", "NoExecute")) | cycle.already_chosen
-    )
+    return ~untolerated(cycle.table, tolerations, EFFECTS) | cycle.already_chosen
 
 
 def cluster_affinity(cycle: KarmadaCycle, candidates: Bits) -> Bits:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Set
+from collections.abc import Collection, Iterator, Set
+from typing import get_args
 
 from msgspec.structs import replace
 
@@ -12,8 +13,10 @@ from distq.framework.extensions import user_filters, user_prioritizers
 from distq.framework.profile import Outcome, Profile
 from distq.framework.table import Bits, Table
 from distq.model.decision import Decision, Misconfigured
-from distq.model.quantity import add_amounts
+from distq.model.quantity import Charges, add_amounts
 from distq.model.resource import ObservedDecision, Resource
+from distq.model.settings import KarmadaFeature, Settings
+from distq.profiles.karmada.affinity import Groups, groups_of
 from distq.profiles.karmada.api import (
     AffinityTerm,
     ClusterResourceBinding,
@@ -21,6 +24,7 @@ from distq.profiles.karmada.api import (
     Placement,
     ResourceBinding,
 )
+from distq.profiles.karmada.diagnosis import diagnosis
 from distq.profiles.karmada.history import History, adopt, given_clusters, identity
 from distq.profiles.karmada.offers import make_offers
 from distq.profiles.karmada.plugins import (
@@ -35,6 +39,7 @@ from distq.profiles.karmada.spread import select
 
 _DEPARTURES, _MEMBERSHIP = "karmada departures", "karmada membership"
 _SUCCESS = "Success"
+_AFFINITY, _COMPONENTS, _EMPTY = get_args(KarmadaFeature)
 
 
 class Karmada(Profile[ResourceBinding]):
@@ -47,6 +52,29 @@ class Karmada(Profile[ResourceBinding]):
         self.capacity: Capacity[KarmadaCluster] = Capacity(
             KarmadaCluster.kind, self._table, usage, self_reporting=True
         )
+        self._features: Collection[str] = ()
+        self._groups = Groups(lambda binding, stored: self.current_decision(binding, (), stored))
+
+    def configure(self, settings: Settings) -> Set[str]:
+        before, self._features = self._features, settings.karmada_features
+        return frozenset() if before == self._features else {_MEMBERSHIP}
+
+    def put_workload(self, key: str, workload: ResourceBinding | None) -> None:
+        self._groups.put(key, workload)
+
+    def track(
+        self, key: str, observed: Collection[ObservedDecision], stored: Decision | None
+    ) -> None:
+        self._groups.track(key, stored)
+
+    def revised(
+        self, stored: Decision, old: Resource, new: Resource | None, *, by_hub: bool
+    ) -> Decision | None:
+        """Its write named the old version of the binding, so it can no longer land."""
+        if not (by_hub and isinstance(old, ResourceBinding) and isinstance(new, ResourceBinding)):
+            return stored
+        is_edited = old.spec != new.spec and old.spec.clusters == new.spec.clusters
+        return None if is_edited and adopt(new).replicas != stored.replicas else stored
 
     def put(self, old: Resource | None, new: Resource | None, now: int) -> Set[str]:
         self._table.change(old, new)
@@ -83,21 +111,22 @@ class Karmada(Profile[ResourceBinding]):
         asked_at, last = workload.spec.reschedule_triggered_at, history.scheduled_at
         fresh = asked_at is not None and last is not None and asked_at > last
         if not fresh and self._is_settled(workload, placement, previous):
-            return Outcome(replace(previous, state="scheduled", reason=_SUCCESS, message=""))
+            words = {"reason": _SUCCESS, "message": "", "upstream_message": ""}
+            return Outcome(replace(previous, state="scheduled", **words))
 
         failures: list[Outcome] = []
         lacks_capacity = False
         for term in _terms(placement, "" if fresh else history.affinity):
-            cycle = KarmadaCycle(
-                workload, self._table, previous, now, self.capacity, placement, term, fresh
-            )
-            filters = [*FILTERS, *user_filters(workload.kind)]
+            cycle = self._cycle(workload, placement, term, previous, now, fresh=fresh)
+            grouped = self._groups.filters(workload) if _AFFINITY in self._features else ()
+            filters = [*FILTERS, *grouped, *user_filters(workload.kind)]
             prioritizers = [LOCALITY, *user_prioritizers(workload.kind)]
             ranking = run_cycle(cycle, self._table.live, filters, prioritizers)
             try:
-                return _outcome(_place(cycle, ranking), cycle, ranking)
+                decision = _place(cycle, ranking, with_empty=_EMPTY in self._features)
+                return self._outcome(decision, cycle, ranking)
             except Unschedulable as error:
-                failures.append(_outcome(_failure(cycle, ranking, error), cycle, ranking))
+                failures.append(self._outcome(_failure(cycle, ranking, error), cycle, ranking))
                 lacks_capacity |= isinstance(error, InsufficientCapacity)
         failures[0].lacks_capacity = lacks_capacity
         return failures[0]
@@ -115,9 +144,7 @@ class Karmada(Profile[ResourceBinding]):
         placement, bits = workload.spec.placement or Placement(), 0
         filters = [*FILTERS, *user_filters(workload.kind)]
         for term in _terms(placement, ""):
-            cycle = KarmadaCycle(
-                workload, self._table, previous, now, self.capacity, placement, term, fresh=False
-            )
+            cycle = self._cycle(workload, placement, term, previous, now, fresh=False)
             bits |= run_cycle(cycle, self._table.live, filters, []).feasible
         return bits
 
@@ -127,12 +154,63 @@ class Karmada(Profile[ResourceBinding]):
         if workload.spec.replicas and (
             placement.heeds_capacity or placement.spread_constraints or overflows
         ):
-            return "this may come from Karmada's resource models or estimator servers"
+            return "this may come from Karmada's estimator servers"
         return None
+
+    def ignored(self, workload: ResourceBinding) -> Iterator[str]:
+        spec = workload.spec
+        uses = {
+            _AFFINITY: "workload affinity is ignored" if groups_of(workload) else "",
+            _COMPONENTS: "its components' requests are ignored" if len(spec.components) > 1 else "",
+            _EMPTY: "it gets no cluster" if spec.has_replicas and not spec.replicas else "",
+        }
+        for feature, what in uses.items():
+            if what and feature not in self._features:
+                yield f"{what}, as the setting karmadaFeatures lacks {feature}"
 
     def watches(self, workload: ResourceBinding, decision: Decision) -> Set[str]:
         settled = decision.state == "scheduled" and _stays_put(workload)
         return {_DEPARTURES} if settled else self.event_types
+
+    def _cycle(
+        self,
+        binding: ResourceBinding,
+        placement: Placement,
+        term: AffinityTerm,
+        previous: Decision,
+        now: int,
+        *,
+        fresh: bool,
+    ) -> KarmadaCycle:
+        in_sets = _COMPONENTS in self._features and binding.spec.is_one_set
+        return KarmadaCycle(
+            binding, self._table, previous, now, self.capacity, placement, term, fresh, in_sets
+        )
+
+    def _outcome(self, decision: Decision, cycle: KarmadaCycle, ranking: Ranking) -> Outcome:
+        binding, placement = cycle.workload, cycle.placement
+        heeds_capacity = placement.divided if cycle.in_sets else placement.heeds_capacity
+        outcome = Outcome(decision, cycle, ranking, overcommit=not heeds_capacity)
+        outcome.reserve, outcome.unreserve = self.moves(binding, cycle.previous, decision)
+        if _AFFINITY in self._features and decision.clusters != cycle.previous.clusters:
+            outcome.peers = self._groups.peers(binding)
+        return outcome
+
+    def moves(
+        self, binding: ResourceBinding, before: Decision, after: Decision
+    ) -> tuple[Charges, Charges]:
+        """What is added to each cluster, and what is taken away. Its status shows the rest."""
+        each, changes = binding.footprint(), dict(after.replicas)
+        add_amounts(changes, before.replicas, -1)
+        if _COMPONENTS in self._features and not binding.spec.has_replicas:
+            each, changes = binding.footprint_of_set(), dict.fromkeys(after.clusters, 1)
+            add_amounts(changes, dict.fromkeys(before.clusters, 1), -1)
+        added, removed = Charges(), Charges()
+        for name, change in changes.items() if each else ():
+            if change:
+                side = added if change > 0 else removed
+                side[self.capacity.account(name)] = {r: n * abs(change) for r, n in each.items()}
+        return added, removed
 
     def _is_settled(
         self, binding: ResourceBinding, placement: Placement, previous: Decision
@@ -144,6 +222,7 @@ class Karmada(Profile[ResourceBinding]):
             _stays_put(binding)
             and history.applied == identity(placement, history.affinity)
             and sum(previous.replicas.values()) == binding.spec.replicas
+            and bool(previous.clusters or not binding.spec.components)
             and all(self._table.is_live(name) and name not in evicted for name in previous.clusters)
         )
 
@@ -160,22 +239,12 @@ def _terms(placement: Placement, last_used: str) -> tuple[AffinityTerm, ...]:
     return placement.cluster_affinities[start:] or (placement.cluster_affinity,)
 
 
-def _outcome(decision: Decision, cycle: KarmadaCycle, ranking: Ranking) -> Outcome:
-    """Only a change in replicas is reserved: a cluster's status shows those that it has."""
-    outcome = Outcome(decision, cycle, ranking, overcommit=not cycle.placement.heeds_capacity)
-    footprint, changes = cycle.workload.footprint(), dict(decision.replicas)
-    add_amounts(changes, cycle.previous.replicas, -1)
-    for name, change in changes.items():
-        if change:
-            side = outcome.reserve if change > 0 else outcome.unreserve
-            side[cycle.capacity.account(name)] = {r: n * abs(change) for r, n in footprint.items()}
-    return outcome
-
-
-def _place(cycle: KarmadaCycle, ranking: Ranking) -> Decision:
+def _place(cycle: KarmadaCycle, ranking: Ranking, *, with_empty: bool) -> Decision:
     if not ranking.feasible:
-        raise Unschedulable(ranking.funnel(), "NoClusterFit")
-    replicas = dict(sorted(assign(cycle, select(cycle, make_offers(cycle, ranking))).items()))
+        raise Unschedulable(ranking.funnel(), diagnosis(cycle.placement, ranking), "NoClusterFit")
+    selected = select(cycle, make_offers(cycle, ranking))
+    empty = dict.fromkeys(cycle.table.names_at(selected.rows), 0) if with_empty else {}
+    replicas = dict(sorted((empty | assign(cycle, selected)).items()))
     affinity = cycle.term.affinity_name
     history = History.of(cycle.previous)._replace(
         applied=identity(cycle.placement, affinity),
@@ -191,4 +260,5 @@ def _failure(cycle: KarmadaCycle, ranking: Ranking, error: Unschedulable) -> Dec
     kept = cycle.previous
     if not ranking.feasible:
         kept = Decision(memo=History.of(kept)._replace(applied="").memo())
-    return replace(kept, state="unschedulable", reason=error.reason, message=str(error))
+    words = {"reason": error.reason, "message": str(error), "upstream_message": error.upstream}
+    return replace(kept, state="unschedulable", **words)

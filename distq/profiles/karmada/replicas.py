@@ -13,7 +13,7 @@ from distq.profiles.karmada.webster import share
 
 def assign(cycle: KarmadaCycle, offers: Offers) -> dict[str, int]:
     spec = cycle.workload.spec
-    if not spec.is_workload:
+    if not spec.has_replicas:
         return dict.fromkeys(cycle.table.names_at(offers.rows), 0)
     if cycle.overflow:
         counts = _tier_by_tier(cycle, offers, spec.replicas)
@@ -23,8 +23,13 @@ def assign(cycle: KarmadaCycle, offers: Offers) -> dict[str, int]:
     return dict(zip(cycle.table.names_at(offers.rows[used]), counts[used].tolist(), strict=True))
 
 
-def _insufficient(found: int, wanted: int) -> InsufficientCapacity:
-    return InsufficientCapacity(f"its clusters have room for {found} of {wanted} replicas")
+def _insufficient(found: int, wanted: int, step: str = "") -> InsufficientCapacity:
+    doing, figure = (f"failed to {step}: ", f"{found} ") if step else ("", "")
+    return InsufficientCapacity(
+        f"its clusters have room for {found} of {wanted} replicas",
+        f"failed to assign replicas: {doing}"
+        f"Clusters available replicas {figure}are not enough to schedule.",
+    )
 
 
 def _tier_by_tier(cycle: KarmadaCycle, offers: Offers, replicas: int) -> Numbers:
@@ -72,7 +77,8 @@ def _by_capacity(cycle: KarmadaCycle, offers: Offers, replicas: int, aggregated:
         kept, weights = offers.previous, offers.free
     seats = replicas - int(kept.sum())
     if weights.sum() < seats:
-        raise _insufficient(int(weights.sum()), seats)
+        step = "do fresh scale" if cycle.fresh else "scale up"
+        raise _insufficient(int(weights.sum()), seats, step)
     if aggregated:  # As few clusters as will do, starting with those that have replicas.
         ranked = np.lexsort((order, -weights, kept == 0))
         needed = int(weights[ranked].cumsum().searchsorted(seats)) + 1

@@ -16,6 +16,7 @@ from distq.profiles.karmada.plugins import InsufficientCapacity, KarmadaCycle, U
 
 _PER_REPLICA = 1000  # In a region's weight, capacity always outweighs score.
 _MOST_SUBSETS = 200_000
+_ERROR = "SchedulerError"
 
 
 class _Region(NamedTuple):
@@ -36,9 +37,13 @@ def select(cycle: KarmadaCycle, offers: Offers) -> Offers:
     elif "cluster" in by_field:
         selected = _by_cluster(cycle, offers, by_field["cluster"])
     else:
-        raise Unschedulable("spreadConstraints need one on cluster or region", "SchedulerError")
+        raise _error(
+            "spreadConstraints need one on cluster or region",
+            "just support cluster and region spread constraint",
+        )
     if not len(selected):
-        raise Unschedulable("spreadConstraints with no maxGroups select nothing", "SchedulerError")
+        upstream = "failed to assign replicas: no clusters available to schedule"
+        raise Unschedulable("spreadConstraints with no maxGroups select nothing", upstream, _ERROR)
     return selected
 
 
@@ -50,9 +55,15 @@ def _weights_are_fixed(placement: Placement) -> bool:
     return weights is None or (bool(weights.static_weight_list) and not weights.dynamic_weight)
 
 
+def _error(message: str, upstream: str, kind: type[Unschedulable] = Unschedulable) -> Unschedulable:
+    return kind(message, f"failed to select clusters: {upstream}", _ERROR)
+
+
 def _too_few(what: str, found: int, wanted: int) -> Unschedulable:
-    return Unschedulable(
-        f"it must spread over {wanted} {what}, of {found} feasible", "SchedulerError"
+    noun = "region" if what == "regions" else what
+    return _error(
+        f"it must spread over {wanted} {what}, of {found} feasible",
+        f"the number of feasible {noun} is less than spreadConstraint.MinGroups",
     )
 
 
@@ -62,7 +73,7 @@ def _by_cluster(cycle: KarmadaCycle, offers: Offers, constraint: SpreadConstrain
     order, count = np.arange(len(offers)), min(len(offers), constraint.max_groups)
     taken, spare = order[:count], order[count:]
     if cycle.placement.divided and count:
-        available, replicas = offers.available, cycle.workload.spec.replicas
+        available, replicas = offers.available, 1 if cycle.in_sets else cycle.workload.spec.replicas
         for slot in reversed(range(count if len(spare) else 0)):
             if available[taken].sum() >= replicas:
                 break
@@ -73,7 +84,9 @@ def _by_cluster(cycle: KarmadaCycle, offers: Offers, constraint: SpreadConstrain
             message = (
                 f"the {count} clusters that it may spread over fit {total} of {replicas} replicas"
             )
-            raise InsufficientCapacity(message, "SchedulerError")
+            message = "no cluster fits all its components" if cycle.in_sets else message
+            upstream = f"no enough resource when selecting {count} clusters"
+            raise _error(message, upstream, InsufficientCapacity)
     return offers[taken]
 
 
@@ -93,7 +106,8 @@ def _by_region(
         message = (
             f"no {regions.max_groups} regions have the {clusters.min_groups} clusters it needs"
         )
-        raise Unschedulable(message, "SchedulerError")
+        upstream = "the number of clusters is less than the cluster spreadConstraint.MinGroups"
+        raise _error(message, upstream)
     firsts = np.array([region.members[0] for region in chosen])
     others = np.sort(np.concatenate([region.members[1:] for region in chosen]))
     return offers[np.concatenate([firsts, others[: max(clusters.max_groups - len(firsts), 0)]])]

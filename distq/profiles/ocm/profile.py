@@ -111,6 +111,10 @@ class Ocm(Profile[Placement]):
         decision = Decision(
             state, reason, message, chosen, {}, missing, first_expiry(cycle, chosen)
         )
+        if reason == "AllManagedClusterSetsEmpty":
+            names = ",".join(self._sets.usable(workload))
+            words = f"All ManagedClusterSets [{names}] have no member ManagedCluster"
+            decision = replace(decision, upstream_message=words)
         after = ranking
         insufficient = ranking.filtered[-1][0] == CAPACITY and CAPACITY in ranking.removed()
         if insufficient or not set(chosen).issuperset(previous.clusters):

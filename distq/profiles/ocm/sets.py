@@ -56,16 +56,17 @@ class ClusterSets:
         question = "candidates", placement.namespace, placement.spec.cluster_sets
         return self._table.remembered(question, lambda *_: self._candidates(placement))
 
-    def _candidates(self, placement: Placement) -> tuple[Bits, str | None]:
+    def usable(self, placement: Placement) -> list[str]:
         names = self._bound.get(placement.namespace, set()) & self._sets.keys()
-        if not names:
+        return sorted(names.intersection(placement.spec.cluster_sets or names))
+
+    def _candidates(self, placement: Placement) -> tuple[Bits, str | None]:
+        if not self._bound.get(placement.namespace, set()) & self._sets.keys():
             return 0, "NoManagedClusterSetBindings"
-        if placement.spec.cluster_sets:
-            names.intersection_update(placement.spec.cluster_sets)
-        if not names:
+        if not (names := self.usable(placement)):
             return 0, "NoIntersection"
         bits = 0
-        for name in sorted(names):
+        for name in names:
             try:
                 bits |= self._members(self._sets[name])
             except Misconfigured as error:

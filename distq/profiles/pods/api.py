@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from distq.model.decision import Decision
-from distq.model.quantity import Amounts, Quantity, add_amounts, amounts_of
+from distq.model.quantity import Amounts, Quantity, add_amounts, amounts_of, limits_of
 from distq.model.resource import Int32, Shape
 from distq.model.settings import Settings
 from distq.model.times import time_if_any
 from distq.model.workload import Workload
 
-_POD_LEVEL_RESOURCES = ("cpu", "memory")
+_HUGE_PAGES = "hugepages-"
 
 
 class Resources(Shape, frozen=True):
@@ -28,6 +28,7 @@ class Resources(Shape, frozen=True):
 
 
 class Container(Shape, frozen=True):
+    name: str = ""
     resources: Resources = Resources()
     restart_policy: str = ""
 
@@ -46,9 +47,54 @@ class PodSpec(Shape, frozen=True):
         amounts_of(self.overhead)
 
 
-class PodStatus(Shape, frozen=True):
+class Granted(Shape, frozen=True):
+    """What the node has set aside for a container or a whole pod, and what it has put in force."""
+
+    allocated_resources: dict[str, Quantity] = {}
+    resources: Resources | None = None
+
+    def in_effect(self, asked: Amounts, *, is_infeasible: bool) -> Amounts:
+        """During a resize in place, both the old size and the new must have room."""
+        if self.resources is None:
+            return asked
+        amounts = {} if is_infeasible else asked
+        _raise_to(amounts, limits_of(self.resources.requests))
+        _raise_to(amounts, limits_of(self.allocated_resources))
+        return amounts
+
+
+class ContainerStatus(Granted, frozen=True):
+    name: str = ""
+
+
+class Condition(Shape, frozen=True):
+    type: str = ""
+    reason: str = ""
+
+
+class ClaimStatus(Shape, frozen=True):
+    resources: dict[str, Quantity] = {}
+
+
+class PodStatus(Granted, frozen=True):
     phase: str = ""
     start_time: Any = None
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    node_allocatable_resource_claim_statuses: tuple[ClaimStatus, ...] = ()
+
+    @property
+    def is_resize_infeasible(self) -> bool:
+        return Condition("PodResizePending", "Infeasible") in self.conditions
+
+    def of(self, container: Container) -> Amounts:
+        """What a container that runs for the pod's whole life holds."""
+        asked = container.resources.amounts()
+        for status in self.container_statuses + self.init_container_statuses:
+            if status.name == container.name:
+                return status.in_effect(asked, is_infeasible=self.is_resize_infeasible)
+        return asked
 
 
 class Pod(Workload, frozen=True):
@@ -93,30 +139,41 @@ class Pod(Workload, frozen=True):
 
     def requests(self) -> Amounts:
         """The most that the pod needs at any one moment, as kube-scheduler works it out."""
-        peak: Amounts = {}
-        starting: Amounts = {}
+        status, peak, starting = self.status, Amounts(), Amounts()
         for container in self.spec.init_containers:
-            add_amounts(moment := dict(peak), container.resources.amounts())
+            is_sidecar = container.restart_policy == "Always"
+            own = status.of(container) if is_sidecar else container.resources.amounts()
+            add_amounts(moment := dict(peak), own)
             _raise_to(starting, moment)
-            if container.restart_policy == "Always":
+            if is_sidecar:
                 peak = moment
         for container in self.spec.containers:
             if peak:
-                add_amounts(peak, container.resources.amounts())
+                add_amounts(peak, status.of(container))
             else:
-                peak = container.resources.amounts()
+                peak = status.of(container)
         if starting:
             _raise_to(peak, starting)
-
-        whole = self.spec.resources
-        for name in _POD_LEVEL_RESOURCES if whole.requests or whole.limits else ():
-            if name in whole.requests:
-                peak[name] = whole.requests[name].millis
-            elif name in whole.limits:
-                peak.setdefault(name, whole.limits[name].millis)
+        for claim in status.node_allocatable_resource_claim_statuses:
+            add_amounts(peak, limits_of(claim.resources))
+        if self.spec.resources.requests or self.spec.resources.limits:
+            peak |= self._pod_level(peak)
         if self.spec.overhead:
             add_amounts(peak, amounts_of(self.spec.overhead))
         return peak
+
+    def _pod_level(self, of_containers: Amounts) -> Amounts:
+        """A limit with no request gives way to the containers' requests, except for huge pages."""
+        whole = self.spec.resources
+        asked = {
+            name: amount
+            for name, amount in whole.amounts().items()
+            if name.startswith(_HUGE_PAGES)
+            or (name in ("cpu", "memory") and (name in whole.requests or name not in of_containers))
+        }
+        is_infeasible = self.status.is_resize_infeasible
+        in_effect = self.status.in_effect(dict(asked), is_infeasible=is_infeasible)
+        return {name: in_effect.get(name, 0) for name in asked}
 
 
 def _raise_to(peak: Amounts, amounts: Amounts) -> None:

@@ -2,14 +2,28 @@ import shutil
 from contextlib import suppress
 
 import pytest
-from local_kubernetes import LocalKubernetes, stand_in_crd, what_is_missing
+from local_kubernetes import CRDS, LocalKubernetes, stand_in_crd, what_is_missing
 
+import distq
 from distq.bridges.kubernetes.intake import Endpoint, Options, endpoints, path_of
 from distq.bridges.kubernetes.protocol import ApiError
 from distq.bridges.registry import open_partition
 from distq.store.backlog import wait_until_settled
 from distq.visibility.audit import audit
 from tests.support import wait_for
+
+
+def namespaced_fleet_crds():
+    """Stand-ins, made from those of their cluster-scoped twins."""
+    for crd in distq.load(CRDS / "fleet/crds"):
+        spec, kind = crd["spec"], crd["spec"]["names"]["kind"].removeprefix("Cluster")
+        if kind != spec["names"]["kind"]:
+            names = {"kind": kind, "plural": f"{kind.lower()}s"}
+            metadata = {"name": f"{names['plural']}.{spec['group']}"}
+            yield crd | {
+                "metadata": metadata,
+                "spec": spec | {"names": names, "scope": "Namespaced"},
+            }
 
 
 @pytest.fixture(scope="session")
@@ -20,6 +34,7 @@ def server(request, tmp_path_factory):
     with LocalKubernetes(folder) as server:
         server.start("ocm", "fleet", "karmada", "throttle", "godel", "kueue")
         server.install(stand_in_crd("cluster.karmada.io", "Cluster", "Cluster"))
+        server.install(*namespaced_fleet_crds())
         yield server
     shutil.rmtree(folder / "etcd")
 
@@ -94,6 +109,7 @@ def _placed(body):
     """Builders leave out the default namespace."""
     spaced = "Pod PodGroup Throttle Placement PlacementDecision ManagedClusterSetBinding"
     spaced += " ResourceBinding LocalQueue PodDisruptionBudget"
+    spaced += " ResourcePlacement SchedulingPolicySnapshot"
     if body["kind"] not in spaced.split():
         return body
     return body | {"metadata": {"namespace": "default"} | body["metadata"]}

@@ -1,4 +1,4 @@
-"""What to write for each kind.
+"""What to write for each kind, as a key spells it.
 
 A writer is called with the snapshot locked. It reads what it needs, and returns a function that
 makes the requests later, or None if it has nothing to write.
@@ -16,8 +16,11 @@ WRITERS: dict[str, Callable[[SyncContext, Snapshot, States], Write | None]] = {
     "ResourceBinding": karmada.prepare,
     "ClusterResourceBinding": karmada.prepare,
     "ClusterResourcePlacement": fleet.prepare,
+    "ResourcePlacement": fleet.prepare,
     "Pod": pods.prepare,
     "PodGroup": gangs.prepare,
+    "PodGroup.scheduling.x-k8s.io": gangs.prepare,
+    "PodGroup.kueue.x-k8s.io": gangs.prepare,
     "Throttle": throttles.prepare,
     "ClusterThrottle": throttles.prepare,
 }

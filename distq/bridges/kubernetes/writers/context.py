@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from distq.bridges.kubernetes.bridge import outbox_of
-from distq.bridges.kubernetes.intake import Endpoint, path_of
+from distq.bridges.kubernetes.intake import Endpoint, Options, path_of
 from distq.bridges.kubernetes.protocol import ApiError, Object, Server
-from distq.bridges.kubernetes.requests import RequeueAfter
+from distq.bridges.kubernetes.requests import RequeueAfter, Revoke
 from distq.errors import LeaseLost
 from distq.model.decision import Decision
+from distq.model.quantity import Charges
 from distq.model.times import format_time
 from distq.queue.item import Item
 from distq.redis.keyspace import Keyspace
-from distq.redis.request import chunks
+from distq.redis.request import Blob, chunks
+from distq.store.codec import encode_charges, pack_decision
+from distq.store.partition import new_nonce
 
 Write = Callable[[], object]
 
@@ -29,6 +32,9 @@ class SyncContext:
     body: Object
     """The object as the watch last saw it, and likewise its ``observed`` decisions."""
     observed: list[Object]
+    epoch: str = ""
+    options: Options = field(default_factory=Options)
+    record: Callable[[Object], object] = lambda event: None
 
     @property
     def key(self) -> str:
@@ -61,6 +67,36 @@ class SyncContext:
         path = f"{Endpoint('v1', 'Pod').path(namespace, name)}/eviction"
         self._send("POST", path, body | {"deleteOptions": options})
 
+    def read_whole(self) -> Object:
+        """The object as the server has it. The role may list, but not get."""
+        metadata, endpoint = (
+            self.body["metadata"],
+            Endpoint(self.body["apiVersion"], self.body["kind"]),
+        )
+        path, name = endpoint.path(metadata.get("namespace", "")), metadata["name"]
+        for item in self.api.request("GET", path, fieldSelector=f"metadata.name={name}")["items"]:
+            if _identity(item) == _identity(self.body):
+                return self.body | dict(item)
+        raise ApiError(409, f"{self.key} has changed")
+
+    def revoke(
+        self, left: Decision, priority: int, retry_ms: int, charges: Charges, unreserve: Charges
+    ) -> bool:
+        """Take back a decision that the server has refused. False if it is no longer the latest."""
+        request = Revoke(
+            nonce=new_nonce(),
+            key=self.key,
+            version=self.version,
+            token=self.item._token,
+            decision=Blob(pack_decision(left)),
+            priority=priority,
+            timeout=retry_ms,
+            epoch=self.epoch,
+            charges=encode_charges(charges),
+            unreserve=encode_charges(unreserve),
+        )
+        return bool(self.space.send(request).data["revoked"])
+
     def requeue_after(self, keys: Sequence[str], delay_ms: int) -> None:
         for chunk in chunks(keys):
             outbox_of(self.space).send(RequeueAfter(chunk, delay_ms))
@@ -86,12 +122,12 @@ def condition(kind: str, holds: bool, reason: str, message: str) -> Object:
     return {"type": kind, "status": str(holds), "reason": reason, "message": message}
 
 
-def reason_and_message(state: Decision) -> tuple[str, str]:
-    """Without a throttle's figures, which change too often to be worth a write."""
+def reason_and_message(state: Decision, upstream: str = "") -> tuple[str, str]:
+    """In upstream's words, where it has any. A throttle's figures change too often."""
     if state.state == "throttled":
         return "Throttled", "it waits for quota: see `distq explain`"
-    return state.reason or "Scheduled", state.message
+    return state.reason or "Scheduled", state.upstream_message or upstream or state.message
 
 
 def _identity(body: Object) -> Object:
-    return {field: body["metadata"][field] for field in ("uid", "resourceVersion")}
+    return {name: body["metadata"][name] for name in ("uid", "resourceVersion")}

@@ -9,7 +9,7 @@ from distq.admission.sharing.messages import being_evicted
 from distq.bridges.kubernetes.protocol import ApiError
 from distq.bridges.kubernetes.requests import RefuseEviction
 from distq.bridges.kubernetes.writers.context import SyncContext, Write
-from distq.bridges.kubernetes.writers.events import record_event
+from distq.bridges.kubernetes.writers.events import record_once
 from distq.cache.snapshot import Snapshot
 from distq.model.workload import Workload
 from distq.quota.ledger import Eviction
@@ -36,7 +36,7 @@ def prepare(context: SyncContext, snapshot: Snapshot, mark: Eviction) -> Write |
     def write() -> None:
         # It would be evicted in vain if another victim cannot be.
         if all(_evict(context, other, dry_run=True) for other in others) and _evict(context, pod):
-            record_event(context, "Preempted", f"it {being_evicted(mark)}", alarming=False)
+            record_once(context, "Preempted", f"it {being_evicted(mark)}", alarming=False)
 
     return write
 

@@ -1,4 +1,4 @@
-"""A placement's ClusterResourceBindings, and the status of its latest policy snapshot."""
+"""A placement's bindings, and the status of its latest policy snapshot."""
 
 from __future__ import annotations
 
@@ -16,23 +16,46 @@ from distq.bridges.kubernetes.writers.context import (
 from distq.cache.snapshot import Snapshot
 from distq.manifests.kinds import convert
 from distq.model.decision import Decision
-from distq.profiles.fleet.api import LATEST_LABEL, PARENT_LABEL, Binding, PolicySnapshot
+from distq.profiles.fleet.api import (
+    LATEST_LABEL,
+    PARENT_LABEL,
+    Binding,
+    NamespacedBinding,
+    NamespacedPolicySnapshot,
+    PolicySnapshot,
+)
 from distq.profiles.fleet.picks import Pick, picks_of
 
 _PREFIX = "kubernetes-fleet.io/"
 _FINALIZER, _BINDING_FINALIZER = f"{_PREFIX}scheduler-cleanup", f"{_PREFIX}scheduler-crb-cleanup"
 _PREVIOUS_STATE = f"{_PREFIX}previous-binding-state"
 _REJECTED_SHOWN = 20
+_MOST_TARGETS = 1000  # The CRD's limit.
+
+_NEEDED = "needed as specified by the scheduling policy, found {} cluster(s)"
+_FULFILLED = f"found all cluster {_NEEDED}"
+_UNFULFILLED = f"could not find all clusters {_NEEDED} instead"
+_RULED_OUT = {
+    "ClusterEligibility": "cluster is not connected to the fleet",
+    "ClusterAffinity": "cluster does not match with any of the required cluster affinity terms",
+    "TaintToleration": "taint cannot be tolerated",
+    "NamespaceAffinity": "target namespace does not exist on cluster",
+}
 
 
 def prepare(context: SyncContext, snapshot: Snapshot, states: States) -> Write | None:
-    if snapshot.workloads[context.key].deleting:
+    placement = snapshot.workloads[context.key]
+    if placement.deleting:
         return lambda: _clean_up(context)
     state, policy = states.of(context.key), _latest_snapshot(context)
-    if state.state == "pending" or policy is None:
-        return None
+    if state.state == "pending" or policy is None or placement.paused:
+        return lambda: _release_deleted(context)
     rejected = _rejected(snapshot, context, state)
     return lambda: _write(context, state, policy, rejected)
+
+
+def snapshots(observed: list[Object]) -> list[Object]:
+    return [each for each in observed if each["kind"].endswith(NamespacedPolicySnapshot.kind)]
 
 
 def _latest_snapshot(context: SyncContext) -> Object | None:
@@ -43,59 +66,81 @@ def _latest_snapshot(context: SyncContext) -> Object | None:
         assert isinstance(typed, PolicySnapshot)
         return typed.spec.policy.identity()
 
-    snapshots = (record for record in context.observed if record["kind"] == PolicySnapshot.kind)
-    latest = (
-        record for record in snapshots if record["metadata"]["labels"].get(LATEST_LABEL) == "true"
-    )
-    return next((record for record in latest if identity(record) == identity(context.body)), None)
+    for each in snapshots(context.observed):
+        is_latest = each["metadata"]["labels"].get(LATEST_LABEL) == "true"
+        if is_latest and identity(each) == identity(context.body):
+            return each
+    return None
 
 
 def _rejected(snapshot: Snapshot, context: SyncContext, state: Decision) -> dict[str, str]:
     ranking = make_plan(snapshot, context.key, context.now).outcome.ranking
     named = context.body["spec"].get("policy", {}).get("clusterNames", ())
-    reasons = dict.fromkeys(named, "it is not a member")
+    reasons = {name: f'Specified cluster "{name}" is not found' for name in named}
     if ranking is not None:
         table, before = ranking.table, ranking.candidates
-        for name, left in [*ranking.filtered, ("its score", 0)]:
-            reasons |= dict.fromkeys(
-                table.names_at(table.rows(before & ~left)), f"ruled out by {name}"
-            )
+        for plugin, left in [*ranking.filtered, ("", 0)]:
+            for name in table.names_at(table.rows(before & ~left)):
+                reasons[name] = _why_not(name, plugin, is_named=bool(named))
             before = left
     names = sorted(reasons.keys() - set(state.clusters))
     return {name: reasons[name] for name in (names if named else names[:_REJECTED_SHOWN])}
 
 
+def _why_not(cluster: str, plugin: str, *, is_named: bool) -> str:
+    if not plugin:
+        return f'Cluster "{cluster}" does not score high enough'
+    why = _RULED_OUT.get(plugin, f"cluster is ruled out by {plugin}")
+    if is_named:
+        return f'Cluster "{cluster}" is not eligible for resource placement yet: {why}'
+    return f"ClusterUnschedulable, {why}"
+
+
 def _write(context: SyncContext, state: Decision, policy: Object, rejected: dict[str, str]) -> None:
+    _release_deleted(context)
     _set_finalizer(context, context.body, _FINALIZER, True)
-    picks = picks_of(state)
-    if state.state in ("scheduled", "partial", "unschedulable"):
+    picks, upstream = picks_of(state), ""
+    fulfilled, is_decided = (
+        state.state == "scheduled",
+        state.state == "scheduled" or state.unsatisfied,
+    )
+    if is_decided:
         _write_bindings(context, picks, policy["metadata"]["name"])
-    generation = policy["metadata"].get("annotations", {}).get(f"{_PREFIX}CRP-generation", "")
-    targets = [_chosen(name, pick) for name, pick in sorted(picks.items())]
-    targets += ({"clusterName": n, "selected": False, "reason": why} for n, why in rejected.items())
-    fulfilled = state.state == "scheduled"
+        upstream = (_FULFILLED if fulfilled else _UNFULFILLED).format(len(picks))
     reason = "SchedulingPolicyFulfilled" if fulfilled else "SchedulingPolicyUnfulfilled"
-    scheduled = condition("Scheduled", fulfilled, reason, reason_and_message(state)[1])
+    scheduled = condition("Scheduled", fulfilled, reason, reason_and_message(state, upstream)[1])
     scheduled["observedGeneration"] = policy["metadata"]["generation"]
-    status = context.with_conditions(policy.get("status", {}), scheduled)
+    status = context.with_conditions(old := policy.get("status", {}), scheduled)
+    generation = policy["metadata"].get("annotations", {}).get(f"{_PREFIX}CRP-generation", "")
     status["observedCRPGeneration"] = int(generation or context.body["metadata"]["generation"])
-    context.set_status(policy, status | {"targetClusters": targets[:1000]})  # The CRD's limit.
+    selected = {each["clusterName"] for each in old.get("targetClusters", ()) if each["selected"]}
+    # Other words for why a cluster was left out are not worth a write.
+    if status != old or selected != set(sorted(picks)[:_MOST_TARGETS]):
+        targets = [_chosen(name, pick) for name, pick in sorted(picks.items())]
+        targets += ({"clusterName": n, "selected": False, "reason": r} for n, r in rejected.items())
+        context.set_status(policy, status | {"targetClusters": targets[:_MOST_TARGETS]})
 
 
-def _write_bindings(context: SyncContext, picks: dict[str, Pick], policy_name: str) -> None:
-    live = {}
+def _release_deleted(context: SyncContext) -> None:
+    """Their picks ended when the deletion was stored, so nothing is left to wait for."""
     for binding in _bindings(context):
         if "deletionTimestamp" in binding["metadata"]:
             _set_finalizer(context, binding, _BINDING_FINALIZER, False)
-        else:
-            live[binding["spec"]["targetCluster"]] = binding
+
+
+def _write_bindings(context: SyncContext, picks: dict[str, Pick], policy_name: str) -> None:
+    bindings = {binding["metadata"]["name"]: binding for binding in _bindings(context)}
+    kept = (each for each in bindings.values() if "deletionTimestamp" not in each["metadata"])
+    live = {binding["spec"]["targetCluster"]: binding for binding in kept}
     for name, pick in picks.items():
         spec: Object = {
             "schedulingPolicySnapshotName": policy_name,
             "clusterDecision": _chosen(name, pick),
         }
         if (body := live.get(name)) is None:
-            context.create(_new_binding(context.body, name, spec))
+            new = _new_binding(context.body, name, spec)
+            if new["metadata"]["name"] not in bindings:  # Otherwise its end brings another sync.
+                context.create(new)
         elif body["spec"]["state"] == "Unscheduled":
             spec["state"] = (
                 body["metadata"].get("annotations", {}).get(_PREVIOUS_STATE, "Scheduled")
@@ -123,7 +168,9 @@ def _clean_up(context: SyncContext) -> None:
 
 
 def _bindings(context: SyncContext) -> list[Object]:
-    return [record for record in context.observed if record["kind"] == Binding.kind]
+    return [
+        record for record in context.observed if record["kind"].endswith(NamespacedBinding.kind)
+    ]
 
 
 def _set_finalizer(context: SyncContext, body: Object, finalizer: str, wanted: bool) -> Object:
@@ -135,10 +182,13 @@ def _set_finalizer(context: SyncContext, body: Object, finalizer: str, wanted: b
 
 
 def _chosen(name: str, pick: Pick) -> Object:
-    decision: Object = {"clusterName": name, "selected": True, "reason": "picked by the policy"}
+    decision: Object = {"clusterName": name, "selected": True}
+    text = f'Successfully scheduled resources for placement in "{name}"'
     if pick.score is not None:
-        decision["clusterScore"] = {"priorityScore": pick.score[0], "affinityScore": pick.score[1]}
-    return decision
+        topology, affinity = pick.score
+        decision["clusterScore"] = {"priorityScore": topology, "affinityScore": affinity}
+        text += f" (affinity score: {affinity}, topology spread score: {topology})"
+    return decision | {"reason": f"{text}: picked by scheduling policy"}
 
 
 def _new_binding(placement: Object, cluster: str, spec: Object) -> Object:
@@ -151,10 +201,11 @@ def _new_binding(placement: Object, cluster: str, spec: Object) -> Object:
         "labels": {PARENT_LABEL: owner["name"]},
         "finalizers": [_BINDING_FINALIZER],
     }
+    scope = {"namespace": owner["namespace"]} if "namespace" in owner else {}
     spec = spec | {"state": "Scheduled", "targetCluster": cluster, "resourceSnapshotName": ""}
     return {
         "apiVersion": placement["apiVersion"],
-        "kind": Binding.kind,
-        "metadata": metadata,
+        "kind": (NamespacedBinding if scope else Binding).kind,
+        "metadata": metadata | scope,
         "spec": spec,
     }

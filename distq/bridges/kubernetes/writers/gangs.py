@@ -1,4 +1,4 @@
-"""A PodGroup's phase."""
+"""A waiting gang's Events and, if asked, its PodGroup's phase."""
 
 from __future__ import annotations
 
@@ -30,7 +30,8 @@ def prepare(context: SyncContext, snapshot: Snapshot, states: States) -> Write |
             if left is not None and left > 0:
                 context.requeue_after([gang.key], left)
         status = context.body.get("status", {})
-        if not group.is_implied and status.get("phase", "") in _OURS:
+        is_asked = context.options.pod_group_phase and not group.is_implied
+        if is_asked and status.get("phase", "") in _OURS:
             context.set_status(context.body, status | {"phase": phase})
 
     return write

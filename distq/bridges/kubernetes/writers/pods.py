@@ -8,19 +8,16 @@ from distq.admission.sharing.holders import eviction_under_way
 from distq.admission.states import States
 from distq.bridges.kubernetes.intake import GATE, has_gate
 from distq.bridges.kubernetes.protocol import ApiError
-from distq.bridges.kubernetes.requests import CountInFlight, Revoke
+from distq.bridges.kubernetes.requests import CountInFlight
 from distq.bridges.kubernetes.writers import evictions
 from distq.bridges.kubernetes.writers.context import SyncContext, Write, condition
-from distq.bridges.kubernetes.writers.events import record_event
+from distq.bridges.kubernetes.writers.events import record_once
 from distq.cache.snapshot import Snapshot
 from distq.model.decision import Decision
-from distq.redis.request import Blob
-from distq.store.codec import pack_decision
 from distq.store.partition import new_nonce
 
 log = logging.getLogger("distq")
 
-_REJECTIONS = (400, 403, 422)
 _TRIES = 4
 _TRY_AGAIN_MS = 300_000
 _NOT_LIFTED = "GateNotLifted"
@@ -47,7 +44,7 @@ def _lift(context: SyncContext, priority: int) -> None:
         if not 400 <= error.status < 500:
             raise  # It may yet land, so it stays in flight.
         in_flight = context.space.send(CountInFlight(context.key, change=-1)).data["in_flight"]
-        if error.status not in _REJECTIONS or context.item.attempts < _TRIES:
+        if not error.is_refusal or context.item.attempts < _TRIES:
             raise
         if in_flight:
             _outdate_earlier_attempts(context, error)
@@ -60,23 +57,13 @@ def _outdate_earlier_attempts(context: SyncContext, error: ApiError) -> None:
     """Each named a version of the pod. Once this write has changed it, none can land."""
     message = f"{error} (attempt {new_nonce()[:6]})"  # A write that changes nothing is no write.
     refused = condition("distq/Admitted", False, _NOT_LIFTED, message)
-    context.set_status(
-        context.body, context.with_conditions(context.body.get("status", {}), refused)
-    )
+    pod = context.read_whole()  # A pod's status is written together with its annotations.
+    context.set_status(pod, context.with_conditions(pod.get("status", {}), refused))
 
 
 def _revoke(context: SyncContext, priority: int, error: ApiError) -> None:
     decision = Decision("unschedulable", _NOT_LIFTED, str(error), since=context.now)
-    request = Revoke(
-        decision=Blob(pack_decision(decision)),
-        nonce=new_nonce(),
-        key=context.key,
-        version=context.version,
-        token=context.item._token,
-        priority=priority,
-        timeout=_TRY_AGAIN_MS,
-    )
-    if not context.space.send(request).data["revoked"]:
+    if not context.revoke(decision, priority, _TRY_AGAIN_MS, {}, {}):
         raise error
     log.warning("%s: its gate cannot be lifted, so its quota is freed: %s", context.key, error)
     _say_why(context, decision)
@@ -86,6 +73,4 @@ def _say_why(context: SyncContext, state: Decision) -> None:
     alarming = state.state != "waiting" and state.reason not in _ROUTINE
     reason = "Throttled" if state.state == "throttled" else state.reason
     is_late = state.reason == "Timeout"
-    record_event(
-        context, reason, state.message, alarming=alarming or is_late, once_for=state.reason
-    )
+    record_once(context, reason, state.message, alarming=alarming or is_late, once_for=state.reason)

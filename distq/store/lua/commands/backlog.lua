@@ -18,6 +18,7 @@ local function run()
       + redis.call("ZCOUNT", K.overrides, "-inf", now)
       + redis.call("HLEN", K.reports),
     undelivered = 0,
+    stale = false,
     unprocessed = log.head() ~= log.cursor() or not epoch.is_counted(),
     leader = redis.call("EXISTS", K.leader) == 1,
     paused = meta.fields.paused == "1",

@@ -133,6 +133,9 @@ local function admit(batch, decide, parts)
       end
       allocations.save(part.key, held[i])
       hooks.emit(part.key)
+    elseif stored and part.is_peer then
+      objects.renew_version(part.key)
+      hooks.emit(part.key)
     end
   end
 

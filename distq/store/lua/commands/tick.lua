@@ -1,5 +1,5 @@
--- tick: the queue's tick, and also limits that change with time, old admissions, and statuses
--- left to take in.
+-- tick: the queue's tick, and also limits that change with time, old admissions and
+-- reservations, and statuses left to take in.
 -- Reply   {leading, more, sleep (ms), behind = the requeuer has something to do}
 -- Resent  It fires what has fallen due since.
 local K = require("keys")
@@ -16,6 +16,7 @@ local function run(request)
   if not timers.may_lead(request.candidacy) then
     return { leading = false }
   end
+  reservations.sweep()
   local more_timers, more_reports = timers.fire(), reservations.absorb_reports()
   local more_limits, more_admissions = limits.fire_timers(), rates.expire()
   call.flush()

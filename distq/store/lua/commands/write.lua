@@ -91,6 +91,9 @@ function operations.write_workload(write)
   elseif write.queue == "remove" then
     wait_queues.set_wait(key, allocation, nil)
   end
+  if write.decision then
+    objects.set_decision(key, call.blob(write.decision))
+  end
   if not write.has_share then
     workloads.leave_share(allocation)
   elseif not allocation.arrival then
@@ -142,8 +145,8 @@ local function run(request)
         operations[write.op](write)
       else
         stale[#stale + 1] = i - 1
-        -- Later operations were worked out on the assumption that this policy is stored.
-        same_epoch = same_epoch and not write.recount
+        -- Later operations were worked out on the assumption that this one is stored.
+        same_epoch = same_epoch and not (write.recount or write.decision)
       end
     end
   end

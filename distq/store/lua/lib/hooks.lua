@@ -9,7 +9,7 @@ local hooks = {
   deleting = {},
   -- (key) It is a victim. Returns true if the bridge begins to stop it, and cannot go back on that.
   evicting = {},
-  -- (backlog) Adds to its counts `due` and `undelivered`.
+  -- (backlog) Adds to its counts `due` and `undelivered`, and may set `stale`.
   backlog = {},
   -- Not functions, but {command, key, check}. The audit scans the key with that command, and calls
   -- check(field, report).

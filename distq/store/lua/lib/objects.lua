@@ -27,10 +27,14 @@ function objects.remove(key)
   log.add(key, "removed")
 end
 
-function objects.set_decision(key, decision)
-  redis.call("HSET", K.decisions, key, decision)
+function objects.renew_version(key)
   redis.call("HSET", K.versions, key, log.nonce)
   log.add(key, "touched")
+end
+
+function objects.set_decision(key, decision)
+  redis.call("HSET", K.decisions, key, decision)
+  objects.renew_version(key)
 end
 
 function objects.add_to_group(group, key)

@@ -1,7 +1,7 @@
 -- Capacity reserved on a cluster that reports its own usage, until a status can have included it.
 --
 -- A new status takes over as much of the reservations, oldest first, as the usage that it reports
--- has grown by. It also ends those that are older than the status lag, whatever it reports.
+-- has grown by. Those that are older than the status lag end, whether or not a status comes.
 --
 --   reservations  zset  "cluster time key", in text order: oldest first
 --   reports       hash  cluster -> {grown, at, after}, while a status is being worked through
@@ -19,6 +19,7 @@ local ledger = require("store.lua.lib.ledger")
 local wait_queues = require("store.lua.lib.wait_queues")
 
 local RESERVATIONS_PER_CALL = 300
+local CLUSTERS_PER_SWEEP, SWEEP_EVERY_MS = 300, 500
 
 local reservations = {}
 
@@ -64,6 +65,34 @@ function reservations.note_report(cluster, grown)
   redis.call("HSET", K.reports, cluster, cjson.encode(report))
 end
 
+local function is_recent(age)
+  return age < (tonumber(meta.fields.status_lag) or 60000)
+end
+
+-- Look at the oldest reservations of the next few clusters. One that is due to end gets a report.
+function reservations.sweep()
+  if math.abs(call.now - meta.number("swept_at")) < SWEEP_EVERY_MS then
+    return
+  end
+  local after = meta.fields.swept or ""
+  for looked = 1, CLUSTERS_PER_SWEEP do
+    local from = "(" .. after .. " \255"
+    local member = redis.call("ZRANGEBYLEX", K.reservations, from, "+", "LIMIT", 0, 1)[1]
+    if not member and looked == 1 and after == "" then
+      return
+    end
+    local cluster, time = string.match(member or "", "^(%S+) (%x+)")
+    after = cluster or ""
+    if not member then
+      break
+    elseif not is_recent(call.now - tonumber(time, 16)) then
+      reservations.note_report(cluster, {})
+    end
+  end
+  meta.set("swept", after)
+  meta.set("swept_at", call.now)
+end
+
 -- Take one step through a report. Returns false once it is used up.
 local function absorb_next(cluster, report)
   local from, to = "(" .. cluster .. " " .. report.after, "(" .. cluster .. " \255"
@@ -73,13 +102,12 @@ local function absorb_next(cluster, report)
   end
   local time, key = string.match(member, "(%x+) (%S+)$")
   local age = report.at - tonumber(time, 16)
-  local is_recent = age < (tonumber(meta.fields.status_lag) or 60000)
-  if age < 0 or (is_recent and not next(report.grown)) then
+  if age < 0 or (is_recent(age) and not next(report.grown)) then
     return false
   end
   report.after = string.sub(member, #cluster + 2)
   local allocation = allocations.load(key)
-  local freed = reservations.unreserve(key, allocation, cluster, is_recent and report.grown)
+  local freed = reservations.unreserve(key, allocation, cluster, is_recent(age) and report.grown)
   if next(freed) then
     amounts.add_all(report.grown, freed, -1)
     allocations.save(key, allocation)

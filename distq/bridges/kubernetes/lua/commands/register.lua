@@ -1,5 +1,5 @@
 -- register: tie the partition to an API server and, with a fencing token, to one reflector.
--- Reply  {mode, fencing_token}; nothing is written if the partition has another mode
+-- Reply  {mode}; nothing is written if the partition has another mode
 --
 -- A write with another token is refused: its reflector was replaced, or Redis has lost writes and
 -- single events must not be taken for the whole hub.
@@ -7,11 +7,11 @@ local meta = require("redis.lua.lib.meta")
 
 local function run(request)
   local fields = meta.fields
-  if request.mode and (fields.bridge or request.mode) == request.mode then
+  if (fields.bridge or request.mode) == request.mode then
     meta.set("bridge", request.mode)
     meta.set("generation", request.fencing_token or fields.generation or "")
   end
-  return { mode = fields.bridge, fencing_token = fields.generation }
+  return { mode = fields.bridge }
 end
 
 return { run = run }

@@ -7,6 +7,7 @@ local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
 local hooks = require("store.lua.lib.hooks")
+local health = require("bridges.kubernetes.lua.lib.health")
 
 if meta.fields.bridge == "kubernetes" then
   table.insert(hooks.changed, function(key)
@@ -19,6 +20,7 @@ table.insert(hooks.backlog, function(backlog)
   backlog.undelivered = backlog.undelivered
     + redis.call("ZCARD", K.out_inbox)
     + redis.call("HLEN", K.out_entries)
+  backlog.stale = backlog.stale or next(health.read().stale) ~= nil
 end)
 
 return {}
