@@ -105,6 +105,14 @@ def karmada_cluster(name, cpu=100, used=0, *, pods=10000, **spec):
     return manifest("cluster.karmada.io/v1alpha1", "Cluster", name, status, **spec)
 
 
+def modelled_cluster(name, nodes, cpu, used=0):
+    """Its resource models have one grade, of so many free nodes with so many CPUs each."""
+    body = karmada_cluster(name, nodes * cpu + used, used)
+    body["spec"]["resourceModels"] = [{"grade": 1, "ranges": [{"name": "cpu", "min": cpu}]}]
+    body["status"]["resourceSummary"]["allocatableModelings"] = [{"grade": 1, "count": nodes}]
+    return body
+
+
 DYNAMIC = {
     "replicaDivisionPreference": "Weighted",
     "weightPreference": {"dynamicWeight": "AvailableReplicas"},

@@ -12,6 +12,7 @@ import redis
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 from local_redis import local_redis
+from msgspec.structs import replace
 
 import distq
 from distq.cli import main
@@ -88,7 +89,7 @@ def state_of(informer):
     return (
         informer.versions,
         informer.snapshot.decisions,
-        ledger.allocations,
+        {key: replace(held, reserved_at={}) for key, held in ledger.allocations.items()},
         ledger.used,
         ledger.reserved,
     )

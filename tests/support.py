@@ -22,8 +22,9 @@ from distq.scheduler.worker import Worker
 from distq.store.apply import write
 from distq.store.backlog import wait_until_settled
 from distq.store.informer import Informer
-from distq.store.requests import PartitionTick
+from distq.store.requests import Commit, PartitionTick
 from distq.visibility.audit import audit
+from distq.visibility.explanation import explain_in
 from distq.visibility.status import report_on
 from tests.builders import pod, throttle
 
@@ -88,6 +89,10 @@ class SteppedScheduler:
 
     def report(self):
         return report_on(Informer(self.space)).to_dict()
+
+    def explain(self, key):
+        (informer := Informer(self.space)).sync()
+        return explain_in(informer.snapshot, key, informer.now).to_dict()
 
     def __getitem__(self, name):
         (found,) = (w for key, w in self.report()["workloads"].items() if key.endswith(f"/{name}"))
@@ -204,3 +209,11 @@ def cut_off(client, replies_only=False):
         mock.patch.object(Executor, "_retry_for", return_value=0),
     ):
         yield
+
+
+def race(scheduler):
+    """Two workers decide from the same snapshot, and the second commits first."""
+    first, second = scheduler.new_worker(batch=1), scheduler.new_worker(batch=1)
+    with just_before(scheduler.client, Commit, second.step):
+        first.step()
+    scheduler.settle()

@@ -71,7 +71,7 @@ def run(
 
 
 @click.command()
-@_files
+@click.argument("files", nargs=-1, type=click.Path(allow_dash=True))
 @options.url
 @options.partition
 @options.settings
@@ -82,7 +82,10 @@ def apply(files: tuple[str, ...], url: str, partition: str, settings: Settings |
 
     \b
       distq apply throttles.yaml pods/
+      distq apply --karmada-feature WorkloadAffinity
     """
+    if not files and settings is None:
+        raise click.UsageError("Give FILES, or a settings option.")
     from distq.manifests.files import read_files
     from distq.manifests.parsing import parse_objects
     from distq.store.apply import write

@@ -74,7 +74,8 @@ class Shares:
             self.refresh(key)
 
     def refresh(self, account: str) -> None:
-        self.by_key[account].set_usage(self._usage(account))
+        if share := self.by_key.get(account):
+            share.set_usage(self._usage(account))
 
     def local_queue(self, key: str | None) -> LocalQueue | None:
         found = self._objects.get(key or "")

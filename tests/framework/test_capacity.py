@@ -15,17 +15,9 @@ from tests.builders import (
     pod,
     throttle,
 )
-from tests.support import just_before
+from tests.support import just_before, race
 
 TWO_CPUS = {"distq/requests": "cpu=2"}
-
-
-def race(scheduler):
-    """Two workers decide from the same snapshot, and the second commits first."""
-    first, second = scheduler.new_worker(batch=1), scheduler.new_worker(batch=1)
-    with just_before(scheduler.client, Commit, second.step):
-        first.step()
-    scheduler.settle()
 
 
 def test_room_for_one_goes_to_one_and_is_not_counted_twice(scheduler):
@@ -52,7 +44,7 @@ def test_a_status_takes_over_only_as_much_as_it_shows(scheduler):
     assert scheduler.named("scheduled") == {"a", "two"}
 
 
-def test_a_status_that_comes_after_the_lag_ends_the_reservation_whatever_it_shows(scheduler):
+def test_a_reservation_ends_after_the_lag_even_on_a_quiet_cluster(scheduler):
     scheduler.apply(
         karmada_cluster("x", 4),
         binding("a", 4),
@@ -61,9 +53,15 @@ def test_a_status_that_comes_after_the_lag_ends_the_reservation_whatever_it_show
     )
     scheduler.advance(19)
     scheduler.apply(karmada_cluster("x", 5))
-    scheduler.advance(3600)
     assert scheduler.named("unschedulable") == {"b"}
-    scheduler.apply(karmada_cluster("x", 4))
+    assert scheduler.explain("ResourceBinding/default/b")["reservations"] == {
+        "Cluster/x": {
+            "reserved": {"cpu": "4", "pods": "4"},
+            "holders": ["ResourceBinding/default/a"],
+            "endsInSeconds": 1,
+        }
+    }
+    scheduler.advance(2)
     assert scheduler.named("unschedulable") == set()
 
 

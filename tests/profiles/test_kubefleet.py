@@ -73,3 +73,22 @@ def test_an_unreadable_property_is_named():
     result = distq.explain(objects, "ClusterResourcePlacement/web").to_dict()
     assert result["state"] == "misconfigured"
     assert result["message"] == "the property cost of a is not a quantity"
+
+
+def test_a_pick_ends_with_its_binding(scheduler):
+    scheduler.apply(member("a"), member("b"), crp("web", 1), bound("b", "web-0"))
+    scheduler.apply(member("b", taints=[{"key": "cordon", "effect": "NoSchedule"}]))
+    assert scheduler["web"]["clusters"] == ["b"]
+    scheduler.delete(f"ClusterResourceBinding.{GROUP.partition('/')[0]}/web-b")
+    assert scheduler["web"]["clusters"] == ["a"]
+
+
+def test_a_namespaced_placement_avoids_members_that_lack_its_namespace():
+    collected = [{"type": "NamespaceCollectionSucceeded", "status": "True"}]
+    members = [
+        member(name, status={"conditions": collected, "namespaces": {namespace: "work"}})
+        for name, namespace in (("a", "shop"), ("b", "bank"))
+    ]
+    web = crp("web", namespace="shop") | {"kind": "ResourcePlacement"}
+    report = distq.simulate([*members, member("silent"), web]).to_dict()
+    assert report["workloads"]["ResourcePlacement/shop/web"]["clusters"] == ["a", "silent"]

@@ -53,7 +53,7 @@ class LedgerMachine(RuleBasedStateMachine):
         self.scheduler.apply(
             karmada_cluster("k", ROOM),
             *(throttle(name, match={name: "y"}, cpu=self.limits[name]) for name in "ab"),
-            settings=distq.Settings(keep_room_after=PATIENCE),
+            settings=distq.Settings(keep_room_after=PATIENCE, status_lag=10**6),
         )
 
     @initialize(batch=st.lists(arrivals, min_size=6, max_size=9))

@@ -7,6 +7,7 @@ import redis
 from local_redis import HOST, Watched, replica_pair
 
 import distq
+from distq.bridges.kubernetes.intake import Options
 from distq.bridges.kubernetes.requests import Register
 from distq.bridges.kubernetes.syncer import Syncer
 from distq.bridges.registry import open_partition
@@ -156,7 +157,8 @@ def test_a_job_is_not_released_on_a_decision_that_could_be_lost(pair, clock):
 
 
 def test_nothing_is_prepared_for_an_api_server_from_what_could_be_lost(pair):
-    syncer = Syncer(None, Informer(open_partition(pair.connect(wait_replicas=1), "default")), 1000)
+    informer = Informer(open_partition(pair.connect(wait_replicas=1), "default"))
+    syncer = Syncer(None, None, informer, Options(), 1000)
     pair.split()
     distq.apply(pair.connect(), [pod("a")])
     with pytest.raises(redis.TimeoutError, match="0 of 1 replicas"):

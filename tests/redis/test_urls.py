@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 import redis
-from local_redis import HOST, Server, free_port
+from local_redis import HOST, Cluster, Server, free_port
 
 import distq
 from tests.builders import gang, pod, throttle
@@ -20,17 +20,20 @@ def test_a_password_and_a_database(stack, cli):
     assert "hunter2" not in refusal
 
 
-def test_the_documented_acl_is_enough(server, worker, cli):
+@pytest.mark.parametrize("clustered", [False, True])
+def test_the_documented_acl_is_enough(clustered, stack, server, worker, cli):
     rule = re.search(r"^ACL SETUSER .*", (ROOT / "docs/redis.md").read_text(), re.MULTILINE)[0]
-    server.client.execute_command(*shlex.split(rule))
-    url = f"redis://distq:PASSWORD@{HOST}:{server.port}"
+    nodes = stack.enter_context(Cluster()).nodes if clustered else [server]
+    for node in nodes:
+        node.client.execute_command(*shlex.split(rule))
+    url = f"redis://distq:PASSWORD@{HOST}:{nodes[0].port}"
     client = distq.connect(url)
     worker(url)
     distq.apply(client, [throttle(pods=2), *gang("g", 2), pod("late")])
     for command in (["wait"], ["delete", "Pod/default/g0"], ["wait"], ["check"], ["queue", "list"]):
         cli(*command, "--redis", url)
     assert distq.status(client).to_dict()["workloads"]["Pod/default/late"]["state"] == "scheduled"
-    assert server.client.acl_log() == []
+    assert [entry for node in nodes for entry in node.client.acl_log()] == []
 
 
 def test_a_unix_socket(stack, tmp_path_factory):

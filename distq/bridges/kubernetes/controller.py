@@ -13,6 +13,7 @@ from distq.admission.shadow import differences, differences_from_scratch, would_
 from distq.bridges.kubernetes.bridge import outbox_of
 from distq.bridges.kubernetes.client import Api
 from distq.bridges.kubernetes.intake import Options
+from distq.bridges.kubernetes.recorder import Recorder
 from distq.bridges.kubernetes.reflector import Reflector
 from distq.bridges.kubernetes.requests import Register
 from distq.bridges.kubernetes.syncer import Syncer
@@ -40,7 +41,10 @@ class Controller:
             raise InputError(f"the partition {informer.space.name!r} is {kind}: choose another")
         self._leading, self._stopped = threading.Event(), threading.Event()
         self._elector = Elector(outbox_of(informer.space), on_tick=self._ticked)
-        self._syncer = Syncer(self._api, informer, options, positive_millis(lease, "lease"))
+        recorder = Recorder(Api(options.kubeconfig, options.qps))  # With a rate limit of its own.
+        self._syncer = Syncer(
+            self._api, recorder, informer, options, positive_millis(lease, "lease")
+        )
         loops = self._watch, self._compare if options.shadow else self._syncer.run
         self._threads = [
             threading.Thread(target=loop, name="distq-hub", daemon=True) for loop in loops

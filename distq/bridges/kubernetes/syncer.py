@@ -40,9 +40,10 @@ _BACKOFF = ExponentialBackoff(0.25, 30)
 
 
 class Syncer:
-    def __init__(self, api: Api, informer: Informer, options: Options, lease_ms: int) -> None:
-        self._api, self._informer, self._options = api, informer, options
-        self._recorder = Recorder(Api(options.kubeconfig, options.qps))
+    def __init__(
+        self, api: Api, recorder: Recorder, informer: Informer, options: Options, lease_ms: int
+    ) -> None:
+        self._api, self._recorder, self._informer, self._options = api, recorder, informer, options
         self._consumer = Consumer(outbox_of(informer.space), lease_ms)
 
     def run(self) -> None:

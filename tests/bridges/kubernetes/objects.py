@@ -1,8 +1,12 @@
-"""The builders' manifests, with what a real API server also insists on."""
+"""The builders' manifests, with what a real API server also insists on, and ways to read them."""
+
+from contextlib import contextmanager
 
 from distq.bridges.kubernetes.intake import GATE, OCM_DISABLED
+from distq.bridges.kubernetes.protocol import ApiError
 from tests import builders
-from tests.builders import OCM
+from tests.builders import OCM, manifest
+from tests.support import wait_for
 
 NOW = "2026-01-01T00:00:00Z"
 
@@ -71,4 +75,62 @@ def policy_snapshot(placement, index):
         annotations={f"{prefix}CRP-generation": "7"},
         policy=placement["spec"]["policy"],
         policyHash="aGFzaA==",
+    )
+
+
+def replicas(live, body):
+    targets = live.get(body)["spec"].get("clusters", ())
+    return {target["name"]: target.get("replicas") for target in targets}
+
+
+def said(live):
+    return {(e["involvedObject"]["name"], e["reason"]) for e in live.list("v1", "Event")}
+
+
+def messages(body):
+    return {c["type"]: c["message"] for c in body["status"]["conditions"]}
+
+
+@contextmanager
+def admission_policy(live, *bodies, is_in_force):
+    try:
+        live.create(*bodies)
+        wait_for(is_in_force)
+        yield
+    finally:
+        for body in bodies:
+            live.delete(body)
+
+
+def refusing_edits(live, body, allowed):
+    """The API server refuses edits of such objects, unless the CEL expression ``allowed`` holds."""
+    group, _, version = body["apiVersion"].rpartition("/")
+    rule = {"apiGroups": [group], "apiVersions": [version], "operations": ["UPDATE"]}
+    rule["resources"] = [f"{body['kind'].lower()}s"]
+    checks = [{"expression": f"{allowed} && !request.dryRun", "message": "not this one"}]
+    api, name = "admissionregistration.k8s.io/v1", body["metadata"]["name"]
+
+    def refuses():
+        try:
+            live.patch(body, "?dryRun=All&", metadata={"labels": {"a": "b"}})
+        except ApiError as error:
+            return "not this one" in str(error)
+
+    return admission_policy(
+        live,
+        manifest(
+            api,
+            "ValidatingAdmissionPolicy",
+            name,
+            matchConstraints={"resourceRules": [rule]},
+            validations=checks,
+        ),
+        manifest(
+            api,
+            "ValidatingAdmissionPolicyBinding",
+            name,
+            policyName=name,
+            validationActions=["Deny"],
+        ),
+        is_in_force=refuses,
     )

@@ -48,6 +48,14 @@ def api(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         cluster = {"name": "c", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}
         config = {"clusters": [cluster], "contexts": [{"name": "c", "context": {"cluster": "c"}}]}
+        config["contexts"][0]["context"]["user"] = "u"
+        token = {"token": "t", "expirationTimestamp": "2000-01-01T00:00:00Z"}
+        plugin = {"apiVersion": "client.authentication.k8s.io/v1"}
+        answer = json.dumps(plugin | {"kind": "ExecCredential", "status": token})
+        script = ["-c", 'echo run >> "$0"; echo "$1"', str(tmp_path / "runs"), answer]
+        config["users"] = [
+            {"name": "u", "user": {"exec": plugin | {"command": "sh", "args": script}}}
+        ]
         (file := tmp_path / "config").write_text(json.dumps(config | {"current-context": "c"}))
         api = client.Api(str(file), 10)
         api.now, api.times, api.statuses = 100, [], []
@@ -66,6 +74,18 @@ def test_too_many_requests_is_waited_out(api):
     api.statuses = [429, 429]
     api.request("GET", "/")
     assert api.times == pytest.approx([100, 107.1, 114.2])
+
+
+def test_a_credential_plugin_runs_once_a_minute_at_most(api, tmp_path):
+    def runs_after_requests():
+        for _ in range(5):
+            api.request("GET", "/")
+        return (tmp_path / "runs").read_text().count("run")
+
+    first = runs_after_requests()
+    assert runs_after_requests() == first
+    api.now += 61
+    assert runs_after_requests() == first + 1
 
 
 def test_a_missing_kubeconfig_is_one_line(cli, url, tmp_path):

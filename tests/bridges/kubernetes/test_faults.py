@@ -1,17 +1,12 @@
 """Restarts, losses and silence."""
 
-import socket
-import threading
-
 import pytest
-import urllib3
 
 import distq
-from distq.bridges.kubernetes import client
 from distq.bridges.kubernetes.client import Api
 from distq.bridges.kubernetes.intake import Endpoint, Options
 from distq.bridges.kubernetes.protocol import ApiError
-from distq.bridges.kubernetes.reflector import Reflector
+from distq.bridges.kubernetes.recorder import Recorder
 from distq.bridges.kubernetes.syncer import Syncer
 from distq.queue.item import Item
 from distq.store.informer import Informer
@@ -74,67 +69,6 @@ def test_work_goes_on_after_the_api_server_and_the_watcher_are_killed(live):
     live.until(lambda: pages(live, "all"), {"all-decision-1": ["y"]})
 
 
-def run_reflector(live, api, **options):
-    """Returns why it ended."""
-    with pytest.raises(ApiError) as ended:
-        Reflector(api, Informer(live.space), Options(**options)).run(lambda: True)
-    return ended.value
-
-
-def stored(live):
-    return {key.decode() for key in live.client.hkeys(live.space.key("objects"))}
-
-
-def test_a_silent_or_expired_watch_leads_to_a_new_list_which_shows_the_deletion(live, spawn):
-    live.create(*ocm_hub("x", "y"), ours("one", 1))
-    spawn("-m", "distq", "worker", "--redis", live.url)
-    api = Api(str(live.server.kubeconfig), 1000)
-    watch = api.watch
-
-    with socket.create_server(("127.0.0.1", 0)) as mute:
-
-        def say_nothing():
-            connection, _ = mute.accept()
-            with connection:
-                connection.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
-                live.delete(managed_cluster("x"))
-                while connection.recv(4096):
-                    pass
-
-        def silent(path, version, silence):
-            if not path.endswith("/managedclusters"):
-                return watch(path, version, 60)
-            address = f"http://127.0.0.1:{mute.getsockname()[1]}"
-            return urllib3.request("GET", address, timeout=silence, preload_content=False)
-
-        threading.Thread(target=say_nothing, daemon=True).start()
-        api.watch = silent
-        assert "silent" in str(run_reflector(live, api, silence=1))
-    assert "ManagedCluster/x" in stored(live)
-
-    api.watch = lambda path, version, silence: watch(path, "1", silence)
-    assert run_reflector(live, api).status == 410
-    workloads = lambda: distq.status(live.client).to_dict()["workloads"]  # noqa: E731
-    live.until(lambda: workloads()["Placement/default/one"]["clusters"], ["y"])
-
-
-def test_nothing_is_stored_from_a_list_that_breaks_off(live, monkeypatch):
-    live.create(*ocm_hub("x", "y", "z"), ours("all"))
-    monkeypatch.setattr(client, "_PAGE", 2)
-    api = Api(str(live.server.kubeconfig), 1000)
-    request = api.request
-
-    def breaking(method, path, **query):
-        if "continue" in query and path.endswith("/managedclusters"):
-            raise ApiError(410, "the list has expired")
-        return request(method, path, **query)
-
-    assert len(api.list("/apis/cluster.open-cluster-management.io/v1/managedclusters")[0]) == 3
-    api.request = breaking
-    run_reflector(live, api)
-    assert stored(live) == set()
-
-
 def test_a_rotated_token_is_picked_up(server, tmp_path):
     server.write_kubeconfig(file := tmp_path / "config", "expired")
     api = Api(str(file), 1000)
@@ -152,9 +86,8 @@ def test_an_older_decision_cannot_overwrite_a_newer_one(live):
 
     # A replica is frozen just before it writes "x", to a page that it saw as empty.
     item = Item("Placement/default/web", 0, 1, 0, 0, "Placement/default/web", "")
-    (frozen,) = Syncer(Api(str(live.server.kubeconfig), 1000), Informer(live.space), 1000)._prepare(
-        [item]
-    )
+    api = Api(str(live.server.kubeconfig), 1000)
+    (frozen,) = Syncer(api, Recorder(api), Informer(live.space), Options(), 1000)._prepare([item])
     context = next(
         cell.cell_contents for cell in frozen.__closure__ if hasattr(cell.cell_contents, "observed")
     )
@@ -171,3 +104,6 @@ def test_the_shipped_manifests_pass_a_server_side_dry_run(server):
         path = Endpoint(body["apiVersion"], body["kind"]).path("distq")
         answer = server.admin.request("POST", path, body, dryRun="All", fieldValidation="Strict")
         assert answer["metadata"]["name"] == "distq-worker"
+        if template := answer["spec"].get("template"):  # A kubeconfig's certificates go there.
+            mounts = template["spec"]["containers"][0]["volumeMounts"]
+            assert "/tmp" in {mount["mountPath"] for mount in mounts}

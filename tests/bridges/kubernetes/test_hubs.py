@@ -11,9 +11,12 @@ from tests.bridges.kubernetes.objects import (
     conditions,
     crp,
     member,
+    messages,
     ours,
     pages,
     policy_snapshot,
+    replicas,
+    said,
 )
 from tests.builders import (
     DUPLICATED,
@@ -39,6 +42,12 @@ def test_a_placement_gets_its_decisions_and_status(live):
     (page,) = live.list(f"{OCM}/v1beta1", "PlacementDecision")
     assert page["metadata"]["ownerReferences"][0]["uid"] == web["metadata"]["uid"]
     assert (pages(live, "web"), pages(live, "theirs")) == ({"web-decision-1": ["x", "y"]}, {})
+
+    assert messages(live.get(web))["PlacementSatisfied"] == "All cluster decisions scheduled"
+    live.until(
+        lambda: said(live),
+        {("web", r) for r in ("DecisionCreate", "DecisionUpdate", "ScoreUpdate")},
+    )
 
     live.patch(
         web,
@@ -85,11 +94,27 @@ def test_no_cluster_drops_out_while_it_crosses_a_page_boundary(live):
     assert [len(page) for page in seen.values()] == [100, 51]
 
 
-def replicas(live, body):
-    return {
-        target["name"]: target.get("replicas")
-        for target in live.get(body)["spec"].get("clusters", ())
-    }
+def test_a_spare_page_is_in_a_decision_group(live):
+    def in_group(name):
+        selector = {"labelSelector": {"matchLabels": {"is": name}}}
+        return {"groupName": name, "groupClusterSelector": selector}
+
+    def strategy(*names):
+        return {"groupStrategy": {"decisionGroups": list(map(in_group, names))}}
+
+    clusters = (managed_cluster(name, labels={"is": name}) for name in "xy")
+    web = live.create(*ocm_hub(*clusters), ours("web", decisionStrategy=strategy("x", "y")))
+    live.start()
+    live.until(lambda: pages(live, "web"), {"web-decision-1": ["x"], "web-decision-2": ["y"]})
+    path = Endpoint(f"{OCM}/v1beta1", "PlacementDecision").path()
+    watch = live.server.admin.watch(path, live.server.admin.list(path)[1], 60)
+    live.patch(web, spec={"decisionStrategy": strategy("y", "x")})
+    for event in events(watch):
+        labels = event["object"]["metadata"]["labels"]
+        assert {f"{OCM}/decision-group-index", f"{OCM}/decision-group-name"} <= labels.keys()
+        if event["type"] == "DELETED":
+            break
+    assert pages(live, "web") == {"web-decision-1": ["y"], "web-decision-2": ["x"]}
 
 
 def test_a_binding_gets_its_clusters_annotation_and_status(live):
@@ -106,6 +131,8 @@ def test_a_binding_gets_its_clusters_annotation_and_status(live):
         stored["spec"]["placement"],
         {"x": 2, "y": 2},
     )
+    assert messages(stored) == {"Scheduled": "Binding has been scheduled successfully."}
+    wait_for(lambda: ("web", "ScheduleBindingSucceed") in said(live))
 
     live.patch(web, spec={"replicas": 6})
     live.until(lambda: replicas(live, web), {"x": 3, "y": 3})
@@ -121,6 +148,8 @@ def test_a_binding_gets_its_clusters_annotation_and_status(live):
     live.until(lambda: conditions(live.get(web)), {"Scheduled": ("False", "NoClusterFit")})
     live.settle()
     assert (replicas(live, web), replicas(live, theirs)) == ({}, {})
+    assert messages(live.get(web))["Scheduled"].startswith("0/1 clusters are available: 1 cluster")
+    wait_for(lambda: ("web", "ScheduleBindingFailed") in said(live))
     before = live.versions()
     live.settle()
     assert live.versions() == before
@@ -182,6 +211,45 @@ def test_a_kubefleet_placement_gets_its_bindings_and_loses_them(live):
     )
     live.delete(web)
     live.until(lambda: (bindings(live), live.list(FLEET, "ClusterResourcePlacement")), ({}, []))
+
+
+def test_a_drained_member_stays_empty_and_a_throttled_placement_lets_its_bindings_go(live):
+    def evict(cluster):
+        listed = live.list(FLEET, "ClusterResourceBinding")
+        live.delete(next(b for b in listed if b["spec"]["targetCluster"] == cluster))
+
+    web = crp("web", 2)
+    live.create(*map(member, "abc"), web, policy_snapshot(web, 0))
+    live.start("--kubefleet")
+    live.until(lambda: set(bindings(live)), {"b", "c"})
+    live.settle()
+    live.patch(member("c"), spec={"taints": [{"key": "cordon", "effect": "NoSchedule"}]})
+    wait_for(lambda: b"cordon" in live.client.hget(live.space.key("objects"), "MemberCluster/c"))
+    evict("c")
+    live.until(lambda: set(bindings(live)), {"a", "b"})
+
+    live.create(builders.throttle("none", namespaces={}, pods=0))
+    wait_for(lambda: distq.status(live.client).to_dict()["throttles"])
+    live.settle()
+    evict("b")
+    live.until(lambda: set(bindings(live)), {"a"})
+    live.settle()
+    (workload,) = distq.status(live.client).to_dict()["workloads"].values()
+    assert (workload["state"], set(bindings(live))) == ("throttled", {"a"})
+
+
+def test_a_namespaced_placement_gets_namespaced_bindings(live):
+    web = crp("web", 1) | {"kind": "ResourcePlacement"}
+    snapshot = policy_snapshot(web, 0) | {"kind": "SchedulingPolicySnapshot"}
+    live.create(member("a"), web, snapshot, twin := crp("web", 1), policy_snapshot(twin, 0))
+    live.start("--kubefleet")
+    fulfilled = {"Scheduled": ("True", "SchedulingPolicyFulfilled")}
+    live.until(lambda: (conditions(live.get(snapshot)), set(bindings(live))), (fulfilled, {"a"}))
+    (made,) = live.list(FLEET, "ResourceBinding")
+    assert (made["metadata"]["namespace"], made["spec"]["targetCluster"]) == ("default", "a")
+    assert messages(live.get(snapshot))["Scheduled"].endswith("found 1 cluster(s)")
+    live.delete(web)
+    live.until(lambda: (live.list(FLEET, "ResourceBinding"), set(bindings(live))), ([], {"a"}))
 
 
 def test_shadow_mode_writes_nothing_and_reports_the_differences(live, cli):

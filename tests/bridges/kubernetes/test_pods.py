@@ -4,18 +4,17 @@ import pytest
 from local_kubernetes import stand_in_crd
 
 import distq
-from distq.bridges.kubernetes.protocol import ApiError
-from tests.bridges.kubernetes.objects import conditions, gated, pod
-from tests.builders import COSCHEDULING, in_gang, manifest, pod_group, throttle
-from tests.support import wait_for
-
-POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
-
-
-def said(live):
-    return {
-        (event["involvedObject"]["name"], event["reason"]) for event in live.list("v1", "Event")
-    }
+from distq.bridges.kubernetes.intake import GATE
+from tests.bridges.kubernetes.objects import (
+    admission_policy,
+    conditions,
+    gated,
+    pod,
+    refusing_edits,
+    said,
+)
+from tests.builders import COSCHEDULING, in_gang, manifest, namespace, pod_group, throttle
+from tests.support import ROOT, wait_for
 
 
 def test_a_throttles_options_survive_the_server_and_a_bad_one_admits_nothing(live):
@@ -89,7 +88,7 @@ def test_pod_groups_start_whole_even_from_a_crd_that_is_installed_later(live):
     live.create(
         godel, lonely, pod("g0", **in_gang("g")), pod("l0", **in_gang("lonely")), pod("x0", **label)
     )
-    live.start()
+    live.start("--pod-group-phase")
     wait_for(
         lambda: (
             {("g0", "MissingMembers"), ("l0", "Timeout"), ("x0", "PodGroupNotFound")} <= said(live)
@@ -112,34 +111,8 @@ def test_pod_groups_start_whole_even_from_a_crd_that_is_installed_later(live):
 @pytest.fixture
 def stuck_gates(live):
     """The API server refuses every edit of a pod named "stuck"."""
-    rule = {
-        "apiGroups": [""],
-        "apiVersions": ["v1"],
-        "operations": ["UPDATE"],
-        "resources": ["pods"],
-    }
-    refusal = {"expression": "object.metadata.name != 'stuck'", "message": "not this one"}
-    specs = {
-        "ies": ("", {"matchConstraints": {"resourceRules": [rule]}, "validations": [refusal]}),
-        "ybindings": ("Binding", {"policyName": "stuck", "validationActions": ["Deny"]}),
-    }
-    for plural, (kind, spec) in specs.items():
-        body = manifest(
-            "admissionregistration.k8s.io/v1", f"ValidatingAdmissionPolicy{kind}", "stuck", **spec
-        )
-        live.server.admin.request("POST", POLICIES + plural, body)
-
-    def refused():
-        try:
-            live.patch(pod("stuck"), "?dryRun=All&", metadata={"labels": {"a": "b"}})
-        except ApiError as error:
-            return "not this one" in str(error)
-
-    live.create(pod("stuck"))
-    wait_for(refused)
-    yield
-    for plural in specs:
-        live.server.admin.request("DELETE", f"{POLICIES}{plural}/stuck")
+    with refusing_edits(live, live.create(pod("stuck")), "object.metadata.name != 'stuck'"):
+        yield
 
 
 @pytest.mark.parametrize("unanswered_attempt", [False, True])
@@ -159,3 +132,80 @@ def test_a_gate_that_will_not_lift_is_shown_and_then_frees_the_quota(
     assert (stuck()["state"], stuck()["reason"]) == ("unschedulable", "GateNotLifted")
     assert ("distq/Admitted" in conditions(live.get(pod("stuck")))) == unanswered_attempt
     wait_for(lambda: ("stuck", "GateNotLifted") in said(live))
+
+
+def test_a_pod_groups_phase_is_left_alone_and_terminating_members_do_not_count(live):
+    group = live.create(throttle(pods=3), pod_group("g", 3))
+    old = [pod(f"old{n}", gates=(), nodeName="n", **in_gang("g")) for n in range(2)]
+    for body in old:
+        live.create(body)
+        live.server.admin.request(
+            "DELETE", f"/api/v1/namespaces/default/pods/{body['metadata']['name']}"
+        )
+    live.create(*(pod(f"new{n}", **in_gang("g")) for n in range(3)))
+    live.start()
+    wait_for(lambda: ("new0", "Throttled") in said(live))
+    live.settle()
+    assert len(gated(live)) == 3
+    for body in old:
+        live.delete(body)
+    live.until(lambda: gated(live), set())
+    live.settle()
+    assert live.get(group) == group
+
+
+def test_a_shrink_in_place_frees_quota_once_the_node_has_done_it(live):
+    def size(cpu):
+        return {"name": "main", "resources": {"requests": {"cpu": cpu}}}
+
+    def node_reports(cpu):
+        status = size(cpu) | {"allocatedResources": {"cpu": cpu}, "image": "image", "imageID": ""}
+        live.patch(
+            big,
+            "/status",
+            status={"containerStatuses": [status | {"ready": True, "restartCount": 0}]},
+        )
+
+    big = pod("big", gates=(), nodeName="n")
+    big["spec"]["containers"][0] |= size("4")
+    (container,) = live.create(throttle(cpu="4"), big)["spec"]["containers"]
+    node_reports("4")
+    live.patch(big, "/resize", spec={"containers": [container | size("1")]})
+    live.create(pod("next", 3))
+    live.start()
+    wait_for(lambda: ("next", "Throttled") in said(live))
+    node_reports("1")
+    live.until(lambda: gated(live), set())
+
+
+def test_only_what_is_read_of_a_pod_reaches_redis(live):
+    body = pod("a", annotations={"a-copy": "hunter2"})
+    body["spec"]["containers"][0] |= {
+        "env": [{"name": "P", "value": "hunter2"}],
+        "args": ["hunter2"],
+    }
+    body["spec"]["initContainers"] = [body["spec"]["containers"][0] | {"name": "first"}]
+    live.create(throttle(pods=0), body)
+    live.start()
+    wait_for(lambda: ("a", "Throttled") in said(live))
+    stored = live.client.hget(live.space.key("objects"), "Pod/default/a")
+    assert (b"cpu" in stored, b"hunter2" in stored) == (True, False)
+    live.delete(throttle())
+    live.until(lambda: gated(live), set())
+    assert live.get(body)["spec"]["containers"][0]["args"] == ["hunter2"]
+
+
+def test_the_shipped_policy_gates_the_pods_of_labelled_namespaces(live):
+    def gates(where, **spec):
+        path = f"/api/v1/namespaces/{where}/pods"
+        made = live.server.admin.request(
+            "POST", path, pod("a", **{"gates": ()} | spec), dryRun="All"
+        )
+        return sorted(gate["name"] for gate in made["spec"].get("schedulingGates", ()))
+
+    live.create(namespace("gated", **{GATE: "enabled"}))
+    policy = distq.load(ROOT / "workers/gate-policy.yaml")
+    with admission_policy(live, *policy, is_in_force=lambda: gates("gated")):
+        assert gates("gated") == gates("gated", gates=[GATE]) == [GATE]
+        assert gates("gated", gates=["x/other"]) == [GATE, "x/other"]
+        assert gates("default") == gates("gated", nodeName="n") == []

@@ -6,6 +6,8 @@ import redis
 
 from distq.bridges.kubernetes import syncer as syncing
 from distq.bridges.kubernetes.bridge import outbox_of
+from distq.bridges.kubernetes.intake import Options
+from distq.bridges.kubernetes.recorder import Recorder
 from distq.bridges.kubernetes.requests import Register
 from distq.bridges.registry import open_partition
 from distq.manifests.parsing import parse_objects
@@ -20,7 +22,8 @@ def test_outages_in_mid_delivery_do_not_kill_a_write(client, clock, monkeypatch)
     live = open_partition(client, "live", clock)
     live.send(Register("kubernetes", "1"))
     write(live, parse_objects([throttle("t")]))
-    syncer, outbox = syncing.Syncer(None, Informer(live), 30_000), outbox_of(live)
+    syncer = syncing.Syncer(None, Recorder(None), Informer(live), Options(), 30_000)
+    outbox = outbox_of(live)
     pop, prepare = syncer._consumer.pop, mock.Mock(side_effect=redis.ConnectionError)
 
     def pop_once_the_lease_has_lapsed(limit, timeout):

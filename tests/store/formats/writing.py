@@ -13,7 +13,7 @@ from local_redis import local_redis
 
 import distq
 from distq.bridges.kubernetes.bridge import outbox_of
-from distq.bridges.kubernetes.requests import CountInFlight, Register
+from distq.bridges.kubernetes.requests import CountInFlight, Register, ReportHealth
 from distq.bridges.registry import open_partition
 from distq.bridges.rq.hooks import read_link, report_end
 from distq.manifests.parsing import parse_objects
@@ -96,6 +96,8 @@ def fill_partitions(client, clock):
     write(live, parse_objects([throttle("sent")]))
     Consumer(outbox_of(live), 30_000).pop(1, 0)
     write(live, parse_objects([throttle("unsent")]))
+    live.send(ReportHealth("1", {}, [], ["Throttle"]))
+    client.delete(live.key("health"))  # It would expire.
     live.send(CountInFlight(key="Pod/default/gated", change=1))
     return scheduler.report()
 
