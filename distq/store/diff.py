@@ -82,6 +82,11 @@ def read_affected(space: Keyspace, manifests: Manifests) -> Stored:
     add([*manifests, *(w.gang for w in workloads if w.gang), *namespace_keys(workloads)])
     old = [row.resource for row in stored.rows.values()]
     add(r.owner for r in (*coming.values(), *old) if isinstance(r, ObservedDecision))
+    # A change to an observed decision may revise its owner's decision, and so its charges.
+    owners = {r.owner for r in old if isinstance(r, ObservedDecision)} - coming.keys()
+    revisable = [r for key in owners if isinstance(r := stored.rows[key].resource, Workload)]
+    add([*(w.gang for w in revisable if w.gang), *namespace_keys(revisable)])
+    workloads += revisable
     add(w.local_queue for w in workloads if w.local_queue)
     local_queues = (coming.get(key, row.resource) for key, row in list(stored.rows.items()))
     add(queue.share for queue in local_queues if isinstance(queue, LocalQueue))

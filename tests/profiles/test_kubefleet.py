@@ -1,7 +1,7 @@
 import pytest
 
 import distq
-from tests.builders import crp, manifest, member
+from tests.builders import crp, manifest, member, throttle
 
 EU = {"region": "eu"}
 PARENT = {"kubernetes-fleet.io/parent-CRP": "web"}
@@ -81,6 +81,17 @@ def test_a_pick_ends_with_its_binding(scheduler):
     assert scheduler["web"]["clusters"] == ["b"]
     scheduler.delete(f"ClusterResourceBinding.{GROUP.partition('/')[0]}/web-b")
     assert scheduler["web"]["clusters"] == ["a"]
+
+
+def test_the_picks_that_are_left_stay_charged(scheduler):
+    members = member("a"), member("b"), member("c")
+    scheduler.apply(*members, crp("web", 2), bound("b", "web-0"), bound("c", "web-0"))
+    scheduler.apply(throttle(namespaces={}, pods=1))
+    scheduler.delete(f"ClusterResourceBinding.{GROUP.partition('/')[0]}/web-b")
+    assert (scheduler["web"]["clusters"], scheduler.used("ClusterThrottle/t")) == (
+        ["c"],
+        {"pods": "1"},
+    )
 
 
 def test_a_namespaced_placement_avoids_members_that_lack_its_namespace():

@@ -97,7 +97,7 @@ def test_no_cluster_drops_out_while_it_crosses_a_page_boundary(live):
 def test_a_spare_page_is_in_a_decision_group(live):
     def in_group(name):
         selector = {"labelSelector": {"matchLabels": {"is": name}}}
-        return {"groupName": name, "groupClusterSelector": selector}
+        return {"groupName": f"group-{name}", "groupClusterSelector": selector}
 
     def strategy(*names):
         return {"groupStrategy": {"decisionGroups": list(map(in_group, names))}}

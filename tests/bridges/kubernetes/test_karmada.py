@@ -22,11 +22,11 @@ def test_models_count_dependencies_are_left_alone_and_several_names_are_served(l
 
     first = live.start(f"--karmada-scheduler={THEIRS}")
     live.until(lambda: replicas(live, old), {"small": 1})
-    wait_for(lambda: "nobody schedules them" in str(report(live)["warnings"]))
+    wait_for(lambda: "nobody schedules them" in str(report(live).get("warnings", [])))
     first.terminate()
     first.wait()
     live.start(f"--karmada-scheduler={THEIRS}", "--karmada-scheduler=distq")
-    live.until(lambda: (replicas(live, wide), report(live)["warnings"]), ({"large": 1}, []))
+    live.until(lambda: (replicas(live, wide), report(live).get("warnings", [])), ({"large": 1}, []))
     live.settle()
     assert live.get(dependency) == dependency
 
@@ -85,7 +85,7 @@ def test_each_feature_works_once_it_is_switched_on(live, cli):
         [{"y": 1}, {"x": None, "y": None}, {"x": None}],
     )
     cli("apply", "--status-lag=60", "--redis", live.url)
-    assert all(name in str(report(live)["warnings"]) for name in names)
+    assert all(name in str(report(live).get("warnings", [])) for name in names)
 
 
 def test_shadow_mode_also_decides_from_scratch_and_warns_of_estimators(live, cli):
@@ -98,7 +98,7 @@ def test_shadow_mode_also_decides_from_scratch_and_warns_of_estimators(live, cli
     live.create({"apiVersion": "v1", "kind": "Namespace", "metadata": home}, estimator)
     try:
         live.start("--shadow")
-        wait_for(lambda: "estimator servers" in str(report(live, "shadow")["warnings"]))
+        wait_for(lambda: "estimator servers" in str(report(live, "shadow").get("warnings", [])))
     finally:
         live.delete(estimator)
     cli("wait", "--redis", live.url, "--partition=shadow", "--timeout=45")
