@@ -242,7 +242,9 @@ def test_a_write_that_a_quota_refuses_moves_nothing_later(live):
     both, placed = (KARMADA, DISTQ), {"web": {"m2": 6}}
     live.start()
     for where in both:
-        quota = manifest(POLICY, "FederatedResourceQuota", "q", namespace=where, overall={"cpu": 20})
+        quota = manifest(
+            POLICY, "FederatedResourceQuota", "q", namespace=where, overall={"cpu": 20}
+        )
         live.create(quota)
         wait_for(lambda quota=quota: live.get(quota).get("status", {}).get("overall"))
         deploy(live, where, "web", 6, DYNAMIC, on=["m2"])
@@ -265,7 +267,10 @@ def test_a_write_that_a_quota_refuses_moves_nothing_later(live):
     for where in both:
         wait_for(lambda where=where: is_observed(bindings(live, where)["web"], replicas=6))
     live.settle()
-    assert_twins(live, placed, DISTQ)
+    for where in both:
+        assert clusters(live, where) == works(live, where) == placed
+    # Karmada leaves its last complaint standing until it next has something to schedule.
+    assert [reasons(live, where)["web"] for where in both] == ["QuotaExceeded", "Success"]
 
 
 def applied_placement(live, where):
