@@ -1,8 +1,14 @@
 """Every error that distq raises on purpose."""
 
+from distq.text import printable
+
 
 class DistqError(Exception):
     """The root of distq's errors. Trouble with the connection stays redis-py's own."""
+
+    def __init__(self, *args: object) -> None:
+        # A message may quote a manifest, and ends up in terminals and logs.
+        super().__init__(*(printable(each) if isinstance(each, str) else each for each in args))
 
 
 class InputError(DistqError, ValueError):

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from distq.cli.text import printable
 from distq.errors import DistqError, InputError
+from distq.text import printable
 
 
 class Failure(click.ClickException):

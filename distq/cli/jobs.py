@@ -8,7 +8,8 @@ import click
 
 from distq.cli import options
 from distq.cli.errors import Failure
-from distq.cli.text import printable, some
+from distq.cli.text import some
+from distq.text import printable
 
 
 @click.command()

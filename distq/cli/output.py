@@ -12,7 +12,8 @@ from typing import Any
 import click
 
 from distq.cli.shares import share_table, sharing_text
-from distq.cli.text import printable, some, table
+from distq.cli.text import some, table
+from distq.text import printable
 
 Fields = dict[str, Any]
 

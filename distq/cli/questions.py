@@ -11,7 +11,7 @@ from distq.cli import options
 from distq.cli.errors import Failure
 from distq.cli.output import explanation_text, report_text, show
 from distq.cli.progress import progress
-from distq.cli.text import printable
+from distq.text import printable
 
 if TYPE_CHECKING:
     from distq.model.settings import Settings

@@ -9,7 +9,8 @@ import click
 from distq.cli import options
 from distq.cli.errors import Failure
 from distq.cli.output import Fields, show
-from distq.cli.text import duration, printable, some, table
+from distq.cli.text import duration, some, table
+from distq.text import printable
 
 if TYPE_CHECKING:
     from distq.queue.admin import Admin, Affected

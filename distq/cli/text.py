@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that text from a manifest cannot drive the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+from distq.text import printable
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

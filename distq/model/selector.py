@@ -9,8 +9,8 @@ from functools import lru_cache
 from distq.model.resource import Shape
 
 _NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_KEY = re.compile(rf"((?=[^/]{{1,253}}/){_DNS_LABEL}(\.{_DNS_LABEL})*/)?{_NAME}")
+DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_KEY = re.compile(rf"((?=[^/]{{1,253}}/){DNS_LABEL}(\.{DNS_LABEL})*/)?{_NAME}")
 _VALUE = re.compile(f"({_NAME})?")
 
 
@@ -52,19 +52,27 @@ class Selector(Shape, frozen=True):
         return self.match_labels.items() <= labels.items()
 
 
+def is_label_key(text: str) -> bool:
+    return bool(_KEY.fullmatch(text))
+
+
+def is_label_value(text: str) -> bool:
+    return bool(_VALUE.fullmatch(text))
+
+
 @lru_cache(maxsize=16384)
 def requirement_problem(key: str, operator: str, values: tuple[str, ...]) -> str | None:
     if operator not in ("In", "NotIn", "Exists", "DoesNotExist"):
         return f"{operator!r} is not a selector operator: use In, NotIn, Exists or DoesNotExist"
     if bool(values) != (operator in ("In", "NotIn")):
         return f"{operator} on {key!r} {'takes no' if values else 'needs'} values"
-    if not _KEY.fullmatch(key):
+    if not is_label_key(key):
         return f"{key!r} is not a valid label key"
-    invalid = (value for value in values if not _VALUE.fullmatch(value))
+    invalid = (value for value in values if not is_label_value(value))
     return next((f"{value!r} is not a valid label value" for value in invalid), None)
 
 
 def parse_label_key(text: object) -> str:
-    if not isinstance(text, str) or not _KEY.fullmatch(text.strip()):
+    if not isinstance(text, str) or not is_label_key(text.strip()):
         raise ValueError(f"{text!r:.60} is not the key of a label, such as customer")
     return text.strip()

@@ -36,6 +36,13 @@ def explained(expression, *others):
         'cidr("10.0.0.1/8").containsIP("10.9.9.9")',
         'cidr("10.0.0.1/8").masked() == cidr("10.0.0.0/8")',
         '!cidr("10.0.0.0/8").containsCIDR("::/0") && !isCIDR("10.0.0.0")',
+        'string(ip("::0:1")) == "::1" && string(cidr("10.0.0.1/8").masked()) == "10.0.0.0/8"',
+        "format.dns1123Label().validate(managedCluster.metadata.name) == optional.none()",
+        'format.named("uuid").value().validate("f(" + r")").value().size() == 1 // .named(\n',
+        '!format.named("x").hasValue() && !format.dns1035LabelPrefix().validate("a-").hasValue()',
+        '["2021-02-30", "21-01-01"].all(d, format.date().validate(d).hasValue())',
+        '!format.datetime().validate("2021-01-01T00:00:00Z").hasValue()',
+        '!format.byte().validate("aGk=").hasValue() && format.uri().validate("a b").hasValue()',
     ],
 )
 def test_kubernetes_functions(truth):
@@ -58,6 +65,52 @@ def test_an_expression_over_its_budget_does_not_match():
     assert (
         explained(f"{hundred}.all(a, {hundred}.all(b, {hundred}.all(c, c >= 0)))")["clusters"] == []
     )
+
+
+TEN = str(list(range(10)))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "'a'" + ".replace('a', 'aaaaaaaaaa')" * 9 + " != ''",
+        "'a'" + ".replace('', 'aaaaaaaaaa')" * 9 + " != ''",
+        "['ab']" + ".map(s, s + s)" * 28 + "[0].size() > 0",
+        "[[1]]" + ".map(s, s + s)" * 28 + "[0].size() > 0",
+        "[1]" + ".map(s, [s, s, s])" * 20 + ".all(s, s == s)",
+        "['ab']" + ".map(s, s.split('').join(s))" * 6 + ".size() > 0",
+        "['ab']" + ".map(s, '%s%s%s'.format([s, s, s]))" * 20 + ".size() > 0",
+        "optional.of('ab')" + ".optMap(s, s + s + s + s + s + s + s + s)" * 10 + ".hasValue()",
+        f"{TEN}.all(a, {TEN}.all(b, {TEN}.all(c, !'x'.matches(r'\\pL{{400}}'))))",
+        f"{TEN}.all(a, {TEN}.all(b, 'a'" + ".replace('a', 'aaaaaaaaaa')" * 6 + " != ''))",
+    ],
+)
+def test_an_expression_that_could_cost_too_much_is_refused_unrun(expression):
+    with mock.patch.object(Evaluator, "holds", side_effect=AssertionError):
+        result = explained(expression)
+    assert (result["state"], "could cost more" in result["message"]) == ("misconfigured", True)
+
+
+def test_the_cost_depends_on_what_is_read_of_each_cluster(caplog):
+    labels = {f"label-{n}": "value" for n in range(40)}
+    claims = [{"name": f"claim-{n}", "value": '{"zones": ["a", "b"]}'} for n in range(40)]
+    usual = managed_cluster("usual", labels=labels, annotations={"large": "x" * 200_000})
+    usual["status"] = {"clusterClaims": claims}
+    huge = managed_cluster("huge", labels=labels)
+    huge["status"] = {"clusterClaims": [{"name": "c", "value": f'"{"x" * 200_000}"'}]}
+    expression = (
+        "managedCluster.metadata.labels.all(k, managedCluster.status.clusterClaims.all(c,"
+        " k != c.name && c.value.parseJSON().zones.exists(z, z.matches('^[a-z]{1,9}$'))))"
+    )
+    result = distq.explain([*ocm_hub(usual, huge), selecting(expression)], "Placement/p").to_dict()
+    assert result["clusters"] == ["usual"]
+    assert "ManagedCluster/huge is left out" in caplog.text
+
+
+def test_the_cost_for_all_clusters_together_is_limited_too():
+    expression = "'a'" + ".replace('a', 'aaaaaaaaaa')" * 7 + " != ''"
+    objects = [*ocm_hub(*(f"c{n}" for n in range(200))), selecting(expression)]
+    assert "for all its clusters" in distq.explain(objects, "Placement/p").to_dict()["message"]
 
 
 def test_results_are_kept_until_the_cluster_or_its_scores_change(scheduler):

@@ -1,10 +1,13 @@
 import json
+from itertools import combinations
 
 import numpy as np
-from hypothesis import given
+import pytest
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distq
+from distq.profiles.karmada.regions import Region, best_regions
 from distq.profiles.karmada.webster import share
 from tests.builders import DUPLICATED, STATIC, binding, karmada_cluster, throttle
 
@@ -91,3 +94,53 @@ def test_websters_shortcut_equals_one_seat_at_a_time(seats, weights):
 
 def test_two_billion_replicas_need_no_loop_over_them():
     assert share(2 * 10**9, np.array([3, 1]), np.arange(2)).tolist() == [15 * 10**8, 5 * 10**8]
+
+
+def best_of_every_subset(regions, fewest, most, clusters):
+    def size(subset):
+        return sum(len(region.members) for region in subset)
+
+    def is_enough(subset):
+        return len(subset) >= fewest and size(subset) >= clusters
+
+    listed = sorted(regions, key=lambda r: (len(r.members), -r.weight, r.name))
+    places = sorted(c for n in range(most + 1) for c in combinations(range(len(listed)), n))
+    subsets = ([listed[place] for place in some] for some in places)
+    tried = [s for s in subsets if is_enough(s) and not (s and is_enough(s[:-1]))]
+    ranked = [sorted(subset, key=lambda r: (-r.weight, r.name)) for subset in tried]
+    ranked.sort(key=lambda subset: (-sum(r.weight for r in subset), -size(subset)))
+    best = ranked[0] if ranked else []
+    for subset in ranked:
+        best = subset if subset == best[: len(subset)] else best
+    return best
+
+
+@settings(max_examples=500)
+@given(
+    st.lists(st.tuples(st.sampled_from([0, 1, 2, 5, -1, 2**61]), st.integers(1, 4)), max_size=7),
+    *(st.integers(0, most) for most in (4, 7, 12)),
+)
+def test_regions_are_chosen_as_if_every_subset_were_tried(regions, fewest, most, clusters):
+    regions = [Region(f"r{n}", weight, range(size)) for n, (weight, size) in enumerate(regions)]
+    limits = fewest, most, clusters
+    assert best_regions(regions, *limits) == best_of_every_subset(regions, *limits)
+
+
+@pytest.mark.parametrize(
+    ("count", "regions", "clusters", "expected"),
+    [
+        (40, (5, 5), 5, ("scheduled", 5)),
+        (40, (2, 12), 14, ("unschedulable", 0)),
+        (200, (2, 150), 100, ("scheduled", 100)),
+        (400, (2, 400), 300, ("misconfigured", 0)),
+    ],
+)
+def test_a_spread_over_many_regions_ends(count, regions, clusters, expected):
+    spread = [
+        {"spreadByField": field, "minGroups": fewest, "maxGroups": most}
+        for field, (fewest, most) in {"region": regions, "cluster": (clusters, clusters)}.items()
+    ]
+    web = binding("web", 1, scheduling=DUPLICATED, placement={"spreadConstraints": spread})
+    objects = [*(karmada_cluster(f"c{n}", region=f"r{n}") for n in range(count)), web]
+    result = distq.explain(objects, "ResourceBinding/web").to_dict()
+    assert (result["state"], len(result["clusters"])) == expected

@@ -2,28 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import islice
-from typing import NamedTuple
-
 import numpy as np
 
-from distq.framework.table import Rows
-from distq.model.decision import Misconfigured
 from distq.profiles.karmada.api import FIELD, Placement, SpreadConstraint
 from distq.profiles.karmada.offers import Offers
 from distq.profiles.karmada.plugins import InsufficientCapacity, KarmadaCycle, Unschedulable
+from distq.profiles.karmada.regions import Region, best_regions
 
 _PER_REPLICA = 1000  # In a region's weight, capacity always outweighs score.
-_MOST_SUBSETS = 200_000
 _ERROR = "SchedulerError"
-
-
-class _Region(NamedTuple):
-    name: str
-    weight: int
-    members: Rows
-    """Positions among the offers, best first."""
 
 
 def select(cycle: KarmadaCycle, offers: Offers) -> Offers:
@@ -98,10 +85,10 @@ def _by_region(
         members = cycle.table.mask(bits)[offers.rows].nonzero()[0]
         if len(members):
             weight = _weight(cycle, offers[members], regions.min_groups, clusters.min_groups)
-            found.append(_Region(name, weight, members))
+            found.append(Region(name, weight, members))
     if len(found) < regions.min_groups:
         raise _too_few("regions", len(found), regions.min_groups)
-    chosen = _best_regions(found, regions, clusters.min_groups)
+    chosen = best_regions(found, regions.min_groups, regions.max_groups, clusters.min_groups)
     if not chosen:
         message = (
             f"no {regions.max_groups} regions have the {clusters.min_groups} clusters it needs"
@@ -124,34 +111,3 @@ def _weight(cycle: KarmadaCycle, offers: Offers, min_regions: int, min_clusters:
     count = min(max(enough, min_regions, min_clusters), len(offers))
     mean_score = int(offers.score[:count].sum()) // count
     return _PER_REPLICA * min(int(running[count - 1]), share) + mean_score
-
-
-def _best_regions(
-    regions: list[_Region], constraint: SpreadConstraint, min_clusters: int
-) -> list[_Region]:
-    regions = sorted(regions, key=lambda r: (len(r.members), -r.weight, r.name))
-
-    def sufficient(chosen: list[_Region], start: int) -> Iterator[list[_Region]]:
-        if len(chosen) >= constraint.min_groups and _size(chosen) >= min_clusters:
-            yield sorted(chosen, key=lambda r: (-r.weight, r.name))
-        elif len(chosen) < constraint.max_groups:
-            for index in range(
-                start, len(regions) - max(constraint.min_groups - len(chosen) - 1, 0)
-            ):
-                yield from sufficient([*chosen, regions[index]], index + 1)
-
-    subsets = list(islice(sufficient([], 0), _MOST_SUBSETS + 1))
-    if len(subsets) > _MOST_SUBSETS:
-        raise Misconfigured(
-            f"its regions can be combined in over {_MOST_SUBSETS:,} ways: narrow them"
-        )
-    subsets.sort(key=lambda subset: (-sum(r.weight for r in subset), -_size(subset)))
-    best = subsets[0] if subsets else []
-    for subset in subsets:  # Fewer regions are better, if they are the best of the same ones.
-        if len(subset) < len(best) and all(a is b for a, b in zip(subset, best, strict=False)):
-            best = subset
-    return best
-
-
-def _size(regions: list[_Region]) -> int:
-    return sum(len(region.members) for region in regions)

@@ -31,11 +31,12 @@ def selected(table: Table[ManagedCluster], selector: ClusterSelector) -> Bits:
 def predicate(cel: CelSelectors, cycle: OcmCycle, candidates: Bits) -> Bits:
     predicates = cycle.workload.spec.predicates
     bits = 0 if predicates else candidates
-    for term in predicates:
-        selector = term.required_cluster_selector
+    selectors = [term.required_cluster_selector for term in predicates]
+    expressions = sum(len(selector.cel_selector.cel_expressions) for selector in selectors)
+    for selector in selectors:
         matches = selected(cycle.table, selector)
         for expression in selector.cel_selector.cel_expressions:
-            matches = cel.matching(expression, matches & candidates & ~bits)
+            matches = cel.matching(expression, matches & candidates & ~bits, expressions)
         bits |= matches
     return bits
 

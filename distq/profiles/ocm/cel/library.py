@@ -1,7 +1,8 @@
-"""Kubernetes' CEL libraries: lists, regex, quantity, semver, URL, IP and CIDR.
+"""Kubernetes' CEL libraries: lists, regex, quantity, semver, URL, IP, CIDR and format.
 
 The engine has no opaque types, so such a value is bytes: its kind, a colon, and its canonical
-text. A function that raises gives a CEL error.
+text. An IP or a CIDR is its text alone, so that ``string()`` gives that. A function that raises
+gives a CEL error.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import ipaddress
 import re
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 from urllib.parse import SplitResult, parse_qs, quote, urlsplit
@@ -16,6 +18,7 @@ from urllib.parse import SplitResult, parse_qs, quote, urlsplit
 import re2
 
 from distq.model.quantity import parse_quantity
+from distq.profiles.ocm.cel.formats import FORMATS
 
 _NANOS = 10**9
 _NUMBER = r"(0|[1-9]\d*)"
@@ -96,11 +99,11 @@ def _ip(text: str) -> bytes:
     address = ipaddress.ip_address(text)
     if "%" in text or getattr(address, "ipv4_mapped", None):
         raise ValueError(text)
-    return _wrap("ip", address)
+    return str(address).encode()
 
 
 def _address(value: bytes | str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    return ipaddress.ip_address(_text(_ip(value) if isinstance(value, str) else value, "ip"))
+    return ipaddress.ip_address(bytes(_ip(value) if isinstance(value, str) else value).decode())
 
 
 def _is_global_unicast(value: bytes) -> bool:
@@ -120,11 +123,12 @@ def _cidr(text: str) -> bytes:
     address, _, length = text.partition("/")
     if not (_ip(address) and length.isdecimal()):
         raise ValueError(text)
-    return _wrap("cidr", ipaddress.ip_interface(text))
+    return str(ipaddress.ip_interface(text)).encode()
 
 
 def _interface(value: bytes | str) -> Any:
-    return ipaddress.ip_interface(_text(_cidr(value) if isinstance(value, str) else value, "cidr"))
+    text = value if isinstance(value, str) else bytes(value).decode()
+    return ipaddress.ip_interface(_cidr(text).decode())
 
 
 def _contains_cidr(value: bytes, other: bytes | str) -> bool:
@@ -141,6 +145,16 @@ def _index(values: list[Any], wanted: Any, *, last: bool = False) -> int:
     found = [index for index, value in enumerate(values) if value == wanted] or [-1]
     return found[-1 if last else 0]
 
+
+def _complaints(named: bytes, text: str) -> list[list[str]]:
+    name = _text(named, "format")
+    return [] if _FORMATS[name](text) else [[f"it is not a valid {name}"]]
+
+
+_FORMATS = FORMATS | {"uri": _accepts(_url)}
+
+OPTIONAL = ("validate", "named")
+"""The engine takes no optional from Python, so these give a list of one value or none."""
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "list.isSorted() bool": lambda values: all(a <= b for a, b in pairwise(values)),
@@ -183,9 +197,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "opaque.isGlobalUnicast() bool": _is_global_unicast,
     "cidr(string) opaque": _cidr,
     "isCIDR(string) bool": _accepts(_cidr),
-    "opaque.ip() opaque": lambda value: _wrap("ip", _interface(value).ip),
-    "opaque.masked() opaque": lambda value: _wrap("cidr", _interface(value).network),
+    "opaque.ip() opaque": lambda value: str(_interface(value).ip).encode(),
+    "opaque.masked() opaque": lambda value: str(_interface(value).network).encode(),
     "opaque.prefixLength() int": lambda value: _interface(value).network.prefixlen,
+    "format.named(string) list": lambda name: [_wrap("format", name)] * (name in _FORMATS),
+    "opaque.validate(string) list": _complaints,
+    **{f"format.{name}() opaque": partial(_wrap, "format", name) for name in _FORMATS},
 }
 for _kind in ("opaque", "string"):
     FUNCTIONS[f"opaque.containsIP({_kind}) bool"] = lambda c, a: (

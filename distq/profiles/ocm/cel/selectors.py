@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from distq.framework.table import Bits, Table
+from distq.heartbeat import beat
 from distq.model.decision import Misconfigured
 from distq.profiles.ocm.api import AddOnPlacementScore, ManagedCluster
 from distq.profiles.ocm.cel.document import document
@@ -16,10 +18,13 @@ from distq.profiles.ocm.cel.document import document
 if TYPE_CHECKING:
     from distq.profiles.ocm.cel.evaluator import Evaluator
 
+log = logging.getLogger("distq")
+
 ScoresOf = Callable[[str, str], AddOnPlacementScore | None]
 """By a cluster's name and the object's."""
 
 _UNKNOWN, _NO, _YES = range(3)
+_MOST_FOR_ALL = 100_000_000
 
 
 class CelUnavailable(Misconfigured):
@@ -30,11 +35,36 @@ class CelSelectors:
     def __init__(self, table: Table[ManagedCluster], scores: ScoresOf) -> None:
         self._table, self._scores = table, scores
 
-    def matching(self, expression: str, among: Bits) -> Bits:
-        program, table = self._evaluator.compile(expression), self._table
+    def matching(self, expression: str, among: Bits, one_of: int = 1) -> Bits:
+        """A cluster on which it could cost too much does not match, as upstream.
+
+        ``one_of`` is how many expressions its placement has, which share one limit.
+        """
+        evaluator, table = self._evaluator, self._table
+        program, rows = evaluator.compile(expression), table.rows(among)
+        costs = table.column(("cel", "cost", expression), lambda _: _UNKNOWN, np.float64)
+        left = (limit := _MOST_FOR_ALL // one_of) - costs[rows].sum()
+        for row in rows[costs[rows] == _UNKNOWN].tolist() if left >= 0 else ():
+            costs[row] = 1 + evaluator.cost(program, document(table.at(row)))
+            if (left := left - costs[row]) < 0:
+                break
+            beat()
+        if left < 0:
+            raise _too_costly(expression, f"{limit:,} for all its clusters")
+        if len(rows) and costs[rows].min() > evaluator.limit:
+            raise _too_costly(expression, f"{evaluator.limit:,} for a cluster")
         answers = table.column(("cel", expression), lambda _: _UNKNOWN, np.int8)
-        for row in table.rows(among & table.bits(answers == _UNKNOWN)).tolist():
-            answers[row] = _YES if self._evaluator.holds(program, document(table.at(row))) else _NO
+        for row in rows[answers[rows] == _UNKNOWN].tolist():
+            cluster, answers[row] = table.at(row), _NO
+            if costs[row] > evaluator.limit:
+                log.warning(
+                    "%s is left out: the CEL expression %.200r could cost too much there",
+                    cluster.key,
+                    expression,
+                )
+            elif evaluator.holds(program, document(cluster)):
+                answers[row] = _YES
+            beat()
         return among & table.bits(answers == _YES)
 
     def scores_changed(self, cluster: str) -> None:
@@ -48,3 +78,7 @@ class CelSelectors:
             message = "CEL selectors need the extra `cel`: install distq[cel]"
             raise CelUnavailable(message, "CELNotInstalled") from None
         return Evaluator(self._scores)
+
+
+def _too_costly(expression: str, limit: str) -> Misconfigured:
+    return Misconfigured(f"the CEL expression {expression!r:.200} could cost more than {limit}")
