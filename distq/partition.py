@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
+from typing import Any
 
 import redis
 
@@ -12,9 +14,13 @@ from distq.manifests.kinds import aliases, checked_key
 from distq.manifests.parsing import Objects, parse_objects
 from distq.model.settings import Settings
 from distq.redis.keyspace import Client, Keyspace
+from distq.sources.api import CLUSTER_POLICY, KNOWN_KINDS, Source
+from distq.sources.derivation import Changes
+from distq.sources.reading import read_input, source_keys
 from distq.store.apply import write
 from distq.store.fetch import fetch_rows
 from distq.store.partition import DEFAULT_PARTITION
+from distq.store.sources import StoredSources, write_derived
 
 
 def apply(
@@ -23,19 +29,45 @@ def apply(
     *,
     partition: str = DEFAULT_PARTITION,
     settings: Settings | None = None,
+    derive: bool = False,
 ) -> dict[str, str]:
     """Store manifests, each replacing the object of its key, and queue the work among them.
 
     If any is malformed, raises InputError and stores none. Returns "created", "configured" or
     "unchanged" for each key. Without ``settings``, the partition keeps the ones that it has.
+    With ``derive``, Deployments, Jobs, PropagationPolicies and the like are stored too, along with
+    the Pods and bindings that a hub would make of them. Otherwise they are skipped.
     """
-    return write(open_partition(client, partition), parse_objects(objects, settings), by_user=True)
+    manifests = parse_for_apply(objects, settings, derive=derive)
+    return apply_parsed(open_partition(client, partition), manifests, derive=derive)
+
+
+def parse_for_apply(objects: Objects, settings: Settings | None, *, derive: bool) -> Changes:
+    return (
+        read_input(objects, settings, new_names=True)
+        if derive
+        else parse_objects(objects, settings)
+    )
+
+
+def apply_parsed(
+    space: Keyspace, manifests: Changes, *, derive: bool, **options: Any
+) -> dict[str, str]:
+    """The options are those of ``write``."""
+
+    def store(objects: Changes) -> dict[str, str]:
+        return write(space, objects, by_user=True, **options)
+
+    return write_derived(space, manifests, store) if derive else store(manifests)
 
 
 def delete(
     client: Client, keys: str | Iterable[str], *, partition: str = DEFAULT_PARTITION
 ) -> list[str]:
-    """Remove objects and free what they held. Returns the keys of those that existed."""
+    """Remove objects and free what they held. Returns the keys of those that existed.
+
+    What was derived from an object goes with it.
+    """
     space = open_partition(client, partition)
     doomed = dict.fromkeys(
         stored_key(space, key) for key in ([keys] if isinstance(keys, str) else keys)
@@ -46,17 +78,42 @@ def delete(
             results[key] = write(space, {other: None})[other]
     absent = [key for key in doomed if results[key] == "absent"]
     elsewhere = {key for bridge in BRIDGES for key in bridge.delete_unstored(space, absent)}
+    elsewhere |= _delete_sources(space, [key for key in absent if key not in elsewhere])
     return [key for key in doomed if results[key] == "deleted" or key in elsewhere]
 
 
+def keys_in(space: Keyspace, objects: Objects) -> list[str]:
+    """Those of the manifests that distq reads, and of the sources among them that are stored."""
+    if not (stored := StoredSources(space)).has_sources:
+        return list(parse_objects(objects))
+    manifests = read_input(objects, new_names=True)
+    sources = {key for key, each in manifests.items() if isinstance(each.resource, Source)}
+    unstored = sources - stored.records(sources).keys()
+    return [key for key in manifests if key not in unstored]
+
+
+def _delete_sources(space: Keyspace, keys: list[str]) -> set[str]:
+    meant = {key: source for key in keys for source in source_keys(key)[:1]}
+    if not (meant and (stored := StoredSources(space)).has_sources):
+        return set()
+    found = stored.records(meant.values())
+    write_derived(space, dict.fromkeys(found), partial(write, space))
+    return {key for key, source in meant.items() if source in found}
+
+
 def stored_key(space: Keyspace, text: str) -> str:
-    """As ``checked_key``, but a row can be deleted even if its key is not one that distq knows."""
+    """As ``checked_key``, but it may be a source's, or that of a row which distq does not know."""
     try:
         return checked_key(text)
     except InputError as error:
         try:
             if text.isprintable() and next(fetch_rows(space, [text])).version:
                 return text
+            keys = source_keys(text)
+            for key in StoredSources(space).records(keys):
+                return key
+            if keys and keys[0].partition("/")[0].removesuffix(".batch") in KNOWN_KINDS:
+                return keys[0 if keys[0].startswith(CLUSTER_POLICY) else -1]
         except redis.RedisError:
             pass  # The mistyped key is the likelier cause, and the clearer message.
         raise error from None

@@ -132,8 +132,8 @@ class LocalKarmada(LocalKubernetes):
         data = {"caBundle": Path(address["certificate-authority"]).read_text(), **user}
         self.create({"apiVersion": "v1", "kind": "Secret", "metadata": secret, "stringData": data})
         spec = {"id": name, "syncMode": "Push", "apiEndpoint": address["server"]}
-        references = {"secretRef": secret, "impersonatorSecretRef": secret}
-        self.admin.request("POST", CLUSTERS, {"metadata": {"name": name}, "spec": spec | references})
+        spec |= {"secretRef": secret, "impersonatorSecretRef": secret}
+        self.admin.request("POST", CLUSTERS, {"metadata": {"name": name}, "spec": spec})
 
         def modelled() -> int:
             status = self.admin.request("GET", f"{CLUSTERS}/{name}").get("status", {})

@@ -16,7 +16,7 @@ rules:
   - apiGroups: [schedule.k8s.everpeace.github.com]
     resources: [throttles, clusterthrottles]
     verbs: *read
-  - apiGroups: [scheduling.godel.kubewharf.io, scheduling.x-k8s.io]
+  - apiGroups: [scheduling.godel.kubewharf.io, scheduling.x-k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
     verbs: *read
   - apiGroups: [cluster.open-cluster-management.io]

@@ -20,6 +20,14 @@ class Failure(click.ClickException):
         self.exit_code = exit_code  # type: ignore[misc]
 
 
+def fail_on_warnings(besides: int = 0) -> None:
+    """``besides`` counts those that were not logged."""
+    if count := click.get_current_context().obj.warnings + besides:
+        raise Failure(
+            f"--strict allows no warning, and there {'is' if count == 1 else 'are'} {count}"
+        )
+
+
 class Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         logger, notes = logging.getLogger("distq"), Notes()
@@ -45,8 +53,11 @@ class Notes(logging.Handler):
     """Plain notes for a command, and a log with times for a process that logs at INFO."""
 
     as_json = False
+    warnings = 0
 
     def emit(self, record: logging.LogRecord) -> None:
+        is_note = hasattr(record, "is_note")
+        self.warnings += not is_note
         if self.as_json:
             time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
             fields = {
@@ -60,7 +71,7 @@ class Notes(logging.Handler):
             return
         text, formatter = printable(record.getMessage()), logging.Formatter()
         if not logging.getLogger("distq").isEnabledFor(logging.INFO):
-            click.echo(f"Warning: {text}", err=True)
+            click.echo(f"{'Note' if is_note else 'Warning'}: {text}", err=True)
             return
         click.echo(f"{formatter.formatTime(record)} {record.levelname} {text}", err=True)
         if record.exc_info:

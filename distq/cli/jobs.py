@@ -8,8 +8,7 @@ import click
 
 from distq.cli import options
 from distq.cli.errors import Failure
-from distq.cli.text import some
-from distq.text import printable
+from distq.text import printable, some
 
 
 @click.command()

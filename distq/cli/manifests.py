@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING
 import click
 
 from distq.cli import options
-from distq.cli.errors import Failure
+from distq.cli.errors import Failure, fail_on_warnings
 from distq.cli.output import moves_text, report_text, show
 from distq.cli.progress import progress
-from distq.cli.text import some
+from distq.text import some
 
 if TYPE_CHECKING:
     from distq.model.settings import Settings
 
 _files = click.argument("files", nargs=-1, required=True, type=click.Path(allow_dash=True))
+_strict = click.option("--strict", is_flag=True, help="Fail if there is any warning.")
 
 
 @click.command()
@@ -26,6 +27,8 @@ _files = click.argument("files", nargs=-1, required=True, type=click.Path(allow_
 @click.option("--without", multiple=True, metavar="KEY", help="Delete this object. Repeatable.")
 @click.option("--diff", is_flag=True, help="Show only what would move, from where to where.")
 @click.option("--redis", "url", metavar="URL", help="Run in an empty partition of this Redis.")
+@click.option("--require-scheduled", is_flag=True, help="Fail unless every workload is scheduled.")
+@_strict
 @options.partition
 @options.plugins
 @options.settings
@@ -35,6 +38,8 @@ def run(
     now: datetime | None,
     without: tuple[str, ...],
     diff: bool,
+    require_scheduled: bool,
+    strict: bool,
     url: str | None,
     partition: str,
     settings: Settings | None,
@@ -50,32 +55,48 @@ def run(
       distq run hub.yaml edit.yaml --without ManagedCluster/eu-1 --diff
     """
     from distq.manifests.files import read_files
-    from distq.manifests.kinds import checked_key
-    from distq.manifests.parsing import parse_objects
     from distq.scheduler.simulation import Simulation
     from distq.scheduler.what_if import what_if
+    from distq.sources.reading import read_input
 
     client, staged = None if url is None else options.connect(url), diff or bool(without)
-    hub = parse_objects(read_files(files[:1] if staged else files), settings)
-    edits = parse_objects(read_files(files[1:] if staged else []))
+    hub = read_input(read_files(files[:1] if staged else files), settings)
+    edits = read_input(read_files(files[1:] if staged else []))
     with progress() as on_progress:
         simulation = Simulation(client, partition, now, on_progress)
         if staged:
-            report, moves = what_if(simulation, hub, edits, [*map(checked_key, without)])
+            report, moves = what_if(simulation, hub, edits, without)
         else:
             report = simulation.run(hub)
     if diff:
         show(moves, output, moves_text)
     else:
         show(report.to_dict(), output, report_text)
+    fields = report.to_dict()
+    if strict:
+        fail_on_warnings(len(fields.get("warnings", ())))
+    left = [key for key, each in fields["workloads"].items() if each["state"] != "scheduled"]
+    if require_scheduled and (left or not fields["workloads"]):
+        raise Failure(f"not scheduled: {some(left)}" if left else "there are no workloads")
 
 
 @click.command()
 @click.argument("files", nargs=-1, type=click.Path(allow_dash=True))
+@click.option(
+    "--derive", is_flag=True, help="Make the Pods and bindings of Deployments and the like."
+)
+@_strict
 @options.url
 @options.partition
 @options.settings
-def apply(files: tuple[str, ...], url: str, partition: str, settings: Settings | None) -> None:
+def apply(
+    files: tuple[str, ...],
+    derive: bool,
+    strict: bool,
+    url: str,
+    partition: str,
+    settings: Settings | None,
+) -> None:
     """Store the objects in FILES, and queue the work among them.
 
     If any is malformed, none is stored. Giving a settings option replaces all the settings.
@@ -87,13 +108,15 @@ def apply(files: tuple[str, ...], url: str, partition: str, settings: Settings |
     if not files and settings is None:
         raise click.UsageError("Give FILES, or a settings option.")
     from distq.manifests.files import read_files
-    from distq.manifests.parsing import parse_objects
-    from distq.store.apply import write
+    from distq.partition import apply_parsed, parse_for_apply
 
-    manifests = parse_objects(read_files(files), settings)
+    manifests = parse_for_apply(read_files(files), settings, derive=derive)
+    check = fail_on_warnings if strict else lambda: None
     with progress() as on_progress:
         space = options.open_space(url, partition)
-        results = write(space, manifests, on_progress=on_progress, by_user=True)
+        results = apply_parsed(
+            space, manifests, derive=derive, on_progress=on_progress, before_storing=check
+        )
     click.echo("\n".join(f"{key} {result}" for key, result in results.items()) or "No objects.")
 
 
@@ -122,15 +145,14 @@ def delete(
       distq delete -l customer=acme
     """
     from distq.manifests.files import read_files
-    from distq.manifests.parsing import parse_objects
     from distq.model.workload import Workload
-    from distq.partition import delete, stored_key
+    from distq.partition import delete, keys_in, stored_key
     from distq.visibility.selection import NOT_DUE, selected_keys
 
     if not keys and not files and selector is None:
         raise click.UsageError("Give a KEY, --file or --selector.")
     space = options.open_space(url, partition)
-    wanted = [*(stored_key(space, key) for key in keys), *parse_objects(read_files(files))]
+    wanted = [*(stored_key(space, key) for key in keys), *keys_in(space, read_files(files))]
     selected = selected_keys(space, selector, namespace, stored=Workload, registries=NOT_DUE)
     deleted = delete(space.client, [*wanted, *selected], partition=partition)
     for key in deleted:

@@ -12,8 +12,8 @@ from typing import Any
 import click
 
 from distq.cli.shares import share_table, sharing_text
-from distq.cli.text import some, table
-from distq.text import printable
+from distq.cli.text import table
+from distq.text import printable, some
 
 Fields = dict[str, Any]
 

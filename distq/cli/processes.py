@@ -85,6 +85,7 @@ def _process_options(command: options.Command) -> options.Command:
 @click.option(
     "--kueue", is_flag=True, help="Read Kueue's queues, and admit and evict in its place."
 )
+@click.option("--volcano", is_flag=True, help="Read Volcano's PodGroups as gangs.")
 @click.option("--pod-group-phase", is_flag=True, help="Write the PodGroups' status.phase.")
 @click.option(
     "--ignore",

@@ -9,8 +9,8 @@ import click
 from distq.cli import options
 from distq.cli.errors import Failure
 from distq.cli.output import Fields, show
-from distq.cli.text import duration, some, table
-from distq.text import printable
+from distq.cli.text import duration, table
+from distq.text import printable, some
 
 if TYPE_CHECKING:
     from distq.queue.admin import Admin, Affected

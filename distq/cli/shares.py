@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from distq.cli.text import some, table
+from distq.cli.text import table
+from distq.text import some
 
 Fields = dict[str, Any]
 

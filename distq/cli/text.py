@@ -14,12 +14,6 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(lines)
 
 
-def some(names: Sequence[str], most: int = 4) -> str:
-    if len(names) <= most:
-        return ", ".join(names) or "-"
-    return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
-
-
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"

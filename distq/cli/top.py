@@ -14,8 +14,8 @@ import click
 from distq.cli import options
 from distq.cli.output import Fields, rate_text, windows_text
 from distq.cli.shares import share_table
-from distq.cli.text import duration, some, table
-from distq.text import printable
+from distq.cli.text import duration, table
+from distq.text import printable, some
 
 if TYPE_CHECKING:
     from distq.visibility.overview import Bar

@@ -75,7 +75,23 @@ class Ranking:
         """Such as "9 candidate clusters, Predicate removed 7, TaintToleration removed 1"."""
         count = self.candidates.bit_count()
         steps = (f"{name} removed {removed}" for name, removed in self.removed().items())
-        return ", ".join([f"{count} candidate {noun}{'' if count == 1 else 's'}", *steps])
+        text = ", ".join([f"{count} candidate {noun}{'' if count == 1 else 's'}", *steps])
+        if not count:
+            return f"{text}: are the {noun}s of its own system missing?"
+        culprit = next((name for name, removed in self.removed().items() if removed == count), "")
+        return f"{text}: {_LIKELY_CAUSES[culprit]}" if culprit in _LIKELY_CAUSES else text
+
+
+_LIKELY_CAUSES = {
+    "APIEnablement": "is its kind missing from their status.apiEnablements?",
+    "ClusterAffinity": "are the clusters that it names missing, or the labels that it selects?",
+    "ClusterEligibility": "is their status.agentStatus missing, or too old? An export needs --now",
+    "NamespaceAffinity": "is its namespace missing from their status.namespaces?",
+    "Predicate": "are the labels or claims that it selects missing?",
+    "SpreadConstraint": "is the region, zone or provider that it spreads by missing?",
+    "TaintToleration": "is a toleration missing?",
+}
+"""For a filter that removes every cluster."""
 
 
 _observers: list[Callable[[str, float], None]] = []

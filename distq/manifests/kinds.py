@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from distq.errors import InputError
-from distq.model.gang import CoschedulingPodGroup, KueuePodGroup, PodGroup
+from distq.model.gang import CoschedulingPodGroup, KueuePodGroup, PodGroup, VolcanoPodGroup
 from distq.model.priority import PriorityClass
 from distq.model.resource import Resource, read_scalar
 from distq.model.settings import StoredSettings
 from distq.model.share import KINDS as SHARE_KINDS
 from distq.model.throttle import ClusterThrottle, Namespace, Throttle
 from distq.profiles import PROFILES
+
+R = TypeVar("R", bound=Resource)
 
 KINDS: tuple[type[Resource], ...] = (
     *(kind for profile in PROFILES for kind in profile.kinds),
@@ -24,6 +26,7 @@ KINDS: tuple[type[Resource], ...] = (
     PodGroup,
     CoschedulingPodGroup,
     KueuePodGroup,
+    VolcanoPodGroup,
     StoredSettings,
     *SHARE_KINDS,
 )
@@ -86,7 +89,7 @@ def aliases(key: str) -> list[str]:
     return [f"{kind.key_kind()}/{names}" for kind in others if kind is not KueuePodGroup]
 
 
-def convert(kind: type[Resource], manifest: dict[str, Any]) -> Resource:
+def convert(kind: type[R], manifest: dict[str, Any]) -> R:
     """Type a normalized manifest. Raises msgspec.ValidationError."""
     resource = msgspec.convert(manifest, kind, dec_hook=read_scalar)
     resource.annotations.pop(LAST_APPLIED, None)

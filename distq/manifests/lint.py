@@ -6,17 +6,21 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+from distq.manifests.harmless import harmless_fields
 from distq.manifests.kinds import KINDS
 from distq.manifests.shapes import fields_of
 from distq.model.resource import Resource, Shape
+from distq.model.selector import Selector
 from distq.model.throttle import OPTIONS, Throttle
+
+_UNSET: tuple[object, ...] = (None, False, "", [], {})
+"""What a server fills in for a field that is not used."""
 
 
 def lint(body: dict[str, Any], resource: Resource | None) -> Iterator[str]:
     if resource is None:
         yield from _misspelt_kind(body["apiVersion"].rpartition("/")[0], body["kind"])
         return
-    yield from _misspelt_fields(body, type(resource), "")
     if resource.problem:
         yield resource.problem
     if isinstance(resource, Throttle):
@@ -34,17 +38,33 @@ def _misspelt_kind(group: str, name: str) -> Iterator[str]:
             return
 
 
-def _misspelt_fields(value: dict[str, Any], shape: type[Shape], path: str) -> Iterator[str]:
+def ignored_fields(value: Any, shape: type[Shape], path: str = "") -> Iterator[str]:
+    """A status is full of fields that mean nothing here, so there only a likely slip counts."""
+    if not isinstance(value, dict):
+        return
     fields = fields_of(shape)
     for name, item in value.items():
-        if name not in fields:
+        if (inner := fields.get(name)) is None:
+            if name in fields or name in harmless_fields(shape):
+                continue
             if meant := _closest(name, shape):
                 yield f"{path}{name} is ignored. Did you mean {meant}?"
-        elif (inner := fields[name]) is not None and isinstance(item, dict):
-            yield from _misspelt_fields(item, inner, f"{path}{name}.")
-        elif inner is not None and isinstance(item, list):
+            elif home := _home(name, shape):
+                yield f"{path}{name} is ignored. Should it be under {home}?"
+            elif item not in _UNSET and not path.startswith("status."):
+                yield f"{path}{name} is ignored, as distq does not know or implement it"
+        elif isinstance(item, list):
             for index, element in enumerate(item):
-                yield from _misspelt_fields(element, inner, f"{path}{name}[{index}].")
+                yield from ignored_fields(element, inner, f"{path}{name}[{index}].")
+        else:
+            yield from ignored_fields(item, inner, f"{path}{name}.")
+
+
+def _home(name: str, shape: type[Shape]) -> str | None:
+    """The field that it belongs in, if it is indented one level too little."""
+    inner = {field: each for field, each in fields_of(shape).items() if each is not None}
+    homes = (field for field, each in inner.items() if name in fields_of(each))
+    return "matchLabels" if shape is Selector else next(homes, None)
 
 
 @lru_cache(maxsize=4096)

@@ -2,67 +2,87 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import islice
+from secrets import token_hex
+from typing import Any, TypeVar
 
 import msgspec
 
 from distq.errors import InputError
 from distq.manifests.kinds import convert, kind_of
-from distq.manifests.lint import lint
+from distq.manifests.lint import ignored_fields, lint
+from distq.manifests.names import generate_name, with_suffix
 from distq.manifests.normalize import normalize
+from distq.manifests.older_versions import upgrade
 from distq.model.resource import Resource
 from distq.model.settings import Settings, settings_manifest
 from distq.model.share import ResourceFlavor
+from distq.notes import note, warn
+from distq.text import some
 
-log = logging.getLogger("distq")
+R = TypeVar("R", bound=Resource)
 
+_KINDS_NAMED, _MOST_WARNINGS = 30, 20
 _NAME = re.compile(r"[^\s/]{1,253}")
 _ERROR = re.compile(r"(.*?)(?: - at `\$\.?([^`]*)`)?", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
 class Manifest:
-    source: str
-    """Where it came from, for messages."""
+    read_from: str
     body: dict[str, Any]
     resource: Resource | None
     """None for a kind that distq does not read."""
+    warnings: tuple[str, ...] = ()
+    """Those that are yet to be reported."""
+
+    @property
+    def title(self) -> str:
+        return _title(self.body) or str(self.body["kind"])
 
 
 Objects = Iterable[Mapping[str, Any] | Manifest]
 
 
-def parse_document(document: Any, source: str, position: str) -> Iterator[Manifest]:
+def parse_document(document: Any, read_from: str, position: str) -> Iterator[Manifest]:
     """The manifests in one document: none if it is empty, many if it is a list."""
     if isinstance(document, list):
         document = {"kind": "List", "items": document}
     if document is None:
         return
     if not isinstance(document, Mapping):
-        raise InputError(f"{source}: {position}: expected a manifest, got {document!r:.60}")
+        raise InputError(f"{read_from}: {position}: expected a manifest, got {document!r:.60}")
     kind = document.get("kind")
     if not (isinstance(kind, str) and kind.endswith("List") and "items" in document):
-        yield parse_manifest(document, source, position)
+        yield parse_manifest(document, read_from, position)
         return
     items = document["items"] or []
     if not isinstance(items, list):
-        raise InputError(f"{source}: {position}: items: expected a list")
+        raise InputError(f"{read_from}: {position}: items: expected a list")
     # The API server's own lists, such as PodList, give their items no type.
     implied = {"apiVersion": document.get("apiVersion"), "kind": kind.removesuffix("List")}
     for index, item in enumerate(items):
         if item is document or item is items:
-            raise InputError(f"{source}: {position}: the list contains itself")
+            raise InputError(f"{read_from}: {position}: the list contains itself")
         typed = implied | item if implied["kind"] and isinstance(item, dict) else item
-        yield from parse_document(typed, source, f"{position}, item {index + 1}")
+        yield from parse_document(typed, read_from, f"{position}, item {index + 1}")
 
 
 def parse_objects(objects: Objects, settings: Settings | None = None) -> dict[str, Manifest]:
     """The manifests of the kinds that distq reads, by key and in order."""
+    manifests = parse_all(objects, settings, new_names=True)
+    note_skipped(manifest.body for manifest in manifests if manifest.resource is None)
+    return {m.resource.key: m for m in manifests if m.resource is not None}
+
+
+def parse_all(
+    objects: Objects, settings: Settings | None = None, *, new_names: bool = False
+) -> list[Manifest]:
+    """A ``generateName`` gives the same names each time, or with ``new_names`` random ones."""
     manifests: list[Manifest] = []
     if isinstance(objects, str | bytes):
         raise InputError("expected a list of manifests, not text: read files with distq.load")
@@ -71,25 +91,50 @@ def parse_objects(objects: Objects, settings: Settings | None = None) -> dict[st
             manifests.append(document)
         else:
             manifests += parse_document(document, "objects", f"object {index + 1}")
-    if skipped := Counter(m.body["kind"] for m in manifests if m.resource is None):
-        kinds = ", ".join(f"{count} {kind}" for kind, count in skipped.items())
-        log.warning("skipped, as distq does not read these kinds: %s", kinds)
-    by_key = {m.resource.key: m for m in last_wins(manifests) if m.resource is not None}
-    if settings is not None:
-        return by_key | parse_objects([settings_manifest(settings)])
-    return by_key
+    manifests, seen = report_warnings(manifests), Counter[str]()
+    for index, manifest in enumerate(manifests):
+        if prefix := generate_name(manifest.body):
+            seen[prefix] += 1
+            name = with_suffix(prefix, token_hex(5) if new_names else f"{seen[prefix]:05}")
+            body = manifest.body | {"metadata": manifest.body["metadata"] | {"name": name}}
+            manifests[index] = Manifest(manifest.read_from, body, _resource(body))
+    return last_wins(manifests) + (parse_all([settings_manifest(settings)]) if settings else [])
+
+
+def report_warnings(manifests: Iterable[Manifest]) -> list[Manifest]:
+    """Each warning is given once, however many have it. Returns the manifests without them."""
+    reported, having = [], dict[str, list[Manifest]]()
+    for manifest in manifests:
+        for warning in manifest.warnings:
+            having.setdefault(warning, []).append(manifest)
+        reported.append(replace(manifest, warnings=()) if manifest.warnings else manifest)
+    for warning, (first, *others) in having.items():
+        more = f" and {len(others)} more" if others else ""
+        warn(f"{first.read_from}: {first.title}{more}: {warning}")
+    return reported
+
+
+def note_skipped(bodies: Iterable[Mapping[str, Any]]) -> None:
+    skipped = Counter((body["kind"], body["apiVersion"].rpartition("/")[0]) for body in bodies)
+    kinds = [f"{n} {kind} ({group or 'core'})" for (kind, group), n in skipped.items()]
+    if kinds:
+        note(f"skipped, as distq does not schedule these kinds: {some(kinds, _KINDS_NAMED)}")
 
 
 def last_wins(manifests: Iterable[Manifest]) -> list[Manifest]:
     """An object that is defined again keeps its first position, and takes its last content."""
     kept: dict[str | int, Manifest] = {}
     for index, manifest in enumerate(manifests):
-        key = index if manifest.resource is None else manifest.resource.key
+        resource = manifest.resource
+        key = index if resource is None or generate_name(manifest.body) else resource.key
         if key in kept and not _is_repeated_flavor(kept[key], manifest):
-            first, last = kept[key].source, manifest.source
-            log.warning("%s is defined twice, in %s and %s: the last wins", key, first, last)
+            warn_of_repeat(str(key), kept[key].read_from, manifest.read_from)
         kept[key] = manifest
     return list(kept.values())
+
+
+def warn_of_repeat(key: str, first: str, last: str) -> None:
+    warn(f"{key} is defined twice, in {first} and {last}: the last wins")
 
 
 def _is_repeated_flavor(first: Manifest, last: Manifest) -> bool:
@@ -98,54 +143,72 @@ def _is_repeated_flavor(first: Manifest, last: Manifest) -> bool:
 
 
 def parse_manifest(
-    document: Mapping[str, Any], source: str, position: str, *, served: bool = False
+    document: Mapping[str, Any], read_from: str, position: str, *, served: bool = False
 ) -> Manifest:
     """``served`` says that it comes from an API server, where it is too late to refuse it."""
-    metadata = document.get("metadata")
-    if isinstance(metadata, Mapping) and metadata.get("name") and document.get("kind"):
-        parts = document["kind"], metadata.get("namespace"), metadata["name"]
-        position = "/".join(f"{part!s:.253}" for part in parts if part)
-    body: dict[str, Any] = {}
+    position = _title(document) or position
     try:
         body = normalize(document)
+        for field in ("apiVersion", "kind"):
+            if not isinstance(body.get(field), str) or not body[field]:
+                raise ValueError(f"{field}: {'expected a name' if field in body else 'missing'}")
+        if not served:
+            upgrade(body)
         resource = _resource(body)
         if resource is not None and resource.problem and not served:
             raise ValueError(resource.problem)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{source}: {position}: {_describe(error, body)}") from None
     except ValueError as error:
-        raise InputError(f"{source}: {position}: {error}") from None
-    for warning in lint(body, resource):
-        log.warning("%s: %s: %s", source, position, warning)
-    return Manifest(source, body, resource)
+        raise InputError(f"{read_from}: {position}: {error}") from None
+    ignored = () if served or resource is None else ignored_fields(body, type(resource))
+    return Manifest(
+        read_from, body, resource, (*islice(ignored, _MOST_WARNINGS), *lint(body, resource))
+    )
+
+
+def _title(document: Mapping[str, Any]) -> str | None:
+    metadata = document.get("metadata")
+    if not (isinstance(metadata, Mapping) and document.get("kind")):
+        return None
+    name = metadata.get("name") or metadata.get("generateName")
+    parts = document["kind"], metadata.get("namespace"), name
+    return "/".join(f"{part!s:.253}" for part in parts if part) if name else None
 
 
 def _resource(body: dict[str, Any]) -> Resource | None:
-    for field in ("apiVersion", "kind"):
-        if not isinstance(body.get(field), str) or not body[field]:
-            raise ValueError(f"{field}: {'expected a name' if field in body else 'missing'}")
-    if (kind := kind_of(body)) is None:
-        return None
+    kind = kind_of(body)
+    return None if kind is None else checked(kind, body, namespaced=kind.namespaced)
+
+
+def checked(kind: type[R], body: dict[str, Any], *, namespaced: bool) -> R:
+    """Type a normalized manifest, and settle its namespace. Raises ValueError."""
     if isinstance(metadata := body.setdefault("metadata", {}), dict):
-        if kind.namespaced:
+        if namespaced:
             metadata["namespace"] = metadata.get("namespace") or "default"
         else:
             metadata.pop("namespace", None)
-    resource = convert(kind, body)
-    for field in ("name", "namespace")[: 1 + kind.namespaced]:
-        name = metadata[field]
-        if not _NAME.fullmatch(name) or not name.isprintable():
+    if prefix := generate_name(body):  # It gets its name later.
+        body = body | {"metadata": (metadata := metadata | {"name": prefix})}
+    try:
+        resource = convert(kind, body)
+    except msgspec.ValidationError as error:
+        raise ValueError(_describe(error, kind, body)) from None
+    for field in ("name", "namespace")[: 1 + namespaced]:
+        if not is_name(name := metadata[field]):
             rule = "1 to 253 characters, with no space or slash"
             raise ValueError(f"metadata.{field}: {name!r:.60} is not a name ({rule})")
     return resource
 
 
-def _describe(error: msgspec.ValidationError, body: dict[str, Any]) -> str:
+def is_name(text: object) -> bool:
+    return isinstance(text, str) and bool(_NAME.fullmatch(text)) and text.isprintable()
+
+
+def _describe(error: msgspec.ValidationError, kind: type[Resource], body: dict[str, Any]) -> str:
     match = _ERROR.fullmatch(str(error))
     assert match is not None
     problem, path = match[1].replace("`", ""), match[2] or ""
     if "[...]" in path:
-        path = _name_the_key(path, body)
+        path = _name_the_key(path, kind, body)
     if re.fullmatch(r"Expected str, got (int|float|bool)", problem):
         problem += " (put it in quotes)"
     problem = problem.replace("Object missing required field", "missing the field")
@@ -153,14 +216,13 @@ def _describe(error: msgspec.ValidationError, body: dict[str, Any]) -> str:
     return f"{path}: {problem}" if path else problem
 
 
-def _name_the_key(path: str, body: dict[str, Any]) -> str:
+def _name_the_key(path: str, kind: type[Resource], body: dict[str, Any]) -> str:
     """msgspec writes any key of a map as [...]. Find the first entry that fails on its own."""
     prefix, _, rest = path.partition("[...]")
     holder: Any = body
     for name, index in re.findall(r"([^.\[]+)|\[(\d+)\]", prefix):
         holder = holder[name or int(index)]
-    kind, entries = kind_of(body), dict(holder)
-    assert kind is not None
+    entries = dict(holder)
     for key, value in entries.items():
         holder.clear()
         holder[key] = value

@@ -12,6 +12,8 @@ from distq.model.share import SHARES_FORMAT
 GODEL_MEMBER = "godel.bytedance.com/pod-group-name"
 COSCHEDULING_MEMBER = "scheduling.x-k8s.io/pod-group"
 KUEUE_MEMBER, KUEUE_SIZE = f"{KUEUE}/pod-group-name", f"{KUEUE}/pod-group-total-count"
+VOLCANO = "scheduling.volcano.sh"
+VOLCANO_MEMBER = "scheduling.k8s.io/group-name", f"{VOLCANO}/group-name"
 NAMESPACE_ANNOTATION = "distq/pod-group-namespace"
 
 
@@ -50,11 +52,26 @@ class KueuePodGroup(CoschedulingPodGroup, frozen=True):
         return SHARES_FORMAT
 
 
+class VolcanoPodGroup(CoschedulingPodGroup, frozen=True):
+    group: ClassVar[str] = VOLCANO
+
+    @property
+    def required_format(self) -> int:
+        return SHARES_FORMAT
+
+
+def volcano_group(member: Metadata) -> str | None:
+    annotations = member.annotations
+    return annotations.get(VOLCANO_MEMBER[0]) or annotations.get(VOLCANO_MEMBER[1])
+
+
 def gang_of(member: Metadata, *, has_share: bool) -> str | None:
     kind = PodGroup
     name = member.annotations.get(GODEL_MEMBER) or member.labels.get(GODEL_MEMBER)
     if not name:
         kind, name = CoschedulingPodGroup, member.labels.get(COSCHEDULING_MEMBER)
+    if not name and member.annotations:
+        kind, name = VolcanoPodGroup, volcano_group(member)
     if not name and has_share:
         kind = KueuePodGroup
         name = member.labels.get(KUEUE_MEMBER) or member.annotations.get(KUEUE_MEMBER)

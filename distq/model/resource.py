@@ -12,6 +12,9 @@ import msgspec
 from distq.model.quantity import Amounts, parse_quantity
 from distq.model.times import Time, parse_time, time_if_any
 
+SUPPLIED_FORMAT = 3
+"""For an object that stands in for what a hub would supply."""
+
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from distq.model.decision import Decision, Misconfigured
-from distq.model.gang import KUEUE_SIZE, gang_of, home_namespace
+from distq.model.gang import KUEUE_SIZE, gang_of, home_namespace, volcano_group
 from distq.model.quantity import PODS, UNIT, Amounts, parse_amounts
 from distq.model.resource import Resource
 from distq.model.settings import Settings
@@ -92,7 +92,8 @@ class Workload(Resource, frozen=True, kw_only=True):
 
     @property
     def required_format(self) -> int:
-        return SHARES_FORMAT if self.has_share or self.held_for else 1
+        is_new = self.has_share or self.held_for or volcano_group(self.metadata)
+        return SHARES_FORMAT if is_new else 1
 
     def equivalence_hash(self) -> str:
         """The same for workloads of which either all would find room or none. "" if unknown."""

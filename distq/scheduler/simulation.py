@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from datetime import datetime
+from functools import partial
 from itertools import count
 
 from distq.bridges.registry import BRIDGES, open_partition
 from distq.clock import ManualClock, epoch_millis
 from distq.errors import InputError
-from distq.manifests.parsing import Manifest, Objects, parse_objects
+from distq.manifests.parsing import Objects
 from distq.model.settings import Settings
 from distq.queue.elector import flush
 from distq.redis.keyspace import Client, Keyspace
 from distq.scheduler.requeuer import Requeuer
 from distq.scheduler.worker import Worker
+from distq.sources.derivation import Changes
+from distq.sources.reading import read_input
+from distq.sources.remarks import remark_if_no_workloads
 from distq.store.apply import OnProgress, write
 from distq.store.backlog import read_backlog
 from distq.store.commit import MAX_BACKOFF
 from distq.store.informer import Informer
 from distq.store.partition import DEFAULT_PARTITION
 from distq.store.requests import PartitionTick
+from distq.store.sources import write_derived
 from distq.visibility.report import Report
 from distq.visibility.status import report_on
 
@@ -35,9 +39,10 @@ def simulate(
 ) -> Report:
     """Schedule the workloads, by priority and then in order, until nothing is ready.
 
+    Deployments, Jobs and the like become their Pods, or the bindings of Karmada's policies.
     It runs on an embedded fakeredis, or in an empty partition of ``redis``, which keeps the result.
     """
-    manifests = parse_objects(objects, settings)
+    manifests = read_input(objects, settings)
     return Simulation(redis, partition, now).run(manifests)
 
 
@@ -63,9 +68,10 @@ class Simulation:
     def now(self) -> int:
         return epoch_millis(self._clock.now())
 
-    def run(self, changes: Mapping[str, Manifest | None]) -> Report:
+    def run(self, changes: Changes, *, is_edit: bool = False) -> Report:
         space, report = self._informer.space, self._on_progress
-        write(space, changes, on_progress=report)
+        store = partial(write, space, on_progress=report)
+        write_derived(space, changes, store, None if is_edit else remark_if_no_workloads)
         if report is not None:
             popped, total = count(), read_backlog(space).ready
             self._worker.on_pop = lambda item, now: report("Scheduling", next(popped), total)

@@ -10,6 +10,8 @@ from distq.cache.snapshot import Snapshot
 from distq.errors import InputError
 from distq.manifests.parsing import Manifest
 from distq.scheduler.simulation import Simulation
+from distq.sources.derivation import Derivation, Earlier
+from distq.sources.reading import key_among
 from distq.visibility.report import Report
 
 
@@ -24,11 +26,14 @@ def what_if(
     Returns the end state, and each workload that differs from where the hub had it. One for which
     the hub has no decision is compared with where it went before the edits.
     """
-    if unknown := [key for key in without if key not in hub and key not in edits]:
+    exported, objects = Snapshot(), Derivation(hub, Earlier()).objects
+    without = [key_among(text, {*hub, *objects, *edits}) for text in without]
+    if unknown := [
+        key for key in without if key not in hub and key not in objects and key not in edits
+    ]:
         raise InputError(f"--without {unknown[0]}: the files have no such object")
-    exported = Snapshot()
-    for key, manifest in hub.items():
-        exported.put(key, manifest.resource, simulation.now)
+    for key, manifest in objects.items():
+        exported.put(key, manifest.resource if manifest else None, simulation.now)
     exported.recount()
     from_scratch = differences_from_scratch(exported, simulation.now)
     first = simulation.run(hub).to_dict()["workloads"]
@@ -36,7 +41,7 @@ def what_if(
         if (current := exported.current_decision(key)).clusters:
             first[key] |= {"clusters": list(current.clusters), "replicas": current.replicas}
     simulation.end_backoffs()
-    report = simulation.run({**edits, **dict.fromkeys(without)})
+    report = simulation.run({**edits, **dict.fromkeys(without)}, is_edit=True)
 
     moves, last = {}, report.to_dict()["workloads"]
     for key in sorted(first.keys() | last.keys()):

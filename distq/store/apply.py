@@ -49,10 +49,12 @@ def write(
     fence: Fence | None = None,
     on_progress: OnProgress | None = None,
     by_user: bool = False,
+    before_storing: Callable[[], None] = lambda: None,
 ) -> dict[str, str]:
     """Store each manifest, or delete the key if it has None.
 
     Returns "created", "configured", "unchanged", "deleted" or "absent" for each key.
+    ``before_storing`` is called once all warnings are given, and may raise.
     """
     results: dict[str, str] = {}
     for warning in warnings_about(m.resource for m in manifests.values() if m) if by_user else ():
@@ -61,6 +63,7 @@ def write(
         stored = read_affected(space, manifests)
         changes = diff(stored, as_a_user_may(stored, manifests) if by_user else manifests)
         operations = operations_for(changes, stored, by_hub=fence is not None)
+        before_storing()
         stale = _send(space, operations, stored.epoch, _format_of(changes), fence, on_progress)
 
         _warn_of_lost_allocations(change for change in changes if change.key not in stale)

@@ -102,7 +102,7 @@ def as_a_user_may(stored: Stored, manifests: Manifests) -> Manifests:
             continue
         row = stored.rows[key]
         if objection := manifest.resource.objection(row.resource):
-            raise InputError(f"{manifest.source}: {key}: {objection}")
+            raise InputError(f"{manifest.read_from}: {key}: {objection}")
         if manifest.resource.has_own_status:
             status = row.manifest().get("status") if row.resource else None
             if status != manifest.body.get("status"):

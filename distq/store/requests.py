@@ -408,3 +408,35 @@ class AuditUndecided(Request):
     script = AuditPart.script
     workloads: Sequence[tuple[str, str, str]]
     """Each one's key, its version, and the key of its gang or else its own again."""
+
+
+# Sources.
+
+
+class LookForSources(Request):
+    script = Script(f"{_COMMANDS}.sources", "reads")
+
+
+class ListSources(Request):
+    script = LookForSources.script
+    prefixes: Sequence[str]
+    """In text order, and none within another."""
+    after: str | None = None
+
+
+class FetchSources(Request):
+    script = LookForSources.script
+    keys: Sequence[str]
+
+
+class SourceChange(Struct):
+    """An empty record stands for none."""
+
+    key: str
+    before: Blob
+    after: Blob
+
+
+class StoreSources(Request):
+    script = Script(f"{_COMMANDS}.sources")
+    records: Sequence[SourceChange]

@@ -15,11 +15,14 @@ from distq.errors import NotFound
 from distq.framework.extensions import load_entry_points
 from distq.framework.profile import Outcome
 from distq.manifests.kinds import checked_key, convert
-from distq.manifests.parsing import Objects, parse_objects
+from distq.manifests.parsing import Objects
 from distq.model.decision import Decision
 from distq.model.gang import KueuePodGroup, implied_manifest
 from distq.model.settings import Settings
 from distq.quota.accounts import owner_of
+from distq.sources.derivation import Derivation, Earlier
+from distq.sources.reading import key_among, read_input
+from distq.sources.remarks import remark_on
 from distq.visibility.blockers import why_waiting
 from distq.visibility.limits import account_summary
 from distq.visibility.report import summary
@@ -47,10 +50,15 @@ def explain(
     """Run one cycle for the workload ``key``, with no Redis.
 
     Of the other workloads, only those that already run or have a decision take up room.
+    The key of a Deployment, say, stands for its binding or its first Pod.
     """
     snapshot, moment = Snapshot(), epoch_millis(now)
-    for object_key, manifest in parse_objects(objects, settings).items():
-        snapshot.put(object_key, manifest.resource, moment)
+    derivation = Derivation(manifests := read_input(objects, settings), Earlier())
+    remark_on(manifests, derivation)
+    for object_key, manifest in derivation.objects.items():
+        snapshot.put(object_key, manifest.resource if manifest else None, moment)
+    if record := derivation.records.get(key := key_among(key, manifests)):
+        key = record.first_workload(key)
     for body in filter(None, map(implied_manifest, list(snapshot.members))):
         snapshot.put((gang := convert(KueuePodGroup, body)).key, gang, moment)
     snapshot.recount()

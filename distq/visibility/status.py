@@ -5,12 +5,13 @@ from __future__ import annotations
 from distq.admission.states import UNDELIVERED, Failures
 from distq.bridges.registry import BRIDGES, delivery_queues, open_partition, read_health
 from distq.errors import NotFound
-from distq.manifests.kinds import checked_key
 from distq.queue.admin import read_reasons
 from distq.redis.keyspace import Client, Keyspace
+from distq.sources.reading import key_among, source_keys
 from distq.store.backlog import read_backlog
 from distq.store.informer import Informer
 from distq.store.partition import DEFAULT_PARTITION
+from distq.store.sources import StoredSources
 from distq.visibility.explanation import Explanation, explain_in
 from distq.visibility.report import Report, make_report
 
@@ -28,7 +29,9 @@ def report_on(informer: Informer) -> Report:
 
 def explain_stored(space: Keyspace, key: str) -> Explanation:
     _read(informer := Informer(space))
-    key = checked_key(key)
+    records = StoredSources(space).records(source_keys(key))
+    if record := records.get(key := key_among(key, records)):
+        key = record.first_workload(key)
     for bridge in () if key in informer.versions else BRIDGES:
         if whereabouts := bridge.whereabouts(space, key):
             raise NotFound(f"{key} {whereabouts}")

@@ -12,6 +12,7 @@ from distq.bridges.kubernetes.pruning import pruned
 from distq.bridges.kubernetes.requests import Mode
 from distq.errors import InputError
 from distq.manifests.kinds import kind_of
+from distq.model.gang import VOLCANO, VOLCANO_MEMBER
 from distq.model.resource import Resource
 from distq.model.share import GROUP as KUEUE
 from distq.model.share import QUEUE_LABEL
@@ -30,6 +31,7 @@ class Options:
     karmada_schedulers: tuple[str, ...] = (OWN_NAME,)
     kubefleet: bool = False
     kueue: bool = False
+    volcano: bool = False
     pod_group_phase: bool = False
     ignored: tuple[str, ...] = ()
     """Kinds and API groups."""
@@ -83,6 +85,7 @@ _KINDS = {
     "schedule.k8s.everpeace.github.com/v1alpha1": "Throttle ClusterThrottle",
     "scheduling.godel.kubewharf.io/v1alpha1": "PodGroup",
     "scheduling.x-k8s.io/v1alpha1": "PodGroup",
+    f"{VOLCANO}/v1beta1": "PodGroup",
     f"{_OCM}/v1": "ManagedCluster",
     f"{_OCM}/v1alpha1": "AddOnPlacementScore",
     f"{_OCM}/v1beta2": "ManagedClusterSet ManagedClusterSetBinding",
@@ -107,6 +110,7 @@ def endpoints(options: Options) -> list[Endpoint]:
         for endpoint in _ENDPOINTS
         if options.kubefleet or options.shadow or _FLEET not in endpoint.api_version
         if options.kueue or KUEUE not in endpoint.api_version
+        if options.volcano or VOLCANO not in endpoint.api_version
         if endpoint.names.isdisjoint(map(str.lower, options.ignored))
     ]
 
@@ -128,6 +132,8 @@ def take(endpoint: Endpoint, item: Object, options: Options) -> Object | None:
     body |= pruned(endpoint.type, item)
     if QUEUE_LABEL in (body["metadata"].get("labels") or ()) and not options.kueue:
         body["leftToKueue"] = True
+    for name in () if options.volcano else VOLCANO_MEMBER:
+        body["metadata"].get("annotations", {}).pop(name, None)
     if options.shadow:
         return body
     if endpoint.kind == "Pod":

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from distq.bridges.kubernetes.protocol import Object
 from distq.manifests.kinds import LAST_APPLIED
 from distq.manifests.shapes import only_read
-from distq.model.gang import GODEL_MEMBER, KUEUE_MEMBER, KUEUE_SIZE, PodGroup
+from distq.model.gang import GODEL_MEMBER, KUEUE_MEMBER, KUEUE_SIZE, VOLCANO_MEMBER, PodGroup
 from distq.model.resource import ObservedDecision, Resource
 from distq.model.throttle import Throttle
 from distq.model.workload import Workload
@@ -17,12 +17,12 @@ from distq.profiles.pods.api import Pod
 _FOR_WRITES = {"metadata": ("resourceVersion", "generation", "finalizers")}
 _FOR_PODS = {"metadata": ("resourceVersion",), "spec": ("schedulingGates",)}
 _FOR_BINDINGS = _FOR_WRITES | {"spec": ("placement", "clusters", "resource")}
-_OF_PODS = ("distq/", GODEL_MEMBER, KUEUE_MEMBER, KUEUE_SIZE)
+_OF_PODS = ("distq/", GODEL_MEMBER, KUEUE_MEMBER, KUEUE_SIZE, *VOLCANO_MEMBER)
 
 
 def pruned(kind: type[Resource], item: Object) -> Object:
     body: Object = only_read(item, kind)
-    if annotations := body["metadata"].get("annotations"):
+    if annotations := body["metadata"].pop("annotations", None):
         # Tools copy whole manifests into annotations. Plugins may read any, but Pods have none.
         is_pod = kind is Pod
         body["metadata"]["annotations"] = {

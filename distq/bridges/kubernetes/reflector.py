@@ -16,11 +16,14 @@ from distq.bridges.kubernetes.intake import Endpoint, Options, endpoints, take
 from distq.bridges.kubernetes.requests import Register, RequeueAfter
 from distq.bridges.kubernetes.watcher import Changed, Health, Listed, Update, Watcher
 from distq.errors import InputError
-from distq.manifests.parsing import Manifest, parse_manifest
+from distq.manifests.lint import ignored_fields
+from distq.manifests.parsing import Manifest, parse_manifest, report_warnings
 from distq.model.gang import PodGroup
 from distq.model.resource import Cluster, ObservedDecision, Resource
 from distq.model.throttle import Throttle
 from distq.model.workload import Workload
+from distq.notes import warn
+from distq.profiles.pods.api import Pod
 from distq.redis.request import chunks
 from distq.store.apply import Fence, write
 from distq.store.informer import Informer
@@ -45,6 +48,7 @@ class Reflector:
             self._kinds.setdefault(endpoint.type, []).append(endpoint)
         self._health = HubHealth(self._space, options)
         self._in_use: set[Kind] = set()
+        self._warned: set[str] = set()
         self._missing: set[Kind] = set()
         """The kinds for which workloads are held back."""
 
@@ -161,6 +165,13 @@ class Reflector:
         if (body := take(change.endpoint, change.item, self._options)) is None:
             return None
         manifest = parse_manifest(body, "the API server", key, served=True)
+        report_warnings([manifest])
+        # A newer server may have fields that distq does not know. Those of Pods are for nodes.
+        kind, spec = change.endpoint.type, {"spec": change.item.get("spec")}
+        for warning in () if kind is Pod else ignored_fields(spec, kind):
+            if warning not in self._warned:
+                self._warned.add(warning)
+                warn(f"{key}: {warning}")
         if kinds := held_for(manifest.resource, self._missing):
             return parse_manifest(body | {"heldFor": kinds}, "the API server", key, served=True)
         return manifest

@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from distq.model.decision import Decision
 from distq.model.quantity import PODS, UNIT, Amounts, Quantity, add_amounts, amounts_of
-from distq.model.resource import Cluster, Count, Facet, Int32, Shape
+from distq.model.resource import SUPPLIED_FORMAT, Cluster, Count, Facet, Int32, Shape
 from distq.model.selector import Requirement, Selector
 from distq.model.settings import Settings
 from distq.model.taint import Taint, Toleration
@@ -19,7 +19,7 @@ from distq.model.times import Time
 from distq.model.workload import Workload
 from distq.profiles.karmada.nodes import Grade, Nodes, Size, total
 
-FIELD, API = "field", "api"
+FIELD, API, EVERY_API = "field", "api", "every"
 
 _PODS_ON_A_NODE = 110
 
@@ -86,6 +86,12 @@ class KarmadaCluster(Cluster, frozen=True):
 
     spec: ClusterSpec = ClusterSpec()
     status: ClusterStatus = ClusterStatus()
+    serves_all: bool = False
+    """For one that somebody has written by hand, with no status."""
+
+    @property
+    def required_format(self) -> int:
+        return SUPPLIED_FORMAT if self.serves_all else 1
 
     @cached_property
     def nodes(self) -> Nodes | None:
@@ -133,6 +139,8 @@ class KarmadaCluster(Cluster, frozen=True):
         for name, value in [("provider", spec.provider), ("region", spec.region), *zones]:
             if value:
                 yield (FIELD, name), value
+        if self.serves_all:
+            yield API, EVERY_API
         for enablement in self.status.api_enablements:
             yield from ((API, (enablement.group_version, r.kind)) for r in enablement.resources)
 

@@ -14,6 +14,7 @@ from distq.framework.table import Bits, Rows, Table
 from distq.model.decision import Misconfigured
 from distq.profiles.karmada.api import (
     API,
+    EVERY_API,
     FIELD,
     AffinityTerm,
     ClusterAffinity,
@@ -69,7 +70,8 @@ def affine(table: Table[KarmadaCluster], affinity: ClusterAffinity) -> Bits:
 
 def api_enablement(cycle: KarmadaCycle, candidates: Bits) -> Bits:
     resource = cycle.workload.spec.resource
-    return cycle.table.where(API, (resource.api_version, resource.kind)) | cycle.already_chosen
+    serving = cycle.table.where(API, (resource.api_version, resource.kind), EVERY_API)
+    return serving | cycle.already_chosen
 
 
 def taint_toleration(cycle: KarmadaCycle, candidates: Bits) -> Bits:

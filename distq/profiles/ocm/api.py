@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from distq.model.quantity import Amounts, Quantity, limits_of
-from distq.model.resource import Cluster, Facet, Int32, ObservedDecision, Resource, Shape
+from distq.model.resource import (
+    SUPPLIED_FORMAT,
+    Cluster,
+    Facet,
+    Int32,
+    ObservedDecision,
+    Resource,
+    Shape,
+)
 from distq.model.selector import Selector
 from distq.model.taint import Taint, Toleration
 from distq.model.times import Time
@@ -73,6 +81,12 @@ class ManagedClusterSet(Resource, frozen=True):
     profile: ClassVar[str] = "ocm"
 
     spec: SetSpec = SetSpec()
+    takes_unlabelled: bool = False
+    """For the set ``default``, where there is no hub to give its label to those that have none."""
+
+    @property
+    def required_format(self) -> int:
+        return SUPPLIED_FORMAT if self.takes_unlabelled else 1
 
 
 class ManagedClusterSetBinding(Resource, frozen=True):

@@ -17,9 +17,17 @@ from distq.profiles.ocm.api import (
 )
 
 NO_CANDIDATES = {
-    "NoManagedClusterSetBindings": "no ManagedClusterSet is bound to its namespace",
-    "NoIntersection": "none of its clusterSets is bound to its namespace",
-    "AllManagedClusterSetsEmpty": "its cluster sets have no clusters",
+    "NoManagedClusterSetBindings": (
+        "no ManagedClusterSet is bound to its namespace:"
+        " is the set missing, or a ManagedClusterSetBinding of the set's name?"
+    ),
+    "NoIntersection": (
+        "none of its clusterSets is bound to its namespace:"
+        " is the set missing, or a ManagedClusterSetBinding of the set's name?"
+    ),
+    "AllManagedClusterSetsEmpty": (
+        f"its cluster sets have no clusters: are the ManagedClusters missing, or their {SET_LABEL}?"
+    ),
 }
 
 
@@ -79,7 +87,10 @@ class ClusterSets:
     def _members(self, cluster_set: ManagedClusterSet) -> Bits:
         selector = cluster_set.spec.cluster_selector
         if selector.selector_type in ("", "ExclusiveClusterSetLabel"):
-            return self._table.where((LABEL, SET_LABEL), cluster_set.name)
+            members = self._table.where((LABEL, SET_LABEL), cluster_set.name)
+            if cluster_set.takes_unlabelled:
+                members |= self._table.all & ~self._table.having((LABEL, SET_LABEL))
+            return members
         if selector.selector_type != "LabelSelector":
             raise Misconfigured(f"{selector.selector_type!r} is not a selectorType")
         return (

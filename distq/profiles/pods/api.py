@@ -112,7 +112,11 @@ class Pod(Workload, frozen=True):
     def counts(self, settings: Settings) -> bool:
         names = settings.scheduler_names
         ours = names is None or (self.spec.scheduler_name or "default-scheduler") in names
-        return ours and self.status.phase not in ("Succeeded", "Failed")
+        return ours and not self.has_ended
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
 
     @property
     def running(self) -> bool:

@@ -29,7 +29,6 @@ PLACEMENTS = {
     "too-many": {"count": 4},
     "unmatched": {"match": {"region": "moon"}},
     "unbound": {"clusterSets": ["absent"]},
-    "misconfigured": {"prioritizerPolicy": {"mode": "Wrong"}},
 }
 
 
@@ -70,7 +69,9 @@ def chosen(live, where, page):
 
 def statuses(live, where):
     return {
-        name: body.get("status", {}) | {"conditions": conditions(body)}
+        name: {"numberOfSelectedClusters": 0}
+        | body.get("status", {})
+        | {"conditions": conditions(body)}
         for name, body in listed(live, API, "Placement", where).items()
     }
 

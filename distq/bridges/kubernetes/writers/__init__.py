@@ -21,6 +21,7 @@ WRITERS: dict[str, Callable[[SyncContext, Snapshot, States], Write | None]] = {
     "PodGroup": gangs.prepare,
     "PodGroup.scheduling.x-k8s.io": gangs.prepare,
     "PodGroup.kueue.x-k8s.io": gangs.prepare,
+    "PodGroup.scheduling.volcano.sh": gangs.prepare,
     "Throttle": throttles.prepare,
     "ClusterThrottle": throttles.prepare,
 }

@@ -6,7 +6,7 @@ from distq.admission.gang_state import look_at_gang
 from distq.admission.states import States
 from distq.bridges.kubernetes.writers.context import SyncContext, Write
 from distq.cache.snapshot import Snapshot
-from distq.model.gang import CoschedulingPodGroup
+from distq.model.gang import CoschedulingPodGroup, PodGroup
 
 # The later phases, such as Running, belong to the PodGroup's own controller.
 _OURS = ("", "Pending", "PreScheduling", "Scheduling", "Scheduled", "Timeout")
@@ -30,7 +30,10 @@ def prepare(context: SyncContext, snapshot: Snapshot, states: States) -> Write |
             if left is not None and left > 0:
                 context.requeue_after([gang.key], left)
         status = context.body.get("status", {})
-        is_asked = context.options.pod_group_phase and not group.is_implied
+        is_asked = context.options.pod_group_phase and type(group) in (
+            PodGroup,
+            CoschedulingPodGroup,
+        )
         if is_asked and status.get("phase", "") in _OURS:
             context.set_status(context.body, status | {"phase": phase})
 

@@ -64,12 +64,12 @@ def _scores(context: SyncContext, snapshot: Snapshot, state: Decision) -> str:
 
 
 def _write(context: SyncContext, state: Decision, groups: list[Object] | None, scores: str) -> None:
-    status = dict(context.body.get("status", {}))
+    # OCM's own controller leaves out a count of zero, which is not worth a write.
+    status = dict(old := {"numberOfSelectedClusters": 0} | context.body.get("status", {}))
     if groups is not None:
         summaries = _write_pages(context, groups or [{"name": "", "clusters": []}], scores)
         status["decisionGroups"] = summaries
         status["numberOfSelectedClusters"] = sum(group["clusterCount"] for group in summaries)
-    status.setdefault("numberOfSelectedClusters", 0)
     wrong = state.state == "misconfigured"
     configured = ("Misconfigured", state.message) if wrong else _CONFIGURED
     sets = ",".join(context.body.get("spec", {}).get("clusterSets", ()))
@@ -79,7 +79,8 @@ def _write(context: SyncContext, state: Decision, groups: list[Object] | None, s
         condition("PlacementMisconfigured", wrong, *configured),
         condition("PlacementSatisfied", satisfied, *reason_and_message(state, upstream)),
     )
-    context.set_status(context.body, context.with_conditions(status, *conditions))
+    if (status := context.with_conditions(status, *conditions)) != old:
+        context.set_status(context.body, status)
 
 
 def _write_pages(context: SyncContext, groups: list[Object], scores: str) -> list[Object]:
