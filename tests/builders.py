@@ -134,6 +134,23 @@ def binding(name, replicas, cpu=1, *, scheduling=DYNAMIC, placement=None, **spec
     )
 
 
+def controller(kind, name, cpu=1, *, pod_labels=None, **spec):
+    labels = {"app": name} | (pod_labels or {})
+    template = {"metadata": {"labels": labels}, "spec": pod("", cpu)["spec"]}
+    if kind != "Job":
+        spec["selector"] = {"matchLabels": {"app": name}}
+    return manifest(
+        "batch/v1" if kind == "Job" else "apps/v1", kind, name, template=template, **spec
+    )
+
+
+def propagation_policy(name, *clusters, selects=None, kind="PropagationPolicy", **spec):
+    selector = {"apiVersion": "apps/v1", "kind": "Deployment"} | (selects or {})
+    placement = {"clusterAffinity": {"clusterNames": list(clusters)}, "replicaScheduling": {}}
+    spec = {"resourceSelectors": [selector], "placement": placement} | spec
+    return manifest("policy.karmada.io/v1alpha1", kind, name, **spec)
+
+
 GODEL, COSCHEDULING = "scheduling.godel.kubewharf.io", "scheduling.x-k8s.io"
 
 

@@ -59,10 +59,9 @@ def test_the_queue_and_the_commit_give_it_too(client, suite, shard):
             assert got[field] == case["expect"][field], case["id"]
 
 
-def test_resource_models_give_a_real_hubs_answer():
-    models = [case for case in cases("karmada-hub") if case["topic"] == "models"]
-    assert len(models) == 120
-    for case in models:
+def test_resource_models_and_policies_give_a_real_hubs_answer():
+    assert len(cases("karmada-hub")) == 200
+    for case in cases("karmada-hub"):
         got = distq.explain(case["objects"], case["key"], **context(case)).to_dict()
         assert {field: got[field] for field in case["expect"]} == case["expect"], case["id"]
 

@@ -11,6 +11,7 @@ from distq.cli import options
 from distq.cli.errors import Failure, fail_on_warnings
 from distq.cli.output import moves_text, report_text, show
 from distq.cli.progress import progress
+from distq.notes import note
 from distq.text import some
 
 if TYPE_CHECKING:
@@ -73,6 +74,11 @@ def run(
     else:
         show(report.to_dict(), output, report_text)
     fields = report.to_dict()
+    if not fields["workloads"]:
+        note(
+            "there is nothing to schedule. Is a Pod, Deployment, Job, Placement or"
+            " ClusterResourcePlacement missing, or a PropagationPolicy with its template?"
+        )
     if strict:
         fail_on_warnings(len(fields.get("warnings", ())))
     left = [key for key, each in fields["workloads"].items() if each["state"] != "scheduled"]

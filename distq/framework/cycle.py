@@ -77,7 +77,7 @@ class Ranking:
         steps = (f"{name} removed {removed}" for name, removed in self.removed().items())
         text = ", ".join([f"{count} candidate {noun}{'' if count == 1 else 's'}", *steps])
         if not count:
-            return f"{text}: are the {noun}s of its own system missing?"
+            return f"{text}: are its {noun}s missing?"
         culprit = next((name for name, removed in self.removed().items() if removed == count), "")
         return f"{text}: {_LIKELY_CAUSES[culprit]}" if culprit in _LIKELY_CAUSES else text
 

@@ -6,6 +6,8 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -102,7 +104,7 @@ def _contents(file: Path | None) -> bytes:
     name = file or "standard input"
     try:
         with nullcontext(sys.stdin.buffer) if file is None else file.open("rb") as stream:
-            data = stream.read(_LARGEST_MIB * 2**20 + 1)
+            data = b"".join(islice(iter(partial(stream.read, 2**20), b""), _LARGEST_MIB + 1))
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}") from None
     if len(data) > _LARGEST_MIB * 2**20:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import redis
 
-from distq.clock import watch
+from distq.clock import ManualClock, watch
 from distq.queue.item import Item
 from distq.queue.requests import HAND_BACK, Ending, EndLeases, RateLimit, Renew
 from distq.redis.keyspace import Keyspace
@@ -151,7 +151,9 @@ class Leases:
         with self._lock:
             added = {item for item in items if not item._ended} - self._held
             self._held |= added
-            if self._renewer is None or not self._renewer.is_alive():
+            is_running = self._renewer is not None and self._renewer.is_alive()
+            # A manual clock says when it moves, so a simulation leaves no thread behind.
+            if not (is_running or isinstance(self._space.clock, ManualClock)):
                 self._renewer = threading.Thread(
                     target=self._keep_renewing, name="distq-renew", daemon=True
                 )

@@ -17,7 +17,6 @@ from distq.scheduler.requeuer import Requeuer
 from distq.scheduler.worker import Worker
 from distq.sources.derivation import Changes
 from distq.sources.reading import read_input
-from distq.sources.remarks import remark_if_no_workloads
 from distq.store.apply import OnProgress, write
 from distq.store.backlog import read_backlog
 from distq.store.commit import MAX_BACKOFF
@@ -68,10 +67,9 @@ class Simulation:
     def now(self) -> int:
         return epoch_millis(self._clock.now())
 
-    def run(self, changes: Changes, *, is_edit: bool = False) -> Report:
+    def run(self, changes: Changes) -> Report:
         space, report = self._informer.space, self._on_progress
-        store = partial(write, space, on_progress=report)
-        write_derived(space, changes, store, None if is_edit else remark_if_no_workloads)
+        write_derived(space, changes, partial(write, space, on_progress=report))
         if report is not None:
             popped, total = count(), read_backlog(space).ready
             self._worker.on_pop = lambda item, now: report("Scheduling", next(popped), total)

@@ -41,7 +41,7 @@ def what_if(
         if (current := exported.current_decision(key)).clusters:
             first[key] |= {"clusters": list(current.clusters), "replicas": current.replicas}
     simulation.end_backoffs()
-    report = simulation.run({**edits, **dict.fromkeys(without)}, is_edit=True)
+    report = simulation.run({**edits, **dict.fromkeys(without)})
 
     moves, last = {}, report.to_dict()["workloads"]
     for key in sorted(first.keys() | last.keys()):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from distq.manifests.kinds import kind_of
 from distq.manifests.parsing import note_skipped
-from distq.model.workload import Workload
 from distq.notes import note, warn
 from distq.profiles.karmada.api import KarmadaCluster
 from distq.sources.api import Controller, PropagationPolicy, Source
@@ -47,12 +46,4 @@ def remark_on(changes: Changes, derivation: Derivation) -> None:
     if opaque:
         warn(
             f"{some(opaque)}: distq does not interpret this kind, so it is placed with no replicas"
-        )
-
-
-def remark_if_no_workloads(derivation: Derivation) -> None:
-    if not any(m and isinstance(m.resource, Workload) for m in derivation.objects.values()):
-        note(
-            "there is nothing to schedule. Is a Pod, Deployment, Job, Placement or"
-            " ClusterResourcePlacement missing, or a PropagationPolicy with its template?"
         )

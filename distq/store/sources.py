@@ -72,7 +72,6 @@ def write_derived(
     space: Keyspace,
     changes: Changes,
     store: Callable[[Changes], dict[str, str]],
-    on_derived: Callable[[Derivation], None] | None = None,
 ) -> dict[str, str]:
     """``store`` writes objects. Returns what it does, and the same for each changed source."""
     if (stored := StoredSources(space)).is_mirrored:
@@ -83,8 +82,6 @@ def write_derived(
 
     derivation, results, unrecorded = Derivation(changes, stored), dict[str, str](), set[str]()
     remark_on(changes, derivation)
-    if on_derived is not None:
-        on_derived(derivation)
     for _ in range(_MOST_ROUNDS):
         objects = {**dict.fromkeys(unrecorded), **derivation.objects}
         written = store({key: m for key, m in objects.items() if m or known_kind(key)})

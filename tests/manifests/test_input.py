@@ -105,7 +105,9 @@ def test_other_kinds_are_skipped_with_a_note(saved, cli):
         "apiVersion: cluster.x-k8s.io/v1beta1\nkind: Cluster\n---\napiVersion: v1\nkind: Secret"
     )
     result = cli("run", saved(others))
-    assert (result.stdout, "1 Cluster, 1 Secret" in result.stderr) == ("No workloads.\n", True)
+    assert result.stdout == "No workloads.\n"
+    assert "1 Cluster (cluster.x-k8s.io), 1 Secret (core)" in result.stderr
+    assert "nothing to schedule" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -140,6 +142,56 @@ def test_a_malformed_file_gets_one_line_and_nothing_is_applied(
     assert result.stderr.startswith(f"Error: {bad}: ")
     assert (message in result.stderr, result.stderr.count("\n")) == (True, 1), result.stderr
     assert real.keys() == []
+
+
+STRAYS = {
+    "kustomization.yaml": "resources: [pod.yaml]\npatches: [{path: patch.yaml}]",
+    "patch.yaml": POD + "spec: {priority: many}",
+    "ops.json": '[{"op": "add", "path": "/spec"}]',
+    "chart/Chart.yaml": "apiVersion: v2\nname: chart",
+    "chart/values.yaml": "kind: DaemonSet\nmetadata: {}",
+    "chart/templates/pod.yaml": "{{- if .Values.on }}\n" + POD + '{{ include "x" (dict "a" "}") }}',
+    "template.yaml": POD + "spec:\n  priority: {{ priority }}\n  {{- end }}",
+    "quoted.yaml": POD.replace("name: a", 'name: "{{ name }}"'),
+    "ci.yml": "test:\n  script: !reference [.setup, script]",
+    "tsconfig.json": '{\n  // A comment.\n  "strict": true,\n}',
+    "empty.yaml": "",
+    "binary.json": b"\xff\x00\xfe",
+}
+
+
+def test_a_folders_other_files_are_skipped_with_one_note(saved, cli, tmp_path):
+    for name, content in (STRAYS | {"pod.yaml": POD}).items():
+        saved(content, name)
+    result = cli("run", tmp_path, "--strict", "--require-scheduled")
+    assert (result.stderr.count("\n"), "kubectl kustomize" in result.stderr) == (1, True)
+    assert f"and {len(STRAYS) - 5} more" in result.stderr
+    for name in ("kustomization.yaml", "template.yaml"):
+        assert "helm template" in cli("run", tmp_path / name, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        POD + "spec: [\n",
+        POD.replace("apiVersion", "apiversion"),
+        POD + "---\njust words",
+        POD + "data: '{{ $value }}'\nspec: {priority: many}",
+        POD + "data: '{{ $value }}'\nspec: [",
+        json.dumps(pod("a"))[:-1],
+        (POD + "# é").encode("latin-1"),
+    ],
+)
+def test_a_broken_manifest_in_a_folder_is_still_refused(saved, tmp_path, broken):
+    saved(broken)
+    with pytest.raises(distq.InputError, match=r"m\.yaml"):
+        distq.load(tmp_path)
+
+
+def test_a_refused_name_cannot_drive_a_terminal():
+    with pytest.raises(distq.InputError) as refusal:
+        distq.simulate([pod("a\x1b[2J\nline")])
+    assert str(refusal.value).isprintable()
 
 
 def test_what_upstream_would_store_is_stored_and_misconfigured():

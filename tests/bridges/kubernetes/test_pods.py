@@ -209,3 +209,22 @@ def test_the_shipped_policy_gates_the_pods_of_labelled_namespaces(live):
         assert gates("gated") == gates("gated", gates=[GATE]) == [GATE]
         assert gates("gated", gates=["x/other"]) == [GATE, "x/other"]
         assert gates("default") == gates("gated", nodeName="n") == []
+
+
+def test_volcanos_gangs_count_only_when_asked(live):
+    crd = stand_in_crd("scheduling.volcano.sh", "PodGroup", "Namespaced")
+    crd["spec"]["versions"][0]["name"] = "v1beta1"
+    live.server.install(crd)
+    member = {"annotations": {"scheduling.k8s.io/group-name": "g"}}
+    group = live.create(manifest("scheduling.volcano.sh/v1beta1", "PodGroup", "g", minMember=3))
+    live.create(pod("a", **member))
+    first = live.start()
+    live.until(lambda: gated(live), set())
+    first.terminate()
+    first.wait()
+    live.create(pod("b", **member))
+    live.start("--volcano")
+    wait_for(lambda: ("b", "MissingMembers") in said(live))
+    live.create(pod("c", **member))
+    live.until(lambda: gated(live), set())
+    live.delete(group)

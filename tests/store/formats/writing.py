@@ -21,7 +21,7 @@ from distq.queue.consumer import Consumer
 from distq.queue.requests import Notify
 from distq.redis.format import NEWEST_FORMAT
 from distq.store.apply import write
-from tests.builders import FAR_AHEAD, in_share, pod, threshold, throttle
+from tests.builders import FAR_AHEAD, controller, in_share, pod, threshold, throttle
 from tests.support import ROOT, SteppedScheduler
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -90,6 +90,10 @@ def fill_partitions(client, clock):
     shared.apply(*(distq.share(name, guaranteed={"cpu": 1}) for name in "ab"))
     for name in ("a0", "a1", "a2", "b0"):
         shared.apply(pod(name, 1, **in_share(name[0])))
+
+    distq.apply(
+        client, [controller("Deployment", "web", replicas=2)], partition="derived", derive=True
+    )
 
     live = open_partition(client, "live", clock)
     live.send(Register("kubernetes", "1"))
