@@ -74,8 +74,9 @@ def delete(
     )
     results = write(space, doomed)
     for key in doomed:
-        for other in aliases(key) if results[key] == "absent" else ():
-            results[key] = write(space, {other: None})[other]
+        for other in aliases(key):
+            if results[key] == "absent":
+                results[key] = write(space, {other: None})[other]
     absent = [key for key in doomed if results[key] == "absent"]
     elsewhere = {key for bridge in BRIDGES for key in bridge.delete_unstored(space, absent)}
     elsewhere |= _delete_sources(space, [key for key in absent if key not in elsewhere])
