@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from html import escape
 from pathlib import Path
 
-_WIDTH, _LABELS, _LONGEST_BAR, _ROW = 680, 150, 450, 20
+_WIDTH, _LABELS, _LONGEST_BAR, _ROW = 700, 170, 450, 20
 
 
 def write_chart(path: Path, panels: Mapping[str, Mapping[str, float]]) -> None:
@@ -18,7 +18,7 @@ def write_chart(path: Path, panels: Mapping[str, Mapping[str, float]]) -> None:
         for name, rate in sorted(rates.items(), key=lambda entry: -entry[1]):
             y += _ROW
             length = max(round(_LONGEST_BAR * rate / max(rates.values())), 1)
-            colour = "#1f6feb" if name == "distq" else "#9aa4af"
+            colour = "#1f6feb" if name.startswith("distq") else "#9aa4af"
             shapes += [
                 f'<text x="{_LABELS - 8}" y="{y}" text-anchor="end">{escape(name)}</text>',
                 f'<rect x="{_LABELS}" y="{y - 12}" width="{length}" height="15" fill="{colour}"/>',

@@ -1,4 +1,4 @@
-"""SchedulingQueue beside RQ, Dramatiq and BullMQ: keys a second, in one process, doing nothing.
+"""SchedulingQueue beside other queues on Redis: keys a second, in one process, doing nothing.
 
 Run benchmarks/peers/install first. The contestants take turns on one Redis.
 """
@@ -6,6 +6,7 @@ Run benchmarks/peers/install first. The contestants take turns on one Redis.
 from __future__ import annotations
 
 import argparse
+import asyncio
 import json
 import os
 import statistics
@@ -18,21 +19,34 @@ from typing import Any
 from local_redis import local_redis
 
 import distq
+import distq.asyncio
 from benchmarks.chart import write_chart
 from benchmarks.measure import longest_script_ms, require, spread
 
 ROOT = Path(__file__).resolve().parent.parent
 PYTHON_PEER = [str(ROOT / ".peers/bin/python"), str(ROOT / "benchmarks/peers/python_peers.py")]
+ASYNCIO_PEER = [
+    str(ROOT / ".peers/asyncio/bin/python"),
+    str(ROOT / "benchmarks/peers/asyncio_peers.py"),
+]
+ASYNC, THREADS = "distq, asyncio process", "distq, blocking process"
 NODE = "BullMQ for Node"
 PEERS = {
     NODE: ["node", str(ROOT / "benchmarks/peers/bullmq.cjs")],
     "BullMQ for Python": [*PYTHON_PEER, "bullmq"],
     "Dramatiq": [*PYTHON_PEER, "dramatiq"],
     "RQ": [*PYTHON_PEER, "rq"],
+    **{name: [*ASYNCIO_PEER, name.lower()] for name in ("ArdiQ", "streaQ", "SAQ", "Taskiq", "arq")},
 }
 ADD, BEST, SINGLY = "Added in bulk", "Consumed, at its best", "Consumed one at a time"
-TARGETS = ((ADD, NODE, 4), (BEST, NODE, 5), (SINGLY, NODE, 1), (SINGLY, "RQ", 15))
-BATCH = 500
+TARGETS = (
+    (ADD, "distq", NODE, 4),
+    (BEST, "distq", NODE, 5),
+    (BEST, ASYNC, NODE, 3),
+    (SINGLY, "distq", NODE, 1),
+    (SINGLY, "distq", "RQ", 15),
+)
+BATCH, HANDLED = 500, 50_000
 
 Rates = dict[str, dict[str, float]]
 """For "add" and "consume", the rate at each setting: the size of a bulk, or the concurrency."""
@@ -65,6 +79,41 @@ def run_distq(url: str) -> Rates:
     return {"add": {"1000": add}, "consume": {"1": singly, str(BATCH): batches}}
 
 
+async def run_asyncio(url: str) -> Rates:
+    async with await distq.asyncio.connect(url) as client:
+        queue, seen = distq.asyncio.SchedulingQueue(client, "q"), set[str]()
+        start = perf_counter()
+        await queue.push_many({f"key-{n}": n % 10 for n in range(HANDLED)})
+        add = HANDLED / (perf_counter() - start)
+
+        async def handle(item: distq.Item) -> None:
+            seen.add(item.key)
+            if len(seen) == HANDLED:
+                await queue.close()
+
+        start = perf_counter()
+        await queue.process(handle, concurrency=100)
+        consume = HANDLED / (perf_counter() - start)
+        require(not any((await queue.stats()).values()), "process finishes each key")
+    return {"add": {"1000": add}, "consume": {"100": consume}}
+
+
+def run_threads(url: str) -> Rates:
+    queue, seen = distq.SchedulingQueue(distq.connect(url), "q"), set[str]()
+    queue.push_many({f"key-{n}": n % 10 for n in range(HANDLED)})
+
+    def handle(item: distq.Item) -> None:
+        seen.add(item.key)
+        if len(seen) == HANDLED:
+            queue.close()
+
+    start = perf_counter()
+    queue.process(handle)
+    consume = HANDLED / (perf_counter() - start)
+    require(not any(queue.stats().values()), "process finishes each key")
+    return {"add": {}, "consume": {"1": consume}}
+
+
 def run_peer(command: list[str], url: str) -> Rates:
     environment = os.environ | {"NODE_PATH": str(ROOT / ".peers/node_modules")}
     rates: Rates = json.loads(subprocess.check_output([*command, url], env=environment))
@@ -87,6 +136,8 @@ def main() -> None:
             client.flushall()
             client.slowlog_reset()
             runs["distq"].append(run_distq(url))
+            runs[ASYNC].append(asyncio.run(run_asyncio(url)))
+            runs[THREADS].append(run_threads(url))
             longest = max(longest, longest_script_ms(client))
             for peer in args.peers:
                 client.flushall()
@@ -97,14 +148,16 @@ def main() -> None:
         print(title)
         for name, results in runs.items():
             by_setting = {s: [rates[work][s] for rates in results] for s in results[0][work]}
+            if not by_setting or (title == SINGLY and "1" not in by_setting):
+                continue
             best = max(by_setting, key=lambda s: statistics.median(by_setting[s]))
             setting = "1" if title == SINGLY else best
             medians[title][name] = statistics.median(by_setting[setting])
             print(f"  {name}, at {setting}: {spread(by_setting[setting])}")
-    for title, peer, target in TARGETS:
+    for title, ours, peer, target in TARGETS:
         if peer in runs:
-            ratio = medians[title]["distq"] / medians[title][peer]
-            print(f"{title}: {ratio:.1f} x {peer} (target {target})")
+            ratio = medians[title][ours] / medians[title][peer]
+            print(f"{title}: {ours} is {ratio:.1f} x {peer} (target {target})")
     print(f"distq's longest script: {longest:.0f} ms")
     if args.chart:
         write_chart(args.chart, medians)

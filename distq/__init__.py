@@ -1,6 +1,6 @@
 """A Redis-backed scheduling queue and scheduler whose replicas are all active at once.
 
-The names in ``__all__`` are the public interface. Every submodule is private.
+The names in ``__all__`` are the public interface. Every submodule is private, but ``asyncio``.
 """
 
 from importlib import import_module
@@ -20,11 +20,10 @@ if TYPE_CHECKING:
     from distq.manifests.shorthand import pool, share, throttle
     from distq.model.settings import Settings
     from distq.partition import apply, delete
-    from distq.queue.binder import BinderQueue
+    from distq.queue.blocking import BinderQueue, SchedulingQueue, WorkQueue
+    from distq.queue.collector import QueueCollector
     from distq.queue.item import Item
     from distq.queue.limiter import ExponentialBackoff, RateLimiter
-    from distq.queue.scheduling import SchedulingQueue
-    from distq.queue.work import WorkQueue
     from distq.redis.connection import connect
     from distq.scheduler.simulation import simulate
     from distq.visibility.explanation import Explanation, explain
@@ -46,6 +45,7 @@ __all__ = [
     "NotFound",
     "Queue",
     "QueueClosed",
+    "QueueCollector",
     "RateLimiter",
     "Report",
     "SchedulingQueue",
@@ -85,11 +85,10 @@ _HOMES = {
     "manifests.files": ["load"],
     "manifests.shorthand": ["pool", "share", "throttle"],
     "model.settings": ["Settings"],
-    "queue.binder": ["BinderQueue"],
+    "queue.blocking": ["BinderQueue", "SchedulingQueue", "WorkQueue"],
+    "queue.collector": ["QueueCollector"],
     "queue.item": ["Item"],
     "queue.limiter": ["ExponentialBackoff", "RateLimiter"],
-    "queue.scheduling": ["SchedulingQueue"],
-    "queue.work": ["WorkQueue"],
     "scheduler.simulation": ["simulate"],
     "framework.extensions": ["cluster_filter", "prioritizer"],
     "redis.connection": ["connect"],
@@ -104,6 +103,8 @@ if not TYPE_CHECKING:
             if name in names:
                 value = globals()[name] = getattr(import_module(f"distq.{home}"), name)
                 return value
+        if name == "asyncio":
+            return import_module("distq.asyncio")
         raise AttributeError(f"module 'distq' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -3,7 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 
 import fakeredis
@@ -17,7 +17,9 @@ from msgspec.structs import replace
 import distq
 from distq.cli import main
 from distq.framework import extensions
+from distq.redis.runtime import complete
 from distq.store.informer import Informer
+from tests.awaited import Awaited
 from tests.support import SteppedScheduler
 
 settings.register_profile(
@@ -67,6 +69,13 @@ def client(request):
     return fakeredis.FakeRedis(server=fakeredis.FakeServer())
 
 
+@pytest.fixture(params=["blocking", "asyncio"])
+def api(request, client):
+    """Where to take the queues from."""
+    with nullcontext(distq) if request.param == "blocking" else Awaited(client) as api:
+        yield api
+
+
 @pytest.fixture
 def clock():
     return distq.ManualClock(datetime(2026, 1, 1, tzinfo=UTC))
@@ -102,7 +111,7 @@ def closing():
     yield lambda queue: queues.append(queue) or queue
     for queue in queues:
         queue.close()
-        queue._elector.join()
+        complete(queue._queue._elector.join())
 
 
 @pytest.fixture

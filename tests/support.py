@@ -16,6 +16,7 @@ from distq.manifests.parsing import parse_objects
 from distq.queue.elector import flush
 from distq.queue.requests import Look
 from distq.redis.executor import Executor
+from distq.redis.runtime import complete
 from distq.scheduler.requeuer import Requeuer
 from distq.scheduler.simulation import settle
 from distq.scheduler.worker import Worker
@@ -161,15 +162,15 @@ def intercepting(client, request, handler):
     """Pass the first request of a type to `handler(send)`, which may send it as it likes."""
     evaluate, calls = Executor._evaluate, []
 
-    def wrapper(executor, execution):
+    async def wrapper(executor, execution):
         if (
             executor._client is not client
             or execution.program.script is not request.script
             or calls
         ):
-            return evaluate(executor, execution)
+            return await evaluate(executor, execution)
         calls.append(execution)
-        return handler(lambda: evaluate(executor, execution))
+        return handler(lambda: complete(evaluate(executor, execution)))
 
     with mock.patch.object(Executor, "_evaluate", wrapper):
         yield
@@ -197,11 +198,11 @@ def cut_off(client, replies_only=False):
     """An outage that outlasts the retries. With `replies_only`, Redis still runs the scripts."""
     evaluate = Executor._evaluate
 
-    def wrapper(executor, execution):
+    async def wrapper(executor, execution):
         if executor._client is not client:
-            return evaluate(executor, execution)
+            return await evaluate(executor, execution)
         if replies_only:
-            evaluate(executor, execution)
+            await evaluate(executor, execution)
         raise redis.ConnectionError("cut off")
 
     with (

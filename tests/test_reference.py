@@ -80,13 +80,13 @@ def test_a_share_gives_kueues_verdict_victims_and_order(real):
             assert {field: got[field] for field in expect} == expect, case["id"]
 
 
-def replay(trace, client, clock):
+def replay(trace, api, client, clock):
     options, leased = trace["options"], {}
     if trace["queue"] == "workqueue":
         limiter = distq.ExponentialBackoff(options["baseDelay"], options["maxDelay"])
-        queue = distq.WorkQueue(client, trace["id"], lease=1e7, rate_limiter=limiter, clock=clock)
+        queue = api.WorkQueue(client, trace["id"], lease=1e7, rate_limiter=limiter, clock=clock)
     else:
-        queue = distq.SchedulingQueue(
+        queue = api.SchedulingQueue(
             client,
             trace["id"],
             lease=1e7,
@@ -121,9 +121,9 @@ def replay(trace, client, clock):
 
 
 @in_shards
-def test_the_queues_replay_upstreams_traces(client, clock, shard):
+def test_the_queues_replay_upstreams_traces(api, client, clock, shard):
     for trace in cases("queue")[shard::SHARDS]:
-        replay(trace, client, clock)
+        replay(trace, api, client, clock)
 
 
 def test_a_whole_fleet_gets_upstreams_sequential_decisions(cli):

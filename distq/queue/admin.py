@@ -33,8 +33,12 @@ def holder_of(token: str) -> str:
 
 def read_moves(space: Keyspace) -> dict[str, dict[str, int]]:
     """How many keys have ever moved to each state, by cause."""
+    return moves_in(space.send(Look(moves=True)).data)
+
+
+def moves_in(reply: dict[str, Any]) -> dict[str, dict[str, int]]:
     moves: dict[str, dict[str, int]] = {}
-    for field, count in sorted((space.send(Look(moves=True)).data["moves"] or {}).items()):
+    for field, count in sorted((reply["moves"] or {}).items()):
         state, _, cause = field.partition(" ")
         moves.setdefault(state, {})[cause] = int(count)
     return moves

@@ -3,7 +3,17 @@
 from distq.queue.requests import AuditQueue
 from distq.redis.keyspace import Keyspace
 
-_PARTS = ("entries", "ready", "leased", "backoff", "parked", "waiting", "dead", "waiters")
+_PARTS = (
+    "entries",
+    "ready",
+    "leased",
+    "backoff",
+    "parked",
+    "waiting",
+    "dead",
+    "waiters",
+    "grouped",
+)
 
 
 def audit_queue(space: Keyspace) -> list[str]:

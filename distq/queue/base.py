@@ -1,25 +1,41 @@
-"""What every queue offers its users."""
+"""What every queue offers its users.
+
+The operations are written here once, as coroutines. ``blocking.py`` and ``distq.asyncio`` have the
+classes that users see.
+"""
 
 from __future__ import annotations
 
 import logging
-import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar
 
 import redis
 
 from distq.clock import Clock, Duration, millis, positive_millis, seconds
 from distq.errors import LeaseLost, QueueClosed
-from distq.queue.admin import read_moves
+from distq.queue.admin import STATES, moves_in
 from distq.queue.consumer import Consumer
-from distq.queue.elector import Elector, flush
+from distq.queue.elector import Elector, fire_timers
 from distq.queue.item import Item
-from distq.queue.requests import DONE, Ending, Look, RateLimit
+from distq.queue.processor import Processor
+from distq.queue.requests import (
+    DONE,
+    HAND_BACK,
+    Ending,
+    Look,
+    RateLimit,
+    ReadReasons,
+    Remove,
+    Revive,
+)
 from distq.redis.keyspace import Client, Keyspace
 from distq.redis.outage import OUTAGE_PAUSE, is_outage, jittered
+from distq.redis.request import Request, chunks
+from distq.redis.runtime import BLOCKING, Runtime
+from distq.redis.transport import AsyncClient
 
 log = logging.getLogger("distq")
 
@@ -54,119 +70,149 @@ def checked_list(texts: Iterable[str], what: str = "a key") -> list[str]:
 
 
 class Queue(ABC):
-    """One replica's handle on a shared queue of keys. It is safe to use from many threads."""
+    """One replica's handle on a shared queue of keys."""
 
-    _extensions: tuple[str, ...] = ()
+    _runtime: ClassVar[Runtime] = BLOCKING
+    _extensions: ClassVar[tuple[str, ...]] = ()
+    _prefixes: ClassVar[Sequence[str]] = ("",)
+    """What a user's key is stored under. They are all of one length."""
 
     def __init__(
-        self, client: Client, name: str, *, lease: Duration, clock: Clock | None, leader: bool
+        self,
+        client: Client | AsyncClient,
+        name: str,
+        *,
+        lease: Duration,
+        clock: Clock | None,
+        leader: bool,
     ) -> None:
-        self._space = Keyspace(client, "queue", name, clock, self._extensions)
+        if isinstance(client, Client if self._runtime.is_async else AsyncClient):
+            kind, home = (
+                ("a blocking", "distq")
+                if self._runtime.is_async
+                else ("an asyncio", "distq.asyncio")
+            )
+            raise TypeError(
+                f"this is {kind} Redis client, for which use {home}.{type(self).__name__}"
+            )
+        self._space = Keyspace(client, "queue", name, clock, self._extensions, self._runtime)
         self._consumer = Consumer(self._space, positive_millis(lease, "lease"))
         self._leases = self._consumer.leases
         self._elector = Elector(self._space)
-        self._on_block = self._elector.start if leader else None
+        if leader:
+            self._consumer.on_block = self._elector.start
         weakref.finalize(self, self._elector.stop).atexit = False
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._space.name!r}>"
 
-    def __bool__(self) -> bool:
-        return True
-
-    def __len__(self) -> int:
+    async def size(self) -> int:
         """How many keys ``pop`` could return now."""
-        seen = self._space.send(Look()).data
+        seen = await self._send(Look())
         return 0 if seen["paused"] else int(seen["depth"]["ready"])
 
-    def __iter__(self) -> Iterator[Item]:
-        """Yield items until the handle is closed, holding each while the loop's body runs.
+    async def stats(self) -> dict[str, int]:
+        """How many keys are in each state, such as "ready", "leased" and "dead"."""
+        depth = (await self._send(Look()))["depth"]
+        return {state: depth[state] for state in STATES}
 
-        The next turn finishes an item that the body did not settle, and resets its backoff.
-        An exception or ``break`` retries it. The loop outlasts any outage of Redis.
-        """
-        finished = None
-        while item := self._next(finished):
-            try:
-                self._leases.start_holding([item])  # As `hold` does, but a good deal quicker.
-                yield item
-            except BaseException:
-                self._abandon(item)
-                raise
-            finally:
-                self._leases.stop_holding({item})
-            finished = None if item._ended else item
-
-    def pop(self, timeout: Duration | None = None) -> Item | None:
+    async def pop(self, timeout: Duration | None = None) -> Item | None:
         """Lease the next key, or return None after ``timeout``. Zero never blocks."""
-        items = self.pop_many(1, timeout)
+        items = await self.pop_many(1, timeout)
         return items[0] if items else None
 
-    def pop_many(self, limit: int, timeout: Duration | None = None) -> list[Item]:
+    async def pop_many(self, limit: int, timeout: Duration | None = None) -> list[Item]:
         """Lease up to ``limit`` keys, and 1,000 at most. Blocks only while there are none."""
-        if not isinstance(limit, int) or limit < 1:
-            raise ValueError(f"limit must be a positive integer, not {limit!r}")
         wait = None if timeout is None else seconds(timeout, "timeout")
-        return self._consumer.pop(limit, wait, on_block=self._on_block)
+        return await self._consumer.pop(_checked_count(limit, "limit"), wait)
 
-    def done(self, item: Item) -> None:
+    async def process(self, handler: Callable[[Item], Any], concurrency: int = 1) -> None:
+        """Call ``handler`` for each item, up to ``concurrency`` at a time, until closed.
+
+        A return finishes the item, unless the handler has settled it, and an exception retries it.
+        Leases are renewed meanwhile. After ``close`` it returns once the handlers have.
+        """
+        if not callable(handler):
+            raise TypeError(f"a handler must be a function, not {handler!r}")
+        concurrency = _checked_count(concurrency, "concurrency")
+        await Processor(self._space, self._consumer, handler, self._abandon, concurrency).run()
+
+    async def done(self, item: Item) -> None:
         """End the lease. Does nothing if this item was already settled."""
-        self.done_many([item])
+        await self.done_many([item])
 
-    def done_many(self, items: Iterable[Item]) -> None:
+    async def done_many(self, items: Iterable[Item]) -> None:
         """End the leases. If some have passed on, the rest still end before LeaseLost is raised."""
-        self._end([item for item in dict.fromkeys(items) if not item._ended], DONE)
+        await self._end([item for item in dict.fromkeys(items) if not item._ended], DONE)
 
-    def renew(self, item: Item) -> None:
+    async def renew(self, item: Item) -> None:
         """Start the lease's time again."""
-        if not self._leases.renew([item]):
+        if not await self._leases.renew([item]):
             raise _lease_lost([item])
 
-    def retry(self, item: Item, after: Duration | None = None) -> None:
-        """End the lease, and have the key come back after its backoff, or after ``after``."""
-        if after is None:
-            self._back_off(item)
-        else:
-            self._end([item], Ending("backoff", millis(after, "after")))
+    async def retry(self, item: Item, after: Duration | None = None) -> None:
+        """End the lease, and have the key come back after its backoff.
 
-    def fail(self, item: Item, reason: str) -> None:
+        With ``after`` it comes back then, and this attempt does not count as a failure.
+        """
+        if after is None:
+            await self._back_off(item)
+        else:
+            await self._end([item], Ending("backoff", millis(after, "after"), healthy=True))
+
+    async def fail(self, item: Item, reason: str) -> None:
         """End the lease, and keep the key as dead until it is added again."""
         reason = checked_text(reason, "a reason", any_length=True)
-        self._end([item], Ending("dead", reason=reason))
+        await self._end([item], Ending("dead", reason=reason))
 
-    @contextmanager
-    def hold(self, item: Item) -> Iterator[Item]:
-        """Renew the lease in the background. ``item.lost`` says if that has failed."""
-        with self._leases.hold([item]):
-            yield item
+    async def remove(self, key: str) -> bool:
+        """Take the key out, with its timer, and say whether it was there. A holder loses it."""
+        return bool((await self._send(Remove(self._stored([checked_text(key)]))))["changed"])
 
-    def flush(self) -> None:
+    async def dead(self) -> dict[str, str]:
+        """The dead keys, and why each is."""
+        pages, start = await self._space.all_pages(ReadReasons("dead")), len(self._prefixes[0])
+        return {
+            key[start:]: text for page in pages for key, text in (page["reasons"] or {}).items()
+        }
+
+    async def revive(self, keys: str | Iterable[str] | None = None) -> list[str]:
+        """Make these dead keys ready again, or all of them. Returns those that were dead."""
+        wanted = [keys] if isinstance(keys, str) else await self.dead() if keys is None else keys
+        replies = [
+            await self._send(Revive(some)) for some in chunks(self._stored(checked_list(wanted)))
+        ]
+        return [key[len(self._prefixes[0]) :] for reply in replies for key in reply["changed"]]
+
+    async def flush(self) -> None:
         """Fire every timer that is due, without waiting for the leader."""
-        flush(self._space)
+        await self._leases.catch_up()
+        await fire_timers(self._space)
 
-    def moves(self) -> dict[str, dict[str, int]]:
+    async def moves(self) -> dict[str, dict[str, int]]:
         """How many keys have ever moved to each state, by the event that caused it."""
-        return read_moves(self._space)
+        return moves_in(await self._send(Look(moves=True)))
 
-    def run(self) -> None:
-        """Stand for leader in the background, until this handle is closed."""
-        self._elector.start()
+    async def close_with_drain(self, timeout: Duration | None = None) -> bool:
+        """Close, wait for this handle's leases, and say whether they ended in time."""
+        self._close()
+        return await self._leases.drain(None if timeout is None else seconds(timeout, "timeout"))
 
-    def close(self) -> None:
-        """Stop this handle's pops and loops. Does not block, and is safe in a signal handler."""
+    def _close(self) -> None:
         self._consumer.close()
         self._elector.stop()
 
-    def close_with_drain(self, timeout: Duration | None = None) -> bool:
-        """Close, wait for this handle's leases, and say whether they ended in time."""
-        self.close()
-        return self._leases.drain(None if timeout is None else seconds(timeout, "timeout"))
-
     @abstractmethod
-    def _back_off(self, item: Item) -> None:
+    async def _back_off(self, item: Item) -> None:
         """End the lease with this queue's own kind of backoff."""
 
-    def _end(
+    async def _send(self, request: Request) -> Any:
+        return (await self._space.call(request)).data
+
+    def _stored(self, keys: Iterable[str]) -> list[str]:
+        return [prefix + key for key in keys for prefix in self._prefixes]
+
+    async def _end(
         self,
         items: Sequence[Item],
         ending: Ending,
@@ -174,15 +220,17 @@ class Queue(ABC):
         deferred: bool = False,
         limit: RateLimit | None = None,
     ) -> None:
-        if lost := self._leases.end(items, ending, deferred=deferred, limit=limit):
+        if lost := await self._leases.end(items, ending, deferred=deferred, limit=limit):
             raise _lease_lost(lost)
 
-    def _next(self, finished: Item | None) -> Item | None:
-        """Finish one item of the loop and wait for another, or return None once closed."""
+    async def _next(self, last: Item | None) -> Item | None:
+        """Finish one item of a loop, and wait for another and hold it. None once it is closed."""
         failing = False
         while True:
             try:
-                return self._consumer.pop(1, None, finished=finished, on_block=self._on_block)[0]
+                finished = () if last is None or last._ended else (last,)
+                self._leases.hold_fresh(items := await self._consumer.pop(1, None, finished))
+                return items[0]
             except QueueClosed:
                 return None
             except redis.RedisError as error:
@@ -193,15 +241,23 @@ class Queue(ABC):
                 if not failing:
                     log.warning("Redis failed, and will be tried again: %s", error)
                 failing = True
-                time.sleep(jittered(OUTAGE_PAUSE))
-                finished = finished if finished and not finished._ended else None
+                await self._runtime.sleep(jittered(OUTAGE_PAUSE))
 
-    def _abandon(self, item: Item) -> None:
+    async def _abandon(self, item: Item, *, counts: bool = True) -> None:
+        """For an item whose work was cut short."""
         try:
             if not item._ended:
-                self.retry(item)
+                await (self._back_off(item) if counts else self._end([item], HAND_BACK))
         except (LeaseLost, redis.RedisError) as error:  # The key comes back either way.
             log.warning("could not retry %r: %s", item.key, error)
+        finally:
+            self._leases.stop_holding([item])
+
+
+def _checked_count(count: int, what: str) -> int:
+    if not isinstance(count, int) or count < 1:
+        raise ValueError(f"{what} must be a positive integer, not {count!r}")
+    return count
 
 
 def _lease_lost(items: Sequence[Item]) -> LeaseLost:

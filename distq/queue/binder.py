@@ -19,8 +19,8 @@ from distq.queue.requests import (
     UnitStatus,
     UnsetUnit,
 )
-from distq.redis.keyspace import Client
 from distq.redis.request import chunks
+from distq.redis.transport import AsyncClient, Client
 
 _MEMBERS_PER_CALL = 250
 
@@ -33,10 +33,11 @@ class BinderQueue(Queue):
     """
 
     _extensions = (UNITS,)
+    _prefixes = "um"
 
     def __init__(
         self,
-        client: Client,
+        client: Client | AsyncClient,
         name: str,
         *,
         lease: Duration = 30,
@@ -48,16 +49,16 @@ class BinderQueue(Queue):
         super().__init__(client, name, lease=lease, clock=clock, leader=leader)
         self._backoff = ExponentialBackoff(initial_backoff, max_backoff)
 
-    def set_unit(self, unit: str, min_member: int, *, priority: int = 0) -> None:
+    async def set_unit(self, unit: str, min_member: int, *, priority: int = 0) -> None:
         """Declare a unit, or change it. Members that came before it have been waiting."""
         if not isinstance(min_member, int) or not 0 <= min_member < 2**31:
             raise ValueError(f"min_member must be a whole number, not {min_member!r}")
         fields: dict[str, int | str] = {"min": min_member, "priority": checked_priority(priority)}
-        self._space.send(SetUnit(_checked_unit(unit), "unit_changed", set=fields))
+        await self._send(SetUnit(_checked_unit(unit), "unit_changed", set=fields))
 
-    def delete_unit(self, unit: str) -> None:
+    async def delete_unit(self, unit: str) -> None:
         """Forget a unit's declaration and status. Any members wait for it again."""
-        self._space.send(
+        await self._send(
             UnsetUnit(
                 _checked_unit(unit),
                 "unit_changed",
@@ -65,42 +66,42 @@ class BinderQueue(Queue):
             )
         )
 
-    def add(self, member: str, unit: str | None = None, *, priority: int = 0) -> None:
+    async def add(self, member: str, unit: str | None = None, *, priority: int = 0) -> None:
         """Put a member in a unit or, with ``priority``, on its own. If leased, it runs again."""
-        self.add_many([member], unit, priority=priority)
+        await self.add_many([member], unit, priority=priority)
 
-    def add_many(
+    async def add_many(
         self, members: Iterable[str], unit: str | None = None, *, priority: int = 0
     ) -> None:
         """Add the members in order."""
-        self._add(members, unit, priority, rerun=True)
+        await self._add(members, unit, priority, rerun=True)
 
-    def update(self, member: str, unit: str | None = None, *, priority: int = 0) -> None:
+    async def update(self, member: str, unit: str | None = None, *, priority: int = 0) -> None:
         """Move a member to this unit, or add it. Unlike ``add``, it asks for no further run."""
-        self._add([member], unit, priority, rerun=False)
+        await self._add([member], unit, priority, rerun=False)
 
-    def delete(self, member: str) -> None:
+    async def delete(self, member: str) -> None:
         """Take a member out. A unit that is left short waits again."""
-        self._space.send(RemoveMember(checked_text(member, "a member")))
+        await self._send(RemoveMember(checked_text(member, "a member")))
 
-    def add_unit_preemptor(self, item: Item) -> None:
+    async def add_unit_preemptor(self, item: Item) -> None:
         """End the lease of a unit that waits for its victims to go. It returns after a backoff."""
         ending = Ending("backoff", self._delay(item), cause="preemptor_added", ignore_dirty=True)
-        self._end([item], ending)
+        await self._end([item], ending)
 
-    def activate_waiting_unit(self, unit: str) -> bool:
+    async def activate_waiting_unit(self, unit: str) -> bool:
         """Make a waiting unit ready with the members that it has. Says whether it was waiting."""
         request = UnsetUnit(_checked_unit(unit), "unit_activated", activate=True)
-        return bool(self._space.send(request).data["activated"])
+        return bool((await self._send(request))["activated"])
 
-    def get_unit_status(self, unit: str) -> str | None:
+    async def get_unit_status(self, unit: str) -> str | None:
         """The unit's status, or None if it has none."""
-        status: str | None = self._space.send(UnitStatus(_checked_unit(unit))).data.get("status")
+        status: str | None = (await self._send(UnitStatus(_checked_unit(unit)))).get("status")
         return status
 
-    def set_unit_status(self, unit: str, status: str) -> None:
+    async def set_unit_status(self, unit: str, status: str) -> None:
         """Any text will do, but only "scheduled" means something to the queue."""
-        self._space.send(
+        await self._send(
             SetUnit(
                 _checked_unit(unit),
                 "unit_status_changed",
@@ -108,31 +109,33 @@ class BinderQueue(Queue):
             )
         )
 
-    def delete_unit_status(self, unit: str) -> None:
+    async def delete_unit_status(self, unit: str) -> None:
         """New members of the unit wait for each other again."""
-        self._space.send(UnsetUnit(_checked_unit(unit), "unit_status_changed", unset=["status"]))
+        await self._send(UnsetUnit(_checked_unit(unit), "unit_status_changed", unset=["status"]))
 
-    def forget(self, key: str) -> None:
+    async def forget(self, key: str) -> None:
         """Let the backoff of this unit, or of this member on its own, start from the beginning."""
-        for prefix in "um":
-            self._space.send(Forget(prefix + checked_text(key), reset_attempts=True))
+        for stored in self._stored([checked_text(key)]):
+            await self._send(Forget(stored, reset_attempts=True))
 
-    def pending_members(self) -> list[str]:
+    async def pending_members(self) -> list[str]:
         """The members that are waiting, ready or backing off, in order of arrival."""
-        pages = self._space.pages(PendingMembers())
+        pages = await self._space.all_pages(PendingMembers())
         arrivals = {member: arrival for page in pages for arrival, member in page["pending"]}
         return sorted(arrivals, key=arrivals.__getitem__)
 
-    def _back_off(self, item: Item) -> None:
-        self._end([item], Ending("backoff", self._delay(item)))
+    async def _back_off(self, item: Item) -> None:
+        await self._end([item], Ending("backoff", self._delay(item)))
 
     def _delay(self, item: Item) -> int:
-        return millis(self._backoff.delay(item.key, item.attempts - 1))
+        return millis(self._backoff.delay(item.key, item._failures))
 
-    def _add(self, members: Iterable[str], unit: str | None, priority: int, *, rerun: bool) -> None:
+    async def _add(
+        self, members: Iterable[str], unit: str | None, priority: int, *, rerun: bool
+    ) -> None:
         priority, name = checked_priority(priority), None if unit is None else _checked_unit(unit)
         for chunk in chunks(checked_list(members, "a member"), _MEMBERS_PER_CALL):
-            self._space.send(AddMembers(chunk, priority, name, rerun))
+            await self._send(AddMembers(chunk, priority, name, rerun))
 
 
 def _checked_unit(unit: str) -> str:

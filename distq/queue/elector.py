@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -21,6 +20,7 @@ from distq.redis.identity import new_token
 from distq.redis.keyspace import Keyspace
 from distq.redis.notifier import Notifier
 from distq.redis.outage import jittered
+from distq.redis.runtime import Background, complete
 
 log = logging.getLogger("distq")
 
@@ -30,8 +30,12 @@ _STANDBY_SLEEP = 0.5
 
 
 def flush(space: Keyspace, tick: type[Tick] = Tick) -> None:
+    complete(fire_timers(space, tick))
+
+
+async def fire_timers(space: Keyspace, tick: type[Tick] = Tick) -> None:
     """Fire every timer that is due, leader or not."""
-    while space.send(tick()).data["more"]:
+    while (await space.call(tick())).data["more"]:
         pass
 
 
@@ -42,74 +46,78 @@ class Elector:
         tick: type[Tick] = Tick,
         on_tick: Callable[[dict[str, Any]], None] | None = None,
     ) -> None:
-        self._space = space.fail_fast()
+        self._space, self._runtime = space.fail_fast(), space.runtime
         self._tick = tick
         self._on_tick = on_tick
         self._candidate = ""
-        self._notifier: Notifier | None = None
-        self._wake = threading.Event()
+        self._bell = Notifier(self._space, "bell", polls=False)
+        self._wake = self._runtime.signal()
         self.eligible = True
         """While this is false it does not stand, and resigns if it leads."""
-        self._stopped = False
+        self._leading = self._stopped = False
         self._starting = threading.Lock()
-        self._thread: threading.Thread | None = None
+        self._background: Background | None = None
         watch(space.clock, self)
 
     def start(self) -> None:
         with self._starting:
-            if not self._stopped and (self._thread is None or not self._thread.is_alive()):
-                self._candidate = new_token()
-                self._thread = threading.Thread(target=self._run, name="distq-leader", daemon=True)
-                self._thread.start()
+            if not self._stopped and (self._background is None or self._background.done()):
+                self._candidate, self._leading = new_token(), False
+                self._wake = self._runtime.signal()
+                self._background = self._runtime.spawn(self._run, "distq-leader")
 
     def stop(self) -> None:
-        """Takes no lock, so a signal handler may call it. The thread resigns when it wakes."""
+        """Takes no lock, so a signal handler may call it. It resigns in the background."""
         self._stopped = True
-        if (notifier := self._notifier) is not None:
-            notifier.cancel()
-
-    def join(self) -> None:
         self._wake.set()
-        if self._thread is not None:
-            self._thread.join()
+
+    async def join(self) -> None:
+        if self._background is not None:
+            await self._runtime.join(self._background)
 
     def clock_moved(self) -> None:
         self._wake.set()
 
-    def _run(self) -> None:
+    async def _run(self) -> None:
         failing = False
-        while not self._stopped:
-            self._wake.clear()
-            try:
-                sleep, failing = self._step(), False
-            except Exception as error:
-                if (
-                    self._stopped
-                ):  # Its owner may have closed the client, which then raises anything.
-                    break
-                if not isinstance(error, redis.RedisError | DistqError):
-                    raise
-                if not failing:
-                    log.warning("cannot fire the timers of %r: %s", self._space.name, error)
-                sleep, failing = jittered(_STANDBY_SLEEP), True
-                self._set_leading(False)
-            if not self._stopped:
-                self._wake.wait(sleep)
-        self._resign()
+        try:
+            while not self._stopped:
+                try:
+                    sleep, failing = await self._step(), False
+                except Exception as error:
+                    if (
+                        self._stopped
+                    ):  # Its owner may have closed the client, which raises anything.
+                        break
+                    if not isinstance(error, redis.RedisError | DistqError):
+                        raise
+                    if not failing:
+                        log.warning("cannot fire the timers of %r: %s", self._space.name, error)
+                    sleep, failing = jittered(_STANDBY_SLEEP), True
+                    self._set_leading(False)
+                if sleep and not self._stopped:
+                    await (
+                        self._bell.wait(self._wake, sleep)
+                        if self._leading
+                        else self._wake.wait(sleep)
+                    )
+        finally:
+            await self._runtime.clean_up(self._resign)
 
-    def _resign(self) -> None:
-        if self._notifier is not None:
+    async def _resign(self) -> None:
+        if self._leading:
             self._set_leading(False)
             with suppress(Exception):  # Then the term runs out by itself.
-                self._space.send(Resign(self._candidate))
+                await self._space.call(Resign(self._candidate))
+        await self._bell.release()
 
-    def _step(self) -> float:
+    async def _step(self) -> float:
         reply: dict[str, Any] = {"leading": False}
         if self.eligible:
             candidacy = Candidacy(self._candidate, TERM_MS, _LONGEST_SLEEP_MS)
-            reply = self._space.send(self._tick(candidacy)).data
+            reply = (await self._space.call(self._tick(candidacy))).data
         else:
-            self._resign()
+            await self._resign()
         self._set_leading(reply["leading"])
         if self._on_tick is not None:
             self._on_tick(reply)
@@ -118,26 +126,6 @@ class Elector:
         return 0 if reply["more"] else float(reply["sleep"]) / 1000
 
     def _set_leading(self, leading: bool) -> None:
-        if leading and self._notifier is None:
-            log.info("leading %r", self._space.name)
-            self._notifier = Notifier(self._space, "bell")
-            threading.Thread(
-                target=self._listen, args=(self._notifier,), name="distq-notifier", daemon=True
-            ).start()
-        elif not leading and self._notifier is not None:
-            log.info("no longer leading %r", self._space.name)
-            self._notifier.cancel()
-            self._notifier = None
-
-    def _listen(self, notifier: Notifier) -> None:
-        # Redis checks a blocked command's time-out only ten times a second. So the leader sleeps
-        # on its own clock, and this thread does the blocking.
-        while not notifier.cancelled:
-            try:
-                notified = notifier.wait()
-            except redis.RedisError:
-                time.sleep(_STANDBY_SLEEP)
-                continue
-            if notified:
-                self._wake.set()
-        self._wake.set()
+        if leading != self._leading:
+            log.info("leading %r" if leading else "no longer leading %r", self._space.name)
+        self._leading = leading

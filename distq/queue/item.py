@@ -26,9 +26,19 @@ class Item:
     _now: Callable[[], float] = field(default=time.monotonic, repr=False)
     members: tuple[str, ...] = ()
     """A BinderQueue unit's members, in order of arrival."""
+    group: str | None = None
+    """The group that a SchedulingQueue's key was pushed in."""
+    _lapses: int = field(default=0, repr=False)
+    _healthy: int = field(default=0, repr=False)
+    """The last of its attempts that asked to be run again, and did not fail."""
     _lost: bool = field(default=False, repr=False)
     _ended: bool = field(default=False, repr=False)
     _keeps_failures: bool = field(default=False, repr=False)
+
+    @property
+    def _failures(self) -> int:
+        """Those in a row, before this attempt."""
+        return max(self.attempts - 1 - self._healthy, 0)
 
     @property
     def lost(self) -> bool:

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import redis
 
 from distq.clock import ManualClock, watch
 from distq.queue.item import Item
 from distq.queue.requests import HAND_BACK, Ending, EndLeases, RateLimit, Renew
-from distq.redis.keyspace import Keyspace
+from distq.redis.keyspace import Keyspace, Reply
 from distq.redis.outage import is_outage
 from distq.redis.request import KEYS_PER_CALL, Request, chunks
+from distq.redis.runtime import Background, Signal, complete
 
 log = logging.getLogger("distq")
 
@@ -26,18 +30,24 @@ _RENEWALS_PER_LEASE = 3
 class Leases:
     def __init__(self, space: Keyspace, lease_ms: int) -> None:
         self.lease_ms = lease_ms
-        self._space = space
+        self._space, self._runtime = space, space.runtime
         self.now = time.monotonic if space.clock is None else space.clock.now
+        self.start_afresh()
+        watch(space.clock, self)
+        _all.add(self)
+
+    def start_afresh(self) -> None:
+        """Also in a forked child, which must not keep its parent's leases alive."""
+        self.on_loss: set[Signal] = set()
         self._lock = threading.RLock()
-        self._changed = threading.Condition(self._lock)
-        self._draining = False
+        self._draining: set[Signal] = set()
         self._open: dict[str, Item] = {}
         self._prune_at = 1024
         self._pops_under_way = 0
         self._held: set[Item] = set()
         self._forgiven: set[Item] = set()
-        self._renewer: threading.Thread | None = None
-        watch(space.clock, self)
+        self._renewer: Background | None = None
+        self._catching_up: Background | None = None
 
     def half_a_lease_on(self) -> float:
         """A lease that lapses before this is renewed before anybody relies on it."""
@@ -59,10 +69,10 @@ class Leases:
                 self._open[item._id] = item
             if len(self._open) > self._prune_at:
                 self._prune()
-            if self._draining:
-                self._changed.notify_all()
+            for signal in self._draining:
+                signal.set()
 
-    def end(
+    async def end(
         self,
         items: Sequence[Item],
         ending: Ending,
@@ -71,26 +81,26 @@ class Leases:
         limit: RateLimit | None = None,
     ) -> list[Item]:
         """Returns those whose leases had passed on."""
-        lost = self._send(
-            items, lambda keys, tokens: EndLeases(keys, tokens, ending, deferred, limit)
+        lost = await self._send(
+            items,
+            lambda keys, tokens: EndLeases(keys, tokens, ending, deferred, limit),
+            ends=not deferred,
         )
-        if not deferred:
-            self.ended([item for item in items if item not in lost])
         return [item for item in items if item in lost]
 
-    def abandon(self, culprit: str | None, reason: str) -> None:
+    async def abandon(self, culprit: str | None, reason: str) -> None:
         """For a holder that has stalled. The key at fault ends as dead, and the rest go back."""
         with self._lock:
             items = list(self._open.values())
         self.ended(items, lost=True)  # Nothing renews them from here on, even if Redis is away.
-        self.end([item for item in items if item.key == culprit], Ending("dead", reason=reason))
-        self.end([item for item in items if item.key != culprit], HAND_BACK)
+        await self.end([i for i in items if i.key == culprit], Ending("dead", reason=reason))
+        await self.end([item for item in items if item.key != culprit], HAND_BACK)
         for item in items:
             item._lost = True  # So that the holder skips them, should it ever go on.
 
-    def renew(self, items: Sequence[Item]) -> bool:
+    async def renew(self, items: Sequence[Item]) -> bool:
         deadline = self.now() + self.lease_ms / 1000
-        lost = self._send(items, lambda keys, tokens: Renew(keys, tokens, self.lease_ms))
+        lost = await self._send(items, lambda keys, tokens: Renew(keys, tokens, self.lease_ms))
         for item in items:
             if item not in lost:
                 item._deadline = deadline
@@ -99,16 +109,17 @@ class Leases:
     def ended(self, items: Sequence[Item], *, lost: bool = False) -> None:
         """Note that Redis no longer has these leases."""
         with self._lock:
+            still_open = self._open
             for item in items:
                 if not lost:
                     item._ended, item._lost = True, False
                 elif not item._ended:
                     item._lost = True
-                self._held.discard(item)
-                if self._open.get(item._id) is item:
-                    del self._open[item._id]
-            if self._draining:
-                self._changed.notify_all()
+                if still_open.get(item._id) is item:
+                    del still_open[item._id]
+            self._held.difference_update(items)
+            for signal in (*self._draining, *self.on_loss) if lost else self._draining:
+                signal.set()
 
     def forgive(self, items: Iterable[Item], *, if_held_at: float = -math.inf) -> None:
         """An outage kept this process from them. The next pop tells Redis: see ``lapses.lua``.
@@ -136,87 +147,132 @@ class Leases:
 
     @contextmanager
     def hold(self, items: Sequence[Item]) -> Iterator[None]:
-        """Renew the items in the background while the block runs."""
-        added = self.start_holding(items)
+        """Renew the items in the background while the block runs. For the blocking runtime."""
+        added = complete(self.start_holding(items))
         try:
             yield
         finally:
             self.stop_holding(added)
 
-    def start_holding(self, items: Sequence[Item]) -> set[Item]:
+    async def start_holding(self, items: Sequence[Item]) -> set[Item]:
         """Returns those that were not held already."""
         soon = self.half_a_lease_on()
         if late := [item for item in items if not item._ended and item._deadline < soon]:
-            self.renew(late)
+            await self.renew(late)
+        return self.hold_fresh([item for item in items if not item._ended])
+
+    def hold_fresh(self, items: Sequence[Item]) -> set[Item]:
+        """The same, for those that ``pop`` has only just returned."""
         with self._lock:
-            added = {item for item in items if not item._ended} - self._held
+            added = set(items) - self._held
             self._held |= added
-            is_running = self._renewer is not None and self._renewer.is_alive()
+            is_running = self._renewer is not None and not self._renewer.done()
             # A manual clock says when it moves, so a simulation leaves no thread behind.
             if not (is_running or isinstance(self._space.clock, ManualClock)):
-                self._renewer = threading.Thread(
-                    target=self._keep_renewing, name="distq-renew", daemon=True
-                )
-                self._renewer.start()
+                self._renewer = self._runtime.spawn(self._keep_renewing, "distq-renew")
         return added
 
-    def stop_holding(self, items: set[Item]) -> None:
+    def stop_holding(self, items: Iterable[Item]) -> None:
         with self._lock:
-            self._held -= items
+            self._held.difference_update(items)
 
-    def drain(self, timeout: float | None) -> bool:
+    async def release(self) -> None:
+        """End the renewer now, if nothing is held."""
+        if not self._held and (renewer := self._renewer) is not None and renewer.cancel():
+            self._renewer = None
+            await self._runtime.join(renewer)
+
+    async def drain(self, timeout: float | None) -> bool:
         """Wait until every lease has ended or lapsed, and say whether they did."""
-        give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
-        with self._lock:
-            self._draining = True
+        give_up = time.monotonic() + (math.inf if timeout is None else timeout)
+        changed = self._runtime.signal()
+        try:
             while True:
-                self._prune()
-                if not self._open and not self._pops_under_way:
-                    return True
+                with self._lock:
+                    self._draining.add(changed)
+                    self._prune()
+                    if not self._open and not self._pops_under_way:
+                        return True
+                    lapses = [item._deadline - self.now() for item in self._open.values()]
                 if (left := give_up - time.monotonic()) <= 0:
                     return False
-                lapses = [item._deadline - self.now() for item in self._open.values()]
-                self._changed.wait(min(left, self.lease_ms / 1000, *lapses))
+                await changed.wait(min(left, self.lease_ms / 1000, *lapses))
+        finally:
+            with self._lock:
+                self._draining.discard(changed)
 
     def clock_moved(self) -> None:
-        self._renew_held()
+        if not self._runtime.is_async:
+            complete(self._renew_held())
+        elif self._held:
+            self._catching_up = self._runtime.spawn(self._renew_held, "distq-renew")
         with self._lock:
-            self._changed.notify_all()
+            for signal in self._draining:
+                signal.set()
+
+    async def catch_up(self) -> None:
+        """Wait for the renewal that a manual clock's last move has started."""
+        if self._catching_up is not None:
+            await self._runtime.join(self._catching_up)
 
     def _prune(self) -> None:
         now = self.now()
         self._open = {key: item for key, item in self._open.items() if item._deadline > now}
         self._prune_at = 1024 + 2 * len(self._open)
 
-    def _send(
-        self, items: Sequence[Item], request: Callable[[list[str], list[str]], Request]
+    async def _send(
+        self,
+        items: Sequence[Item],
+        request: Callable[[list[str], list[str]], Request],
+        *,
+        ends: bool = False,
     ) -> set[Item]:
-        lost: list[Item] = []
+        lost: set[Item] = set()
         began = self.now()
+
+        async def note(chunk: Sequence[Item], reply: Reply) -> None:
+            if gone := [chunk[position] for position in reply.data["lost"]]:
+                lost.update(gone)
+                self.forgive(gone, if_held_at=began)
+                self.ended(gone, lost=True)
+            if ends:
+                self.ended([item for item in chunk if item not in lost] if gone else chunk)
+
         with self.forgiving(items):
             for chunk in chunks(items):
                 keys, tokens = [item._id for item in chunk], [item._token for item in chunk]
-                reply = self._space.send(request(keys, tokens))
-                lost += [chunk[position] for position in reply.data["lost"]]
-        if lost:
-            self.forgive(lost, if_held_at=began)
-            self.ended(lost, lost=True)
-        return set(lost)
+                if_cancelled = partial(note, chunk) if ends else None
+                await note(
+                    chunk, await self._space.call(request(keys, tokens), if_cancelled=if_cancelled)
+                )
+        return lost
 
-    def _keep_renewing(self) -> None:
+    async def _keep_renewing(self) -> None:
         while True:
-            time.sleep(self.lease_ms / 1000 / _RENEWALS_PER_LEASE)
+            await self._runtime.sleep(self.lease_ms / 1000 / _RENEWALS_PER_LEASE)
             with self._lock:
                 if not self._held:
                     self._renewer = None
                     return
-            self._renew_held()
+            await self._renew_held()
 
-    def _renew_held(self) -> None:
+    async def _renew_held(self) -> None:
         with self._lock:
             held = list(self._held)
         self.ended([item for item in held if item.lost], lost=True)
         try:
-            self.renew([item for item in held if not item._lost])
+            await self.renew([item for item in held if not item._lost])
         except Exception as error:  # A client that is closed meanwhile raises anything.
             log.warning("could not renew leases on %r: %s", self._space.name, error)
+
+
+_all: weakref.WeakSet[Leases] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for leases in _all:
+        leases.start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

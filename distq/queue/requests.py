@@ -7,10 +7,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+from distq.redis.format import FIRST_FORMAT
 from distq.redis.request import Request
 from distq.redis.script import Script
 
 _COMMANDS = "queue.lua.commands"
+_GROUPS_FORMAT = 3
 
 
 class Ending(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -34,6 +36,8 @@ class Ending(Struct, frozen=True, omit_defaults=True, gc=False):
     """Likewise for the move that the time-out brings."""
     ignore_dirty: bool = False
     """Otherwise a key that was added during the lease is ready again at once."""
+    healthy: bool = False
+    """The attempt did not fail, so the key's next backoff is the first again."""
 
 
 DONE, HAND_BACK = Ending("done"), Ending("back")
@@ -51,6 +55,13 @@ class Push(Request):
     keys: Sequence[str]
     """They must be distinct."""
     priorities: Sequence[int] | None = None
+    after: int = 0
+    group: str | None = None
+    raise_only: bool = False
+
+    @property
+    def required_format(self) -> int:
+        return _GROUPS_FORMAT if self.after or self.group is not None else FIRST_FORMAT
 
 
 class Delay(Request):
@@ -61,9 +72,10 @@ class Delay(Request):
 
 
 class Finished(Struct):
-    key: str
-    token: str
-    forget: bool
+    keys: list[str]
+    tokens: list[str]
+    failing: list[str]
+    """Those whose count of failures is kept."""
 
 
 class Pop(Request):
@@ -72,7 +84,7 @@ class Pop(Request):
     lease: int
     token: str
     finished: Finished | None = None
-    """A lease to end first."""
+    """Leases to end first."""
     forgiven: list[tuple[str, str]] = []
     """The keys and tokens of leases that an outage kept this caller from renewing or ending."""
 
@@ -150,7 +162,7 @@ class Inspect(Request):
 class AuditQueue(Request):
     script = Script(f"{_COMMANDS}.audit", "reads")
     part: str
-    """A state, or "entries" or "waiters"."""
+    """A state, or "entries", "waiters" or "grouped"."""
     cursor: str | None = None
 
 
@@ -168,6 +180,10 @@ class Administer(Request):
 
 
 class Retry(Administer):
+    pass
+
+
+class Revive(Administer):
     pass
 
 

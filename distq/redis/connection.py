@@ -14,8 +14,9 @@ from redis.connection import parse_url
 from redis.retry import Retry
 
 from distq.errors import InputError
-from distq.redis.executor import LONGEST_RETRY, Client, options_of
+from distq.redis.executor import LONGEST_RETRY, options_of
 from distq.redis.outage import FAILURES
+from distq.redis.transport import Client
 
 _SEVERAL = re.compile(
     r"(?P<scheme>rediss?)\+(?P<topology>sentinel|cluster)://(?P<login>[^/?]*@)?"
@@ -25,6 +26,8 @@ _EXAMPLES = (
     "redis://host:6379/0, rediss://host, unix:///path, redis+sentinel://host1,host2/service "
     "or redis+cluster://host1,host2"
 )
+TIMEOUTS: dict[str, Any] = {"socket_connect_timeout": 5, "socket_timeout": 10}
+OWN_OPTIONS = "retry_for", "wait_replicas", "wait_aof"
 _SWITCH = {"true": True, "1": True, "false": False, "0": False}
 
 Address = tuple[str, int]
@@ -36,9 +39,9 @@ def connect(url: str, **options: Any) -> Client:
     Besides redis-py's options, the URL's query or ``options`` may hold ``wait_replicas``,
     ``wait_aof`` and ``retry_for``. They apply to all of distq's calls on this client.
     """
-    topology, addresses, service, settings = _parse(url)
+    topology, addresses, service, settings = parse(url)
     # distq retries by itself, for as long as is safe.
-    defaults = {"socket_connect_timeout": 5, "socket_timeout": 10, "retry": Retry(NoBackoff(), 0)}
+    defaults = TIMEOUTS | {"retry": Retry(NoBackoff(), 0)}
     settings = defaults | options | settings
     retry_for = _number(settings, "retry_for", float, LONGEST_RETRY)
     wait_replicas = _number(settings, "wait_replicas", int, 1000) or 0
@@ -64,7 +67,7 @@ def connect(url: str, **options: Any) -> Client:
     return client
 
 
-def _parse(url: str) -> tuple[str, list[Address], str, dict[str, Any]]:
+def parse(url: str) -> tuple[str, list[Address], str, dict[str, Any]]:
     """The topology, its addresses, the Sentinel's service, and redis-py's settings."""
     try:
         if not (parts := _SEVERAL.fullmatch(url)):
@@ -74,9 +77,9 @@ def _parse(url: str) -> tuple[str, list[Address], str, dict[str, Any]]:
             service, _, database = path.removeprefix("/").partition("/")
             path = f"/{database}"
         port = 26379 if topology == "sentinel" else 6379
-        hosts = [_parse(f"redis://{host}")[3] for host in parts["hosts"].split(",")]
+        hosts = [parse(f"redis://{host}")[3] for host in parts["hosts"].split(",")]
         addresses = [(host["host"], host.get("port", port)) for host in hosts]
-        rest = _parse(f"{parts['scheme']}://{parts['login'] or ''}{path}{parts['query'] or ''}")
+        rest = parse(f"{parts['scheme']}://{parts['login'] or ''}{path}{parts['query'] or ''}")
     except (ValueError, KeyError):  # Their text may quote a part of the password.
         raise InputError(f"expected a URL such as {_EXAMPLES}") from None
     if topology == "sentinel" and not service:
@@ -110,10 +113,8 @@ def _single(settings: dict[str, Any]) -> Client:
 
 
 def _through_sentinel(addresses: list[Address], service: str, settings: dict[str, Any]) -> Client:
-    settings = _with_ssl_flag(settings)
-    own = {name: value for name, value in settings.items() if name.startswith(("ssl", "socket_"))}
-    for name in ("username", "password"):
-        own[name] = settings.pop(f"sentinel_{name}", None)
+    settings = with_ssl_flag(settings)
+    own = take_sentinels_settings(settings)
     sentinel = redis.Sentinel(addresses, sentinel_kwargs=own, **settings)
     client: redis.Redis = sentinel.master_for(service)
     client.connection_pool.make_connection()
@@ -122,6 +123,11 @@ def _through_sentinel(addresses: list[Address], service: str, settings: dict[str
             options_of(client).reached = bool(watcher.sentinel_get_master_addr_by_name(service))
             break
     return client
+
+
+def take_sentinels_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    own = {name: value for name, value in settings.items() if name.startswith(("ssl", "socket_"))}
+    return own | {name: settings.pop(f"sentinel_{name}", None) for name in ("username", "password")}
 
 
 def _cluster(addresses: list[Address], settings: dict[str, Any]) -> Client:
@@ -133,13 +139,13 @@ def _cluster(addresses: list[Address], settings: dict[str, Any]) -> Client:
     try:
         # One shard that is down does not stop the partitions on the others.
         return redis.RedisCluster(
-            startup_nodes=nodes, require_full_coverage=False, **_with_ssl_flag(settings)
+            startup_nodes=nodes, require_full_coverage=False, **with_ssl_flag(settings)
         )
     except FAILURES as error:
         raise redis.ConnectionError(str(error)) from None
 
 
-def _with_ssl_flag(settings: dict[str, Any]) -> dict[str, Any]:
+def with_ssl_flag(settings: dict[str, Any]) -> dict[str, Any]:
     settings = dict(settings)
     if settings.pop("connection_class", None) is redis.SSLConnection:
         settings["ssl"] = True

@@ -12,24 +12,21 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import redis
-from hiredis import pack_command
 from redis.exceptions import MovedError, NoScriptError, OutOfMemoryError
-from redis.sentinel import SentinelConnectionPool
+from redis.utils import str_if_bytes
 
 from distq import heartbeat
 from distq.errors import DistqError
 from distq.redis.outage import FAILURES, is_outage, pause_after
+from distq.redis.runtime import Runtime
 from distq.redis.script import Program
+from distq.redis.transport import Command
 
 log = logging.getLogger("distq")
-
-Client = redis.Redis | redis.RedisCluster
-Command = tuple[Any, ...]
 
 LONGEST_RETRY = 240  # Redis remembers a call for 300 s. After that it would run twice.
 _RETRY_ALONE, _RETRY_WITH_FAILOVER = 5.0, 45.0
 _OLDEST_SERVER = (7, 0)
-_BORROWING = ("EVALSHA",) if redis.VERSION < (5, 3) else ()  # Required then, and deprecated since.
 _FEW_TRIES = 4
 _LONGEST_WAIT = 2.0
 _ONE_NODE = "this is one node of a Redis Cluster: use distq.connect(url)"
@@ -46,16 +43,18 @@ class ClientOptions:
     """Until a server has answered, a wrong address is likelier than an outage."""
     version_checked: bool = False
     eviction_checked: bool = False
+    answered_at: float = 0
+    """When a script last returned, by the monotonic clock."""
 
 
-_options: weakref.WeakKeyDictionary[Client, ClientOptions] = weakref.WeakKeyDictionary()
+_options: weakref.WeakKeyDictionary[Any, ClientOptions] = weakref.WeakKeyDictionary()
 
 
-def options_of(client: Client) -> ClientOptions:
+def options_of(client: Any) -> ClientOptions:
     return _options.setdefault(client, ClientOptions())
 
 
-def longest_block(client: Client) -> float:
+def longest_block(client: Any) -> float:
     """How long a command may block, to stay inside the socket's time-out."""
     socket_timeout = client.get_connection_kwargs().get("socket_timeout")
     return min(_LONGEST_WAIT, socket_timeout / 2 if socket_timeout else _LONGEST_WAIT)
@@ -75,127 +74,101 @@ class Execution(NamedTuple):
 class Executor:
     """Runs programs on the server that has ``key``."""
 
-    def __init__(self, client: Client, key: bytes) -> None:
-        self._client: Any = client
-        self._key = key
+    def __init__(self, client: Any, key: bytes, runtime: Runtime) -> None:
+        self._client, self._runtime = client, runtime
+        self.transport = runtime.transport(client, key)
         self._options = options_of(client)
-        self._clustered = isinstance(client, redis.RedisCluster)
-        self._options.reached |= self._clustered  # It could not have been made otherwise.
+        # It could not have been made otherwise.
+        self._options.reached |= isinstance(client, redis.RedisCluster)
 
     @property
     def is_durable(self) -> bool:
         return bool(self._options.wait_replicas or self._options.wait_aof)
 
-    def run(self, execution: Execution) -> Any:
+    async def run(self, execution: Execution) -> Any:
         """The script's reply."""
         options, failures = self._options, 0
         give_up = time.monotonic() + LONGEST_RETRY
         while True:
             try:
                 if not options.version_checked:
-                    self._check_version()
+                    await self._check_version()
                 if not options.eviction_checked and execution.program.script.effect != "reads":
-                    self._check_eviction_policy()
-                return self._evaluate(execution)
+                    await self._check_eviction_policy()
+                return await self._evaluate(execution)
             except FAILURES as error:
                 options.reached |= isinstance(error, redis.ResponseError)
                 failures += 1
                 heartbeat.beat()  # To wait an outage out is not to stall.
                 give_up = min(give_up, time.monotonic() + self._retry_for())
-                worth_retrying = failures < _FEW_TRIES or (
-                    options.reached and execution.should_retry()
+                worth_retrying = (
+                    failures < _FEW_TRIES
+                    or (options.reached and execution.should_retry())
+                    or str(error) == "Too many connections"  # Other threads have the whole pool.
                 )
                 is_moved = isinstance(error, MovedError) or str(error).startswith("MOVED ")
-                if is_moved and not self._clustered:
+                if is_moved and not self.transport.is_clustered:
                     raise redis.ResponseError(_ONE_NODE) from None
                 if not worth_retrying or not is_outage(error):
                     raise _explained(error) from None
-                time.sleep(pause_after(failures))
-                self._rediscover(error)
+                await self._runtime.sleep(pause_after(failures))
+                await self.transport.rediscover(error)
                 if time.monotonic() >= give_up:
                     raise _explained(error) from None
 
-    def _evaluate(self, execution: Execution) -> Any:
+    async def _evaluate(self, execution: Execution) -> Any:
         program, arguments, durable, _, meanwhile = execution
-        wait = self._wait_command() if durable else None
+        wait = (self._wait_command(),) if durable else ()
+        exchange, is_urgent = self.transport.exchange, program.script.idempotent
         try:
-            reply, waited = self._exchange((b"EVALSHA", program.sha, *arguments), wait, meanwhile)
+            commands = (b"EVALSHA", program.sha, *arguments), *wait
+            replies = await exchange(commands, meanwhile, is_urgent=is_urgent)
         except NoScriptError:
-            reply, waited = self._exchange((b"EVAL", program.source, *arguments), wait, meanwhile)
+            commands = (b"EVAL", program.source, *arguments), *wait
+            replies = await exchange(commands, meanwhile, is_urgent=is_urgent)
         options = self._options
-        options.reached = True
+        options.reached, options.answered_at = True, time.monotonic()
         if durable:
-            on_disk, replicas = waited if options.wait_aof else (True, waited)
+            on_disk, replicas = replies[1] if options.wait_aof else (True, replies[1])
             if not on_disk or replicas < options.wait_replicas:
                 where = f"{replicas} of {options.wait_replicas} replicas" if on_disk else "no disk"
                 raise redis.TimeoutError(f"the write has reached {where}, so it may yet be lost")
-        return reply
-
-    def _exchange(
-        self, command: Command, wait: Command | None, meanwhile: Callable[[], object] | None
-    ) -> tuple[Any, Any]:
-        # A wait covers only its own connection's writes. Borrowing one also goes round the
-        # client's own retries, and makes a small call a sixth quicker.
-        pool = self._server().connection_pool
-        connection = pool.get_connection(*_BORROWING)
-        try:
-            packed = pack_command(command)
-            connection.send_packed_command([packed + pack_command(wait) if wait else packed])
-            if meanwhile is not None:
-                meanwhile()
-            reply = connection.read_response(disable_decoding=True)  # Blobs are binary.
-            return reply, wait and connection.read_response()
-        except BaseException:
-            connection.disconnect()  # A reply may still be on its way.
-            raise
-        finally:
-            pool.release(connection)
+        return replies[0]
 
     def _wait_command(self) -> Command:
         name = ("WAITAOF", 1) if self._options.wait_aof else ("WAIT",)
         timeout = max(int(1000 * longest_block(self._client)), 1)
         return (*name, self._options.wait_replicas, timeout)
 
-    def _server(self) -> Any:
-        if not self._clustered:
-            return self._client
-        return self._client.get_redis_connection(self._client.get_node_from_key(self._key))
-
     def _retry_for(self) -> float:
         if self._options.retry_for is not None:
             return self._options.retry_for
-        fails_over = self._clustered or isinstance(
-            self._client.connection_pool, SentinelConnectionPool
-        )
-        return _RETRY_WITH_FAILOVER if fails_over else _RETRY_ALONE
+        return _RETRY_WITH_FAILOVER if self.transport.fails_over else _RETRY_ALONE
 
-    def _rediscover(self, error: Exception) -> None:
-        """The server that we talk to may no longer be the primary."""
-        with suppress(*FAILURES):
-            if self._clustered:
-                self._client.nodes_manager.initialize()
-            elif isinstance(error, redis.ReadOnlyError | redis.TimeoutError):
-                self._client.connection_pool.disconnect(inuse_connections=False)
+    async def _info(self, section: str, name: str) -> str:
+        """Empty if INFO is forbidden, or this is fakeredis. INFO works where CONFIG won't."""
+        with suppress(redis.ResponseError):
+            (text,) = await self.transport.exchange([("INFO", section)])
+            return str_if_bytes(text).partition(f"\n{name}:")[2].partition("\r")[0]
+        return ""
 
-    def _check_version(self) -> None:
+    async def _check_version(self) -> None:
         """An older server would stop a script half-way, at a command that it lacks."""
-        with suppress(redis.ResponseError):  # It is forbidden, or this is fakeredis.
-            version = str(self._server().info("server").get("redis_version", ""))
-            numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
-            if numbers and numbers < _OLDEST_SERVER:
-                raise DistqError(
-                    f"distq needs Redis 7.0 or newer, or Valkey, but this is {version}"
-                )
+        version = await self._info("server", "redis_version")
+        numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
+        if numbers and numbers < _OLDEST_SERVER:
+            raise DistqError(f"distq needs Redis 7.0 or newer, or Valkey, but this is {version}")
         self._options.version_checked = True
 
-    def _check_eviction_policy(self) -> None:
-        """Warn, once for each client, of a Redis that may evict. INFO works where CONFIG won't."""
-        with suppress(redis.ResponseError):  # It is forbidden, or this is fakeredis.
-            policy = self._server().info("memory").get("maxmemory_policy", "noeviction")
-            if policy.startswith("volatile"):
-                _warn(policy, "forget a call, so that one whose reply was lost runs twice")
-            elif policy != "noeviction":
-                _warn(policy, "drop queued keys and the ledger")
+    async def _check_eviction_policy(self) -> None:
+        """Warn, once for each client, of a Redis that may evict."""
+        policy = await self._info("memory", "maxmemory_policy")
+        if self._options.eviction_checked:
+            return
+        if policy.startswith("volatile"):
+            _warn(policy, "forget a call, so that one whose reply was lost runs twice")
+        elif policy not in ("", "noeviction"):
+            _warn(policy, "drop queued keys and the ledger")
         self._options.eviction_checked = True
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import os
 import secrets
-from collections.abc import Callable, Iterator
+from asyncio import CancelledError
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -15,11 +16,13 @@ import redis
 
 from distq.clock import Clock, epoch_millis
 from distq.errors import FormatError
-from distq.redis.executor import Client as Client
 from distq.redis.executor import Execution, Executor
 from distq.redis.format import FIRST_FORMAT, NEWEST_FORMAT
 from distq.redis.request import Blob, Probe, Request
+from distq.redis.runtime import BLOCKING, Runtime, complete
 from distq.redis.script import Program, Script, link
+from distq.redis.transport import AsyncClient, Transport
+from distq.redis.transport import Client as Client
 
 
 class Reply(NamedTuple):
@@ -60,11 +63,12 @@ class Keyspace:
 
     def __init__(
         self,
-        client: Client,
+        client: Client | AsyncClient,
         family: str,
         name: str,
         clock: Clock | None = None,
         extensions: tuple[str, ...] = (),
+        runtime: Runtime = BLOCKING,
     ) -> None:
         if not isinstance(name, str) or not name:
             raise ValueError(f"a {family} needs a name that is a non-empty string, not {name!r}")
@@ -74,7 +78,9 @@ class Keyspace:
         self._prefix = f"distq:{{{family}:{quote(name, safe='')}}}:"
         self._extensions = extensions
         self._programs: dict[Script, tuple[Program, list[bytes]]] = {}
-        self._executor = Executor(client, self.key("meta"))
+        self._executor = Executor(client, self.key("meta"), runtime)
+        self.runtime = runtime
+        self.transport: Transport = self._executor.transport
         self._fail_fast = False
 
     def within(self, prefix: str, extensions: tuple[str, ...]) -> Keyspace:
@@ -109,18 +115,24 @@ class Keyspace:
         script = self.client.register_script(program.source)
         script(keys, _arguments(self._envelope(request)), client=pipeline)
 
-    def send(
+    def send(self, request: Request, **options: Any) -> Reply:
+        """``call``, for code that only ever blocks."""
+        return complete(self.call(request, **options))
+
+    async def call(
         self,
         request: Request,
         *,
         durable: bool = False,
         should_retry: Callable[[], bool] | None = None,
         meanwhile: Callable[[], object] | None = None,
+        if_cancelled: Callable[[Reply], Awaitable[object]] | None = None,
     ) -> Reply:
         """Run a request exactly once. ``Execution`` explains the options.
 
         With the client's durability option a numbered call is always ``durable``, and without
-        it no call is.
+        it no call is. A call that is cancelled may or may not have run. With ``if_cancelled`` it is
+        then sent again, which gives its reply either way.
         """
         repeatable = request.script.repeatable
         envelope = self._envelope(request)
@@ -131,9 +143,17 @@ class Keyspace:
         try:
             program, keys = self._program(request.script)
             arguments = len(keys), *keys, *_arguments(envelope)
-            reply = self._executor.run(
-                Execution(program, arguments, envelope.durable, should_retry, meanwhile)
-            )
+            execution = Execution(program, arguments, envelope.durable, should_retry, meanwhile)
+            return _decoded(await self._executor.run(execution))
+        except CancelledError:
+            caller = None  # The call may still be under way, so its number must stay the last.
+            if if_cancelled is not None:
+
+                async def see_through() -> None:
+                    await if_cancelled(_decoded(await self._executor.run(execution)))
+
+                await self.runtime.clean_up(see_through)
+            raise
         except redis.ResponseError as error:
             if "DISTQ_FORMAT" not in str(error):
                 raise
@@ -144,8 +164,13 @@ class Keyspace:
         finally:
             if caller is not None:
                 _idle_callers.append(caller)
-        # Lua has one empty table, which servers encode as either [] or {}.
-        return Reply(msgspec.json.decode(reply[0]) or {}, reply[1:])
+
+    async def all_pages(self, request: Request) -> list[Any]:
+        """As ``pages``, in either runtime."""
+        pages = [(await self.call(request)).data]
+        while (cursor := pages[-1]["cursor"]) != "0":
+            pages.append((await self.call(msgspec.structs.replace(request, cursor=cursor))).data)
+        return pages
 
     def pages(self, request: Request) -> Iterator[Any]:
         """The replies to a request that has a ``cursor``, from its first page to its last."""
@@ -165,6 +190,11 @@ class Keyspace:
             program = link(script, self._extensions)
             self._programs[script] = program, [self.key(name) for name in program.keys]
         return self._programs[script]
+
+
+def _decoded(reply: list[bytes]) -> Reply:
+    # Lua has one empty table, which servers encode as either [] or {}.
+    return Reply(msgspec.json.decode(reply[0]) or {}, reply[1:])
 
 
 def _arguments(envelope: _Envelope) -> tuple[Any, ...]:

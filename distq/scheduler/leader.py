@@ -10,6 +10,7 @@ import redis
 
 from distq.errors import DistqError
 from distq.queue.elector import Elector
+from distq.redis.runtime import complete
 from distq.scheduler.requeuer import Requeuer
 from distq.store.informer import Informer
 from distq.store.requests import PartitionTick
@@ -38,7 +39,7 @@ class Leader:
         self._wake.set()
         self._thread.join()
         self._elector.stop()
-        self._elector.join()
+        complete(self._elector.join())
 
     def suspend(self, culprit: str | None, reason: str) -> None:
         self._elector.eligible = False

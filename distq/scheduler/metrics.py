@@ -11,7 +11,7 @@ from distq.bridges.registry import BRIDGES, delivery_queues, read_health
 from distq.cache.snapshot import Snapshot
 from distq.errors import DistqError
 from distq.framework import cycle
-from distq.queue.admin import Admin, read_moves
+from distq.queue.collector import queue_metrics, redis_up
 from distq.queue.item import Item
 from distq.redis.outage import FAILURES
 from distq.scheduler.leader import Leader
@@ -47,7 +47,7 @@ class Metrics:
             shared = [*self._queues(), *self._staleness(), *self._partition()]
         except (*FAILURES, DistqError):
             shared = []
-        yield GaugeMetricFamily("distq_redis_up", "1 if Redis answered this scrape", bool(shared))
+        yield redis_up(bool(shared))
         yield from shared
 
     def _histogram(
@@ -82,29 +82,8 @@ class Metrics:
             )
 
     def _queues(self) -> Iterator[Metric]:
-        depth = GaugeMetricFamily(
-            "distq_queue_depth", "Keys in each state", labels=["queue", "state"]
-        )
-        age = GaugeMetricFamily(
-            "distq_queue_oldest_seconds", "The oldest ready key", labels=["queue"]
-        )
-        moves = CounterMetricFamily(
-            "distq_queue_moves", "Moves by cause", labels=["queue", "to", "event"]
-        )
-        lapses = CounterMetricFamily("distq_lapsed_leases", "Leases that lapsed", labels=["queue"])
         space = self._informer.space
-        for name, queue in ({"scheduler": space} | delivery_queues(space)).items():
-            seen, moved = Admin(queue).inspect(), read_moves(queue)
-            age.add_metric([name], seen["oldestSeconds"] or 0)
-            lapses.add_metric(
-                [name], sum(events.get("lease_lapsed", 0) for events in moved.values())
-            )
-            for state, count in seen["depth"].items():
-                depth.add_metric([name, state], count)
-            for to, events in moved.items():
-                for event, count in events.items():
-                    moves.add_metric([name, to, event], count)
-        yield from (depth, age, moves, lapses)
+        yield from queue_metrics({"scheduler": space} | delivery_queues(space))
         for name, text, value in (c for bridge in BRIDGES for c in bridge.counters(space)):
             yield CounterMetricFamily(f"distq_{name}", text, value)
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import faulthandler
 import logging
+import math
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from distq.bridges.kubernetes.intake import Options
 from distq.bridges.registry import BRIDGES
 from distq.errors import DistqError
+from distq.redis.executor import options_of
 from distq.redis.keyspace import Keyspace
 from distq.scheduler.leader import Leader
 from distq.scheduler.presence import Presence
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("distq")
 
 _SUPERVISE_EVERY = 0.25
+_LONGEST_SILENCE = 5.0
+"""Of Redis, while it stops. Each of its last calls could otherwise wait for its own time-out."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +60,8 @@ class Process:
         collect_seldom()
         informer = Informer(space.fail_fast(), warns=True)
         self._config, self._name = config, space.name
-        self._stopping = threading.Event()
+        self._stopping, self._signalled_at = threading.Event(), math.inf
+        self._client_options = options_of(space.client)
         self._worker = Worker(informer, BRIDGES, lease=config.lease) if config.works else None
         leader = Leader(informer) if config.leads else None
         hub = config.kubernetes
@@ -76,6 +82,7 @@ class Process:
     def run(self) -> None:
         """Work until SIGTERM or SIGINT. This thread only supervises, so it can always exit."""
         errors: list[BaseException] = []
+        client = self._client_options
 
         def work() -> None:
             try:
@@ -91,6 +98,12 @@ class Process:
             while thread.is_alive():
                 if self._stopping.is_set() and self._watchdog.has_passed_on:
                     raise DistqError(f"stopped while stalled on {self._watchdog.stall}")
+                if (
+                    time.monotonic() - max(self._signalled_at, client.answered_at)
+                    > _LONGEST_SILENCE
+                ):
+                    log.warning("stopped without Redis, which does not answer: leases will lapse")
+                    return
                 extend_deadline()
                 thread.join(_SUPERVISE_EVERY)
         if errors:
@@ -111,6 +124,7 @@ class Process:
     def _on_signal(self, number: int, frame: object) -> None:
         for either in (signal.SIGTERM, signal.SIGINT):
             signal.signal(either, signal.SIG_DFL)  # A second signal ends the process at once.
+        self._signalled_at = time.monotonic()
         self._stopping.set()
         if self._worker is not None:
             self._worker.stop()

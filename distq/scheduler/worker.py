@@ -28,6 +28,7 @@ from distq.queue.item import Item
 from distq.queue.leases import Leases
 from distq.queue.requests import DONE, HAND_BACK, Ending
 from distq.redis.outage import OUTAGE_PAUSE, jittered
+from distq.redis.runtime import complete
 from distq.store.commit import PendingCommit, Result
 from distq.store.informer import Informer
 from distq.store.partition import CONTROL_LEASE_MS, served_by
@@ -109,7 +110,7 @@ class Worker:
         self._consumer.close()
 
     def suspend(self, culprit: str | None, reason: str) -> None:
-        self._consumer.leases.abandon(culprit, reason)
+        complete(self._consumer.leases.abandon(culprit, reason))
 
     def resume(self) -> None:
         """Its next pop is all that it takes."""
@@ -118,7 +119,7 @@ class Worker:
         """Work on one batch, and return its size."""
         # Serving spares a share's newcomers their own cycles, so meanwhile few others are popped.
         is_serving = self._serves_on % _SERVES_IN_A_ROW
-        items = self._consumer.pop(1 if is_serving else self._batch, timeout)
+        items = complete(self._consumer.pop(1 if is_serving else self._batch, timeout))
         with self._holding(items), self._consumer.leases.forgiving(items):
             if left := deque(item for item in items if item.key not in self._by_control_key):
                 with self._informer.lock:
@@ -268,4 +269,4 @@ class Worker:
             log.warning("could not reconcile %s: %s", item.key, error, exc_info=True)
             pause = _AFTER_A_BRIDGES_ERROR_MS
         ending = DONE if pause is None else Ending("parked", 0, pause, cause="round", timer="round")
-        self._consumer.leases.end([item], ending)
+        complete(self._consumer.leases.end([item], ending))

@@ -32,17 +32,17 @@ SAFEGUARDS = {
 
 
 def record_calls(record: Recorder) -> None:
-    send = Keyspace.send
+    call = Keyspace.call
 
-    def recording(space: Keyspace, request: Request, **options: Any) -> Reply:
+    async def recording(space: Keyspace, request: Request, **options: Any) -> Reply:
         began = now()
-        reply = send(space, request, **options)
+        reply = await call(space, request, **options)
         what = type(request).__name__.lower()
         for kind, fields in _events(request, reply.data):
             record(kind, queue=space.name, began=began, what=what, **fields)
         return reply
 
-    mock.patch.object(Keyspace, "send", recording).start()
+    mock.patch.object(Keyspace, "call", recording).start()
 
 
 def _events(request: Request, reply: Any) -> list[tuple[str, dict[str, Any]]]:
@@ -51,8 +51,9 @@ def _events(request: Request, reply: Any) -> list[tuple[str, dict[str, Any]]]:
     if isinstance(request, Pop):
         if keys := reply["keys"]:
             events.append(("popped", {"keys": keys, "token": request.token, "pid": os.getpid()}))
-        if request.finished and not reply["lost"]:
-            accepted = [(request.finished.key, request.finished.token)]
+        if ending := request.finished:
+            ended = zip(ending.keys, ending.tokens, strict=True)
+            accepted = [lease for n, lease in enumerate(ended) if n not in reply.get("lost", ())]
     elif isinstance(request, EndLeases | Renew):
         leases = zip(request.keys, request.tokens, strict=True)
         accepted = [lease for n, lease in enumerate(leases) if n not in reply["lost"]]

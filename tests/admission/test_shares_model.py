@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import distq
 from distq.queue.consumer import Consumer
+from distq.redis.runtime import complete
 from distq.store.requests import Commit
 from tests.builders import KUEUE, cluster_queue, in_share, pod, throttle
 from tests.support import SteppedScheduler, just_before
@@ -88,7 +89,7 @@ class World:
     def step(self, how):
         scheduler = self.scheduler
         if how == "kill":
-            Consumer(scheduler.space, 1000).pop(3, 0)
+            complete(Consumer(scheduler.space, 1000).pop(3, 0))
         elif how == "race" and scheduler.depth.get("ready", 0) > 1:
             with just_before(scheduler.client, Commit, self.overtake):
                 self.other_worker.step()

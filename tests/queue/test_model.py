@@ -16,7 +16,7 @@ from hypothesis.stateful import (
 
 import distq
 from distq.queue.audit import audit_queue
-from distq.queue.requests import Look
+from distq.redis.keyspace import Keyspace
 
 LEASE, FIRST_BACKOFF, LONGEST_BACKOFF, LONGEST_PARK = 8, 1, 4, 12
 KEYS = "abcd"
@@ -30,6 +30,7 @@ class Entry:
     arrival: int = 0
     due: int = 0
     attempts: int = 0
+    healthy: int = 0
     lapses: int = 0
     again: bool = False
     item: object = None
@@ -40,12 +41,13 @@ class Entry:
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, client):
+    def __init__(self, api, client):
         super().__init__()
         client.flushall()
         self.clock, self.now = distq.ManualClock(0), 0
-        self.queue = self.open(client)
+        self.queue, self.space = self.open(api, client), Keyspace(client, "queue", "q")
         self.entries, self.timers, self.items = {}, {}, []
+        self.failures = dict.fromkeys(KEYS, 0)
         self.arrivals = itertools.count()
 
     def ready(self, key):
@@ -68,7 +70,7 @@ class Machine(RuleBasedStateMachine):
         entry = self.entries[key]
         entry.lapses, entry.item, entry.plan = 0, None, None
         if entry.again:
-            entry.again, entry.attempts = False, 0
+            entry.again, entry.attempts, entry.healthy = False, 0, 0
             self.ready(key)
         elif place == "gone":
             del self.entries[key]
@@ -148,6 +150,7 @@ class Machine(RuleBasedStateMachine):
     def retry(self, pick, after):
         key, entry = self.settle(pick, lambda item: self.queue.retry(item, after))
         if entry:
+            entry.healthy = entry.healthy if after is None else entry.attempts
             self.end(key, "backoff", self.now + (self.backoff(key) if after is None else after))
 
     @precondition(lambda self: self.items)
@@ -164,21 +167,35 @@ class Machine(RuleBasedStateMachine):
         if entry:
             entry.due = self.now + LEASE
 
+    @rule(key=keys)
+    def remove(self, key):
+        entry, timer = self.entries.pop(key, None), self.timers.pop(key, None)
+        assert self.queue.remove(key) == (entry is not None or timer is not None)
+        self.failures[key] *= entry is None
+
+    @rule()
+    def revive(self):
+        dead = {key for key, entry in self.entries.items() if entry.place == "dead"}
+        assert self.queue.dead().keys() == dead
+        for key in self.queue.revive():
+            dead.remove(key)
+            self.enqueue(key, self.entries[key].priority)
+        assert not dead
+
     @invariant()
     def depths_agree(self):
         places = [entry.place for entry in self.entries.values()] + ["delayed"] * len(self.timers)
-        depth = self.queue._space.send(Look()).data["depth"]
+        depth = self.queue.stats()
         assert depth == {place: places.count(place) for place in depth}
 
     def teardown(self):
-        assert audit_queue(self.queue._space) == []
+        assert audit_queue(self.space) == []
 
 
 class WorkMachine(Machine):
-    def open(self, client):
-        self.failures = dict.fromkeys(KEYS, 0)
+    def open(self, api, client):
         limiter = distq.ExponentialBackoff(FIRST_BACKOFF, LONGEST_BACKOFF)
-        return distq.WorkQueue(client, "q", lease=LEASE, rate_limiter=limiter, clock=self.clock)
+        return api.WorkQueue(client, "q", lease=LEASE, rate_limiter=limiter, clock=self.clock)
 
     def backoff(self, key):
         self.failures[key] += 1
@@ -211,8 +228,8 @@ class WorkMachine(Machine):
 
 
 class SchedulingMachine(Machine):
-    def open(self, client):
-        return distq.SchedulingQueue(
+    def open(self, api, client):
+        return api.SchedulingQueue(
             client,
             "q",
             lease=LEASE,
@@ -223,7 +240,8 @@ class SchedulingMachine(Machine):
         )
 
     def backoff(self, key):
-        return min(FIRST_BACKOFF * 2 ** (self.entries[key].attempts - 1), LONGEST_BACKOFF)
+        failures = self.entries[key].attempts - 1 - self.entries[key].healthy
+        return min(FIRST_BACKOFF * 2**failures, LONGEST_BACKOFF)
 
     @rule(batch=st.dictionaries(keys, st.integers(-1, 1), min_size=1))
     def push(self, batch):
@@ -279,7 +297,7 @@ class SchedulingMachine(Machine):
 
 
 @pytest.mark.parametrize("machine", [WorkMachine, SchedulingMachine])
-def test_the_queue_behaves_as_the_model(client, machine):
-    examples = 25 if "fakeredis" in type(client).__module__ else 120
+def test_the_queue_behaves_as_the_model(api, client, machine):
+    examples = 12 if "fakeredis" in type(client).__module__ else 60
     options = settings(max_examples=examples, stateful_step_count=60)
-    run_state_machine_as_test(lambda: machine(client), settings=options)
+    run_state_machine_as_test(lambda: machine(api, client), settings=options)

@@ -12,6 +12,7 @@ import distq
 from distq.queue.audit import audit_queue
 from distq.queue.requests import Ending
 from distq.redis import executor
+from distq.redis.runtime import complete
 from tests.support import calls, wait_for
 
 
@@ -44,10 +45,9 @@ def test_a_pop_that_times_out_returns_none(client, closing):
 def test_one_batch_wakes_every_waiter_and_closing_wakes_the_rest(url, real, pool, endless_blocks):
     queue = distq.WorkQueue(redis.Redis.from_url(url, socket_timeout=None), "q", leader=False)
     waiters = [pool.submit(queue.pop) for _ in range(5)]
-    blocked(real, 5)
+    wait_for(lambda: len(queue._queue._consumer.on_close) == 5)
     queue.add_many(["a", "b", "c"])
     wait_for(lambda: sum(waiter.done() for waiter in waiters) == 3, timeout=20)
-    blocked(real, 2)
     queue.close()
     errors = [type(waiter.exception(timeout=20)) for waiter in waiters]
     assert errors.count(distq.QueueClosed) == 2
@@ -79,22 +79,42 @@ def test_an_earlier_timer_or_a_moved_clock_wakes_the_leader(client, clock, closi
         assert queue.pop(timeout=30).key == "a"
 
 
-def test_closing_the_client_right_after_the_queue_raises_in_no_thread(real, monkeypatch):
-    queue, blocked, raised = distq.WorkQueue(real, "q"), [], []
-
-    def be_closed_while_blocked(*arguments, **options):
-        blocked.append(threading.current_thread())
-        wait_for(lambda: queue._consumer.closed and queue._elector._notifier is None)
-        raise AttributeError("as redis-py does when its parser has gone")
-
-    monkeypatch.setattr(real, "blpop", be_closed_while_blocked)
+def test_closing_the_client_right_after_the_queue_raises_in_no_thread(url, real, monkeypatch):
+    queue, raised = distq.WorkQueue(client := redis.Redis.from_url(url), "q"), []
     monkeypatch.setattr(threading, "excepthook", raised.append)
     queue.run()
-    wait_for(lambda: blocked)
+    blocked(real, 1)
     queue.close()
-    queue._elector.join()
-    blocked[0].join()
+    client.close()
+    complete(queue._queue._elector.join())
     assert raised == []
+
+
+def test_more_waiters_than_the_pool_has_connections_leave_it_free(url, real, closing):
+    client = redis.Redis.from_url(url, max_connections=3)
+    handles = [closing(distq.WorkQueue(client, "q")) for _ in range(40)]
+    with ThreadPoolExecutor(40) as threads:
+        waiters = [threads.submit(queue.pop, 60) for queue in handles]
+        wait_for(lambda: all(queue._queue._consumer.on_close for queue in handles))
+        handles[0].add_many(map(str, range(40)))
+        assert len({waiter.result().key for waiter in waiters}) == 40
+
+
+def test_a_forked_child_neither_renews_nor_retries_its_parents_item(url, real, spawn):
+    program = f"""
+import os, sys, redis, distq
+clock = distq.ManualClock(0)
+queue = distq.WorkQueue(redis.Redis.from_url({url!r}), "q", lease=10, clock=clock)
+for item in queue:
+    if os.fork() == 0:
+        clock.advance(5)
+        break
+    os.wait()
+    os._exit(0)
+"""
+    distq.WorkQueue(real, "q").add("a")
+    assert spawn("-c", program).wait(60) == 0
+    assert real.zscore("distq:{queue:q}:leased", "a") == 10_000
 
 
 def test_there_is_one_leader_and_another_follows_it(client, closing):
@@ -124,7 +144,7 @@ def test_a_drain_waits_for_the_lease(client, pool):
     queue.add("a")
     item = queue.pop(timeout=0)
     draining = pool.submit(queue.close_with_drain)
-    wait_for(lambda: queue._consumer.closed)
+    wait_for(lambda: queue._queue._consumer.closed)
     assert not draining.done()
     queue.done(item)
     assert draining.result() is True
@@ -175,7 +195,7 @@ def test_everything_due_at_once_returns_once_in_bounded_batches(url, real, clock
     queue = replica()
     queue.push_many({f"key-{n}": 0 for n in range(60_000)})
     items = [item for _ in range(60) for item in queue.pop_many(1000, timeout=0)]
-    queue._end(items[:50_000], Ending("backoff", 1000))
+    complete(queue._queue._end(items[:50_000], Ending("backoff", 1000)))
     clock.advance(1)
 
     before = calls(real, "evalsha")

@@ -145,8 +145,9 @@ def test_what_only_releases_works_in_a_full_redis_and_frees_memory(server, clock
 
 
 def test_a_server_that_is_too_old_is_named(real, monkeypatch):
-    monkeypatch.setattr(real, "info", lambda section: {"redis_version": "6.2.14"})
-    with pytest.raises(distq.DistqError, match=r"needs Redis 7\.0 or newer.* 6\.2\.14"):
+    monkeypatch.setattr("distq.redis.executor._OLDEST_SERVER", (99, 0))
+    version = real.info()["redis_version"]
+    with pytest.raises(distq.DistqError, match=rf"needs Redis 7\.0 or newer.* {version}$"):
         distq.status(real)
 
 

@@ -21,6 +21,7 @@ from distq.clock import Duration, positive_millis
 from distq.errors import DistqError, InputError
 from distq.queue.admin import read_reasons
 from distq.queue.elector import Elector
+from distq.redis.runtime import complete
 from distq.store.informer import Informer
 
 log = logging.getLogger("distq")
@@ -61,7 +62,7 @@ class Controller:
         for thread in self._threads:
             thread.join()
         self._elector.stop()
-        self._elector.join()
+        complete(self._elector.join())
 
     def suspend(self, culprit: str | None, reason: str) -> None:
         self._elector.eligible = False

@@ -30,6 +30,7 @@ from distq.queue.item import Item
 from distq.queue.limiter import ExponentialBackoff
 from distq.queue.requests import DONE, HAND_BACK, Ending
 from distq.redis.outage import OUTAGE_PAUSE, jittered
+from distq.redis.runtime import complete
 from distq.store.codec import decode_rows
 from distq.store.informer import Informer
 
@@ -51,7 +52,7 @@ class Syncer:
         with self._recorder, ThreadPoolExecutor(_THREADS, "distq-write") as pool:
             while True:
                 try:
-                    items = self._consumer.pop(_BATCH, None)
+                    items = complete(self._consumer.pop(_BATCH, None))
                     with leases.hold(items), leases.forgiving(items):
                         list(pool.map(self._sync, items, self._prepare(items)))
                 except QueueClosed:
@@ -64,7 +65,7 @@ class Syncer:
         self._consumer.close()
 
     def abandon(self, culprit: str | None, reason: str) -> None:
-        self._consumer.leases.abandon(culprit, reason)
+        complete(self._consumer.leases.abandon(culprit, reason))
 
     def _prepare(self, items: list[Item]) -> list[Write | Exception | None]:
         informer = self._informer
@@ -126,4 +127,4 @@ class Syncer:
             ending = Ending(
                 "backoff", millis(_BACKOFF.delay(item.key, item.attempts - 1)), reason=reason
             )
-        self._consumer.leases.end([item], ending)
+        complete(self._consumer.leases.end([item], ending))

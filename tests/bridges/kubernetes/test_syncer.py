@@ -13,6 +13,7 @@ from distq.bridges.registry import open_partition
 from distq.manifests.parsing import parse_objects
 from distq.queue.consumer import Consumer
 from distq.queue.elector import flush
+from distq.redis.runtime import complete
 from distq.store.apply import write
 from distq.store.informer import Informer
 from tests.builders import throttle
@@ -37,5 +38,5 @@ def test_outages_in_mid_delivery_do_not_kill_a_write(client, clock, monkeypatch)
     monkeypatch.setattr(syncer, "_prepare", prepare)
     monkeypatch.setattr(syncer._consumer, "pop", pop_once_the_lease_has_lapsed)
     syncer.run()
-    left = Consumer(outbox, 30_000).pop(9, 0)
+    left = complete(Consumer(outbox, 30_000).pop(9, 0))
     assert [(item.key, item.attempts) for item in left] == [("Throttle/default/t", 7)]

@@ -16,6 +16,7 @@ from distq.queue.admin import Admin
 from distq.queue.audit import audit_queue
 from distq.queue.consumer import Consumer
 from distq.queue.elector import flush
+from distq.redis.runtime import complete
 from distq.visibility.audit import audit
 from tests.bridges.rq.stepping import work
 from tests.builders import pod
@@ -157,10 +158,10 @@ def test_a_preemption_carries_on(stored, client, clock):
 def test_an_outbox_carries_on(stored, client, clock):
     live = open_partition(client, "live", clock)
     consumer = Consumer(outbox_of(live), 30_000)
-    assert [item.key for item in consumer.pop(9, 0)] == ["Throttle/default/unsent"]
+    assert [item.key for item in complete(consumer.pop(9, 0))] == ["Throttle/default/unsent"]
     clock.advance(30)
     flush(outbox_of(live))
-    assert (consumer.pop(9, 0)[0].key, audit(live)) == ("Throttle/default/sent", [])
+    assert (complete(consumer.pop(9, 0))[0].key, audit(live)) == ("Throttle/default/sent", [])
 
 
 def test_a_newer_partition_is_refused_with_one_line_and_left_alone(url, real, cli):
@@ -182,3 +183,12 @@ def test_every_key_is_documented_and_all_but_the_fleeting_are_in_the_newest_fixt
     keys = json.loads(gzip.decompress(FIXTURES[-1].read_bytes()))["keys"]
     kept = {key.rpartition("}:")[2].partition(":")[0].removeprefix("out_") for key in keys}
     assert names - kept == {"leader", "health", "processes", "outbox", "reports"}
+
+
+@pytest.mark.parametrize("stored", FIXTURES[2:], indirect=True, ids=lambda path: path.name)
+def test_groups_delays_and_sources_carry_on(stored, client, clock):
+    queue = distq.SchedulingQueue(client, "turns", clock=clock)
+    clock.advance(60)
+    assert drain(queue) == ["later", "a1", "b1", "a2"]
+    assert distq.delete(client, "Deployment/web", partition="derived") == ["Deployment/default/web"]
+    assert distq.status(client, partition="derived").to_dict()["workloads"] == {}

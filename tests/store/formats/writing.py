@@ -20,6 +20,7 @@ from distq.manifests.parsing import parse_objects
 from distq.queue.consumer import Consumer
 from distq.queue.requests import Notify
 from distq.redis.format import NEWEST_FORMAT
+from distq.redis.runtime import complete
 from distq.store.apply import write
 from tests.builders import FAR_AHEAD, controller, in_share, pod, threshold, throttle
 from tests.support import ROOT, SteppedScheduler
@@ -46,6 +47,11 @@ def fill_queues(client, clock):
         ranked.park(item, wake_on=["thunder"])
     ranked._space.send(Notify(event="thunder"))  # One script does not wake them all.
     ranked.push("highest", 2**31 - 1)
+
+    turns = distq.SchedulingQueue(client, "turns", clock=clock)
+    turns.push_many({"a1": 0, "a2": 0}, group="a")
+    turns.push("b1", group="b")
+    turns.push("later", 3, after=60, group="b")
 
     binder = distq.BinderQueue(client, "binder", clock=clock)
     binder.set_unit("whole", 2, priority=1)
@@ -98,7 +104,7 @@ def fill_partitions(client, clock):
     live = open_partition(client, "live", clock)
     live.send(Register("kubernetes", "1"))
     write(live, parse_objects([throttle("sent")]))
-    Consumer(outbox_of(live), 30_000).pop(1, 0)
+    complete(Consumer(outbox_of(live), 30_000).pop(1, 0))
     write(live, parse_objects([throttle("unsent")]))
     live.send(ReportHealth("1", {}, [], ["Throttle"]))
     client.delete(live.key("health"))  # It would expire.

@@ -3,6 +3,7 @@
 local K = require("keys")
 local util = require("redis.lua.lib.util")
 local entries = require("queue.lua.lib.entries")
+local groups = require("queue.lua.lib.groups")
 
 local violations = {}
 
@@ -12,7 +13,12 @@ end
 
 local function check_entry(key, text)
   local entry = entries.decode(text)
-  if not redis.call("ZSCORE", entries.ZSETS[entry.state], entries.member_of(key, entry)) then
+  if entry.group and entry.state == "ready" then
+    local is_in_line = redis.call("ZSCORE", K.grouped, groups.member(key, entry))
+    if not (is_in_line and groups.has_turn(entry)) then
+      report(key, "its entry says ready, but its group gives it no turn")
+    end
+  elseif not redis.call("ZSCORE", entries.ZSETS[entry.state], entries.member_of(key, entry)) then
     report(key, "its entry says " .. entry.state .. ", but it is not there")
   end
   for _, event in ipairs(entry.note.events or {}) do
@@ -42,9 +48,20 @@ local function check_member(state, member)
   end
 end
 
+local function check_grouped(member)
+  local key = groups.key_of(member)
+  local entry = entries.load(key)
+  local is_grouped = entry and entry.state == "ready" and entry.group
+  if not is_grouped or groups.member(key, entry) ~= member then
+    report(key, "it is in a group's line, where it does not belong")
+  end
+end
+
 local function scan(part, cursor)
   if part == "entries" then
     return util.scan("HSCAN", K.entries, cursor, check_entry)
+  elseif part == "grouped" then
+    return util.scan("ZSCAN", K.grouped, cursor, check_grouped)
   elseif part == "waiters" then
     return util.scan("ZSCAN", K.waiters, cursor, check_subscription)
   end

@@ -1,21 +1,37 @@
 -- pop: lease the best ready keys. One whose last lease lapsed is leased alone.
 -- Reply  {keys, entries (beside keys; for a first attempt only the part before the bar), now,
---        lost = the lease to finish had passed on}, and what the hook `leased` adds
+--        lost = [positions, from 0, of the leases to finish that had passed on]}, and what the
+--        hook `leased` adds
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
 local entries = require("queue.lua.lib.entries")
+local groups = require("queue.lua.lib.groups")
 local hooks = require("queue.lua.lib.hooks")
 local lapses = require("queue.lua.lib.lapses")
 local leases = require("queue.lua.lib.leases")
 local state = require("queue.lua.lib.state")
 
--- Returns whether the lease had passed on.
+-- Returns the positions of the leases that had passed on.
 local function finish(finished)
-  local lost = leases.finish({ finished.key }, { finished.token })[1] ~= nil
-  if finished.forget and not lost then
-    redis.call("HDEL", K.failures, finished.key)
+  local keys = finished.keys
+  local lost = leases.finish(keys, finished.tokens)
+  if not (lost[1] or finished.failing[1]) then
+    redis.call("HDEL", K.failures, unpack(keys))
+    return nil
+  end
+  local keeps = {}
+  for _, key in ipairs(finished.failing) do
+    keeps[key] = true
+  end
+  for _, position in ipairs(lost) do
+    keeps[keys[position + 1]] = true
+  end
+  for _, key in ipairs(keys) do
+    if not keeps[key] then
+      redis.call("HDEL", K.failures, key)
+    end
   end
   return lost
 end
@@ -59,9 +75,41 @@ local function lease(keys, token, deadline)
   end
   redis.call("HSET", K.entries, unpack(fields))
   redis.call("ZADD", K.leased, unpack(scores))
-  redis.call("ZREMRANGEBYRANK", K.ready, "0", util.int(#keys - 1))
   state.wake_leader_by(deadline)
   return texts
+end
+
+-- These two lease up to the limit, into `keys`. They return the entries, and whether some stay.
+
+local function pop_in_order(keys, request)
+  -- One more than asked for shows whether any stay behind.
+  local members = redis.call("ZRANGE", K.ready, "0", util.int(request.limit))
+  local start = entries.SEQUENCE_WIDTH + 1
+  for i = 1, math.min(#members, request.limit) do
+    keys[i] = string.sub(members[i], start)
+  end
+  local texts = keys[1] and lease(keys, request.token, call.now + request.lease)
+  if texts then
+    redis.call("ZREMRANGEBYRANK", K.ready, "0", util.int(#keys - 1))
+  end
+  return texts, #keys < #members
+end
+
+local function pop_by_turns(keys, request)
+  local key, take = groups.next()
+  while key and #keys < request.limit do
+    local alone = string.find(redis.call("HGET", K.entries, key), "^[^|]*|%a+ %d+ [1-9]")
+    if alone and keys[1] then
+      break
+    end
+    take()
+    keys[#keys + 1] = key
+    key, take = groups.next()
+    if alone then
+      break
+    end
+  end
+  return keys[1] and lease(keys, request.token, call.now + request.lease), key ~= nil
 end
 
 local function run(request)
@@ -73,19 +121,16 @@ local function run(request)
   end
   local more = run_hooks()
 
-  -- One more than asked for shows whether any stay behind.
-  local paused = meta.fields.paused == "1"
-  local members = paused and {} or redis.call("ZRANGE", K.ready, "0", util.int(request.limit))
-  local start = entries.SEQUENCE_WIDTH + 1
-  for i = 1, math.min(#members, request.limit) do
-    keys[i] = string.sub(members[i], start)
+  local texts, some_stay
+  if meta.fields.paused ~= "1" then
+    texts, some_stay = (groups.any() and pop_by_turns or pop_in_order)(keys, request)
   end
-  reply.entries = keys[1] and lease(keys, request.token, call.now + request.lease) or {}
+  reply.entries = texts or {}
   for _, leased in ipairs(hooks.leased) do
     leased(keys, reply)
   end
 
-  if #keys < #members or more then
+  if some_stay or more then
     util.notify(K.marker)
   else
     redis.call("DEL", K.marker)

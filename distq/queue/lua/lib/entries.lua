@@ -23,6 +23,9 @@ local util = require("redis.lua.lib.util")
 --   deferred  the ending that `done` will carry out (stored as "plan")
 --   forgiven  see lapses.lua (stored as "excused")
 --   events, not_before, timer and reason
+-- A move to another state empties the note. Two more are stored in it, but stay with the entry:
+--   group     see groups.lua
+--   healthy   the last attempt that asked to be run again, and did not fail
 local ORDER, PROGRESS = "%d %d %d %d", "|%s %d %d %d %d %s "
 
 local entries = {
@@ -80,6 +83,15 @@ function entries.decode(text)
   local priority, lane, arrival, since, at = string.match(text, "^(%S+) (%d) (%d+) ([^|]+)()")
   local state, attempts, lapses, first, sequence, token, note =
     string.match(text, "^|(%a+) (%d+) (%d+) (%S+) (%d+) (%S*) (.*)$", at)
+  note = note
+      and note ~= ""
+      and util.renamed(
+        cjson.decode(note),
+        { again = "dirty", plan = "deferred", excused = "forgiven" }
+      )
+    or {}
+  local group, healthy = note.group, note.healthy
+  note.group, note.healthy = nil, nil
   return {
     priority = priority + 0,
     lane = lane + 0,
@@ -91,20 +103,23 @@ function entries.decode(text)
     first = (first or 0) + 0,
     sequence = (sequence or 0) + 0,
     token = token or "",
-    note = note and note ~= "" and util.renamed(
-      cjson.decode(note),
-      { again = "dirty", plan = "deferred", excused = "forgiven" }
-    ) or {},
+    note = note,
+    group = group,
+    healthy = healthy,
   }
 end
 
 function entries.encode(entry)
   local text = string.format(ORDER, entry.priority, entry.lane, entry.arrival, entry.since)
-  if entry.state == "ready" and entry.attempts + entry.lapses == 0 then
+  if entry.state == "ready" and entry.attempts + entry.lapses == 0 and not entry.group then
     return text
   end
-  local note = next(entry.note)
+  local healthy = entry.healthy and entry.healthy <= entry.attempts and entry.healthy or nil
+  local note = (next(entry.note) or entry.group or healthy)
     and util.renamed(entry.note, { dirty = "again", deferred = "plan", forgiven = "excused" })
+  if note then
+    note.group, note.healthy = entry.group, healthy
+  end
   return text
     .. string.format(
       PROGRESS,
@@ -143,6 +158,11 @@ end
 
 function entries.key_of(member, state)
   return state == "ready" and string.sub(member, entries.SEQUENCE_WIDTH + 1) or member
+end
+
+function entries.depth(state)
+  local grouped = state == "ready" and meta.fields.has_groups and redis.call("ZCARD", K.grouped)
+  return redis.call("ZCARD", entries.ZSETS[state]) + (grouped or 0)
 end
 
 -- The length keeps one name from being the start of another.

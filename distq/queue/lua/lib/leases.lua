@@ -31,7 +31,7 @@ function leases.close(key, entry, ending)
     return state.make_ready(key, entry, "handed_back", true)
   end
   local cause = ending.cause or "attempt_failed"
-  entry.lapses = 0
+  entry.lapses, entry.healthy = 0, ending.healthy and entry.attempts or entry.healthy
   if ending.to == "done" and hooks.finished[1] then
     for _, finished in ipairs(hooks.finished) do
       finished(key, entry)

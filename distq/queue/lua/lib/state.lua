@@ -9,6 +9,7 @@ local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
 local entries = require("queue.lua.lib.entries")
+local groups = require("queue.lua.lib.groups")
 local hooks = require("queue.lua.lib.hooks")
 
 local KINDS_OF_MOVE = 256 -- Callers name events, so their number needs a bound.
@@ -40,7 +41,9 @@ function state.wake_leader_by(due)
 end
 
 local function leave(key, entry)
-  if entry.state then
+  if entry.group and entry.state == "ready" then
+    groups.remove(key, entry)
+  elseif entry.state then
     redis.call("ZREM", entries.ZSETS[entry.state], entries.member_of(key, entry))
     for _, event in ipairs(entry.note.events or NOTHING) do
       redis.call("ZREM", K.waiters, entries.subscription(key, entry, event))
@@ -51,7 +54,11 @@ end
 
 local function enter(to, key, entry, score)
   entry.state = to
-  redis.call("ZADD", entries.ZSETS[to], util.int(score), entries.member_of(key, entry))
+  if entry.group and to == "ready" then
+    groups.add(key, entry, score)
+  else
+    redis.call("ZADD", entries.ZSETS[to], util.int(score), entries.member_of(key, entry))
+  end
   entries.save(key, entry)
 end
 
@@ -126,23 +133,36 @@ function state.wake(key, entry, cause)
   state.make_backoff(key, entry, cause, entry.note.not_before)
 end
 
--- See to it that the key is leased once more, from now on.
-function state.enqueue(key, priority, lane, cause)
+-- See to it that the key is leased once more, from now on. Without a `group` it keeps its own.
+function state.enqueue(key, priority, lane, cause, group, raise_only)
   local entry = entries.load(key)
+  group = group or entry and entry.group
+  if raise_only and entry and entry.state ~= "dead" then
+    priority = math.max(priority, entry.priority)
+  end
   if entry and entry.state == "leased" then
     entry.lane = entry.note.dirty and math.min(entry.lane, lane) or lane
-    entry.priority, entry.note.dirty = priority, true
+    entry.priority, entry.group, entry.note.dirty = priority, group, true
     entries.save(key, entry)
   elseif entry and entry.state == "ready" then
-    if priority ~= entry.priority or lane < entry.lane then
-      entry.priority, entry.lane = priority, math.min(entry.lane, lane)
-      state.make_ready(key, entry, cause, true)
+    if priority ~= entry.priority or lane < entry.lane or group ~= entry.group then
+      if group then -- It is filed by its group and priority, so it leaves before they change.
+        leave(key, entry)
+      end
+      entry.priority, entry.lane, entry.group = priority, math.min(entry.lane, lane), group
+      if group then
+        enter("ready", key, entry, entries.score(priority, entry.lane))
+      else
+        state.make_ready(key, entry, cause, true)
+      end
     end
   else
     if entry then
       leave(key, entry)
     end
-    state.make_ready(key, entries.new(priority, lane), cause)
+    entry = entries.new(priority, lane)
+    entry.group = group
+    state.make_ready(key, entry, cause)
   end
 end
 

@@ -1,11 +1,11 @@
 -- The leader's election and its timers.
 --
---   leader   string  the leader's id; it expires in real time, whatever clock is injected
---   delayed  zset    key -> when to add it. A timer, not a state: the key may be anywhere.
+--   leader  string  the leader's id; it expires in real time, whatever clock is injected
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
+local delays = require("queue.lua.lib.delays")
 local entries = require("queue.lua.lib.entries")
 local events = require("queue.lua.lib.events")
 local lapses = require("queue.lua.lib.lapses")
@@ -48,8 +48,7 @@ function timers.fire()
     state.make_ready(key, entry, entry.note.timer or "unschedulable_timeout")
   end
   for _, key in due(K.delayed) do
-    redis.call("ZREM", K.delayed, key)
-    state.enqueue(key, 0, entries.NEW, "delay_complete")
+    delays.fire(key)
   end
   while budget > 0 do
     local event = redis.call("ZRANGE", K.waking, 0, 0, "WITHSCORES")

@@ -1,0 +1,20 @@
+"""distq for asyncio: the same calls, awaited, on a client of ``redis.asyncio``.
+
+A handle of either kind can share a queue with the other. The names in ``__all__`` are public.
+"""
+
+from distq.asyncio.clients import connect
+from distq.asyncio.partition import apply, delete, status, submit, submit_many
+from distq.asyncio.queues import BinderQueue, SchedulingQueue, WorkQueue
+
+__all__ = [
+    "BinderQueue",
+    "SchedulingQueue",
+    "WorkQueue",
+    "apply",
+    "connect",
+    "delete",
+    "status",
+    "submit",
+    "submit_many",
+]

@@ -1,0 +1,114 @@
+"""``distq.redis.transport``, for the clients of ``redis.asyncio``."""
+
+from __future__ import annotations
+
+import asyncio
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
+
+import redis
+from hiredis import pack_command
+from redis.asyncio import RedisCluster
+from redis.asyncio.sentinel import SentinelConnectionPool
+
+from distq.redis.outage import FAILURES
+from distq.redis.transport import BORROWING, Command
+
+_MOST_CALLS = 16
+"""At once on one client. More would not be quicker, and a pool that is used up raises."""
+
+_turns: weakref.WeakKeyDictionary[Any, tuple[object, asyncio.Semaphore]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+class AsyncTransport:
+    def __init__(self, client: Any, key: bytes) -> None:
+        self._client, self._key = client, key
+        self.is_clustered = isinstance(client, RedisCluster)
+        pool = getattr(client, "connection_pool", None)
+        self.fails_over = self.is_clustered or isinstance(pool, SentinelConnectionPool)
+
+    async def exchange(
+        self,
+        commands: Sequence[Command],
+        meanwhile: Callable[[], object] | None = None,
+        *,
+        is_urgent: bool = False,
+    ) -> list[Any]:
+        with _heeding_cancels():
+            async with nullcontext() if is_urgent else self._turn():
+                pool = await self._pool()
+                if self.is_clustered:
+                    connection = pool.acquire_connection()
+                else:
+                    connection = await pool.get_connection(*BORROWING)
+                try:
+                    await connection.send_packed_command(b"".join(map(pack_command, commands)))
+                    return [await connection.read_response(disable_decoding=True) for _ in commands]
+                except BaseException:
+                    await self.close(connection)  # A reply may still be on its way.
+                    raise
+                finally:
+                    if not self.is_clustered:
+                        await pool.release(connection)
+                    elif hasattr(pool, "release"):
+                        pool.release(connection)
+                    else:  # An older redis-py.
+                        pool._free.append(connection)
+
+    async def rediscover(self, error: Exception) -> None:
+        with _heeding_cancels(), suppress(*FAILURES):
+            if self.is_clustered:
+                await self._client.nodes_manager.initialize()
+            elif isinstance(error, redis.ReadOnlyError | redis.TimeoutError):
+                await self._client.connection_pool.disconnect(inuse_connections=False)
+
+    async def open(self) -> Any:
+        pool = await self._pool()
+        return pool.connection_class(**pool.connection_kwargs)
+
+    async def ask(self, connection: Any, command: Command) -> Any:
+        with _heeding_cancels():
+            await connection.connect()
+            await connection.send_packed_command(pack_command(command))
+        with _heeding_cancels():
+            return await connection.read_response(disable_decoding=True)
+
+    async def close(self, connection: Any) -> None:
+        await connection.disconnect(nowait=True)
+
+    async def _pool(self) -> Any:
+        if not self.is_clustered:
+            return self._client.connection_pool
+        await self._client.initialize()
+        return self._client.get_node_from_key(self._key)
+
+    def _turn(self) -> asyncio.Semaphore:
+        """Half the pool is left to the renewals, and to the program's own commands."""
+        loop, (its_loop, turn) = asyncio.get_running_loop(), _turns.get(self._client, (None, None))
+        if turn is None or its_loop is not loop:
+            if self.is_clustered:
+                size = self._client.connection_kwargs.get("max_connections")
+            else:
+                size = self._client.connection_pool.max_connections
+            turn = asyncio.Semaphore(max(min((size or 100) // 2, _MOST_CALLS), 1))
+            _turns[self._client] = loop, turn
+        return turn
+
+
+@contextmanager
+def _heeding_cancels() -> Iterator[None]:
+    """Before Python 3.12, ``wait_for`` can swallow a cancellation, and redis-py uses it."""
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    try:
+        yield
+    except Exception:
+        if task.cancelling() <= before:
+            raise
+    if task.cancelling() > before:
+        raise asyncio.CancelledError
