@@ -36,7 +36,7 @@ async def connect(url: str, **options: Any) -> AsyncClient:
         )
     elif service:
         own = connection.take_sentinels_settings(settings)
-        sentinel = redis.asyncio.Sentinel(addresses, sentinel_kwargs=own, **settings)  # type: ignore[no-untyped-call]
+        sentinel = redis.asyncio.Sentinel(addresses, sentinel_kwargs=own, **settings)
         client = sentinel.master_for(service)
     else:
         if "path" in settings:

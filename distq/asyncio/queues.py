@@ -97,7 +97,6 @@ class _Loop:
 
     async def __anext__(self) -> Item:
         last, self._item, self._task = self._item, None, asyncio.current_task()
-        self._queue._leases.stop_holding([last] if last else ())
         if not self._is_guarded:
             self._is_guarded = True
             ASYNCIO.spawn(partial(_guard, self._left), "distq-loop")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
@@ -33,11 +33,11 @@ class AsyncTransport:
 
     async def exchange(
         self,
-        commands: Sequence[Command],
+        command: Command,
+        then: Command | None = None,
         meanwhile: Callable[[], object] | None = None,
-        *,
         is_urgent: bool = False,
-    ) -> list[Any]:
+    ) -> tuple[Any, Any]:
         with _heeding_cancels():
             async with nullcontext() if is_urgent else self._turn():
                 pool = await self._pool()
@@ -46,8 +46,10 @@ class AsyncTransport:
                 else:
                     connection = await pool.get_connection(*BORROWING)
                 try:
-                    await connection.send_packed_command(b"".join(map(pack_command, commands)))
-                    return [await connection.read_response(disable_decoding=True) for _ in commands]
+                    packed = pack_command(command) + (pack_command(then) if then else b"")
+                    await connection.send_packed_command(packed)
+                    reply = await connection.read_response(disable_decoding=True)
+                    return reply, then and await connection.read_response()
                 except BaseException:
                     await self.close(connection)  # A reply may still be on its way.
                     raise

@@ -7,6 +7,7 @@ classes that users see.
 from __future__ import annotations
 
 import logging
+import math
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -225,18 +226,24 @@ class Queue(ABC):
 
     async def _next(self, last: Item | None) -> Item | None:
         """Finish one item of a loop, and wait for another and hold it. None once it is closed."""
-        failing = False
+        consumer, failing = self._consumer, False
         while True:
             try:
-                finished = () if last is None or last._ended else (last,)
-                self._leases.hold_fresh(items := await self._consumer.pop(1, None, finished))
-                return items[0]
+                if last is not None and not last._ended:
+                    items = await consumer.lease(0 if consumer.closed else 1, (last,), hold=True)
+                    if items:
+                        return items[0]
+                    last = None
+                    if await consumer.wait(self._runtime.signal(), math.inf) and consumer.closed:
+                        await consumer.marker.pass_on()
+                return (await consumer.pop(1, None, hold=True))[0]
             except QueueClosed:
                 return None
-            except redis.RedisError as error:
+            except BaseException as error:
+                self._leases.stop_holding([last] if last else ())
                 if not is_outage(error):
                     raise
-                if self._consumer.closed:
+                if consumer.closed:
                     return None
                 if not failing:
                     log.warning("Redis failed, and will be tried again: %s", error)

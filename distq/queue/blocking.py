@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -12,6 +11,7 @@ from distq.clock import Clock, Duration
 from distq.queue import base, binder, scheduling, work
 from distq.queue.item import Item
 from distq.queue.limiter import RateLimiter
+from distq.redis.identity import process_name
 from distq.redis.runtime import complete
 from distq.redis.transport import Client
 
@@ -49,15 +49,14 @@ class Queue:
         """
         queue, item = self._queue, None
         while item := complete(queue._next(item)):
-            holder = os.getpid()
+            holder = process_name()
             try:
                 yield item
             except BaseException:
-                if os.getpid() == holder:  # A forked child that exits leaves it to its parent.
+                if process_name() == holder:  # A forked child that exits leaves it to its parent.
                     complete(queue._abandon(item))
                 raise
-            queue._leases.stop_holding((item,))
-            item = item if os.getpid() == holder else None
+            item = item if process_name() == holder else None
 
     @contextmanager
     def hold(self, item: Item) -> Iterator[Item]:

@@ -8,6 +8,7 @@ import math
 import time
 from asyncio import CancelledError
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import redis
@@ -15,7 +16,7 @@ import redis
 from distq.errors import QueueClosed
 from distq.queue.item import Item
 from distq.queue.leases import Leases
-from distq.queue.requests import HAND_BACK, Finished, Look, Pop
+from distq.queue.requests import HAND_BACK, Look, Pop
 from distq.redis.identity import new_token
 from distq.redis.keyspace import Keyspace, Reply
 from distq.redis.notifier import Notifier
@@ -34,7 +35,7 @@ class Consumer:
         self.on_close: set[Signal] = set()
         self.on_block: Callable[[], None] = lambda: None
         self._space = space
-        self._failed = False
+        self._is_async, self._failed = space.runtime.is_async, False
 
     def close(self) -> None:
         """Takes no lock, so a signal handler may call it."""
@@ -42,18 +43,11 @@ class Consumer:
         for signal in tuple(self.on_close):
             signal.set()
 
-    async def pop(
-        self, limit: int, timeout: float | None, finished: Sequence[Item] = ()
-    ) -> list[Item]:
-        """Lease up to ``limit`` keys. ``finished`` are done and forgotten in the same call."""
+    async def pop(self, limit: int, timeout: float | None, *, hold: bool = False) -> list[Item]:
         give_up = time.monotonic() + (math.inf if timeout is None else timeout)
         notified = False
         while True:
-            closed = self.closed
-            items = (
-                await self.lease(0 if closed else limit, finished) if finished or not closed else []
-            )
-            finished = ()
+            items = [] if (closed := self.closed) else await self.lease(limit, (), hold=hold)
             if items:
                 return items
             if self.closed and (closed or timeout != 0):
@@ -75,37 +69,60 @@ class Consumer:
             if not is_known:
                 self.on_close.discard(signal)
 
-    async def lease(self, limit: int, finished: Sequence[Item]) -> list[Item]:
+    async def lease(
+        self, limit: int, finished: Sequence[Item], *, hold: bool = False
+    ) -> list[Item]:
         """One round trip, which never blocks. If it is cancelled, it hands its keys back."""
-        leases, items = self.leases, list[Item]()
+        leases, space, items = self.leases, self._space, None
         request = Pop(min(limit, KEYS_PER_CALL), leases.lease_ms, new_token())
-        began = leases.now()
-
-        async def hand_back(reply: Reply) -> None:
-            await leases.end(self._items(request, reply.data, finished, began), HAND_BACK)
-
-        leases.expect()
+        if forgiven := leases.take_forgiven():
+            request.forgiven = [(item._id, item._token) for item in forgiven]
+        for item in finished:
+            request.finished += item._id, item._token
+            if item._keeps_failures:
+                request.failing.append(item._id)
+        began = leases.expect()
+        hand_back = partial(self._hand_back, request, finished, began) if self._is_async else None
         try:
-            leased = self._items(
-                request, await self._send(request, finished, hand_back), finished, began
-            )
+            # A pop that is not confirmed has still leased its keys, which are then out of reach
+            # until they lapse. So after one has failed, something harmless goes first.
+            if self._failed:
+                await space.fail_fast().call(Look(), durable=True)
+            reply = await space.call(request, should_retry=self._is_open, if_cancelled=hand_back)
+            self._failed = False
+            leased = self._items(request, reply.data, finished, began)
             if leased and (leased[0]._lapses or leased[0]._deadline < leases.half_a_lease_on()):
                 leased = await self._confirmed(leased)
             items = leased
+        except redis.RedisError as error:
+            self._failed = True
+            leases.forgive([*forgiven, *finished] if is_outage(error) else forgiven)
+            raise
         finally:
-            leases.acquired(items)
+            leases.acquired(items or (), hold=hold)
         return items
+
+    def _is_open(self) -> bool:
+        return not self.closed
+
+    async def _hand_back(
+        self, request: Pop, finished: Sequence[Item], began: float, reply: Reply
+    ) -> None:
+        await self.leases.end(self._items(request, reply.data, finished, began), HAND_BACK)
 
     def _items(
         self, request: Pop, reply: Any, finished: Sequence[Item], began: float
     ) -> list[Item]:
+        """Also notes what has become of those that were to be finished."""
         leases, token = self.leases, request.token
-        if lost := [finished[position] for position in reply.get("lost", ())]:
+        if "lost" in reply:
+            lost = [finished[position] for position in reply["lost"]]
             log.warning("the lease on %r had passed on before its work ended", lost[0].key)
             leases.forgive(lost, if_held_at=began)
             leases.ended(lost, lost=True)
+            finished = [item for item in finished if item not in lost]
         if finished:
-            leases.ended([item for item in finished if item not in lost] if lost else finished)
+            leases.ended(finished)
         items, now, clock = [], reply["now"] / 1000, leases.now
         deadline = began + leases.lease_ms / 1000
         for key, entry in zip(reply["keys"], reply["entries"], strict=True):
@@ -118,8 +135,9 @@ class Consumer:
                 item._lapses, details = int(lapses), json.loads(note) if note else {}
                 item.group, item._healthy = details.get("group"), details.get("healthy", 0)
             items.append(item)
-        for item, unit in zip(items, reply.get("units", ()), strict=False):
-            item.key, item.members = unit["name"], tuple(unit["members"])
+        if "units" in reply:
+            for item, unit in zip(items, reply["units"], strict=True):
+                item.key, item.members = unit["name"], tuple(unit["members"])
         return items
 
     async def _confirmed(self, items: list[Item]) -> list[Item]:
@@ -135,28 +153,3 @@ class Consumer:
             raise
         self.leases.forgive(item for item in items if item._lost)
         return [item for item in items if not item._lost]
-
-    async def _send(
-        self, request: Pop, finished: Sequence[Item], if_cancelled: Callable[..., Any]
-    ) -> Any:
-        forgiven = self.leases.take_forgiven()
-        request.forgiven = [(item._id, item._token) for item in forgiven]
-        if finished:
-            failing = [item._id for item in finished if item._keeps_failures]
-            request.finished = Finished(
-                [i._id for i in finished], [i._token for i in finished], failing
-            )
-        try:
-            # A pop that is not confirmed has still leased its keys, which are then out of reach
-            # until they lapse. So after one has failed, something harmless goes first.
-            if self._failed:
-                await self._space.fail_fast().call(Look(), durable=True)
-            reply = await self._space.call(
-                request, should_retry=lambda: not self.closed, if_cancelled=if_cancelled
-            )
-        except redis.RedisError as error:
-            self._failed = True
-            self.leases.forgive([*forgiven, *finished] if is_outage(error) else forgiven)
-            raise
-        self._failed = False
-        return reply.data

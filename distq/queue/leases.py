@@ -43,7 +43,7 @@ class Leases:
         self._draining: set[Signal] = set()
         self._open: dict[str, Item] = {}
         self._prune_at = 1024
-        self._pops_under_way = 0
+        self._pops_under_way: list[None] = []
         self._held: set[Item] = set()
         self._forgiven: set[Item] = set()
         self._renewer: Background | None = None
@@ -56,17 +56,21 @@ class Leases:
     def get(self, key: str) -> Item | None:
         return self._open.get(key)
 
-    def expect(self) -> None:
-        """Precedes a pop, so that a drain also waits for the items that it is about to get."""
-        with self._lock:
-            self._pops_under_way += 1
+    def expect(self) -> float:
+        """Precedes a pop, so that a drain also waits for its items. Returns the time."""
+        self._pops_under_way.append(None)
+        return self.now()
 
-    def acquired(self, items: Sequence[Item]) -> None:
+    def acquired(self, items: Sequence[Item], *, hold: bool) -> None:
         """Follows each ``expect``, whatever became of the pop."""
         with self._lock:
-            self._pops_under_way -= 1
+            self._pops_under_way.pop()
             for item in items:
                 self._open[item._id] = item
+            if hold and items:
+                self._held.update(items)
+                if self._renewer is None or (self._runtime.is_async and self._renewer.done()):
+                    self._start_renewer()
             if len(self._open) > self._prune_at:
                 self._prune()
             for signal in self._draining:
@@ -159,18 +163,17 @@ class Leases:
         soon = self.half_a_lease_on()
         if late := [item for item in items if not item._ended and item._deadline < soon]:
             await self.renew(late)
-        return self.hold_fresh([item for item in items if not item._ended])
-
-    def hold_fresh(self, items: Sequence[Item]) -> set[Item]:
-        """The same, for those that ``pop`` has only just returned."""
         with self._lock:
-            added = set(items) - self._held
+            added = {item for item in items if not item._ended} - self._held
             self._held |= added
-            is_running = self._renewer is not None and not self._renewer.done()
-            # A manual clock says when it moves, so a simulation leaves no thread behind.
-            if not (is_running or isinstance(self._space.clock, ManualClock)):
-                self._renewer = self._runtime.spawn(self._keep_renewing, "distq-renew")
+            if self._renewer is None or self._renewer.done():
+                self._start_renewer()
         return added
+
+    def _start_renewer(self) -> None:
+        # A manual clock says when it moves, so a simulation leaves no thread behind.
+        if not isinstance(self._space.clock, ManualClock):
+            self._renewer = self._runtime.spawn(self._keep_renewing, "distq-renew")
 
     def stop_holding(self, items: Iterable[Item]) -> None:
         with self._lock:

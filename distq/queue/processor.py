@@ -164,10 +164,11 @@ class Processor:
             del self._unstarted[: len(unstarted)]
         items = []
         if limit or finished:
-            items = await self._consumer.lease(limit, [i for i in finished if not i._ended])
+            items = await self._consumer.lease(
+                limit, [i for i in finished if not i._ended], hold=True
+            )
             del self._finished[: len(finished)]
         if items:
-            self._leases.hold_fresh(items)
             with self._lock:
                 self._buffer.extend(items)
                 self._owed, self._expires_at = (

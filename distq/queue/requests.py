@@ -71,20 +71,15 @@ class Delay(Request):
     limit: RateLimit | None = None
 
 
-class Finished(Struct):
-    keys: list[str]
-    tokens: list[str]
-    failing: list[str]
-    """Those whose count of failures is kept."""
-
-
 class Pop(Request):
     script = Script(f"{_COMMANDS}.pop")
     limit: int
     lease: int
     token: str
-    finished: Finished | None = None
-    """Leases to end first."""
+    finished: list[str] = []
+    """Leases to end first, each as its key and then its token."""
+    failing: list[str] = []
+    """Those of their keys whose count of failures is kept."""
     forgiven: list[tuple[str, str]] = []
     """The keys and tokens of leases that an outage kept this caller from renewing or ending."""
 

@@ -71,7 +71,7 @@ def parse(url: str) -> tuple[str, list[Address], str, dict[str, Any]]:
     """The topology, its addresses, the Sentinel's service, and redis-py's settings."""
     try:
         if not (parts := _SEVERAL.fullmatch(url)):
-            return "single", [], "", parse_url(url)  # type: ignore[no-untyped-call]
+            return "single", [], "", parse_url(url)
         topology, service, path = parts["topology"], "", parts["path"]
         if topology == "sentinel":
             service, _, database = path.removeprefix("/").partition("/")
@@ -101,7 +101,7 @@ def _single(settings: dict[str, Any]) -> Client:
     client = redis.Redis.from_pool(redis.ConnectionPool(**settings))
     client.connection_pool.make_connection()  # Refuses an unknown option now.
     try:
-        hello = client.execute_command("HELLO")  # type: ignore[no-untyped-call]
+        hello = client.execute_command("HELLO")
     except redis.RedisError:  # The first real call says what is wrong, if it still is.
         return client
     words = hello.values() if isinstance(hello, dict) else hello
@@ -135,7 +135,7 @@ def _cluster(addresses: list[Address], settings: dict[str, Any]) -> Client:
         raise InputError("a Redis Cluster has only database 0")
     # The cluster's client drops what it does not know, and a misspelt wait_replicas must not pass.
     redis.ConnectionPool(**settings).make_connection()
-    nodes = [ClusterNode(*address) for address in addresses]  # type: ignore[no-untyped-call]
+    nodes = [ClusterNode(*address) for address in addresses]
     try:
         # One shard that is down does not stop the partitions on the others.
         return redis.RedisCluster(

@@ -9,9 +9,10 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import redis
+from msgspec import Struct
 from redis.exceptions import MovedError, NoScriptError, OutOfMemoryError
 from redis.utils import str_if_bytes
 
@@ -60,7 +61,7 @@ def longest_block(client: Any) -> float:
     return min(_LONGEST_WAIT, socket_timeout / 2 if socket_timeout else _LONGEST_WAIT)
 
 
-class Execution(NamedTuple):
+class Execution(Struct, gc=False):
     program: Program
     arguments: Sequence[Any]
     durable: bool
@@ -117,23 +118,24 @@ class Executor:
                     raise _explained(error) from None
 
     async def _evaluate(self, execution: Execution) -> Any:
-        program, arguments, durable, _, meanwhile = execution
-        wait = (self._wait_command(),) if durable else ()
+        program, arguments, durable = execution.program, execution.arguments, execution.durable
+        meanwhile = execution.meanwhile
+        wait = self._wait_command() if durable else None
         exchange, is_urgent = self.transport.exchange, program.script.idempotent
         try:
-            commands = (b"EVALSHA", program.sha, *arguments), *wait
-            replies = await exchange(commands, meanwhile, is_urgent=is_urgent)
+            command = b"EVALSHA", program.sha, *arguments
+            reply, waited = await exchange(command, wait, meanwhile, is_urgent)
         except NoScriptError:
-            commands = (b"EVAL", program.source, *arguments), *wait
-            replies = await exchange(commands, meanwhile, is_urgent=is_urgent)
+            command = b"EVAL", program.source, *arguments
+            reply, waited = await exchange(command, wait, meanwhile, is_urgent)
         options = self._options
         options.reached, options.answered_at = True, time.monotonic()
         if durable:
-            on_disk, replicas = replies[1] if options.wait_aof else (True, replies[1])
+            on_disk, replicas = waited if options.wait_aof else (True, waited)
             if not on_disk or replicas < options.wait_replicas:
                 where = f"{replicas} of {options.wait_replicas} replicas" if on_disk else "no disk"
                 raise redis.TimeoutError(f"the write has reached {where}, so it may yet be lost")
-        return replies[0]
+        return reply
 
     def _wait_command(self) -> Command:
         name = ("WAITAOF", 1) if self._options.wait_aof else ("WAIT",)
@@ -148,7 +150,7 @@ class Executor:
     async def _info(self, section: str, name: str) -> str:
         """Empty if INFO is forbidden, or this is fakeredis. INFO works where CONFIG won't."""
         with suppress(redis.ResponseError):
-            (text,) = await self.transport.exchange([("INFO", section)])
+            text, _ = await self.transport.exchange(("INFO", section))
             return str_if_bytes(text).partition(f"\n{name}:")[2].partition("\r")[0]
         return ""
 

@@ -8,6 +8,7 @@ import secrets
 from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -50,6 +51,7 @@ class _Envelope(msgspec.Struct, omit_defaults=True):
     number: int | None = None
 
 
+_decode = msgspec.json.Decoder().decode
 _idle_callers: list[_Caller] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle_callers.clear)
@@ -141,18 +143,14 @@ class Keyspace:
             envelope.caller, envelope.number = caller.name, caller.calls
         should_retry = should_retry or (_never if self._fail_fast and repeatable else _always)
         try:
-            program, keys = self._program(request.script)
+            program, keys = self._programs.get(request.script) or self._program(request.script)
             arguments = len(keys), *keys, *_arguments(envelope)
             execution = Execution(program, arguments, envelope.durable, should_retry, meanwhile)
             return _decoded(await self._executor.run(execution))
         except CancelledError:
             caller = None  # The call may still be under way, so its number must stay the last.
             if if_cancelled is not None:
-
-                async def see_through() -> None:
-                    await if_cancelled(_decoded(await self._executor.run(execution)))
-
-                await self.runtime.clean_up(see_through)
+                await self.runtime.clean_up(partial(self._see_through, execution, if_cancelled))
             raise
         except redis.ResponseError as error:
             if "DISTQ_FORMAT" not in str(error):
@@ -181,6 +179,11 @@ class Keyspace:
                 return
             request = msgspec.structs.replace(request, cursor=page["cursor"])
 
+    async def _see_through(
+        self, execution: Execution, then: Callable[[Reply], Awaitable[object]]
+    ) -> None:
+        await then(_decoded(await self._executor.run(execution)))
+
     def _envelope(self, request: Request) -> _Envelope:
         now = None if self.clock is None else epoch_millis(self.clock.now())
         return _Envelope(request, NEWEST_FORMAT, request.required_format, now)
@@ -194,7 +197,7 @@ class Keyspace:
 
 def _decoded(reply: list[bytes]) -> Reply:
     # Lua has one empty table, which servers encode as either [] or {}.
-    return Reply(msgspec.json.decode(reply[0]) or {}, reply[1:])
+    return Reply(_decode(reply[0]) or {}, reply[1:])
 
 
 def _arguments(envelope: _Envelope) -> tuple[Any, ...]:

@@ -54,7 +54,7 @@ class Notifier:
 
     async def pass_on(self) -> None:
         with suppress(*FAILURES):
-            await self._space.transport.exchange([("RPUSH", self._key, 1)])
+            await self._space.transport.exchange(("RPUSH", self._key, 1))
 
     async def release(self) -> None:
         """End the listener's task, unless others need it. A thread ends by itself."""
@@ -95,7 +95,7 @@ class _Listener:
         if self._is_blocked:  # To drop the connection instead could lose a token on its way.
             with suppress(*FAILURES):
                 commands = ("RPUSH", self._own, 1), ("EXPIRE", self._own, _OWN_TTL)
-                await self._space.transport.exchange(commands)
+                await self._space.transport.exchange(*commands)
         await self._space.runtime.join(background, _LONGEST_STOP)
         if not self._waiting and background.cancel():
             self._background = None

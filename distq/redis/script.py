@@ -3,6 +3,9 @@ Redis, which has no ``require`` of its own.
 
 A module is named by its path in the package, such as ``queue.lua.lib.state``, and returns a table.
 The module ``keys`` is made here: ``K.ready`` is the keyspace's key named ``ready``.
+
+Redis runs each module's body again for every call. One that is only required inside a function is
+loaded when that is reached, so a call does not pay for the features that it does not use.
 """
 
 from __future__ import annotations
@@ -10,14 +13,20 @@ from __future__ import annotations
 import hashlib
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 from typing import Literal, NamedTuple
 
 _RUNNER = "redis.lua.lib.runner"
 _REQUIRE = re.compile(r'\brequire\("([\w.]+)"\)')
+_REQUIRE_AT_TOP = re.compile(r'^(?:local \w+ = )?require\("([\w.]+)"\)', re.MULTILINE)
 _COMMENT = re.compile(r"^\s*--.*\n", re.MULTILINE)
 _KEY = re.compile(r"\bK\.(\w+)")
+
+_LOAD_LATE = """local function late(n)
+  if type(modules[n]) == "function" then modules[n] = modules[n]() end
+  return modules[n]
+end"""
 
 Effect = Literal["reads", "moves", "adds"]
 """A full Redis refuses what adds work. It still moves the work that it has, and so can drain."""
@@ -31,7 +40,7 @@ class Script:
     effect: Effect = "moves"
     idempotent: bool = False
 
-    @property
+    @cached_property
     def repeatable(self) -> bool:
         """Whether it may run twice. Other calls are numbered, so that they cannot."""
         return self.idempotent or self.effect == "reads"
@@ -50,11 +59,16 @@ class Program(NamedTuple):
 def link(script: Script, extensions: tuple[str, ...] = ()) -> Program:
     """``extensions`` are modules that add to hooks. A script that runs no hooks leaves them out."""
     modules: dict[str, str] = {}
-    for name in (_RUNNER, script.module):
+    roots = [_RUNNER, script.module]
+    for name in roots:
         _load(name, modules)
     if any(name.endswith(".hooks") for name in modules):
+        roots += extensions
         for name in extensions:
             _load(name, modules)
+    eager = {"keys", *roots}
+    for name, text in reversed(modules.items()):
+        eager.update(_REQUIRE_AT_TOP.findall(text) if name in eager else ())
 
     # With one key that never exists, a cluster says "try again" for all of a slot's migration.
     # Otherwise the script might start, and fail half-way at a key that it had just emptied.
@@ -64,10 +78,13 @@ def link(script: Script, extensions: tuple[str, ...] = ()) -> Program:
 
     # A slot in one list for each module, so that no number of them comes near Lua's 200 locals.
     slots = {name: f"modules[{number}]" for number, name in enumerate(modules, 1)}
-    lines = [f"local modules = {{ {'0, ' * len(modules)}}}"]
+    lines = [f"local modules = {{ {'0, ' * len(modules)}}}", _LOAD_LATE]
+    values = {
+        name: slots[name] if name in eager else f"late({n})" for n, name in enumerate(modules, 1)
+    }
     for name, text in modules.items():
-        body = _REQUIRE.sub(lambda match: slots[match[1]], text)
-        lines.append(f"{slots[name]} = (function() -- {name}\n{body}end)()")
+        body = _REQUIRE.sub(lambda match: values[match[1]], text)
+        lines.append(f"{slots[name]} = (function() -- {name}\n{body}end){'()' * (name in eager)}")
     lines.append(f"return {slots[_RUNNER]}.run({slots[script.module]}, '{script.effect}')\n")
     source = "\n".join(lines).encode()
     return Program(

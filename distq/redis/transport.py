@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -29,12 +29,12 @@ class Transport(Protocol):
 
     async def exchange(
         self,
-        commands: Sequence[Command],
+        command: Command,
+        then: Command | None = None,
         meanwhile: Callable[[], object] | None = None,
-        *,
         is_urgent: bool = False,
-    ) -> list[Any]:
-        """On one connection of the client's pool. What ``is_urgent`` waits for no other call."""
+    ) -> tuple[Any, Any]:
+        """Both on one connection of the client's pool. What ``is_urgent`` waits for no others."""
 
     async def rediscover(self, error: Exception) -> None:
         """The server that we talk to may no longer be the primary."""
@@ -58,20 +58,22 @@ class BlockingTransport:
 
     async def exchange(
         self,
-        commands: Sequence[Command],
+        command: Command,
+        then: Command | None = None,
         meanwhile: Callable[[], object] | None = None,
-        *,
         is_urgent: bool = False,
-    ) -> list[Any]:
+    ) -> tuple[Any, Any]:
         # A wait covers only its own connection's writes. Borrowing one also goes round the
         # client's own retries, and makes a small call a sixth quicker.
-        pool = self._pool()
+        pool = self._pool() if self.is_clustered else self._client.connection_pool
         connection = pool.get_connection(*BORROWING)
         try:
-            connection.send_packed_command([b"".join(map(pack_command, commands))])
+            packed = pack_command(command)
+            connection.send_packed_command([packed + pack_command(then) if then else packed])
             if meanwhile is not None:
                 meanwhile()
-            return [connection.read_response(disable_decoding=True) for _ in commands]
+            reply = connection.read_response(disable_decoding=True)
+            return reply, then and connection.read_response()
         except BaseException:
             connection.disconnect()  # A reply may still be on its way.
             raise

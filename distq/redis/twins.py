@@ -32,7 +32,7 @@ def blocking_twin(client: Client | AsyncClient) -> Client:
 def _twin(client: Any) -> Client:
     if isinstance(client, redis.asyncio.RedisCluster):
         known = client.get_nodes() or client.nodes_manager.startup_nodes.values()
-        nodes = [ClusterNode(node.host, node.port) for node in known]  # type: ignore[no-untyped-call]
+        nodes = [ClusterNode(node.host, node.port) for node in known]
         options = client.connection_kwargs
         settings = _settings(options, options.get("connection_class"), "host", "port")
         remap = client.nodes_manager.address_remap

@@ -52,7 +52,7 @@ def _events(request: Request, reply: Any) -> list[tuple[str, dict[str, Any]]]:
         if keys := reply["keys"]:
             events.append(("popped", {"keys": keys, "token": request.token, "pid": os.getpid()}))
         if ending := request.finished:
-            ended = zip(ending.keys, ending.tokens, strict=True)
+            ended = zip(ending[::2], ending[1::2], strict=True)
             accepted = [lease for n, lease in enumerate(ended) if n not in reply.get("lost", ())]
     elif isinstance(request, EndLeases | Renew):
         leases = zip(request.keys, request.tokens, strict=True)

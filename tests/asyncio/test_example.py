@@ -29,9 +29,10 @@ def test_three_replicas_finish_the_work_though_one_is_killed(url, real, spawn):
     def is_frozen_with_leases():
         replicas[0].send_signal(signal.SIGSTOP)
         leased = Admin(queue._space).inspect(99)["keys"].get("leased", ())
-        if sum(key["holder"].endswith(f"/{replicas[0].pid}") for key in leased) > 3:
-            return True
-        replicas[0].send_signal(signal.SIGCONT)
+        has_some = sum(key["holder"].endswith(f"/{replicas[0].pid}") for key in leased) > 3
+        if not has_some:
+            replicas[0].send_signal(signal.SIGCONT)
+        return has_some
 
     wait_for(is_frozen_with_leases)
     replicas[0].kill()

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 
@@ -111,6 +112,21 @@ def test_sigterm_leaves_nothing_leased(url, real, spawn):
     progress = read_backlog(space)
     assert (progress.leased, progress.leader) == (0, False)
     assert progress.ready + states(real).count("scheduled") == 5000
+
+
+def test_sigterm_ends_a_worker_whose_redis_is_silent(spawn):
+    with local_redis() as url:
+        client = distq.connect(url)
+        worker = spawn("-m", "distq", "worker", "--redis", url, stderr=subprocess.PIPE, text=True)
+        wait_for(lambda: read_backlog(open_partition(client, "default")).leader)
+        server = client.info()["process_id"]
+        os.kill(server, signal.SIGSTOP)
+        try:
+            worker.terminate()
+            assert "stopped without Redis" in worker.communicate(timeout=60)[1]
+        finally:
+            os.kill(server, signal.SIGCONT)
+        assert worker.returncode == 0
 
 
 @pytest.mark.parametrize("command", ["status", "worker"])

@@ -7,22 +7,22 @@ local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
 local entries = require("queue.lua.lib.entries")
-local groups = require("queue.lua.lib.groups")
 local hooks = require("queue.lua.lib.hooks")
-local lapses = require("queue.lua.lib.lapses")
 local leases = require("queue.lua.lib.leases")
-local state = require("queue.lua.lib.state")
 
 -- Returns the positions of the leases that had passed on.
-local function finish(finished)
-  local keys = finished.keys
-  local lost = leases.finish(keys, finished.tokens)
-  if not (lost[1] or finished.failing[1]) then
+local function finish(finished, failing)
+  local keys, tokens = {}, {}
+  for i = 1, #finished / 2 do
+    keys[i], tokens[i] = finished[2 * i - 1], finished[2 * i]
+  end
+  local lost = leases.finish(keys, tokens)
+  if not (lost[1] or failing) then
     redis.call("HDEL", K.failures, unpack(keys))
     return nil
   end
   local keeps = {}
-  for _, key in ipairs(finished.failing) do
+  for _, key in ipairs(failing or {}) do
     keeps[key] = true
   end
   for _, position in ipairs(lost) do
@@ -33,7 +33,7 @@ local function finish(finished)
       redis.call("HDEL", K.failures, key)
     end
   end
-  return lost
+  return util.or_nil(lost)
 end
 
 -- Returns whether a hook has more to do.
@@ -75,7 +75,9 @@ local function lease(keys, token, deadline)
   end
   redis.call("HSET", K.entries, unpack(fields))
   redis.call("ZADD", K.leased, unpack(scores))
-  state.wake_leader_by(deadline)
+  if deadline < meta.number("leader_wakes_at") then
+    require("queue.lua.lib.state").wake_leader_by(deadline)
+  end
   return texts
 end
 
@@ -96,6 +98,7 @@ local function pop_in_order(keys, request)
 end
 
 local function pop_by_turns(keys, request)
+  local groups = require("queue.lua.lib.groups")
   local key, take = groups.next()
   while key and #keys < request.limit do
     local alone = string.find(redis.call("HGET", K.entries, key), "^[^|]*|%a+ %d+ [1-9]")
@@ -114,16 +117,17 @@ end
 
 local function run(request)
   local keys = {}
-  local reply =
-    { keys = keys, now = call.now, lost = request.finished and finish(request.finished) }
+  local lost = request.finished and finish(request.finished, request.failing)
+  local reply = { keys = keys, now = call.now, lost = lost }
   for _, forgiven in ipairs(request.forgiven or {}) do
-    lapses.forgive(unpack(forgiven))
+    require("queue.lua.lib.lapses").forgive(unpack(forgiven))
   end
   local more = run_hooks()
 
   local texts, some_stay
   if meta.fields.paused ~= "1" then
-    texts, some_stay = (groups.any() and pop_by_turns or pop_in_order)(keys, request)
+    local has_turns = meta.fields.has_groups and redis.call("EXISTS", K.turns) == 1
+    texts, some_stay = (has_turns and pop_by_turns or pop_in_order)(keys, request)
   end
   reply.entries = texts or {}
   for _, leased in ipairs(hooks.leased) do

@@ -3,12 +3,12 @@ local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
-local delays = require("queue.lua.lib.delays")
 local entries = require("queue.lua.lib.entries")
 local state = require("queue.lua.lib.state")
 
 -- It takes the place of a push that was to come later.
 local function push(key, priority, request)
+  local delays = require("queue.lua.lib.delays")
   local group, pending = request.group, delays.pushed(key)
   if pending then
     priority = request.raise_only and math.max(priority, pending.priority) or priority

@@ -50,10 +50,6 @@ function groups.remove(key, entry)
   end
 end
 
-function groups.any()
-  return meta.fields.has_groups and redis.call("EXISTS", K.turns) == 1
-end
-
 -- The key whose turn it is, if any, and a function that takes it out.
 function groups.next()
   local turn = redis.call("ZRANGE", K.turns, "0", "0", "WITHSCORES")

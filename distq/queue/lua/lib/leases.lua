@@ -6,7 +6,6 @@ local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local entries = require("queue.lua.lib.entries")
 local hooks = require("queue.lua.lib.hooks")
-local state = require("queue.lua.lib.state")
 
 local leases = {}
 
@@ -25,6 +24,7 @@ end
 -- End a lease as `Ending` in requests.py describes. A deferred ending also has the time `at` which
 -- it was asked for.
 function leases.close(key, entry, ending)
+  local state = require("queue.lua.lib.state") -- Most leases end in `finish`, without it.
   ending = ending.to == "done" and entry.note.deferred or ending
   if ending.to == "back" then
     entry.attempts = entry.attempts - 1

@@ -9,7 +9,6 @@ local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
 local entries = require("queue.lua.lib.entries")
-local groups = require("queue.lua.lib.groups")
 local hooks = require("queue.lua.lib.hooks")
 
 local KINDS_OF_MOVE = 256 -- Callers name events, so their number needs a bound.
@@ -42,7 +41,7 @@ end
 
 local function leave(key, entry)
   if entry.group and entry.state == "ready" then
-    groups.remove(key, entry)
+    require("queue.lua.lib.groups").remove(key, entry)
   elseif entry.state then
     redis.call("ZREM", entries.ZSETS[entry.state], entries.member_of(key, entry))
     for _, event in ipairs(entry.note.events or NOTHING) do
@@ -55,7 +54,7 @@ end
 local function enter(to, key, entry, score)
   entry.state = to
   if entry.group and to == "ready" then
-    groups.add(key, entry, score)
+    require("queue.lua.lib.groups").add(key, entry, score)
   else
     redis.call("ZADD", entries.ZSETS[to], util.int(score), entries.member_of(key, entry))
   end

@@ -5,7 +5,6 @@ local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
-local delays = require("queue.lua.lib.delays")
 local entries = require("queue.lua.lib.entries")
 local events = require("queue.lua.lib.events")
 local lapses = require("queue.lua.lib.lapses")
@@ -48,7 +47,7 @@ function timers.fire()
     state.make_ready(key, entry, entry.note.timer or "unschedulable_timeout")
   end
   for _, key in due(K.delayed) do
-    delays.fire(key)
+    require("queue.lua.lib.delays").fire(key)
   end
   while budget > 0 do
     local event = redis.call("ZRANGE", K.waking, 0, 0, "WITHSCORES")
