@@ -117,7 +117,7 @@ def test_sigterm_leaves_nothing_leased(url, real, spawn):
 def test_sigterm_ends_a_worker_whose_redis_is_silent(spawn):
     with local_redis() as url:
         client = distq.connect(url)
-        worker = spawn("-m", "distq", "worker", "--redis", url, stderr=subprocess.PIPE, text=True)
+        worker = spawn("-m", "distq", "worker", "--redis", url, stderr=subprocess.PIPE)
         wait_for(lambda: read_backlog(open_partition(client, "default")).leader)
         server = client.info()["process_id"]
         os.kill(server, signal.SIGSTOP)
