@@ -24,7 +24,7 @@ SAFEGUARDS = {
     "token-check": ("queue.lua.lib.entries", " and entry.token == token", ""),
     "quota-check": (
         "store.lua.commands.commit",
-        "ledger.is_available(requested, decide.nominated or NOTHING)",
+        "ledger.is_available(requested, to_leave)",
         "true",
     ),
 }
