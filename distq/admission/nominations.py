@@ -29,7 +29,7 @@ from distq.quota.waiters import Aside
 # These bound the work for one decision. A waiter beyond them is reached as those ahead leave.
 _GROUPS_LOOKED_AT = 16
 _CHOICES_LOOKED_AT = 16
-_HOLDERS_LOOKED_AT = 8
+HOLDERS_LOOKED_AT = 8
 
 
 class _Blocked(NamedTuple):
@@ -216,7 +216,7 @@ def _is_due_within(snapshot: Snapshot, blocked: _Blocked, account: str, now: int
 def _any_within(snapshot: Snapshot, blockers: Iterable[str], holds: Callable[[str], bool]) -> bool:
     """Whether all who hold one of the blockers hold this room too, and so free both as they end."""
     holders: Iterable[Collection[str]] = (snapshot.ledger.holders.get(b, ()) for b in blockers)
-    return any(keys and all(map(holds, islice(keys, _HOLDERS_LOOKED_AT))) for keys in holders)
+    return any(keys and all(map(holds, islice(keys, HOLDERS_LOOKED_AT))) for keys in holders)
 
 
 def _is_placed_among(snapshot: Snapshot, key: str, prospects: Prospects) -> bool:

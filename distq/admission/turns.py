@@ -7,6 +7,7 @@ often on one pool does not keep a tenant at the back for another.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 from distq.admission.availability import Availability
@@ -15,7 +16,7 @@ from distq.admission.room import capacity_of, eligible_clusters
 from distq.cache.snapshot import Snapshot
 from distq.model.quantity import Charges
 from distq.quota.accounts import value_of
-from distq.quota.min_tree import Test
+from distq.quota.min_tree import LAST, Test
 from distq.quota.shares import is_share
 from distq.quota.wait_queues import PRIORITY_WIDTH
 from distq.quota.wait_tree import Clusters, Constraint, Group, Node, Search, Waiter, WaitTree
@@ -83,13 +84,7 @@ def next_tenants(
         is_own = isinstance(label, str) and value_of(label) is not None and label != wait_queue
         return availability.test(node) if is_own else None
 
-    if wait_queue is None or is_share(wait_queue):
-        nodes = tree.roots(wait_queue)
-    else:
-        choices = (choice for choice in tree.cluster_choices if choice.kind == wait_queue)
-        constraints: list[Constraint] = [wait_queue, *choices]
-        nodes = [node for each in constraints for node in tree.nodes.get(each, ())]
-    search = Search(test, availability.lasting)
+    nodes, search = _nodes_of(tree, wait_queue), Search(test, availability.lasting)
     while tree.tenants and len(tenants) < count and (found := tree.first(nodes, search)):
         label = found.waiter.group.label
         assert isinstance(label, Group) and label.tenant is not None
@@ -102,24 +97,57 @@ def tenants_waiting(snapshot: Snapshot, now: int) -> int:
 
 
 def place_in_line(snapshot: Snapshot, wait_queue: str, key: str, now: int) -> int:
-    """From 1, if all were served in their order and turns. It looks at every waiter."""
-    tree, waits = wait_tree(snapshot, now), snapshot.ledger.waiters.waits
-    priority, ahead = waits[key].rank[:PRIORITY_WIDTH], 0
-    lines: dict[str | None, list[tuple[str, str]]] = {}
-    for other, wait in waits.items():
-        if wait_queue not in wait.requested and wait_queue not in wait.cluster_kinds:
-            continue
-        if wait.rank.startswith(priority):
-            waiter = tree.waiters.get(other)
-            order = waiter.group.in_turn(waiter.order) if waiter else 2 * wait.rank + other
-            tenant = waiter.group.filing.group.tenant if waiter and waiter.group.filing else None
-            lines.setdefault(tenant, []).append((order, other))
+    """From 1, if all were served in their order and turns.
+
+    A tenant's nth waiter goes in the nth round. Those who take no turns go by age, in the first.
+    """
+    tree, waiters = wait_tree(snapshot, now), snapshot.ledger.waiters
+    rank, own = waiters.waits[key].rank, tree.waiters.get(key)
+    priority, ahead = rank[:PRIORITY_WIDTH], 0
+    lines: dict[str | None, list[Node]] = {}
+    for group, label in _groups_below(_nodes_of(tree, wait_queue)):
+        if label.priority == priority:
+            lines.setdefault(label.tenant, []).append(group)
+        elif label.priority < priority:
+            ahead += group.tree.count()
+
+    order, rounds = own.group.in_turn(own.order) if own else 2 * rank + key, 0
+    if own and own.group.turns:
+        groups = lines.pop(own.group.turns.group.tenant, [own.group])
+        rounds, order = _count_before(groups, order), _first_order(groups)
+    by_age = priority + LAST if rounds else order
+    ahead += rounds + _count_before(lines.pop(None, []), by_age)
+    for groups in lines.values():
+        length = sum(group.tree.count() for group in groups)
+        ahead += min(length, rounds) + (length > rounds and _first_order(groups) < order)
+    for other, how in waiters.aside.items():  # The hopeless are not in the tree.
+        if how == "hopeless" and wait_queue in (wait := waiters.waits[other]).wait_queues:
+            ahead += 2 * wait.rank + other < by_age
+    return ahead + 1
+
+
+def _nodes_of(tree: WaitTree, wait_queue: str | None) -> list[Node]:
+    if wait_queue is None or is_share(wait_queue):
+        return tree.roots(wait_queue)
+    choices = (choice for choice in tree.cluster_choices if choice.kind == wait_queue)
+    constraints: list[Constraint] = [wait_queue, *choices]
+    return [node for each in constraints for node in tree.nodes.get(each, ())]
+
+
+def _groups_below(nodes: list[Node]) -> Iterator[tuple[Node, Group]]:
+    for node in nodes:  # The list grows meanwhile.
+        if node.filing is None:
+            nodes += node.children.values()
         else:
-            ahead += wait.rank < priority
-    # A tenant's nth waiter goes in the nth round. Those who take no turns just go by age.
-    places = sorted(
-        (0 if tenant is None else number, line[0][0] if tenant is not None else order, other)
-        for tenant, line in ((tenant, sorted(line)) for tenant, line in lines.items())
-        for number, (order, other) in enumerate(line)
-    )
-    return ahead + 1 + [other for *_, other in places].index(key)
+            yield node, node.filing.group
+
+
+def _first_order(groups: list[Node]) -> str:
+    return min([group.in_turn(group.tree.order) for group in groups])
+
+
+def _count_before(groups: list[Node], order: str) -> int:
+    def is_early(group: Node, other: str) -> bool:
+        return group.in_turn(other) < order
+
+    return sum(group.tree.count(partial(is_early, group)) for group in groups)

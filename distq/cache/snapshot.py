@@ -307,9 +307,9 @@ class Snapshot:
             key: charges for key, charges in right if charges != self.ledger.allocation(key).held
         }
 
-    def recount(self) -> None:
+    def recount(self, among: Iterable[str] | None = None) -> None:
         """Correct this copy of the ledger, and not the one in Redis."""
-        for key, charges in self.miscounted().items():
+        for key, charges in self.miscounted(among).items():
             self.ledger.set(key, replace(self.ledger.allocation(key), held=charges))
 
     def _usage_changed(self, account: str) -> None:

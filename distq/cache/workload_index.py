@@ -45,6 +45,17 @@ class WorkloadIndex:
     def values(self, label: str) -> Collection[str]:
         return self._labels.get(label, {}).keys()
 
+    def containing(self, text: str) -> set[str]:
+        """Those with a label whose value, without regard to case, has this in it."""
+        found = (
+            self.having(label, value)
+            for label, values in self._labels.items()
+            if label not in (NAMESPACE, PRIORITY_CLASS)
+            for value in values
+            if text in value.casefold()
+        )
+        return set[str]().union(*found)
+
     def narrow(self, selector: Selector, per: str | None, namespaces: list[str]) -> Iterator[str]:
         """No fewer than those in these namespaces which match, and have the label ``per``."""
         choices: list[tuple[str, Collection[str]]] = [(NAMESPACE, namespaces)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from distq.cli import get, jobs, manifests, processes, questions, queues, top
+from distq.cli import get, jobs, manifests, processes, questions, queues, serve, top
 from distq.cli.errors import Group
 
 
@@ -40,6 +40,7 @@ for _command in (
     questions.check,
     get.get,
     top.top,
+    serve.serve,
     queues.queue,
     processes.worker,
     processes.leader,

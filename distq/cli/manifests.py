@@ -6,8 +6,9 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
-from distq.cli import options
+from distq.cli import options, serve
 from distq.cli.errors import Failure, fail_on_warnings
 from distq.cli.output import moves_text, report_text, show
 from distq.cli.progress import progress
@@ -30,6 +31,8 @@ _strict = click.option("--strict", is_flag=True, help="Fail if there is any warn
 @click.option("--redis", "url", metavar="URL", help="Run in an empty partition of this Redis.")
 @click.option("--require-scheduled", is_flag=True, help="Fail unless every workload is scheduled.")
 @_strict
+@click.option("--serve", "serves", is_flag=True, help="Then show the result in a browser.")
+@serve.port
 @options.partition
 @options.plugins
 @options.settings
@@ -41,6 +44,8 @@ def run(
     diff: bool,
     require_scheduled: bool,
     strict: bool,
+    serves: bool,
+    port: int,
     url: str | None,
     partition: str,
     settings: Settings | None,
@@ -51,7 +56,7 @@ def run(
     With --diff or --without, the first is the hub as it is, and the others are edits to it.
 
     \b
-      distq run examples/
+      distq run examples/ --serve
       kubectl get pods,throttles -A -o yaml | distq run - -o json
       distq run hub.yaml edit.yaml --without ManagedCluster/eu-1 --diff
     """
@@ -60,6 +65,10 @@ def run(
     from distq.scheduler.what_if import what_if
     from distq.sources.reading import read_input
 
+    if serves:
+        serve.require_extra()
+    elif click.get_current_context().get_parameter_source("port") is not ParameterSource.DEFAULT:
+        raise click.UsageError("--port goes with --serve.")
     client, staged = None if url is None else options.connect(url), diff or bool(without)
     hub = read_input(read_files(files[:1] if staged else files), settings)
     edits = read_input(read_files(files[1:] if staged else []))
@@ -84,6 +93,11 @@ def run(
     left = [key for key, each in fields["workloads"].items() if each["state"] != "scheduled"]
     if require_scheduled and (left or not fields["workloads"]):
         raise Failure(f"not scheduled: {some(left)}" if left else "there are no workloads")
+    if serves:
+        from distq.web.partitions import Partitions
+
+        space = simulation.space
+        serve.run_server(Partitions(space.client, partition, space.clock), serve.LOOPBACK, port)
 
 
 @click.command()

@@ -13,7 +13,7 @@ import click
 
 from distq.cli.shares import share_table, sharing_text
 from distq.cli.text import table
-from distq.text import printable, some
+from distq.text import printable, shown_state, some
 
 Fields = dict[str, Any]
 
@@ -36,9 +36,7 @@ def _are_jobs(keys: Collection[str]) -> bool:
 
 
 def _state(key: str, workload: Fields) -> str:
-    """To an RQ user, a job whose pools are busy just waits."""
-    is_busy = workload["reason"] == "NoRoom" and _are_jobs([key])
-    return "waiting" if is_busy else str(workload["state"])
+    return shown_state(key, workload["state"], workload["reason"])
 
 
 def _counting_jobs(fields: Any) -> Any:
@@ -162,9 +160,12 @@ def report_text(report: Fields) -> list[str]:
     if stale := report.get("stale"):
         rows = [[kind, each["since"] or "-", each["error"]] for kind, each in stale.items()]
         parts.append(table(["STALE", "SINCE", "WHY"], rows))
+    return [*parts, count_of_states(workloads)]
+
+
+def count_of_states(workloads: Fields) -> str:
     states = Counter(_state(key, workload) for key, workload in workloads.items())
-    parts.append(", ".join(f"{n} {state}" for state, n in states.most_common()) or "No workloads.")
-    return parts
+    return ", ".join(f"{n} {state}" for state, n in states.most_common()) or "No workloads."
 
 
 def explanation_text(fields: Fields) -> list[str]:

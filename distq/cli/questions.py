@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import shutil
+import sys
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -11,6 +14,7 @@ from distq.cli import options
 from distq.cli.errors import Failure
 from distq.cli.output import explanation_text, report_text, show
 from distq.cli.progress import progress
+from distq.cli.summary import screenful, summary_of, summary_text
 from distq.text import printable
 
 if TYPE_CHECKING:
@@ -18,18 +22,47 @@ if TYPE_CHECKING:
 
 
 @click.command()
+@click.option("-n", "--namespace", default="", help="Only the workloads in this namespace.")
+@click.option("-l", "--selector", default="", help='Only those with these labels: "team=a".')
+@click.option(
+    "--state", "states", metavar="STATE", multiple=True, help="Such as throttled. Repeatable."
+)
+@click.option("--summary", is_flag=True, help="Count them by state and reason, and list none.")
 @options.output
 @options.url
 @options.partition
-def status(output: str, url: str, partition: str) -> None:
-    """Show every workload and throttle, and why work waits.
+def status(
+    namespace: str,
+    selector: str,
+    states: tuple[str, ...],
+    summary: bool,
+    output: str,
+    url: str,
+    partition: str,
+) -> None:
+    """Show the workloads and throttles, and why work waits.
+
+    On a terminal, a long report is cut to its summary and one screenful.
 
     \b
-      distq status -o json
+      distq status -n ml --state throttled
+      distq status --summary -o json
     """
-    from distq.visibility.status import status
+    from distq.store.informer import Informer
+    from distq.visibility.query import Query
+    from distq.visibility.status import report_on
 
-    show(status(options.connect(url), partition=partition).to_dict(), output, report_text)
+    named, as_json = ",".join(states), output == "json"
+    query = Query(namespace=namespace, label_selector=selector)
+    query.state, query.shown_as = (named, "") if as_json else ("", named)
+    query.check()
+    fields = report_on(Informer(options.open_space(url, partition)), query).to_dict()
+    if summary:
+        show(summary_of(fields) if as_json else fields, output, summary_text)
+    elif sys.stdout.isatty():
+        show(fields, output, partial(screenful, height=shutil.get_terminal_size().lines))
+    else:
+        show(fields, output, report_text)
 
 
 @click.command()

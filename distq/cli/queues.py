@@ -9,8 +9,8 @@ import click
 from distq.cli import options
 from distq.cli.errors import Failure
 from distq.cli.output import Fields, show
-from distq.cli.text import duration, table
-from distq.text import printable, some
+from distq.cli.text import table
+from distq.text import duration, printable, some
 
 if TYPE_CHECKING:
     from distq.queue.admin import Admin, Affected
@@ -44,10 +44,10 @@ def _open(url: str, name: str) -> Admin:
 @options.url
 def list_queues(output: str, url: str) -> None:
     """Show each queue's depth by state."""
-    from distq.visibility.catalog import open_queue, queue_names
+    from distq.visibility.catalog import open_queue, read_catalog
 
     client = options.connect(url)
-    queues = {name: open_queue(client, name).inspect() for name in queue_names(client)}
+    queues = {name: open_queue(client, name).inspect() for name in read_catalog(client).queues}
     show(
         {"version": 1, "queues": queues},
         output,

@@ -20,20 +20,19 @@ _REASONS = {
 }
 
 
-def share_table(shares: Fields, *, with_waiting: bool = True) -> str:
-    last = ["DOMINANT", "WAITING"][: 1 + with_waiting]
+def share_table(shares: Fields) -> str:
     rows = []
     for key, share in shares.items():
-        whole = [str(share["share"]), str(share["waiting"])][: len(last)]
+        whole = [str(share["share"]), str(share["waiting"])]
         for number, resource in enumerate(share["guaranteed"] | share["used"] or ["-"]):
             figures = [
                 share[column].get(resource, "0") for column in ("guaranteed", "used", "borrowed")
             ]
             names = [key.partition("/")[2], share["cohort"] or "-"]
             row = [*names, resource, *figures, share["limit"].get(resource, "-"), *whole]
-            rows.append(["", "", *row[2 : -len(last)], *[""] * len(last)] if number else row)
+            rows.append(["", "", *row[2:-2], "", ""] if number else row)
     problems = [[key, share["problem"]] for key, share in shares.items() if share["problem"]]
-    text = table([*_HEADER, *last], rows)
+    text = table([*_HEADER, "DOMINANT", "WAITING"], rows)
     return f"{text}\n\n{table(['ADMITS NOTHING', 'WHY'], problems)}" if problems else text
 
 

@@ -49,6 +49,8 @@ class Profile(Generic[W]):
     event_types: ClassVar[frozenset[str]] = frozenset()
     served_event_types: ClassVar[frozenset[str]] = frozenset()
     """Those that can only give a waiter room, which serving its wait queue takes care of."""
+    tracks_all: ClassVar[bool] = False
+    """Whether a cycle reads what ``track`` was told of every other workload of the profile."""
     capacity: Capacity[Any] | None = None
 
     def __init__(self, usage: Usage) -> None:
@@ -64,6 +66,10 @@ class Profile(Generic[W]):
 
     def put_workload(self, key: str, workload: W | None) -> None:
         """Take in a change to one of its workloads, if others' cycles have to know of it."""
+
+    def peer_groups(self, workload: W) -> list[str]:
+        """Its cycle reads the other workloads whose manifests have one of these as a value."""
+        return []
 
     def revised(
         self, stored: Decision, old: Resource, new: Resource | None, *, by_hub: bool

@@ -15,6 +15,7 @@ from distq.queue.requests import (
     ReadReasons,
     Remove,
     Retry,
+    Revive,
     SetPaused,
 )
 from distq.redis.keyspace import Keyspace
@@ -22,8 +23,8 @@ from distq.redis.request import chunks
 
 STATES = ("ready", "leased", "backoff", "parked", "waiting", "delayed", "dead")
 
-Action = Literal["retry", "remove"]
-_REQUESTS: dict[Action, type[Administer]] = {"retry": Retry, "remove": Remove}
+Action = Literal["retry", "revive", "remove"]
+_REQUESTS: dict[Action, type[Administer]] = {"retry": Retry, "revive": Revive, "remove": Remove}
 
 
 def holder_of(token: str) -> str:

@@ -133,6 +133,16 @@ class Ledger:
             (self.refused.add if is_refused else self.refused.discard)(key)
         self._on_allocation(key)
 
+    def set_totals(self, account: str, used: Amounts, reserved: Amounts) -> None:
+        """For a copy that has only some of the allocations: what all of them come to."""
+        for totals, amounts in ((self.used, used), (self.reserved, reserved)):
+            if amounts:
+                totals[account] = amounts
+            else:
+                totals.pop(account, None)
+        self._on_change(account)
+        self.waiters.changed(account)
+
     def _set_preemption(self, key: str, new: Preemption | None) -> None:
         if (old := self.preemptions.get(key)) == new:
             return

@@ -91,6 +91,16 @@ class MinTree(Generic[E]):
             else:
                 yield child
 
+    def count(self, is_early: Callable[[str], bool] | None = None) -> int:
+        """How many entries it has, or how many come before the first order that is not early."""
+        early = len(self._orders)
+        if is_early is not None:
+            early = bisect_left(self._orders, True, key=lambda order: not is_early(order))
+        if not (self._is_inner and early):
+            return early
+        *whole, last = self._children[:early]
+        return int(sum(child.count() for child in whole) + last.count(is_early))
+
     def _add(self, entry: E) -> MinTree[E] | None:
         """Returns its second half, if it had to split."""
         self._least = None

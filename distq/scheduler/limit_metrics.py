@@ -1,4 +1,4 @@
-"""The metrics of throttles, tenants and shares. Only customers that stand out get series."""
+"""The metrics of throttles, tenants, shares and pools. Only customers that stand out get series."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from distq.admission.turns import next_tenants, tenants_waiting
 from distq.cache.snapshot import Snapshot
 from distq.model.quantity import PODS, UNIT, Amounts
+from distq.profiles.jobs.api import Pool
 from distq.quota.accounts import value_of
 from distq.visibility.limits import account_summary, fullness, most_used, throttles_in_force
 from distq.visibility.shares import dominant_share, figures
+from distq.visibility.usage import cluster_usage, clusters_of
 
 _NAMED = 10
 
@@ -46,6 +48,7 @@ def limit_metrics(snapshot: Snapshot, now: int) -> Iterator[Metric]:
     yield from _upstreams(snapshot, now, in_force, "clusterthrottle", ["name", "uid"])
     yield from _options(snapshot, now, in_force)
     yield from _shares(snapshot)
+    yield from _pools(snapshot)
     yield GaugeMetricFamily(
         "distq_tenants_waiting", "Tenants that wait for turns", tenants_waiting(snapshot, now)
     )
@@ -111,6 +114,19 @@ def _shares(snapshot: Snapshot) -> Iterator[Metric]:
         "Those whose victims are being evicted",
         len(snapshot.ledger.preemptions),
     )
+
+
+def _pools(snapshot: Snapshot) -> Iterator[Metric]:
+    labels = ["pool", "resource"]
+    used = GaugeMetricFamily("distq_pool_used", "What its jobs hold", labels=labels)
+    size = GaugeMetricFamily("distq_pool_size", "How much it has", labels=labels)
+    for pool in (cluster for cluster in clusters_of(snapshot) if isinstance(cluster, Pool)):
+        for resource, *amounts in cluster_usage(snapshot, pool):
+            for gauge, amount in zip((used, size), amounts, strict=True):
+                gauge.add_metric(
+                    [pool.name, "slots" if resource == PODS else resource], amount / UNIT
+                )
+    yield from (used, size)
 
 
 def _upstreams(

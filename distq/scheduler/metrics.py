@@ -19,6 +19,7 @@ from distq.scheduler.limit_metrics import limit_metrics
 from distq.scheduler.watchdog import Watchdog
 from distq.scheduler.worker import Worker
 from distq.store.informer import Informer
+from distq.visibility.overview import waiting
 
 
 class Metrics:
@@ -108,9 +109,8 @@ class Metrics:
 
 
 def _partition_gauges(snapshot: Snapshot, now: int) -> Iterator[Metric]:
-    waits, undecodable = snapshot.ledger.waiters.waits.values(), len(snapshot.undecodable)
-    longest = (now - min((wait.since for wait in waits), default=now)) / 1000
-    yield GaugeMetricFamily("distq_waiters", "Workloads and gangs in wait queues", len(waits))
+    (waiters, longest, _), undecodable = waiting(snapshot, now), len(snapshot.undecodable)
+    yield GaugeMetricFamily("distq_waiters", "Workloads and gangs in wait queues", waiters)
     yield GaugeMetricFamily("distq_longest_wait_seconds", "The oldest of those", longest)
     yield GaugeMetricFamily("distq_undecodable_rows", "Stored rows that are set aside", undecodable)
     yield from limit_metrics(snapshot, now)

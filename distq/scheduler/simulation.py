@@ -58,7 +58,8 @@ class Simulation:
 
             redis = FakeRedis(server=FakeServer())
         self._clock, self._on_progress = ManualClock(now), on_progress
-        self._informer = Informer(open_partition(redis, partition, self._clock))
+        self.space = open_partition(redis, partition, self._clock)
+        self._informer = Informer(self.space)
         if read_backlog(self._informer.space).objects:
             raise InputError(f"the partition {partition!r} is in use: a run needs an empty one")
         self._worker, self._requeuer = Worker(self._informer, BRIDGES), Requeuer(self._informer)

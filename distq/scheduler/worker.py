@@ -32,6 +32,7 @@ from distq.redis.runtime import complete
 from distq.store.commit import PendingCommit, Result
 from distq.store.informer import Informer
 from distq.store.partition import CONTROL_LEASE_MS, served_by
+from distq.store.throughput import Throughput
 from distq.store.upkeep import catch_up
 
 log = logging.getLogger("distq")
@@ -67,6 +68,7 @@ class Worker:
         self._bridges = bridges
         self._by_control_key = {b.control_key: b for b in bridges if b.control_key}
         self._batch = batch
+        self._throughput = Throughput(informer.space)
         self._contended = False
         self._consumer = Consumer(informer.space, positive_millis(lease, "lease"))
         control_lease = min(self._consumer.leases.lease_ms, CONTROL_LEASE_MS)
@@ -94,9 +96,10 @@ class Worker:
                     wait_tree(self._informer.snapshot, self._informer.now)
                     share_lines(self._informer.snapshot)
                     self._note_turns()
+                self._throughput.send_if_due()
                 failing = False
                 while self.step(timeout=_IDLE_SYNC):
-                    pass
+                    self._throughput.send_if_due()
             except QueueClosed:
                 break
             except redis.RedisError as error:
@@ -250,7 +253,8 @@ class Worker:
     def _send(self, commit: PendingCommit, meanwhile: Callable[[], None] | None = None) -> None:
         leases = self._consumer.leases
         began = leases.now()
-        results, lost, conflicts, destinations = commit.send(meanwhile)
+        results, lost, conflicts, destinations, waits = commit.send(meanwhile)
+        self._throughput.add(waits)
         if lost:
             log.warning("%d leases passed on before the commit: is --lease too short?", len(lost))
             leases.forgive((item for item in commit.items if item.key in lost), if_held_at=began)

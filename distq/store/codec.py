@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Any, NamedTuple
 
 import msgpack
@@ -157,6 +158,20 @@ def _encode_quota(queue: ClusterQueue) -> dict[str, object]:
     }
 
 
+def decode_decision(packed: bytes) -> Decision | None:
+    """None if it does not decode."""
+    with suppress(ValueError, msgspec.DecodeError):
+        return _decisions.decode(packed)
+    return None
+
+
+def decode_allocation(text: bytes) -> Allocation:
+    """It is empty if it does not decode."""
+    with suppress(ValueError, msgspec.DecodeError):
+        return _allocations.decode(text)
+    return NO_ALLOCATION
+
+
 def decode_admission(member: str) -> tuple[str, Admission]:
     account, time, sequence = member.split(" ")
     return account, (int(time, 16), int(sequence, 16))
@@ -167,7 +182,7 @@ class Usage(NamedTuple):
     reserved: Amounts
 
 
-def decode_usage(text: str | None) -> Usage | None:
+def decode_usage(text: str | bytes | None) -> Usage | None:
     """None if it does not decode."""
     try:
         columns = _usage.decode(text or "{}")

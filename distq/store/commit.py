@@ -13,7 +13,7 @@ from distq.admission.proposals import Proposal
 from distq.admission.sharing.preemption import Evictions
 from distq.cache.assumptions import Assumptions
 from distq.clock import millis
-from distq.model.decision import Decision
+from distq.model.decision import UNDECIDED, Decision
 from distq.model.rate import RATE
 from distq.queue.item import Item
 from distq.queue.limiter import ExponentialBackoff
@@ -50,6 +50,8 @@ class Committed(NamedTuple):
     """How many decisions did not end as was assumed."""
     destinations: dict[str, str]
     """Where a bridge is to take each workload that was admitted."""
+    waits: list[int]
+    """For each workload that is scheduled now and was not before, how long it had waited."""
 
 
 class PendingCommit:
@@ -62,6 +64,7 @@ class PendingCommit:
         self._operations: list[Decide | Evict | FinishServing | EndLease] = []
         self._accounts: set[str] = set()
         self._size = 0.0
+        self._waits: dict[str, int] = {}
 
     @property
     def is_full(self) -> bool:
@@ -123,7 +126,10 @@ class PendingCommit:
 
         if not proposal.blocked:
             self.assumptions.assume_turn(proposal.turn_holders)
+            wait = snapshot.ledger.allocation(key).wait
+            since = wait.since if wait else int(item.timestamp * 1000)
             for plan in proposal.plans:
+                self._note_wait(plan, since)
                 plan.assume(self.assumptions)
             if proposal.decision is not None:
                 self.assumptions.assume(key, proposal.decision, NO_ALLOCATION)
@@ -185,7 +191,7 @@ class PendingCommit:
         )
         reply = informer.space.send(request, meanwhile=meanwhile).data
         lost, conflicts, destinations = set[str](), 0, dict[str, str]()
-        as_assumed, uncertain = list[str](), set[str]()
+        as_assumed, uncertain, waits = list[str](), set[str](), list[int]()
         for operation, result in zip(self._operations, reply["results"], strict=True):
             if result == "lost":
                 lost.add(operation.key)
@@ -203,11 +209,18 @@ class PendingCommit:
                 (as_assumed.append if certain else uncertain.add)(part.key)
                 if result == "stored" and part.destination is not None:
                     destinations[part.key] = part.destination
+                if result == "stored" and part.key in self._waits:
+                    waits.append(self._waits.pop(part.key))
         known = [
             key for key in as_assumed if key not in uncertain and self.assumptions.confirm(key)
         ]
         informer.run_ahead(reply["head"], nonce, known)  # All else comes back with the log.
-        return Committed(reply["results"], lost, conflicts, destinations)
+        return Committed(reply["results"], lost, conflicts, destinations, waits)
+
+    def _note_wait(self, plan: Plan, since: int) -> None:
+        before = self._informer.snapshot.decisions.get(plan.key, UNDECIDED)
+        if plan.decision.state == "scheduled" != before.state:
+            self._waits[plan.key] = max(self._informer.now - min(since, before.since or since), 0)
 
     def _version(self, key: str) -> str:
         self._size += 1

@@ -24,6 +24,8 @@ class Stored(NamedTuple):
     is_indexed: bool
     """Whether the index of the throttles' selectors is complete."""
     rows: dict[str, Row]
+    counted: bool
+    shadow: bool
 
     def add(self, rows: Iterable[Row]) -> None:
         for row in rows:
@@ -72,6 +74,14 @@ def _fetch_policies(space: Keyspace, prefixes: list[str]) -> Stored:
     stored = None
     while stored is None or "after" in page:
         page, blobs = space.send(FetchPolicies(prefixes, page["after"]))
-        stored = stored or Stored(page["epoch"], page["now"], page["format"], page["indexed"], {})
+        stored = stored or Stored(
+            page["epoch"],
+            page["now"],
+            page["format"],
+            page["indexed"],
+            {},
+            page["counted"],
+            page["shadow"],
+        )
         stored.add(decode_rows(blobs))
     return stored

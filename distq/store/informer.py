@@ -46,6 +46,8 @@ class Informer:
         """The last log entry taken in, or None if the next sync must reload."""
         self.changes: ChangeSet | None = None
         """Collected only while somebody has put one here."""
+        self.touched: set[str] | None = None
+        """Likewise: the keys whose rows have changed, or that a changed policy bears on."""
         self.loaded = False
         """Whether it has caught up since it last began to load."""
         self.unverified: set[str] | None = None
@@ -127,6 +129,8 @@ class Informer:
             self.snapshot.refile(key)  # It may have another tenant or share now.
         if self.changes is not None:
             self.changes.affected |= affected
+        if self.touched is not None:
+            self.touched.update(affected, self._taken)
         if self.counted:
             self.unverified = set()
         elif self.unverified is not None:

@@ -317,6 +317,13 @@ class Announce(Request):
     """As JSON. None when the process is leaving."""
 
 
+class NoteThroughput(Request):
+    script = Script(f"{_COMMANDS}.throughput")
+    count: int
+    waited: int
+    longest: int
+
+
 # Repairing.
 
 
@@ -387,6 +394,36 @@ class FetchSignatures(Request):
 class FetchBuckets(Request):
     script = FetchRows.script
     buckets: Sequence[str]
+
+
+class Find(Request):
+    script = Script(f"{_COMMANDS}.search", "reads")
+    within: Literal["versions", "objects", "decisions", "claims", "limits", "usage", "groups"]
+    pattern: str = "*"
+    containing: Sequence[Sequence[Blob]] = ()
+    """A value must contain one out of each of these."""
+    cursor: str | None = None
+
+
+class MeasureWaitQueues(Request):
+    script = Find.script
+    cursor: str | None = None
+
+
+class ReadWaitQueue(Request):
+    script = Find.script
+    name: str
+    limit: int
+    after: str | None = None
+    """A waiter's rank and key."""
+
+
+class ListPreemptors(Request):
+    script = Find.script
+
+
+class ReadThroughput(Request):
+    script = Script(f"{_COMMANDS}.throughput", "reads")
 
 
 class ReadBacklog(Request):

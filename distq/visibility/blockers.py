@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from distq.admission.checks import ThrottleCheck
@@ -17,6 +19,9 @@ from distq.model.decision import Decision
 from distq.model.rate import RATE
 from distq.model.times import format_time
 from distq.quota.accounts import owner_of, value_of
+
+Place = Callable[[str, str], int]
+"""Gives a key's place in a wait queue, whose name comes first."""
 
 _HOLDERS_SHOWN = 3
 _TENANTS_SHOWN = 3
@@ -37,6 +42,7 @@ def why_waiting(
     ranking: Ranking | None,
     waited: int,
     now: int,
+    place: Place | None,
 ) -> dict[str, Any]:
     """``proposal`` is the workload's own or, if a gang holds it, the gang's."""
     refusing = proposal.refusals
@@ -47,7 +53,9 @@ def why_waiting(
         "throttles": [_blocker(snapshot, check, now) for check in refusing],
         "filters": removed,
         "gang": gang and _gang(gang),
-        "line": _position(snapshot, proposal, now),
+        "line": _position(
+            snapshot, proposal, now, place or partial(place_in_line, snapshot, now=now)
+        ),
         "waitedSeconds": waited / 1000,
         "wakesOn": _wakes_on(snapshot, state, proposal, gang, now),
     } | ({"keptOnClusters": kept} if kept else {})
@@ -55,11 +63,12 @@ def why_waiting(
 
 def _blocker(snapshot: Snapshot, check: ThrottleCheck, now: int) -> dict[str, Any]:
     account, ledger = check.account, snapshot.ledger
-    holdings = (
-        (-amount, key, held)
+    allocations, resource = ledger.allocations, check.resource or ""
+    holdings = [
+        (-amount, key)
         for key in ledger.holders.get(account, ())
-        if (amount := (held := ledger.held(key)[account]).get(check.resource or ""))
-    )
+        if (amount := allocations[key].held[account].get(resource))
+    ]
     fields: dict[str, Any] = {
         "throttle": owner_of(account),
         "resource": "admissions" if check.resource == RATE else check.resource,
@@ -68,7 +77,8 @@ def _blocker(snapshot: Snapshot, check: ThrottleCheck, now: int) -> dict[str, An
         "limit": check.figure(check.limits),
         "keptFor": check.nominee if check.resource in check.nominated else None,
         "holders": {
-            key: check.figure(held) for _, key, held in heapq.nsmallest(_HOLDERS_SHOWN, holdings)
+            key: check.figure(ledger.held(key)[account])
+            for _, key in heapq.nsmallest(_HOLDERS_SHOWN, holdings)
         },
     }
     if (value := value_of(account)) is not None:
@@ -89,7 +99,9 @@ def _gang(gang: GangState) -> dict[str, Any]:
     }
 
 
-def _position(snapshot: Snapshot, proposal: Proposal, now: int) -> dict[str, Any] | None:
+def _position(
+    snapshot: Snapshot, proposal: Proposal, now: int, place: Place
+) -> dict[str, Any] | None:
     wait = snapshot.ledger.allocation(proposal.key).wait
     if wait is None:
         return None
@@ -99,7 +111,7 @@ def _position(snapshot: Snapshot, proposal: Proposal, now: int) -> dict[str, Any
     wait_queue = [*blocking, *wait.cluster_kinds, *wait.requested][0]
     line: dict[str, Any] = {
         "name": account_name(snapshot, wait_queue),
-        "place": place_in_line(snapshot, wait_queue, proposal.key, now),
+        "place": place(wait_queue, proposal.key),
         "length": snapshot.ledger.waiters.lengths[wait_queue],
     }
     if (tenant := tenant_of(snapshot, proposal.key)) is not None:
@@ -127,7 +139,11 @@ def _wakes_on(
         return "it is edited, or what the message names is put right"
     place = "pool" if proposal.key.startswith(("Job/", "Gang/")) else "cluster or pool"
     if proposal.lacks_capacity or proposal.insufficient:
-        ends = ", a reservation ends" if snapshot.ledger.reserved else ""
+        kinds = tuple(f"{kind}/" for kind in proposal.lacks_capacity)
+        is_reserved = any(
+            a.startswith(kinds) or a in proposal.insufficient for a in snapshot.ledger.reserved
+        )
+        ends = ", a reservation ends" if is_reserved else ""
         return f"room is freed on a {place}{ends}, or one is added or changed"
     if state.state == "pending":
         return "a distq worker gets to it"

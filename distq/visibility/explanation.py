@@ -23,7 +23,7 @@ from distq.quota.accounts import owner_of
 from distq.sources.derivation import Derivation, Earlier
 from distq.sources.reading import key_among, read_input
 from distq.sources.remarks import remark_on
-from distq.visibility.blockers import why_waiting
+from distq.visibility.blockers import Place, why_waiting
 from distq.visibility.limits import account_summary
 from distq.visibility.report import summary
 from distq.visibility.reservations import reservations
@@ -68,7 +68,15 @@ def explain(
 def explain_in(
     snapshot: Snapshot, key: str, now: int, *, has_workers: bool | None = None
 ) -> Explanation:
-    """``has_workers`` is given for a partition, where work may wait just for want of a worker."""
+    return Explanation(explained(snapshot, key, now, has_workers))
+
+
+def explained(
+    snapshot: Snapshot, key: str, now: int, has_workers: bool | None, place: Place | None = None
+) -> dict[str, Any]:
+    """``has_workers`` is given for a partition, where work may wait just for want of a worker.
+    ``place`` is given if the snapshot lacks some of the waiters.
+    """
     load_entry_points()
     key = checked_key(key)
     if key in snapshot.undecodable:
@@ -95,7 +103,7 @@ def explain_in(
     waiting = None
     if state.state != "scheduled" and snapshot.is_schedulable(key):
         waited = states.waited(proposal.key)
-        waiting = why_waiting(snapshot, state, proposal, gang, outcome.ranking, waited, now)
+        waiting = why_waiting(snapshot, state, proposal, gang, outcome.ranking, waited, now, place)
     throttles = {
         owner_of(c.account): {"verdict": c.verdict, **account_summary(snapshot, c.account, now)}
         for c in proposal.checks
@@ -105,22 +113,19 @@ def explain_in(
         "reservations": reservations(snapshot, outcome.ranking, now),
         "warnings": list(snapshot.profiles[workload.profile].ignored(workload)),
     }
-    return Explanation(
-        {
-            "version": 1,
-            "key": key,
-            **summary(state),
-            "waiting": waiting,
-            "unscheduled": outcome.decision.unscheduled,
-            **_steps(outcome),
-            "groups": [],
-            "requeueAfter": None,
-            **outcome.details,
-            "throttles": throttles,
-            "sharing": sharing(snapshot, key, proposal, now),
-        }
-        | {name: value for name, value in optional.items() if value}
-    )
+    return {
+        "version": 1,
+        "key": key,
+        **summary(state),
+        "waiting": waiting,
+        "unscheduled": outcome.decision.unscheduled,
+        **_steps(outcome),
+        "groups": [],
+        "requeueAfter": None,
+        **outcome.details,
+        "throttles": throttles,
+        "sharing": sharing(snapshot, key, proposal, now),
+    } | {name: value for name, value in optional.items() if value}
 
 
 def _steps(outcome: Outcome) -> dict[str, Any]:

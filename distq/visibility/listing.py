@@ -9,14 +9,18 @@ import msgspec
 
 from distq.admission.states import States
 from distq.bridges.kubernetes.rendering import render
+from distq.cache.snapshot import Snapshot
 from distq.errors import NotFound
 from distq.manifests.kinds import kind_of, kind_of_key, kinds_called
 from distq.manifests.shorthand import encode_selector
-from distq.model.resource import ObservedDecision
+from distq.model.resource import ObservedDecision, Resource
 from distq.model.selector import Selector
+from distq.model.workload import Workload
 from distq.redis.keyspace import Keyspace
+from distq.store.excerpt import Excerpt
 from distq.store.fetch import fetch_rows
 from distq.store.informer import Informer
+from distq.store.search import keys_of
 from distq.visibility.limits import account_summary, throttle_summaries
 from distq.visibility.report import summary
 from distq.visibility.shares import share_summaries
@@ -51,12 +55,9 @@ def list_objects(
             and selector.matches(metadata.get("labels", {}))
         )
 
-    informer = Informer(space)
-    informer.sync()
-    snapshot, states = (
-        informer.snapshot,
-        States(informer.snapshot, informer.now, read_failures(space)),
-    )
+    source = _read(space, kinds, name, namespace)
+    snapshot, now = source.snapshot, source.now
+    states = States(snapshot, now, read_failures(space))
     for key, row in sorted(snapshot.undecodable.items()):
         if row.kind in kinds:
             log.warning("%s is left out, as %s", key, row.message)
@@ -73,15 +74,17 @@ def list_objects(
             )
         )
     ]
+    if isinstance(source, Excerpt):  # It has others too, which these depend on.
+        keys = [key for key in keys if name in (None, snapshot.resources[key].name)]
     bodies = {row.key: row.manifest() for row in fetch_rows(space, keys) if row.resource}
-    listed, limits = [], throttle_summaries(snapshot, informer.now) | share_summaries(snapshot)
+    listed, limits = [], throttle_summaries(snapshot, now) | share_summaries(snapshot)
     for key in filter(bodies.__contains__, keys):
         if kind_of_key(key).profile not in profiles and not is_wanted(bodies[key]):
             continue
         observed = [bodies[record] for record in snapshot.observed_keys(key) if record in bodies]
-        body, *records = render(informer, states, key, bodies[key], observed)
+        body, *records = render(source, states, key, bodies[key], observed)
         if is_wanted(body):
-            fields = limits.get(key) or _fields(informer, states, key)
+            fields = limits.get(key) or _fields(snapshot, states, key, now)
             listed.append(Listed(key, body, records, fields))
         listed += (Listed(_key(record), record, [], {}) for record in records if is_wanted(record))
     if name is not None and not listed:
@@ -90,10 +93,32 @@ def list_objects(
     return listed
 
 
-def _fields(informer: Informer, states: States, key: str) -> Object:
-    snapshot = informer.snapshot
+def _read(
+    space: Keyspace, kinds: list[type[Resource]], name: str | None, namespace: str | None
+) -> Informer | Excerpt:
+    """Only a list of workloads, or of their decisions, takes the whole partition."""
+    if any(issubclass(kind, ObservedDecision) for kind in kinds) or (
+        name is None and any(issubclass(kind, Workload) for kind in kinds)
+    ):
+        (informer := Informer(space)).sync()
+        return informer
+    excerpt = Excerpt(space)
+    for kind in kinds:
+        if name is not None and not (kind.namespaced and namespace is None):
+            keys = ["/".join([kind.key_kind(), *[namespace or ""][: kind.namespaced], name])]
+        else:
+            keys = keys_of(space, [kind], namespace, name)
+        excerpt.add(keys)
+        for key in keys if issubclass(kind, Workload) else ():
+            excerpt.add_workload(key, for_cycle=False)
+    if not any(issubclass(kind, Workload) for kind in kinds):
+        excerpt.add_totals(all_lengths=True)
+    return excerpt
+
+
+def _fields(snapshot: Snapshot, states: States, key: str, now: int) -> Object:
     if key in snapshot.throttles.by_key:
-        return account_summary(snapshot, key, informer.now)
+        return account_summary(snapshot, key, now)
     counted = key in snapshot.workloads and snapshot.workloads[key].counts(snapshot.settings)
     return summary(states.of(key)) if counted else {}
 

@@ -16,7 +16,9 @@ from distq.model.decision import Decision
 from distq.model.times import format_time
 from distq.model.workload import Workload
 from distq.profiles import warnings_about
+from distq.text import shown_state
 from distq.visibility.limits import throttle_summaries
+from distq.visibility.query import Query
 from distq.visibility.shares import share_summaries
 
 _TENANTS_SHOWN = 10
@@ -42,19 +44,20 @@ def make_report(
     failures: Failures,
     stale: Mapping[str, tuple[int | None, str]],
     of_bridges: Sequence[str],
+    query: Query,
 ) -> Report:
     """``stale`` has since when and why, for each kind. ``of_bridges`` are further warnings."""
     states = States(snapshot, now, failures)
     tried = would_decide(snapshot, now) if snapshot.shadow else {}
-    workloads = {
-        key: summary(tried.get(key) or states.of(key))
-        for key, workload in snapshot.workloads.items()
-        if workload.counts(snapshot.settings)
-    }
+    workloads, exact, shown = {}, query.states(), query.states(as_shown=True)
+    for key in query.keys_among(snapshot, listed_keys(snapshot)):
+        state = tried.get(key) or listed_state(snapshot, states, key)
+        if state.state in exact and shown_state(key, state.state, state.reason) in shown:
+            workloads[key] = summary(state)
     throttles = throttle_summaries(snapshot, now)
-    for key, row in snapshot.undecodable.items():
-        if row.kind is not None and issubclass(row.kind, Workload):
-            workloads[key] = summary(Decision("misconfigured", UNDECODABLE, row.message))
+    if query.namespace:  # Those of other namespaces cannot bear on these workloads.
+        own = "ClusterThrottle/", f"Throttle/{query.namespace}/"
+        throttles = {key: each for key, each in throttles.items() if key.startswith(own)}
     fields = {"version": 1, "workloads": dict(sorted(workloads.items())), "throttles": throttles}
     if snapshot.shares.by_key:
         fields["shares"] = share_summaries(snapshot)
@@ -76,6 +79,22 @@ def make_report(
             key: row.message for key, row in sorted(snapshot.undecodable.items())
         }
     return Report(fields)
+
+
+def is_listed(snapshot: Snapshot, key: str) -> bool:
+    if (row := snapshot.undecodable.get(key)) is not None:
+        return row.is_a(Workload)
+    return key in snapshot.workloads and snapshot.workloads[key].counts(snapshot.settings)
+
+
+def listed_keys(snapshot: Snapshot) -> list[str]:
+    return [key for key in (*snapshot.workloads, *snapshot.undecodable) if is_listed(snapshot, key)]
+
+
+def listed_state(snapshot: Snapshot, states: States, key: str) -> Decision:
+    if (row := snapshot.undecodable.get(key)) is not None:
+        return Decision("misconfigured", UNDECODABLE, row.message)
+    return states.of(key)
 
 
 def _ignored(snapshot: Snapshot) -> Iterator[str]:

@@ -29,4 +29,5 @@ def reservations(snapshot: Snapshot, ranking: Ranking | None, now: int) -> dict[
             "endsInSeconds": max(max(times.values()) + lag - now, 0) / 1000,
         }
         for account, times in sorted(made.items())
+        if times
     }

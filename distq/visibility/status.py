@@ -5,14 +5,17 @@ from __future__ import annotations
 from distq.admission.states import UNDELIVERED, Failures
 from distq.bridges.registry import BRIDGES, delivery_queues, open_partition, read_health
 from distq.errors import NotFound
+from distq.manifests.kinds import checked_key
 from distq.queue.admin import read_reasons
 from distq.redis.keyspace import Client, Keyspace
 from distq.sources.reading import key_among, source_keys
 from distq.store.backlog import read_backlog
+from distq.store.excerpt import Excerpt
 from distq.store.informer import Informer
 from distq.store.partition import DEFAULT_PARTITION
 from distq.store.sources import StoredSources
-from distq.visibility.explanation import Explanation, explain_in
+from distq.visibility.explanation import Explanation, explain_in, explained
+from distq.visibility.query import Query
 from distq.visibility.report import Report, make_report
 
 
@@ -21,21 +24,35 @@ def status(client: Client, *, partition: str = DEFAULT_PARTITION) -> Report:
     return report_on(Informer(open_partition(client, partition)))
 
 
-def report_on(informer: Informer) -> Report:
+def report_on(informer: Informer, query: Query | None = None) -> Report:
     _read(informer)
     failures, health = read_failures(informer.space), read_health(informer.space)
-    return make_report(informer.snapshot, informer.now, failures, health.stale, health.warnings)
+    return make_report(informer.snapshot, informer.now, failures, *health, query or Query())
 
 
 def explain_stored(space: Keyspace, key: str) -> Explanation:
+    """It reads only what the answer depends on, unless the usage is yet to be counted."""
+    key, has_workers = workload_key(space, key), read_backlog(space).leader
+    (excerpt := Excerpt(space)).add_workload(key, for_cycle=True)
+    if not excerpt.rows[key].version:
+        raise not_stored(space, key)
+    if excerpt.counted or not excerpt.is_limited(key):
+        place = excerpt.place_in_line
+        return Explanation(explained(excerpt.snapshot, key, excerpt.now, has_workers, place))
     _read(informer := Informer(space))
+    return explain_in(informer.snapshot, key, informer.now, has_workers=has_workers)
+
+
+def workload_key(space: Keyspace, key: str) -> str:
+    """The key of a Deployment, say, stands for its binding or its first Pod."""
     records = StoredSources(space).records(source_keys(key))
-    if record := records.get(key := key_among(key, records)):
-        key = record.first_workload(key)
-    for bridge in () if key in informer.versions else BRIDGES:
-        if whereabouts := bridge.whereabouts(space, key):
-            raise NotFound(f"{key} {whereabouts}")
-    return explain_in(informer.snapshot, key, informer.now, has_workers=read_backlog(space).leader)
+    record = records.get(key := key_among(key, records))
+    return checked_key(record.first_workload(key) if record else key)
+
+
+def not_stored(space: Keyspace, key: str) -> NotFound:
+    known = (bridge.whereabouts(space, key) for bridge in BRIDGES)
+    return NotFound(f"{key} {next(filter(None, known), 'not found')}")
 
 
 def _read(informer: Informer) -> None:

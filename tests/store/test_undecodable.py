@@ -8,9 +8,9 @@ import pytest
 import distq
 from distq.queue.admin import Admin
 from distq.scheduler.requeuer import Requeuer
+from distq.store.excerpt import Excerpt
 from distq.store.informer import Informer
 from distq.store.repair import repair
-from distq.visibility.overview import overview
 from tests.builders import (
     gang,
     managed_cluster,
@@ -122,7 +122,7 @@ def test_a_policy_holds_back_all_that_it_could_select(scheduler, key, policy, se
     assert held_back(scheduler) == selected
     assert scheduler.named("scheduled") == {"before", "plain", "own", "classy", "away"} - selected
     assert key in scheduler["plain" if "plain" in selected else "away"]["message"]
-    assert overview(scheduler.space)["undecodable"] == [key]
+    assert list(Excerpt(scheduler.space).snapshot.undecodable) == [key]
 
     scheduler.apply(policy) if mend == "apply" else scheduler.delete(key)
     without_a_class = {"classy"} if (key, mend) == ("PriorityClass/low", "delete") else set()

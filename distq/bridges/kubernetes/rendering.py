@@ -17,6 +17,7 @@ from distq.profiles.fleet.api import (
     PolicySnapshot,
 )
 from distq.queue.item import Item
+from distq.store.excerpt import Excerpt
 from distq.store.informer import Informer
 
 _SERVERS_OWN = {"uid": "", "resourceVersion": "", "generation": 1}
@@ -37,18 +38,18 @@ class _Memory:
 
 
 def render(
-    informer: Informer, states: States, key: str, body: Object, observed: list[Object]
+    excerpt: Informer | Excerpt, states: States, key: str, body: Object, observed: list[Object]
 ) -> list[Object]:
     """The object with its status, and then those that record its decision."""
-    kind, resource = key.partition("/")[0], informer.snapshot.resources.get(key)
+    kind, resource = key.partition("/")[0], excerpt.snapshot.resources.get(key)
     if isinstance(resource, ClusterResourcePlacement) and not fleet.snapshots(observed):
         observed = [*observed, _first_snapshot(body, resource)]
     memory = _Memory([body, *observed])
     if kind in WRITERS and not kind.startswith("Pod") and resource is not None:
         own, *others = memory.objects.values()
         item = Item(key, 0, 0, 0, 0, key, "")
-        context = SyncContext(memory, informer.space, item, "", informer.now, own, others)
-        if write := WRITERS[kind](context, informer.snapshot, states):
+        context = SyncContext(memory, excerpt.space, item, "", excerpt.now, own, others)
+        if write := WRITERS[kind](context, excerpt.snapshot, states):
             write()
     return [_without_blanks(found) for found in memory.objects.values()]
 

@@ -62,6 +62,9 @@ class Karmada(Profile[ResourceBinding]):
     def put_workload(self, key: str, workload: ResourceBinding | None) -> None:
         self._groups.put(key, workload)
 
+    def peer_groups(self, workload: ResourceBinding) -> list[str]:
+        return [name for _, _, name in groups_of(workload)]
+
     def track(
         self, key: str, observed: Collection[ObservedDecision], stored: Decision | None
     ) -> None:

@@ -36,6 +36,7 @@ class Ocm(Profile[Placement]):
     """A decision's memo holds its ``groups``, the time it was made ``at``, and its ``basis``."""
 
     name = "ocm"
+    tracks_all = True
     kinds = (
         Placement,
         PlacementDecision,

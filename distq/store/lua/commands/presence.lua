@@ -1,5 +1,5 @@
 -- presence: say that a process is alive or is leaving, or list those that are alive.
--- Reply  for a list, {processes = {name: fields}, usage}
+-- Reply  for a list, {processes = {name: fields}}
 --
 --   processes  hash  name -> "<when it last spoke> <fields>"
 local K = require("keys")
@@ -39,7 +39,7 @@ function operations.announce(request)
 end
 
 function operations.list_processes()
-  return { processes = alive_and_silent(), usage = util.read_hash(K.usage) }
+  return { processes = (alive_and_silent()) }
 end
 
 local function run(request)

@@ -12,7 +12,7 @@ function operations.recheck(operation, record)
   local key = operation.key
   local job = jobs.load(key, record.prefix)
   if job and not jobs.is_released(key, job) and record.status ~= "created" then
-    jobs.finish(key, job, true)
+    jobs.finish_as("canceled", key, job)
   elseif job then
     jobs.check_in(key, 0)
     jobs.reconcile_now()
@@ -29,7 +29,7 @@ function operations.take_off(operation, record)
     records.delete(record)
   end
   if was_held and job then
-    jobs.finish(key, job, true)
+    jobs.finish_as("canceled", key, job)
   end
   return was_held
 end

@@ -23,7 +23,8 @@ function operations.end_job(finding, job, record)
   if job.on and (record.status == "" or record.status == "canceled") then
     redis.call("LREM", records.queue_key(record, job.on), 1, record.id)
   end
-  jobs.finish(finding.key, job, finding.failed)
+  local failure = (record.status == "failed" or record.status == "stopped") and record.status
+  jobs.finish_as(finding.failed and (failure or "canceled") or "finished", finding.key, job)
 end
 
 function operations.keep_held(finding, job)
@@ -73,7 +74,7 @@ function operations.cancel(finding, job, record)
   elseif status ~= "" then
     records.cancel(record)
   end
-  jobs.finish(finding.key, job, true)
+  jobs.finish_as("canceled", finding.key, job)
 end
 
 -- It waits out a retry's or a repeat's interval.
@@ -140,7 +141,7 @@ function operations.abandon(finding, job, record, request)
     job.lost_at, job.last_sign = nil, nil
     jobs.save(finding.key, job)
   else
-    jobs.finish(finding.key, job, true)
+    jobs.finish_as("failed", finding.key, job)
   end
 end
 

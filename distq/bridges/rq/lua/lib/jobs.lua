@@ -28,6 +28,7 @@ local objects = require("store.lua.lib.objects")
 local wait_queues = require("store.lua.lib.wait_queues")
 local workloads = require("store.lua.lib.workloads")
 local devices = require("bridges.rq.lua.lib.devices")
+local ends = require("bridges.rq.lua.lib.ends")
 local records = require("bridges.rq.lua.lib.records")
 
 local ENDS_PER_CALL, AFTER_A_CALLBACK_MS = 250, 20
@@ -216,6 +217,12 @@ function jobs.finish(key, job, failed)
   end
 end
 
+-- As `finish`, for a job that is not known to run again.
+function jobs.finish_as(outcome, key, job)
+  ends.note(key, job, outcome)
+  jobs.finish(key, job, outcome ~= "finished")
+end
+
 -- A callback comes before RQ schedules the job's repeat, or brings its dependents to the intake.
 local function expect(repeating)
   if repeating then
@@ -240,7 +247,8 @@ function jobs.finish_reported()
         expect()
       end
     elseif job and job.uid == uid then
-      jobs.finish(key, job, how ~= "ok")
+      local failure = jobs.is_stopping(key) and "stopped" or "failed"
+      jobs.finish_as(how == "ok" and "finished" or failure, key, job)
     elseif not key then
       expect(string.match(notice, "^(%S+) repeats$"))
     end

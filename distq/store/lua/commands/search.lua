@@ -1,0 +1,93 @@
+-- search: find keys, and read totals, for a reader that holds only a part of the partition.
+-- Reply  `rows.moment()`, and what each operation adds
+local K = require("keys")
+local call = require("redis.lua.lib.call")
+local util = require("redis.lua.lib.util")
+local rows = require("store.lua.lib.rows")
+
+local NAMES_PER_PAGE, VALUES_PER_PAGE, WAIT_QUEUES_PER_PAGE = 5000, 1000, 500
+
+local SEARCHED = {
+  versions = K.versions,
+  objects = K.objects,
+  decisions = K.decisions,
+  claims = K.claims,
+  limits = K.limits,
+  usage = K.usage,
+  groups = K.groups,
+}
+
+local function has_any(value, blobs)
+  for _, position in ipairs(blobs) do
+    if string.find(value, call.blob(position), 1, true) then
+      return true
+    end
+  end
+  return false
+end
+
+local operations = {}
+
+-- Adds cursor. It attaches each name that it finds, and its value.
+function operations.find(request, reply)
+  local command = request.within == "groups" and "ZSCAN" or "HSCAN"
+  local count = request.within == "versions" and NAMES_PER_PAGE or VALUES_PER_PAGE
+  local key, cursor = SEARCHED[request.within], request.cursor or "0"
+  local page = redis.call(command, key, cursor, "MATCH", request.pattern or "*", "COUNT", count)
+  for i = 1, #page[2], 2 do
+    local value, is_wanted = page[2][i + 1], true
+    for _, choice in ipairs(request.containing or {}) do
+      is_wanted = is_wanted and has_any(value, choice)
+    end
+    if is_wanted then
+      call.attach(page[2][i])
+      call.attach(value)
+    end
+  end
+  reply.cursor = tostring(page[1])
+end
+
+local function length_of(name)
+  return redis.call("ZLEXCOUNT", K.lines, "(" .. name .. " ", "(" .. name .. " \255")
+end
+
+-- Adds lengths, and cursor.
+function operations.measure_wait_queues(request, reply)
+  local name = request.cursor or ""
+  reply.lengths = {}
+  for _ = 1, WAIT_QUEUES_PER_PAGE do
+    local first = redis.call("ZRANGEBYLEX", K.lines, "(" .. name .. " \255", "+", "LIMIT", 0, 1)[1]
+    name = first and string.match(first, "^%S+") or "0"
+    if not first then
+      break
+    end
+    reply.lengths[name] = length_of(name)
+  end
+  reply.cursor = name
+end
+
+-- Adds members ("rank key"), length, and ahead: how many come before `after`.
+function operations.read_wait_queue(request, reply)
+  local start = "(" .. request.name .. " "
+  local after = start .. (request.after or "")
+  local last = start .. "\255"
+  local members = redis.call("ZRANGEBYLEX", K.lines, after, last, "LIMIT", 0, request.limit)
+  for i, member in ipairs(members) do
+    members[i] = string.sub(member, #start)
+  end
+  reply.members, reply.length = util.or_nil(members), length_of(request.name)
+  reply.ahead = redis.call("ZLEXCOUNT", K.lines, start, after)
+end
+
+-- Adds keys.
+function operations.list_preemptors(_, reply)
+  reply.keys = util.or_nil(redis.call("SMEMBERS", K.preemptors))
+end
+
+local function run(request)
+  local reply = rows.moment()
+  operations[request.op](request, reply)
+  return reply
+end
+
+return { run = run }

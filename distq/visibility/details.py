@@ -1,0 +1,186 @@
+"""One workload's explanation, cut down to what a person reads."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from distq.cache.snapshot import Snapshot
+from distq.framework.capacity import CAPACITY
+from distq.model.resource import Cluster
+from distq.text import shown_state, some
+from distq.visibility.answers import Answer
+from distq.visibility.usage import ClusterRow, cluster_row
+from distq.visibility.workloads import WorkloadList, WorkloadRow
+
+Fields = dict[str, Any]
+
+_SCORES_SHOWN, _REMOVED_NAMED, _MEMBERS_SHOWN, _CLUSTERS_SHOWN, _HOLDERS_SHOWN = 10, 5, 50, 5, 3
+_OPENINGS = {
+    "partial": "It has only a part of what it asked for, because",
+    "unschedulable": "It has no place, because",
+    "misconfigured": "It cannot be scheduled as it is written:",
+}
+
+
+class Step(Answer, kw_only=True):
+    """The first is the candidates, and each other a filter."""
+
+    name: str
+    left: int
+    removed: list[str]
+    """The first few."""
+
+
+class Score(Answer, kw_only=True):
+    cluster: str
+    chosen: bool
+    total: int
+    parts: dict[str, int]
+    """By prioritizer, times its weight."""
+
+
+class FullCluster(Answer, kw_only=True):
+    cluster: ClusterRow
+    holders: list[str]
+
+
+class Gang(Answer, kw_only=True):
+    key: str
+    min_member: int | None
+    size: int
+    members: list[WorkloadRow]
+
+
+class Event(Answer, kw_only=True):
+    at: float
+    """In seconds since 1970."""
+    text: str
+
+
+class Details(Answer, kw_only=True):
+    workload: WorkloadRow
+    sentence: str
+    now: float
+    waiting: Fields | None = None
+    sharing: Fields | None = None
+    throttles: Fields = {}
+    """These three are as in the explanation, but without a gang's members or others' shares."""
+    warnings: list[str] = []
+    full_clusters: list[FullCluster] = []
+    funnel: list[Step] = []
+    scores: list[Score] = []
+    gang: Gang | None = None
+    history: list[Event] = []
+
+
+def details_of(workloads: WorkloadList, row: WorkloadRow, explained: Fields, now: int) -> Details:
+    """``explained`` is empty if its cycle could not be run."""
+    details = Details(
+        workload=row,
+        sentence=_sentence(row),
+        now=now / 1000,
+        gang=_gang(workloads, row.key),
+        history=sorted(_events(workloads, row.key), key=lambda event: event.at)[::-1],
+    )
+    if explained:
+        waiting, sharing = explained["waiting"], explained["sharing"]
+        details.waiting = waiting and waiting | {"gang": None}
+        details.sharing = sharing and sharing | {"shares": {}}
+        details.throttles, details.warnings = explained["throttles"], explained.get("warnings", [])
+        details.funnel, details.scores = list(_funnel(explained)), _scores(explained, row)
+        details.full_clusters = list(_full_clusters(workloads.snapshot, row, explained))
+    return details
+
+
+def _sentence(row: WorkloadRow) -> str:
+    why = (row.message or row.reason).rstrip(".")
+    if row.state != "scheduled":
+        return f"{_OPENINGS.get(row.shown_as, 'It waits because')} {why}."
+    where = f"It is scheduled on {some(row.clusters)}" if row.clusters else "It is admitted"
+    return f"{where}: {why}." if row.message else f"{where}."
+
+
+def _funnel(explained: Fields) -> Iterator[Step]:
+    if not explained["filters"]:
+        return
+    before = explained["candidates"]
+    yield Step(name="Candidates", left=len(before), removed=[])
+    for chain, left in explained["filters"].items():
+        removed = heapq.nsmallest(_REMOVED_NAMED, set(before).difference(left))
+        yield Step(name=chain.rpartition(",")[2], left=len(left), removed=removed)
+        before = left
+
+
+def _scores(explained: Fields, row: WorkloadRow) -> list[Score]:
+    totals, plugins, chosen = explained["scores"], explained["prioritizers"], {*row.clusters}
+    best = heapq.nsmallest(_SCORES_SHOWN, totals, key=lambda n: (n not in chosen, -totals[n], n))
+    return [
+        Score(
+            cluster=name,
+            chosen=name in chosen,
+            total=totals[name],
+            parts={n: p["weight"] * p["scores"].get(name, 0) for n, p in plugins.items()},
+        )
+        for name in (best if plugins else ())
+    ]
+
+
+def _full_clusters(
+    snapshot: Snapshot, row: WorkloadRow, explained: Fields
+) -> Iterator[FullCluster]:
+    """Those that it could use if they had room."""
+    capacity = snapshot.profiles[snapshot.workloads[row.key].profile].capacity
+    gang = snapshot.workloads[row.key].gang
+    waits = filter(None, map(snapshot.ledger.waiters.waits.get, (row.key, gang or row.key)))
+    if capacity is None or row.state == "throttled" or not any(w.cluster_kinds for w in waits):
+        return
+    names, before = explained["feasible"], explained["candidates"]
+    for chain, left in explained["filters"].items():
+        if chain.rpartition(",")[2] == CAPACITY:
+            names = sorted(set(before).difference(left))
+        before = left
+    for account in map(capacity.account, names[:_CLUSTERS_SHOWN]):
+        if isinstance(cluster := snapshot.resources.get(account), Cluster):
+            holders = snapshot.ledger.holders.get(account, {})
+            yield FullCluster(
+                cluster=cluster_row(snapshot, cluster, len(holders)),
+                holders=list(islice(holders, _HOLDERS_SHOWN)),
+            )
+
+
+def _gang(workloads: WorkloadList, key: str) -> Gang | None:
+    snapshot = workloads.snapshot
+    if key not in snapshot.workloads or (name := snapshot.workloads[key].gang) is None:
+        return None
+    members, group = snapshot.members[name], snapshot.gangs.get(name)
+    least = group.spec.min_member if group else None
+    return Gang(
+        key=name,
+        min_member=members[key].gang_size if group and group.is_implied else least,
+        size=len(members),
+        members=list(filter(None, map(workloads.row, heapq.nsmallest(_MEMBERS_SHOWN, members)))),
+    )
+
+
+def _events(workloads: WorkloadList, key: str) -> Iterator[Event]:
+    """What its row records, and then what this process has seen."""
+    snapshot = workloads.snapshot
+    workload, decision = snapshot.workloads.get(key), snapshot.decisions.get(key)
+    wait = snapshot.ledger.allocation(key).wait
+    recorded = {
+        "It was created.": workload and workload.created_at,
+        "It joined the line.": wait and wait.since,
+        "It was first left wanting.": decision and decision.since,
+        "Its share admitted it.": decision and decision.admitted_at,
+    }
+    yield from (
+        Event(at=at / 1000, text=text) for text, at in recorded.items() if isinstance(at, int)
+    )
+    for at, state in workloads.history(key):
+        where = f" on {some(state.clusters)}" if state.clusters else ""
+        why = f": {state.message}" if state.message else ""
+        shown = shown_state(key, state.state, state.reason)
+        yield Event(at=at / 1000, text=f"It was {shown}{where}{why}.")

@@ -1,0 +1,81 @@
+"""Which workloads a question is about."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Annotated, get_args
+
+import msgspec
+from msgspec import Meta
+
+from distq.cache.snapshot import Snapshot
+from distq.cache.workload_index import WorkloadIndex
+from distq.errors import InputError
+from distq.manifests.kinds import kinds_called
+from distq.manifests.shorthand import encode_selector
+from distq.model.decision import State
+from distq.model.selector import Requirement, Selector
+from distq.visibility.answers import Paging
+
+STATES: tuple[str, ...] = get_args(State)
+
+
+class Query(Paging, kw_only=True):
+    """Each filter that is not empty must hold."""
+
+    state: Annotated[str, Meta(description="One state, or several with commas between.")] = ""
+    shown_as: Annotated[str, Meta(description="Likewise, but by the field shownAs.")] = ""
+    namespace: str = ""
+    kind: Annotated[str, Meta(description="Such as Pod or Job, in any case.")] = ""
+    label_selector: Annotated[str, Meta(description="Such as team=a,tier in (web,db).")] = ""
+    label: Annotated[str, Meta(description="One key=value, whose value may be any text.")] = ""
+    search: Annotated[str, Meta(description="A part of the key or of a label's value.")] = ""
+
+    def check(self) -> None:
+        """Raises InputError, before anything is loaded in vain."""
+        self.states(), self.states(as_shown=True), self.kinds(), self.key_before()
+        encode_selector(self.label_selector)
+
+    def states(self, *, as_shown: bool = False) -> Collection[str]:
+        text = self.shown_as if as_shown else self.state
+        named = [name.strip().lower() for name in text.split(",") if name.strip()]
+        for name in named:
+            if name not in STATES:
+                raise InputError(f"{name!r} is not a state: use one of {', '.join(STATES)}")
+        return named or STATES
+
+    def kinds(self) -> list[str] | None:
+        """As they are in keys. None for all."""
+        return [kind.key_kind() for kind in kinds_called(self.kind)] if self.kind else None
+
+    def by_text(self, snapshot: Snapshot, keys: Collection[str]) -> set[str] | None:
+        """No fewer than those of ``keys`` that pass the labels and the search. None for all."""
+        index = snapshot.index
+        selector = msgspec.convert(encode_selector(self.label_selector), Selector)
+        requirements = [*selector.match_expressions]
+        if self.label:
+            name, _, value = self.label.partition("=")
+            requirements.append(Requirement(name, "In", (value,)))
+        wanted = [_having(index, r) for r in requirements if r.operator in ("In", "Exists")]
+        unwanted = [_having(index, r) for r in requirements if r.operator not in ("In", "Exists")]
+        if text := self.search.strip().casefold():
+            wanted.append({key for key in keys if text in key.casefold()} | index.containing(text))
+        if not (wanted or unwanted):
+            return None
+        return set.intersection(*wanted or [set(keys)]).difference(*unwanted)
+
+    def keys_among(self, snapshot: Snapshot, keys: Collection[str]) -> list[str]:
+        """Those that pass all but the filters on their states."""
+        kinds, wanted = self.kinds(), self.by_text(snapshot, keys)
+        return [
+            key
+            for key in keys
+            if (wanted is None or key in wanted)
+            and (kinds is None or key.partition("/")[0] in kinds)
+            and (not self.namespace or key.split("/")[1:-1] == [self.namespace])
+        ]
+
+
+def _having(index: WorkloadIndex, requirement: Requirement) -> set[str]:
+    values = requirement.values or index.values(requirement.key)
+    return set[str]().union(*(index.having(requirement.key, value) for value in values))

@@ -1,0 +1,209 @@
+"""A partition that is followed, for a process that answers many questions about it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from distq.admission.filing import wait_tree
+from distq.admission.messages import account_name
+from distq.admission.shadow import differences, differences_from_scratch, would_decide
+from distq.cache.snapshot import Snapshot
+from distq.errors import DistqError, NotFound
+from distq.framework.extensions import load_entry_points
+from distq.redis.keyspace import Keyspace
+from distq.store.backlog import read_backlog
+from distq.store.informer import Informer
+from distq.visibility import overview, usage
+from distq.visibility.answers import Answer, Page, Paging, Reused
+from distq.visibility.details import Details, details_of
+from distq.visibility.explanation import explained
+from distq.visibility.jobs import count_workers
+from distq.visibility.query import Query
+from distq.visibility.status import not_stored, read_failures, workload_key
+from distq.visibility.workloads import WorkloadList, WorkloadPage
+
+_SEVERITIES = ("error", "warning", "note")
+
+
+class NameQuery(Paging, kw_only=True):
+    search: Annotated[str, Meta(description="A part of the name.")] = ""
+
+    def finds(self, name: str) -> bool:
+        return self.search.strip().casefold() in name.casefold()
+
+
+class LimitQuery(NameQuery, kw_only=True):
+    throttle: Annotated[str, Meta(description="List the values of this throttle's label.")] = ""
+
+
+class DifferenceQuery(NameQuery, kw_only=True):
+    from_scratch: Annotated[bool, Meta(description="As if each workload were new.")] = False
+
+
+class Placed(Answer, kw_only=True):
+    clusters: list[str]
+    replicas: dict[str, int]
+
+
+class Difference(Answer, kw_only=True):
+    key: str
+    hub: Placed
+    distq: Placed
+    may_be_estimation: bool
+    message: str
+
+
+class CycleFails(DistqError):
+    """So there is no explanation to give."""
+
+
+class View:
+    """Threads may share it. Each answer catches up first."""
+
+    def __init__(self, space: Keyspace) -> None:
+        load_entry_points()
+        self.space = space
+        self._informer, self._lock = Informer(space), threading.Lock()
+        self._informer.touched = set()
+        self._workloads: WorkloadList | None = None
+        self._position: str | None = None
+        self._failures = Reused(lambda: read_failures(space))
+        self._forget()
+
+    def catch_up(self) -> bool:
+        """Returns whether there is nothing left to do for now."""
+        with self._current() as workloads:
+            return workloads.is_current
+
+    def overview(self) -> overview.Overview:
+        activity, samples = overview.read_activity(self.space), overview.read_samples(self.space)
+        problems = [] if self.space.clock else [*overview.missing_processes(activity)]
+        problems += overview.problems_in_redis(self.space, activity)
+        with self._current() as workloads:
+            states, waits = workloads.counts(), self._waiting()
+            problems += overview.problems_in(self._snapshot, states, waits)
+            return overview.Overview(
+                partition=self.space.name,
+                now=self._now / 1000,
+                shadow=self._snapshot.shadow,
+                problems=sorted(problems, key=lambda each: _SEVERITIES.index(each.severity)),
+                states=states,
+                waiters=waits.waiters,
+                longest_wait_seconds=waits.longest_seconds,
+                activity=activity,
+                samples=samples,
+            )
+
+    def workloads(self, query: Query) -> WorkloadPage:
+        with self._current() as workloads:
+            return workloads.page(query)
+
+    def explanation(self, key: str) -> dict[str, Any]:
+        key = workload_key(self.space, key)
+        with self._current():
+            return self._explained(key)
+
+    def details(self, key: str) -> Details:
+        key, fields = workload_key(self.space, key), dict[str, Any]()
+        with self._current() as workloads:
+            if (row := workloads.row(key)) is None:
+                self._explained(key)  # It says why not.
+                raise NotFound(f"{key} not found")
+            with suppress(CycleFails, NotFound):
+                fields = self._explained(key)
+            return details_of(workloads, row, fields, self._now)
+
+    def limits(self, query: LimitQuery) -> Page[usage.Limit]:
+        with self._current():
+            snapshot, limits = self._snapshot, self._limits()
+            if query.throttle and query.throttle not in limits.values:
+                raise NotFound(f"{query.throttle} not found")
+            accounts = limits.values[query.throttle] if query.throttle else limits.keys
+            if query.search and not query.throttle:
+                accounts = [*accounts, *(a for values in limits.values.values() for a in values)]
+            if query.search:
+                accounts = [a for a in accounts if query.finds(account_name(snapshot, a))]
+            page, demand = query.page_of(accounts), self._demand()
+            rows = [limits.row(account, demand, self._now) for account in page.items]
+            return Page(items=rows, total=page.total, next=page.next)
+
+    def clusters(self, query: NameQuery) -> Page[usage.ClusterRow]:
+        with self._current():
+            page = query.page_of([c for c in self._clusters() if query.finds(c.key)])
+            counts = self._placed() if page.items else {}
+            rows = [usage.cluster_row(self._snapshot, c, counts.get(c.key, 0)) for c in page.items]
+        count_workers(self.space, rows, self._now)
+        return Page(items=rows, total=page.total, next=page.next)
+
+    def differences(self, query: DifferenceQuery) -> Page[Difference]:
+        with self._current():
+            if not self._snapshot.shadow:
+                raise NotFound(f"the partition {self.space.name!r} is not a shadow of a hub")
+            found = self._from_scratch() if query.from_scratch else self._differences()
+        page = query.page_of(list(filter(query.finds, found)))
+        items = [msgspec.convert(found[key] | {"key": key}, Difference) for key in page.items]
+        return Page(items=items, total=page.total, next=page.next)
+
+    @property
+    def _snapshot(self) -> Snapshot:
+        return self._informer.snapshot
+
+    @property
+    def _now(self) -> int:
+        return self._informer.now
+
+    def _explained(self, key: str) -> dict[str, Any]:
+        if key not in self._informer.versions:
+            raise not_stored(self.space, key)
+        gang = key in self._snapshot.workloads and self._snapshot.workloads[key].gang
+        for reason, message in filter(None, map(self._failures().get, (key, gang or key))):
+            if reason == "Dead":  # It would do to this process what it did to the workers.
+                raise CycleFails(f"{key} is dead, so its cycle is not run here: {message}")
+        has_workers = read_backlog(self.space).leader
+        try:
+            return explained(self._snapshot, key, self._now, has_workers)
+        except NotFound:
+            raise
+        except Exception as error:  # A plugin may raise anything.
+            raise CycleFails(f"the cycle of {key} fails: {error or repr(error)}") from None
+
+    @contextmanager
+    def _current(self) -> Iterator[WorkloadList]:
+        with self._lock:
+            informer = self._informer
+            informer.sync()
+            if not informer.counted:
+                self._recount()
+            failures, snapshot = self._failures(), informer.snapshot
+            if self._workloads is None or self._workloads.snapshot is not snapshot:
+                self._workloads = WorkloadList(snapshot, informer.now, failures)
+                self._forget()
+            touched, informer.touched = informer.touched or set(), set()
+            has_changed = informer.position != self._position or snapshot.throttles.with_options
+            self._workloads.update(touched, informer.now, failures, has_changed=bool(has_changed))
+            self._position = informer.position
+            wait_tree(snapshot, informer.now)
+            yield self._workloads
+
+    def _recount(self) -> None:
+        """No worker has got to it yet. The one that does will come to the same."""
+        informer = self._informer
+        informer.snapshot.recount(informer.unverified)
+        informer.unverified = set()
+
+    def _forget(self) -> None:
+        self._waiting = Reused(lambda: overview.waiting(self._snapshot, self._now))
+        self._limits = Reused(lambda: usage.Limits(self._snapshot, self._now))
+        self._demand = Reused(lambda: usage.demand_of_waiters(self._snapshot))
+        self._clusters = Reused(lambda: usage.fullest_clusters(self._snapshot))
+        self._placed = Reused(lambda: usage.workloads_on_clusters(self._snapshot))
+        self._from_scratch = Reused(lambda: differences_from_scratch(self._snapshot, self._now))
+        self._differences = Reused(
+            lambda: differences(self._snapshot, would_decide(self._snapshot, self._now))
+        )

@@ -1,0 +1,221 @@
+"""The workloads by state and key, kept current by changes, so that a page costs little."""
+
+from __future__ import annotations
+
+import heapq
+import time
+from bisect import bisect_left, bisect_right, insort
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from distq.admission.dry_run import dry_run
+from distq.admission.states import Failures, States
+from distq.cache.snapshot import Snapshot
+from distq.cache.workload_index import NAMESPACE
+from distq.errors import DistqError
+from distq.model.decision import Decision
+from distq.text import shown_state
+from distq.visibility.answers import Answer, Page, token_for
+from distq.visibility.query import Query
+from distq.visibility.report import is_listed, listed_keys, listed_state
+
+_CHANGES_KEPT, _HISTORIES_KEPT = 12, 20_000
+_REVIEW_SECONDS, _REVIEWED_AT_LEAST = 0.015, 200
+_NAMESPACES_NAMED = 200
+_LAST = "\U0010ffff"
+
+
+class WorkloadRow(Answer, kw_only=True):
+    key: str
+    state: str
+    shown_as: str
+    """The same, but that an RQ job whose pools are busy is "waiting"."""
+    kind: str
+    namespace: str
+    name: str
+    labels: dict[str, str]
+    priority: int
+    clusters: list[str]
+    replicas: dict[str, int]
+    reason: str
+    message: str
+    waited_seconds: float | None
+
+
+class WorkloadPage(Page[WorkloadRow], kw_only=True):
+    states: dict[str, int]
+    """How many pass the other filters, by shownAs."""
+    kinds: list[str]
+    namespaces: list[str]
+    """The first few of the partition's."""
+
+
+class Change(NamedTuple):
+    at: int
+    state: Decision
+
+
+class _Class(NamedTuple):
+    state: str
+    shown_as: str
+    kind: str
+
+
+class WorkloadList:
+    """Most states change only with their own rows. The others are *reviewed* in rotation: those of
+    gangs' members, of waiters for both a throttle and a cluster, and all in a shadow partition.
+    """
+
+    def __init__(self, snapshot: Snapshot, now: int, failures: Failures) -> None:
+        self.snapshot, self._failures, self._settings = snapshot, failures, snapshot.settings
+        self._now, self._states = now, States(snapshot, now, failures)
+        self._classes: dict[_Class, list[str]] = {}
+        self._filed: dict[str, tuple[_Class, tuple[str, ...]]] = {}
+        self._reviewed: dict[str, None] = {}
+        self._reviews_due = 0
+        self._histories: dict[str, deque[Change]] = {}
+        for key in sorted(listed_keys(snapshot)):
+            self._file(key)
+
+    @property
+    def is_current(self) -> bool:
+        return not self._reviews_due
+
+    def update(self, touched: set[str], now: int, failures: Failures, *, has_changed: bool) -> None:
+        snapshot, before = self.snapshot, self._failures
+        self._now, self._failures, self._states = now, failures, States(snapshot, now, failures)
+        if failures is not before:
+            touched |= {key for key, _ in failures.items() ^ before.items()}
+        if snapshot.settings is not self._settings:
+            self._settings = snapshot.settings
+            touched |= snapshot.workloads.keys()
+        for gang in touched & snapshot.members.keys():
+            touched |= snapshot.members[gang].keys()
+        for key in sorted(touched):
+            filed = self._filed.get(key)
+            if (state := self._file(key)) is None:
+                self._histories.pop(key, None)
+            elif self._filed[key] != filed:
+                self._remember(key, state)
+        if has_changed:
+            self._reviews_due = len(self._reviewed)
+        self._review()
+
+    def row(self, key: str) -> WorkloadRow | None:
+        if (state := self._file(key)) is None:
+            return None
+        workload, (kind, *namespace, name) = self.snapshot.workloads.get(key), key.split("/", 2)
+        waited = 0
+        if workload and state.state != "scheduled":
+            gang = self._states.gang_holding(key)
+            waited = self._states.waited(gang.key if gang else key)
+        return WorkloadRow(
+            key=key,
+            state=state.state,
+            shown_as=shown_state(key, state.state, state.reason),
+            kind=kind,
+            namespace="".join(namespace),
+            name=name,
+            labels=workload.labels if workload else {},
+            priority=self.snapshot.priority(key) if workload else 0,
+            clusters=list(state.clusters),
+            replicas=state.replicas,
+            reason=state.reason,
+            message=state.message,
+            waited_seconds=waited / 1000 if waited > 0 else None,
+        )
+
+    def page(self, query: Query) -> WorkloadPage:
+        """In the order of their keys. A filter on labels, or a search, looks at every key."""
+        exact, shown, after = query.states(), query.states(as_shown=True), query.key_before()
+        total, counts, runs = 0, Counter[str](), []
+        for each, keys, start, end in self._ranges(query):
+            counts[each.shown_as] += end - start
+            if each.state in exact and each.shown_as in shown:
+                total += end - start
+                start = bisect_right(keys, after, start, end)
+                runs.append(keys[start : min(start + query.limit + 1, end)])
+        first = list(islice(heapq.merge(*runs), query.limit + 1))
+        rows = list(filter(None, map(self.row, first[: query.limit])))
+        items = [row for row in rows if row.state in exact and row.shown_as in shown]
+        namespaces = filter(None, self.snapshot.index.values(NAMESPACE))
+        return WorkloadPage(
+            items=items,
+            total=total - len(rows) + len(items),
+            next=token_for(first[-2]) if len(first) > query.limit else None,
+            states={state: count for state, count in counts.items() if count},
+            kinds=sorted({each.kind for each, keys in self._classes.items() if keys}),
+            namespaces=heapq.nsmallest(_NAMESPACES_NAMED, namespaces),
+        )
+
+    def counts(self) -> dict[str, int]:
+        """By the state that is shown."""
+        counts = Counter[str]()
+        for each, keys in self._classes.items():
+            counts[each.shown_as] += len(keys)
+        return dict(+counts)
+
+    def history(self, key: str) -> Iterable[Change]:
+        """What has been seen since the list was made."""
+        return self._histories.get(key, ())
+
+    def _ranges(self, query: Query) -> Iterator[tuple[_Class, list[str], int, int]]:
+        kinds, wanted = query.kinds(), query.by_text(self.snapshot, self._filed)
+        for each, keys in self._classes.items():
+            if kinds is None or each.kind in kinds:
+                keys = keys if wanted is None else list(filter(wanted.__contains__, keys))
+                prefix = f"{each.kind}/{query.namespace}/" if query.namespace else ""
+                yield each, keys, bisect_left(keys, prefix), bisect_left(keys, prefix + _LAST)
+
+    def _file(self, key: str) -> Decision | None:
+        """Returns its state, or None if it is not listed."""
+        state = self._state(key) if is_listed(self.snapshot, key) else None
+        old, new = self._filed[key][0] if key in self._filed else None, None
+        if state is None:
+            self._filed.pop(key, None)
+        else:
+            shown = shown_state(key, state.state, state.reason)
+            new = _Class(state.state, shown, key.partition("/")[0])
+            self._filed[key] = old if old == new and old else new, state.clusters
+        if old != new and old is not None:
+            del self._classes[old][bisect_left(self._classes[old], key)]
+        if old != new and new is not None:
+            insort(self._classes.setdefault(new, []), key)
+        self._reviewed.pop(key, None)
+        if state is not None and self._needs_reviews(key):
+            self._reviewed[key] = None
+        return state
+
+    def _state(self, key: str) -> Decision:
+        snapshot = self.snapshot
+        if snapshot.shadow and snapshot.is_schedulable(key):
+            with suppress(DistqError):
+                return dry_run(snapshot, key, self._now, self._states).state
+        return listed_state(snapshot, self._states, key)
+
+    def _needs_reviews(self, key: str) -> bool:
+        if not self.snapshot.is_schedulable(key):
+            return False
+        wait = self.snapshot.ledger.allocation(key).wait
+        has_both = wait is not None and wait.requested and wait.cluster_kinds
+        return bool(has_both or self.snapshot.shadow or self._states.gang_holding(key))
+
+    def _review(self) -> None:
+        """Filing a key puts it last."""
+        deadline = time.monotonic() + _REVIEW_SECONDS
+        self._reviews_due = min(self._reviews_due, len(self._reviewed))
+        while self._reviews_due and time.monotonic() < deadline:
+            for key in list(islice(self._reviewed, min(self._reviews_due, _REVIEWED_AT_LEAST))):
+                self._file(key)
+            self._reviews_due = max(self._reviews_due - _REVIEWED_AT_LEAST, 0)
+
+    def _remember(self, key: str, state: Decision) -> None:
+        history = self._histories.pop(key, None) or deque(maxlen=_CHANGES_KEPT)
+        history.append(Change(self._now, state))
+        self._histories[key] = history
+        if len(self._histories) > _HISTORIES_KEPT:
+            for oldest in list(islice(self._histories, _HISTORIES_KEPT // 10)):
+                del self._histories[oldest]

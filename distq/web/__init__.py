@@ -1,0 +1,1 @@
+"""The dashboard and its JSON API. It needs the extra ``web``."""

@@ -1,0 +1,83 @@
+"""The changes that the API makes, if it is allowed to."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Annotated
+
+from msgspec import Meta
+
+from distq.bridges.rq.changing import job_keys, requeue, set_priority
+from distq.errors import InputError
+from distq.manifests.kinds import checked_key, kind_of_key
+from distq.model.resource import Int32
+from distq.model.workload import Workload
+from distq.partition import delete
+from distq.profiles.jobs.api import Job
+from distq.redis.keyspace import Client, Keyspace
+from distq.visibility.answers import LARGEST_PAGE, Answer
+from distq.visibility.catalog import open_queue
+
+Keys = Annotated[list[str], Meta(min_length=1, max_length=LARGEST_PAGE)]
+
+
+class Selection(Answer, kw_only=True, forbid_unknown_fields=True):
+    keys: Keys
+
+
+class NewPriority(Selection, kw_only=True):
+    priority: Int32
+
+
+class NamedQueue(Answer, kw_only=True, forbid_unknown_fields=True):
+    queue: str
+
+
+class DeadKeys(NamedQueue, kw_only=True):
+    """Without keys, all the queue's dead ones."""
+
+    keys: Keys | None = None
+
+
+class Result(Answer, kw_only=True):
+    changed: int
+    unchanged: list[str] = []
+    """The keys that were not found, or not in a state for it."""
+
+
+def requeue_jobs(space: Keyspace, selection: Selection) -> Result:
+    keys = job_keys(selection.keys)
+    return _result(keys, requeue(space.client, keys, partition=space.name))
+
+
+def change_priority(space: Keyspace, new: NewPriority) -> Result:
+    keys = job_keys(new.keys)
+    return _result(keys, set_priority(space.client, keys, new.priority, partition=space.name))
+
+
+def cancel(space: Keyspace, selection: Selection) -> Result:
+    keys = list(dict.fromkeys(map(checked_key, selection.keys)))
+    follows_a_hub = space.client.hexists(space.key("meta"), "bridge")
+    for key in keys:
+        if not issubclass(kind := kind_of_key(key), Workload):
+            raise InputError(f"{key} is not a workload")
+        if follows_a_hub and kind is not Job:  # It would run on, and no longer be counted.
+            raise InputError(f"{key} belongs to the hub: delete it there")
+    return _result(keys, delete(space.client, keys, partition=space.name))
+
+
+def revive(client: Client, dead: DeadKeys) -> Result:
+    admin = open_queue(client, dead.queue)
+    if dead.keys is None:
+        return Result(changed=admin.act_on_state("revive", "dead"))
+    return _result(dead.keys, admin.act_on_keys("revive", dead.keys).changed)
+
+
+def set_paused(client: Client, named: NamedQueue, paused: bool) -> Result:
+    open_queue(client, named.queue).set_paused(paused)
+    return Result(changed=1)
+
+
+def _result(asked: list[str], changed: Collection[str]) -> Result:
+    done = set(changed)
+    return Result(changed=len(done), unchanged=[key for key in asked if key not in done])

@@ -1,0 +1,34 @@
+// Numbers and times, in words.
+
+export const number = (n) => n.toLocaleString("en-US");
+
+export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+export const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
+
+export function duration(seconds) {
+  if (seconds == null) return "–";
+  if (seconds <= 0) return "0 s";
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  const whole = Math.floor(seconds);
+  for (const [size, unit, part, partUnit] of [
+    [86400, "d", 3600, "h"],
+    [3600, "h", 60, "min"],
+    [60, "min", 1, "s"],
+  ]) {
+    const rest = Math.floor((whole % size) / part);
+    if (whole >= size) return `${Math.floor(whole / size)} ${unit}${rest ? ` ${rest} ${partUnit}` : ""}`;
+  }
+  return `${whole} s`;
+}
+
+export function time(seconds, timeStyle = "medium") {
+  const date = new Date(seconds * 1000);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return date.toLocaleString([], isToday ? { timeStyle } : { dateStyle: "medium", timeStyle });
+}
+
+export function some(names, most = 4) {
+  if (names.length <= most) return names.join(", ");
+  return `${names.slice(0, most - 1).join(", ")} and ${number(names.length - most + 1)} more`;
+}

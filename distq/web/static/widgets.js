@@ -1,0 +1,144 @@
+// What several pages are made of.
+
+import { h } from "./dom.js";
+import { number, some } from "./format.js";
+import { address, currentRoute, go, withParams } from "./route.js";
+
+const TYPING_PAUSE_MS = 200;
+
+export const heading = (title, about, ...actions) =>
+  h("div.heading", h("div", h("h1", title), about && h("p.about", about)), h("div.buttons", actions));
+
+export const card = (title, ...content) =>
+  h("section.card", { "data-key": title, "aria-label": title }, h("h2", title), content);
+
+export const empty = (title, ...help) => h("div.empty", h("h2", title), h("p", help.map(withCode)));
+
+export const badge = (state) => h(`span.badge.${state}`, state);
+
+export const workloadLink = (key) => h("a.key", { href: address("workloads", key) }, key);
+
+/** For distq's own sentences, in which commands stand between backticks. */
+export const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
+
+export const joined = (items) => items.flatMap((item, at) => (at ? [", ", item] : [item]));
+
+export function labels(all, most = Infinity, isLinked = true) {
+  const texts = Object.entries(all).map(([name, value]) => `${name}=${value}`);
+  const chip = (label) =>
+    isLinked
+      ? h("a.chip", { href: address("workloads", "", { label }), title: label }, label)
+      : h("span.chip", { title: label }, label);
+  const more = texts.length > most && h("span.chip", `+${texts.length - most}`);
+  return texts.length > 0 && h("div.chips", texts.slice(0, most).map(chip), more);
+}
+
+export const placedOn = ({ clusters, replicas }, most = 4) =>
+  some(clusters.map((name) => (replicas[name] ? `${name} × ${replicas[name]}` : name)), most);
+
+/** A column is [title, cell(row), class]. On a phone each row is a block, with the titles inside. */
+export function table(columns, rows, keyOf) {
+  const shown = columns.filter(Boolean);
+  const cell = (row, [title, content, kind]) =>
+    h("td", { class: kind, "data-title": typeof title === "string" && title }, content(row));
+  return h(
+    "table",
+    h("thead", h("tr", shown.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title)))),
+    h("tbody", rows.map((row) => h("tr", { "data-key": keyOf(row) }, shown.map((c) => cell(row, c))))),
+  );
+}
+
+export function pager(page, noun) {
+  const isLater = Boolean(currentRoute().params.continue);
+  return h(
+    "nav.pager",
+    { "aria-label": "Pages" },
+    h("span", `${number(page.items.length)} of ${number(page.total)} ${noun}`),
+    isLater && h("a.button", { href: withParams({}), "data-key": "first" }, "First page"),
+    page.continue && h("a.button", { href: withParams({ continue: page.continue }) }, "Next page"),
+  );
+}
+
+/** Each tab is [text, the parameters that choose it, a count]. */
+export function tabs(label, all) {
+  const { params } = currentRoute();
+  const tab = ([text, own, count]) => {
+    const isChosen = Object.entries(own).every(([name, value]) => (params[name] ?? "") === value);
+    const attributes = { href: withParams(own), "aria-current": isChosen && "true", "data-key": text };
+    return h("a", attributes, text, count != null && h("span.count", number(count)));
+  };
+  return h("nav.tabs", { "aria-label": label }, all.map(tab));
+}
+
+let typing;
+
+export function textFilter(name, label, placeholder) {
+  const { page, params } = currentRoute();
+  const oninput = ({ target }) => {
+    clearTimeout(typing?.[name]);
+    const apply = () => {
+      if (currentRoute().page === page) go(withParams({ [name]: target.value }), { replace: true });
+    };
+    typing = { ...typing, [name]: setTimeout(apply, TYPING_PAUSE_MS) };
+  };
+  const attributes = { type: "search", name, value: params[name] ?? "", placeholder, oninput };
+  return field(label, h("input", { ...attributes, autocomplete: "off", spellcheck: "false" }));
+}
+
+export function choiceFilter(name, label, choices) {
+  const chosen = currentRoute().params[name] ?? "";
+  const option = (value) => h("option", { value, selected: value === chosen }, value || "All");
+  const onchange = ({ target }) => go(withParams({ [name]: target.value }));
+  return field(label, h("select", { name, onchange }, [...new Set(["", ...choices, chosen])].map(option)));
+}
+
+export const field = (label, control) => h("label.field", { "data-key": label }, h("span", label), control);
+
+export const filters = (...controls) => h("div.filters", { role: "search" }, controls);
+
+/** A horizontal bar. Each part is [its class, its fraction of the whole width]. */
+export function meter(parts, description) {
+  let start = 0;
+  const rect = ([kind, part]) => {
+    const [x, width] = [start, Math.max(Math.min(part, 1 - start), 0)];
+    start += width;
+    return h("rect", { class: kind, x: `${100 * x}%`, width: `${100 * width}%`, height: "100%" });
+  };
+  return h("svg.meter", { role: "img", "aria-label": description }, parts.map(rect));
+}
+
+const LIMIT_AT = 0.75; // The rest of the width is for what the waiters ask beyond the limit.
+
+/** Resources as bars of used, borrowed and waiting. */
+export function usageBars(bars, { withWaiting = false, names = {} } = {}) {
+  const row = (bar) => {
+    const scale = (withWaiting ? LIMIT_AT : 1) / Math.max(bar.fullness, 1);
+    const parts = [
+      [bar.fullness >= 1 && !bar.guaranteed ? "full" : "used", bar.fullness - bar.borrowedPart],
+      ["borrowed", bar.borrowedPart],
+      ["free", 1 - bar.fullness],
+    ].map(([kind, part]) => [kind, part * scale]);
+    if (withWaiting) parts.push(["gap", 0.01], ["asked", bar.waitingPart * scale]);
+    const limit = bar.limit === null ? "" : ` of ${bar.limit}`;
+    const notes = [
+      bar.guaranteed && `${bar.guaranteed} guaranteed`,
+      bar.borrowed && `${bar.borrowed} borrowed`,
+      bar.waiting && `${bar.waiting} asked for`,
+    ].filter(Boolean);
+    const name = names[bar.resource] ?? bar.resource;
+    return h(
+      "div.usage",
+      { "data-key": bar.resource },
+      h("span.resource", name),
+      h("span.figures", h("b", bar.used), limit, notes.length > 0 && h("span.faint", ` · ${notes.join(" · ")}`)),
+      meter(parts, `${name}: ${Math.round(100 * bar.fullness)}% used`),
+    );
+  };
+  return bars.length ? h("div.usages", bars.map(row)) : h("span.faint", "No limit");
+}
+
+export const legend = (entries) =>
+  h("div.legend", entries.map(([kind, text]) => h("span", h("i", { class: kind }), text)));
+
+export const facts = (pairs) =>
+  h("dl.facts", pairs.filter(Boolean).map(([name, value]) => h("div", { "data-key": name }, h("dt", name), h("dd", value))));
