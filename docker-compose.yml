@@ -19,6 +19,11 @@ services:
   worker:
     <<: *distq
     command: [worker, --no-leader]
+  dashboard:  # `docker compose logs dashboard` has its link, with the token.
+    <<: *distq
+    command: [serve, --address, 0.0.0.0]
+    environment: {DISTQ_REDIS_URL: "redis://redis:6379/0", DISTQ_TOKEN: "${DISTQ_TOKEN:-}"}
+    ports: ["127.0.0.1:8765:8765"]
   rq-worker:  # Serves distq.pool("default", slots=1).
     <<: *distq
     entrypoint: [rq]

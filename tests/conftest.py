@@ -34,6 +34,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-redis", action="store_true", help="fail if redis-server is missing")
+    parser.addoption("--browser", action="store_true", help="also run the tests in Chromium")
     parser.addoption(
         "--require-kubernetes", action="store_true", help="likewise for kube-apiserver"
     )

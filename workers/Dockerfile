@@ -2,7 +2,7 @@
 FROM python:3.12-slim
 COPY pyproject.toml README.md /src/
 COPY distq /src/distq
-RUN pip install --no-cache-dir "/src[cel,kubernetes]" && rm -rf /src
+RUN pip install --no-cache-dir "/src[cel,kubernetes,web]" && rm -rf /src
 WORKDIR /app
 # To use the template's plugins, also set DISTQ_PLUGINS=my_plugins.
 COPY workers/my_plugins.py .

@@ -45,16 +45,22 @@ class WorkloadIndex:
     def values(self, label: str) -> Collection[str]:
         return self._labels.get(label, {}).keys()
 
+    def having_any(self, label: str) -> set[str]:
+        groups = self._labels.get(label, {}).values()
+        alone = {keys for keys in groups if isinstance(keys, str)}
+        alone.update(*[keys for keys in groups if not isinstance(keys, str)])
+        return alone
+
     def containing(self, text: str) -> set[str]:
         """Those with a label whose value, without regard to case, has this in it."""
-        found = (
-            self.having(label, value)
+        found = [
+            (keys,) if isinstance(keys, str) else keys
             for label, values in self._labels.items()
             if label not in (NAMESPACE, PRIORITY_CLASS)
-            for value in values
+            for value, keys in values.items()
             if text in value.casefold()
-        )
-        return set[str]().union(*found)
+        ]
+        return set(chain.from_iterable(found))
 
     def narrow(self, selector: Selector, per: str | None, namespaces: list[str]) -> Iterator[str]:
         """No fewer than those in these namespaces which match, and have the label ``per``."""

@@ -223,6 +223,8 @@ def _waiting(waiting: Fields, noun: str) -> Iterator[str]:
         yield f"Its gang is {gang['key']}. Present: {some(gang['members'], 10)}{missing}."
     if line := waiting["line"]:
         yield f"It is number {line['place']} of {line['length']} in the line for {line['name']}."
+        if line.get("ignoresTurns"):
+            yield "That is by priority and age. `distq serve` shows its place once turns count."
         if line.get("turns"):
             yield f"Its tenant is {line['tenant']}. Next in turn: {', '.join(line['turns'])}."
     if waiting["waitedSeconds"]:

@@ -13,14 +13,13 @@ import msgpack
 
 from distq.admission.gang_state import share_of
 from distq.admission.nominations import HOLDERS_LOOKED_AT, has_long_waiters
-from distq.admission.turns import place_in_line
 from distq.framework.profile import Profile
 from distq.model.gang import PodGroup
 from distq.model.resource import Cluster, ObservedDecision, Resource
 from distq.model.workload import Workload
 from distq.profiles import PROFILES
 from distq.redis.keyspace import Keyspace
-from distq.redis.request import KEYS_PER_CALL, Blob
+from distq.redis.request import Blob
 from distq.store.codec import Row, decode_allocation, decode_decision, known_kind
 from distq.store.fetch import add_admissions, fetch_all_policies, fetch_rows, snapshot_of
 from distq.store.requests import Find, ListPreemptors, ReadWaitQueue
@@ -77,7 +76,7 @@ class Excerpt:
         if key in snapshot.workloads and snapshot.is_schedulable(key):
             accounts = self._accounts_of(key)
             for name in accounts:
-                self._add_wait_queue(name, FRONT_OF_LINE)
+                self._add_front(name)
             if snapshot.shares.by_key:
                 self.add(self.space.send(ListPreemptors()).data.get("keys", ()))
                 self.add(v for p in list(snapshot.ledger.preemptions.values()) for v in p.victims)
@@ -92,12 +91,10 @@ class Excerpt:
         accounts = self._accounts_of(key) if key in self.snapshot.workloads else ()
         return any("/" in account for account in accounts)
 
-    def place_in_line(self, wait_queue: str, key: str) -> int:
-        if self.snapshot.has_turns:  # Then any of the others may go first.
-            self._add_wait_queue(wait_queue, None)
-            self._add_context(list(self.rows))
-            self.add_totals()
-            return place_in_line(self.snapshot, wait_queue, key, self.now)
+    def place_by_age(self, wait_queue: str, key: str) -> int | None:
+        """For a wait queue of which it has only the front. None if it has all of it."""
+        if self._lengths.get(wait_queue, 0) <= FRONT_OF_LINE:
+            return None
         member = f"{self.snapshot.ledger.waiters.waits[key].rank} {key}"
         return int(self.space.send(ReadWaitQueue(wait_queue, 1, member)).data["ahead"]) + 1
 
@@ -137,15 +134,10 @@ class Excerpt:
             accounts += share.cohort.shares
         return list(dict.fromkeys(accounts))
 
-    def _add_wait_queue(self, name: str, most: int | None) -> None:
-        members: list[str] = []
-        while True:
-            request = ReadWaitQueue(name, most or KEYS_PER_CALL, members[-1] if members else None)
-            page = self.space.send(request).data
-            members, self._lengths[name] = page.get("members", []), page["length"]
-            self.add(member.partition(" ")[2] for member in members)
-            if most or not members:
-                return
+    def _add_front(self, wait_queue: str) -> None:
+        page = self.space.send(ReadWaitQueue(wait_queue, FRONT_OF_LINE)).data
+        self._lengths[wait_queue] = page["length"]
+        self.add(member.partition(" ")[2] for member in page.get("members", ()))
 
     def _add_holders(self, key: str, accounts: list[str], for_cycle: bool) -> None:
         """Their allocations, and the whole rows of those that may be looked at more closely."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from distq.admission.checks import ThrottleCheck
@@ -20,8 +19,8 @@ from distq.model.rate import RATE
 from distq.model.times import format_time
 from distq.quota.accounts import owner_of, value_of
 
-Place = Callable[[str, str], int]
-"""Gives a key's place in a wait queue, whose name comes first."""
+Place = Callable[[str, str], int | None]
+"""Takes a wait queue and a key. Gives its place by age, unless the snapshot has that whole line."""
 
 _HOLDERS_SHOWN = 3
 _TENANTS_SHOWN = 3
@@ -53,9 +52,7 @@ def why_waiting(
         "throttles": [_blocker(snapshot, check, now) for check in refusing],
         "filters": removed,
         "gang": gang and _gang(gang),
-        "line": _position(
-            snapshot, proposal, now, place or partial(place_in_line, snapshot, now=now)
-        ),
+        "line": _position(snapshot, proposal, now, place),
         "waitedSeconds": waited / 1000,
         "wakesOn": _wakes_on(snapshot, state, proposal, gang, now),
     } | ({"keptOnClusters": kept} if kept else {})
@@ -100,7 +97,7 @@ def _gang(gang: GangState) -> dict[str, Any]:
 
 
 def _position(
-    snapshot: Snapshot, proposal: Proposal, now: int, place: Place
+    snapshot: Snapshot, proposal: Proposal, now: int, place: Place | None
 ) -> dict[str, Any] | None:
     wait = snapshot.ledger.allocation(proposal.key).wait
     if wait is None:
@@ -109,12 +106,15 @@ def _position(
     if proposal.share and proposal.share.share.key in wait.requested:
         blocking.append(proposal.share.share.key)
     wait_queue = [*blocking, *wait.cluster_kinds, *wait.requested][0]
+    by_age = place and place(wait_queue, proposal.key)
     line: dict[str, Any] = {
         "name": account_name(snapshot, wait_queue),
-        "place": place(wait_queue, proposal.key),
+        "place": by_age or place_in_line(snapshot, wait_queue, proposal.key, now),
         "length": snapshot.ledger.waiters.lengths[wait_queue],
     }
-    if (tenant := tenant_of(snapshot, proposal.key)) is not None:
+    if (tenant := tenant_of(snapshot, proposal.key)) is not None and by_age:
+        line |= {"tenant": tenant, "turns": [], "ignoresTurns": True}
+    elif tenant is not None:
         line |= {"tenant": tenant, "turns": next_tenants(snapshot, now, _TENANTS_SHOWN, wait_queue)}
     return line
 

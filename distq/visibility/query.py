@@ -62,7 +62,11 @@ class Query(Paging, kw_only=True):
             wanted.append({key for key in keys if text in key.casefold()} | index.containing(text))
         if not (wanted or unwanted):
             return None
-        return set.intersection(*wanted or [set(keys)]).difference(*unwanted)
+        found, *others = sorted(wanted, key=len) or [set(keys)]
+        for other in others:
+            found &= other
+        found.difference_update(*unwanted)
+        return found
 
     def keys_among(self, snapshot: Snapshot, keys: Collection[str]) -> list[str]:
         """Those that pass all but the filters on their states."""
@@ -77,5 +81,6 @@ class Query(Paging, kw_only=True):
 
 
 def _having(index: WorkloadIndex, requirement: Requirement) -> set[str]:
-    values = requirement.values or index.values(requirement.key)
-    return set[str]().union(*(index.having(requirement.key, value) for value in values))
+    if not requirement.values:
+        return index.having_any(requirement.key)
+    return set[str]().union(*(index.having(requirement.key, v) for v in requirement.values))

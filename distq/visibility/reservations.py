@@ -25,7 +25,7 @@ def reservations(snapshot: Snapshot, ranking: Ranking | None, now: int) -> dict[
     return {
         account: {
             "reserved": format_amounts(ledger.reserved[account]),
-            "holders": sorted(times, key=times.__getitem__, reverse=True)[:_HOLDERS_SHOWN],
+            "holders": sorted(sorted(times), key=times.__getitem__, reverse=True)[:_HOLDERS_SHOWN],
             "endsInSeconds": max(max(times.values()) + lag - now, 0) / 1000,
         }
         for account, times in sorted(made.items())

@@ -37,7 +37,7 @@ def explain_stored(space: Keyspace, key: str) -> Explanation:
     if not excerpt.rows[key].version:
         raise not_stored(space, key)
     if excerpt.counted or not excerpt.is_limited(key):
-        place = excerpt.place_in_line
+        place = excerpt.place_by_age
         return Explanation(explained(excerpt.snapshot, key, excerpt.now, has_workers, place))
     _read(informer := Informer(space))
     return explain_in(informer.snapshot, key, informer.now, has_workers=has_workers)

@@ -79,6 +79,7 @@ class View:
     def catch_up(self) -> bool:
         """Returns whether there is nothing left to do for now."""
         with self._current() as workloads:
+            workloads.review()
             return workloads.is_current
 
     def overview(self) -> overview.Overview:

@@ -23,7 +23,7 @@ from distq.visibility.query import Query
 from distq.visibility.report import is_listed, listed_keys, listed_state
 
 _CHANGES_KEPT, _HISTORIES_KEPT = 12, 20_000
-_REVIEW_SECONDS, _REVIEWED_AT_LEAST = 0.015, 200
+_REVIEW_SECONDS, _REVIEWED_TOGETHER, _FEW = 0.03, 100, 1000
 _NAMESPACES_NAMED = 200
 _LAST = "\U0010ffff"
 
@@ -102,7 +102,17 @@ class WorkloadList:
                 self._remember(key, state)
         if has_changed:
             self._reviews_due = len(self._reviewed)
-        self._review()
+        if len(self._reviewed) <= _FEW:
+            self.review()
+
+    def review(self) -> None:
+        """For a moment. If there are few, ``update`` does this. Filing a key puts it last."""
+        deadline = time.monotonic() + _REVIEW_SECONDS
+        self._reviews_due = min(self._reviews_due, len(self._reviewed))
+        while self._reviews_due and time.monotonic() < deadline:
+            for key in list(islice(self._reviewed, min(self._reviews_due, _REVIEWED_TOGETHER))):
+                self._file(key)
+            self._reviews_due = max(self._reviews_due - _REVIEWED_TOGETHER, 0)
 
     def row(self, key: str) -> WorkloadRow | None:
         if (state := self._file(key)) is None:
@@ -202,15 +212,6 @@ class WorkloadList:
         wait = self.snapshot.ledger.allocation(key).wait
         has_both = wait is not None and wait.requested and wait.cluster_kinds
         return bool(has_both or self.snapshot.shadow or self._states.gang_holding(key))
-
-    def _review(self) -> None:
-        """Filing a key puts it last."""
-        deadline = time.monotonic() + _REVIEW_SECONDS
-        self._reviews_due = min(self._reviews_due, len(self._reviewed))
-        while self._reviews_due and time.monotonic() < deadline:
-            for key in list(islice(self._reviewed, min(self._reviews_due, _REVIEWED_AT_LEAST))):
-                self._file(key)
-            self._reviews_due = max(self._reviews_due - _REVIEWED_AT_LEAST, 0)
 
     def _remember(self, key: str, state: Decision) -> None:
         history = self._histories.pop(key, None) or deque(maxlen=_CHANGES_KEPT)

@@ -312,3 +312,37 @@ def test_completion_and_version(cli):
     assert cli("--version").stdout.startswith("distq 0.")
     words = {"_DISTQ_COMPLETE": "bash_complete", "COMP_WORDS": "distq queue pa", "COMP_CWORD": "2"}
     assert cli(prog_name="distq", env=words).stdout == "plain,pause\n"
+
+
+@pytest.fixture
+def crowded(real, clock):
+    scheduler = SteppedScheduler(real, clock)
+    limits = (distq.throttle(f"t{n}", selector=f"n={n}", count=2 + n % 50) for n in range(100))
+    scheduler.apply(*limits, distq.pool("p", slots=1), pod("other", namespace="ml"))
+    scheduler.apply(*(pod(f"p{n}", labels={"n": str(n % 50)}) for n in range(150)))
+    scheduler.submit(job_id="runs"), scheduler.submit(job_id="held")
+    scheduler.settle()
+
+
+def test_status_filters_and_sums_up(run, crowded, spawn, url):
+    def listed(*filters):
+        return list(json.loads(run("status", "-o", "json", *filters))["workloads"])
+
+    assert listed("-n", "ml") == ["Pod/ml/other"]
+    assert listed("-l", "n=0", "--state", "throttled") == ["Pod/default/p100"]
+    assert listed("--state", "unschedulable") == ["Job/default/held"]
+    assert "Job/default/held" in run("status", "--state", "waiting")  # As the table shows it.
+    assert len(run("status", "--summary").splitlines()) == 5
+    summary = json.loads(run("status", "--summary", "-o", "json"))["summary"]
+    assert summary["states"] == {"scheduled": 151, "throttled": 1, "unschedulable": 1}
+    screen = on_a_terminal(spawn, "status", "--redis", url, until="less")
+    assert screen.startswith("151 scheduled") and len(screen.splitlines()) <= 24
+
+
+def test_top_fits_its_screen_with_the_fullest_first(run, crowded, monkeypatch):
+    monkeypatch.setenv("LINES", "20")
+    view = run("top", "--interval", 0.1)
+    assert len(view.splitlines()) == 20
+    assert re.search(r"Pool/p +slots +\[#{20}\] +1/1 +1\n", view)
+    assert re.search(r"WAITING\nThrottle/default/t0 +pods +\[#{20}\] +2/2 +1\n", view)
+    assert run("top", "--interval", 0.1, "--all").count("Throttle/") == 100

@@ -65,7 +65,7 @@ export function tabs(label, all) {
   const tab = ([text, own, count]) => {
     const isChosen = Object.entries(own).every(([name, value]) => (params[name] ?? "") === value);
     const attributes = { href: withParams(own), "aria-current": isChosen && "true", "data-key": text };
-    return h("a", attributes, text, count != null && h("span.count", number(count)));
+    return h("a", attributes, text, count != null && [" ", h("span.count", number(count))]);
   };
   return h("nav.tabs", { "aria-label": label }, all.map(tab));
 }

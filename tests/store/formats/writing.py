@@ -86,6 +86,9 @@ def fill_partitions(client, clock):
 
     later = SteppedScheduler(client, clock, "later")
     later.apply(distq.pool("box", devices={"gpu": ["0"]}))
+    failing = later.queue("other").enqueue("os.getpid", job_id="failed")
+    later.settle()
+    report_end(client, read_link(failing), "failed")
     queue = later.queue("box", requests={"gpu": 1})
     first, _ = (queue.enqueue("os.getpid", job_id=name) for name in ("has-gpu", "wants-gpu"))
     queue.enqueue_at(NOW + timedelta(hours=1), "os.getpid", job_id="at")
