@@ -104,7 +104,7 @@ class Excerpt:
         named = (snapshot.workloads[key].gang for key in keys if key in snapshot.workloads)
         gangs = {*filter(None, named), *filter(snapshot.gangs.__contains__, keys)} - self._gangs
         self._gangs |= gangs
-        self.add(gangs)  # A gang of jobs brings its members along.
+        self.add(gangs)  # One that goes in waves brings its members along.
         sought = [g for g in gangs if not (g in snapshot.gangs and snapshot.gangs[g].in_waves)]
         self._add_naming([unquote(gang.split("/", 2)[2]) for gang in sought])
         for name in {w.profile for w in snapshot.workloads.values()} - self._profiles:

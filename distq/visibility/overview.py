@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from distq.bridges.registry import delivery_queues, read_health
 from distq.cache.snapshot import Snapshot
+from distq.profiles.jobs.api import Pool
 from distq.queue.admin import Admin, read_moves
 from distq.redis.keyspace import Keyspace
 from distq.store.backlog import read_backlog
@@ -15,7 +16,8 @@ from distq.store.requests import ListProcesses
 from distq.store.throughput import read_throughput
 from distq.text import duration, some
 from distq.visibility.answers import Answer
-from distq.visibility.usage import clusters_of
+from distq.visibility.jobs import count_workers
+from distq.visibility.usage import cluster_row, clusters_of
 
 
 class ProcessRow(Answer, kw_only=True):
@@ -159,6 +161,19 @@ def problems_in_redis(space: Keyspace, activity: Activity) -> Iterator[Problem]:
         yield Problem(id="hub", severity="warning", text=warning)
 
 
+def pools_without_workers(space: Keyspace, snapshot: Snapshot, now: int) -> list[Problem]:
+    """Among those that jobs have been released to."""
+    used = (
+        c for c in clusters_of(snapshot) if isinstance(c, Pool) and c.key in snapshot.ledger.used
+    )
+    count_workers(space, rows := [cluster_row(snapshot, pool) for pool in used], now)
+    unserved = sorted(row.key for row in rows if not row.workers)
+    text, advice = f"No RQ worker runs the jobs on {some(unserved)}.", "Start `rq worker QUEUE`."
+    return [Problem(id="no-rq-worker", severity="warning", text=text, advice=advice)] * bool(
+        unserved
+    )
+
+
 def problems_in(snapshot: Snapshot, states: Mapping[str, int], waits: Waiting) -> Iterator[Problem]:
     if snapshot.undecodable:
         text = f"Stored rows do not decode: {some(sorted(snapshot.undecodable))}."
@@ -167,9 +182,6 @@ def problems_in(snapshot: Snapshot, states: Mapping[str, int], waits: Waiting) -
     if count := states.get("misconfigured"):
         text = f"{_count(count, 'workload is', 'workloads are')} misconfigured."
         yield Problem(id="misconfigured", severity="warning", text=text, state="misconfigured")
-    if unserved := sorted(cluster.key for cluster in clusters_of(snapshot) if cluster.is_unserved):
-        text = f"No RQ worker serves {some(unserved)}."
-        yield Problem(id="unserved", severity="warning", text=text, advice="Start `rq worker`.")
     if (key := waits.longest) is not None:
         is_long = waits.longest_seconds >= max(snapshot.keep_room_after_ms / 1000, 60)
         yield Problem(

@@ -88,6 +88,7 @@ class View:
         problems += overview.problems_in_redis(self.space, activity)
         with self._current() as workloads:
             states, waits = workloads.counts(), self._waiting()
+            problems += [] if self.space.clock else self._unserved()
             problems += overview.problems_in(self._snapshot, states, waits)
             return overview.Overview(
                 partition=self.space.name,
@@ -200,6 +201,9 @@ class View:
 
     def _forget(self) -> None:
         self._waiting = Reused(lambda: overview.waiting(self._snapshot, self._now))
+        self._unserved = Reused(
+            lambda: overview.pools_without_workers(self.space, self._snapshot, self._now)
+        )
         self._limits = Reused(lambda: usage.Limits(self._snapshot, self._now))
         self._demand = Reused(lambda: usage.demand_of_waiters(self._snapshot))
         self._clusters = Reused(lambda: usage.fullest_clusters(self._snapshot))

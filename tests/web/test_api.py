@@ -146,14 +146,14 @@ def test_the_overview_starts_with_what_is_wrong(stepped, real, url, serve, spawn
         return [each["id"] for each in api(f"overview?partition={partition}")["problems"]]
 
     real.delete(stepped.space.key("leader"))
-    assert problems() == ["no-worker", "no-leader", "dead", "longest-wait"]
+    assert problems() == ["no-worker", "no-leader", "dead", "no-rq-worker", "longest-wait"]
     assert "stale" in problems("shadow")
     assert "is dead" in api("workloads/Pod/dead", status=409)["error"]
     assert api("details/Pod/dead")["sentence"] == "It waits because it hangs."
     spawn("-m", "distq", "worker", "--redis", url)
     distq.apply(real, [pod("a"), pod("b")])
     wait_for(lambda: sum(each["scheduled"] for each in api("overview")["samples"]) == 2)
-    assert problems() == ["dead", "longest-wait"]
+    assert problems() == ["dead", "no-rq-worker", "longest-wait"]
 
 
 def test_throughput_is_kept_for_an_hour(scheduler):

@@ -32,3 +32,15 @@ export function some(names, most = 4) {
   if (names.length <= most) return names.join(", ");
   return `${names.slice(0, most - 1).join(", ")} and ${number(names.length - most + 1)} more`;
 }
+
+const BINARY = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+
+/** One of Kubernetes' exact amounts, rounded for the eye: 24574599Ki is 23.44Gi, and 1500m is 1.5. */
+export function quantity(text) {
+  const [, digits, suffix] = /^(\d+)(m|[KMGTPE]i|)$/.exec(text) ?? [];
+  if (digits === undefined) return text;
+  if (!BINARY.includes(suffix)) return number(digits / (suffix ? 1000 : 1));
+  let [value, at] = [Number(digits), BINARY.indexOf(suffix)];
+  while (value >= 1024 && at < BINARY.length - 1) [value, at] = [value / 1024, at + 1];
+  return number(Number(value.toPrecision(4))) + BINARY[at];
+}

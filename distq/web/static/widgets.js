@@ -1,7 +1,7 @@
 // What several pages are made of.
 
 import { h } from "./dom.js";
-import { number, some } from "./format.js";
+import { number, quantity, some } from "./format.js";
 import { address, currentRoute, go, withParams } from "./route.js";
 
 const TYPING_PAUSE_MS = 200;
@@ -50,6 +50,7 @@ export function table(columns, rows, keyOf) {
 
 export function pager(page, noun) {
   const isLater = Boolean(currentRoute().params.continue);
+  if (!isLater && !page.continue) return null;
   return h(
     "nav.pager",
     { "aria-label": "Pages" },
@@ -119,18 +120,18 @@ export function usageBars(bars, { withWaiting = false, names = {} } = {}) {
       ["free", 1 - bar.fullness],
     ].map(([kind, part]) => [kind, part * scale]);
     if (withWaiting) parts.push(["gap", 0.01], ["asked", bar.waitingPart * scale]);
-    const limit = bar.limit === null ? "" : ` of ${bar.limit}`;
+    const limit = bar.limit === null ? "" : ` of ${quantity(bar.limit)}`;
     const notes = [
-      bar.guaranteed && `${bar.guaranteed} guaranteed`,
-      bar.borrowed && `${bar.borrowed} borrowed`,
-      bar.waiting && `${bar.waiting} asked for`,
+      bar.guaranteed && `${quantity(bar.guaranteed)} guaranteed`,
+      bar.borrowed && `${quantity(bar.borrowed)} borrowed`,
+      bar.waiting && `${quantity(bar.waiting)} asked for`,
     ].filter(Boolean);
     const name = names[bar.resource] ?? bar.resource;
     return h(
       "div.usage",
       { "data-key": bar.resource },
       h("span.resource", name),
-      h("span.figures", h("b", bar.used), limit, notes.length > 0 && h("span.faint", ` · ${notes.join(" · ")}`)),
+      h("span.figures", h("b", { title: bar.used }, quantity(bar.used)), limit, notes.length > 0 && h("span.faint", ` · ${notes.join(" · ")}`)),
       meter(parts, `${name}: ${Math.round(100 * bar.fullness)}% used`),
     );
   };

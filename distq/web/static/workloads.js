@@ -41,7 +41,7 @@ export const workloads = {
 };
 
 export const whereOrWhy = (row) => [
-  row.clusters.length > 0 && h("div", w.placedOn(row)),
+  row.clusters.length > 0 && h("div", h("span.faint", "on "), w.placedOn(row)),
   row.message && h("div.faint", row.message),
 ];
 
