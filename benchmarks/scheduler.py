@@ -6,7 +6,6 @@ The time runs from the first pop to the last commit, with the snapshot already l
 from __future__ import annotations
 
 import argparse
-import statistics
 import time
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +16,7 @@ from local_redis import local_redis
 import distq
 from benchmarks.make_fleet import make_fleet
 from benchmarks.make_hubs import make_karmada, make_kubefleet, make_throttled_pods
-from benchmarks.measure import longest_script_ms, redis_cpu, require, spread, yardstick
+from benchmarks.measure import longest_script_ms, redis_cpu, require, spread
 from distq.admission.proposals import propose
 from distq.bridges.registry import BRIDGES, open_partition
 from distq.cache.assumptions import Assumptions
@@ -28,9 +27,6 @@ from distq.store.informer import Informer
 from distq.store.memory import collect_seldom
 from distq.visibility.audit import audit
 
-# OCM's Go cycle with no I/O, at 2,000 x 2,000, on a machine whose yardstick took 0.11 s.
-OCM_RATE, OCM_YARDSTICK = 72, 0.11
-
 HUBS: dict[str, Callable[..., list[dict[str, Any]]]] = {
     "ocm": partial(make_fleet, 2000, 2000),
     "kubefleet": partial(make_kubefleet, 1000, 5000),
@@ -39,7 +35,7 @@ HUBS: dict[str, Callable[..., list[dict[str, Any]]]] = {
     "pods-few-throttles": partial(make_throttled_pods, 10, 50_000),
 }
 
-Results = dict[str, tuple[object, ...]]
+Results = dict[str, tuple[Any, ...]]
 
 
 def results(snapshot: Snapshot) -> Results:
@@ -93,20 +89,13 @@ def main() -> None:
         client = distq.connect(url)
         for hub in args.hubs:
             manifests = list(parse_objects(HUBS[hub](seed=1)).values())
-            expected, paces, runs = sequential(manifests), [], []
-            for _ in range(args.runs):
-                paces.append(yardstick())
-                runs.append(measure(client, manifests, expected))
+            expected = sequential(manifests)
+            runs = [measure(client, manifests, expected) for _ in range(args.runs)]
             rates, costs = zip(*runs, strict=True)
             print(f"{hub}: {len(expected):,} decisions, {spread(rates)} a second")
             print(
                 f"  Redis: {spread(costs)} us each, and {longest_script_ms(client):.0f} ms at most"
             )
-            print(f"  yardstick {spread(paces, 3)}")
-            if hub == "ocm":
-                scaled = [r * pace / OCM_YARDSTICK for r, pace in zip(rates, paces, strict=True)]
-                ratio = statistics.median(scaled) / OCM_RATE
-                print(f"  {spread(scaled)} at yardstick {OCM_YARDSTICK}: {ratio:.0f} x OCM")
 
 
 if __name__ == "__main__":
