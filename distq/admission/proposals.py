@@ -50,8 +50,6 @@ class Proposal:
     has_preempted: bool = False
     """Its victims have ended, so it need not leave room for other preemptors."""
     lacks_capacity: tuple[str, ...] = ()
-    equivalence_hash: str = ""
-    """See ``Wait``."""
     front: bool = False
     """It waits ahead of the others of its priority, as a started gang's missing member does."""
     nominations: Sequence[Nomination] = ()
@@ -64,6 +62,7 @@ class Proposal:
     """See ``Outcome``. Any cycle of theirs that is under way is refused."""
     # Only for gangs:
     decision: Decision | None = None
+    has_spare_members: bool = False
     independent: list[str] = field(default_factory=list)
     """Members that go alone from now on."""
     promoted: Sequence[str] = ()
@@ -112,9 +111,14 @@ def propose(snapshot: Snapshot, key: str, now: int) -> Proposal:
     with _leaving_room(snapshot, proposal, [key], now):
         plan = make_plan(snapshot, key, now)
         proposal.plans, proposal.lacks_capacity = [plan], plan.lacks_capacity
-        if plan.requested:
-            proposal.equivalence_hash = workload.equivalence_hash()
         return _checked(snapshot, proposal, now)
+
+
+def equivalence_hash(snapshot: Snapshot, proposal: Proposal) -> str:
+    """What it waits under, if it has to. See ``Wait``."""
+    if proposal.decision is None and proposal.plans and proposal.plans[0].requested:
+        return snapshot.workloads[proposal.key].equivalence_hash()
+    return proposal.key if proposal.has_spare_members else ""
 
 
 def _leaving_room(
@@ -194,7 +198,7 @@ def _for_gang(snapshot: Snapshot, proposal: Proposal, gang: GangState, now: int)
     if gang.in_waves:
         proposal.defers_to = gang.key if len(gang.pending) > len(chosen) else None
         return _checked(snapshot, proposal, now)
-    proposal.equivalence_hash = gang.key if len(gang.pending) > len(chosen) else ""
+    proposal.has_spare_members = len(gang.pending) > len(chosen)
     proposal.relies_on = gang.placed if chosen else []
     if gang.started and gang.needed > 0:
         missing = tuple(gang.pending[: gang.needed])

@@ -20,26 +20,41 @@ def normalize(manifest: Mapping[Any, Any]) -> dict[str, Any]:
 
     def copy(value: Any, depth: int, field: str) -> Any:
         nonlocal budget
-        if isinstance(value, str):
-            return value if value.isascii() else value.encode().decode()
-        if not isinstance(value, Mapping | list | tuple):
-            return _scalar(value, field)
+        is_map = type(value) is dict
+        if not is_map and type(value) is not list:
+            if type(value) is int:
+                return _scalar(value, field)
+            if isinstance(value, str):
+                return value if value.isascii() else value.encode().decode()
+            if not isinstance(value, Mapping | list | tuple):
+                return _scalar(value, field)
+            is_map = isinstance(value, Mapping)
         budget -= len(value)
-        if depth > DEEPEST:
+        depth += 1
+        if depth > DEEPEST + 1:
             raise ValueError(f"it is nested more than {DEEPEST} deep")
         if budget < 0:
             raise ValueError(f"it has more than {_MOST_VALUES:,} values")
-        if not isinstance(value, Mapping):
-            return [copy(item, depth + 1, field) for item in value]
+        # Most values are plain text, and a call for each would take most of the time.
+        if not is_map:
+            items = []
+            for item in value:
+                items.append(
+                    item if type(item) is str and item.isascii() else copy(item, depth, field)
+                )
+            return items
         result = {}
         for key, item in value.items():
-            name = copy(key, depth, field) if isinstance(key, str) else _key(key, field)
-            if len(name) > _LONGEST_KEY:
+            if type(key) is not str or not key.isascii():
+                key = copy(key, depth, field) if isinstance(key, str) else _key(key, field)
+            if len(key) > _LONGEST_KEY:
                 raise ValueError(f"{field}: a key is longer than {_LONGEST_KEY:,} characters")
-            if item is not None:
-                result[name] = copy(item, depth + 1, name)
+            if type(item) is str and item.isascii():
+                result[key] = item
+            elif item is not None:
+                result[key] = copy(item, depth, key)
             elif field in _TEXT_MAPS:  # `canary:` is a label with an empty value.
-                result[name] = ""
+                result[key] = ""
         return result
 
     return dict(copy(manifest, 0, ""))

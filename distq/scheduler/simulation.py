@@ -21,6 +21,7 @@ from distq.store.apply import OnProgress, write
 from distq.store.backlog import read_backlog
 from distq.store.commit import MAX_BACKOFF
 from distq.store.informer import Informer
+from distq.store.memory import collecting_seldom
 from distq.store.partition import DEFAULT_PARTITION
 from distq.store.requests import PartitionTick
 from distq.store.sources import write_derived
@@ -41,8 +42,9 @@ def simulate(
     Deployments, Jobs and the like become their Pods, or the bindings of Karmada's policies.
     It runs on an embedded fakeredis, or in an empty partition of ``redis``, which keeps the result.
     """
-    manifests = read_input(objects, settings)
-    return Simulation(redis, partition, now).run(manifests)
+    with collecting_seldom():
+        manifests = read_input(objects, settings)
+        return Simulation(redis, partition, now).run(manifests)
 
 
 class Simulation:
@@ -69,8 +71,12 @@ class Simulation:
         return epoch_millis(self._clock.now())
 
     def run(self, changes: Changes) -> Report:
-        space, report = self._informer.space, self._on_progress
-        write_derived(space, changes, partial(write, space, on_progress=report))
+        space, report, informer = self.space, self._on_progress, self._informer
+        write_derived(
+            space, changes, partial(write, space, on_progress=report, parsed=informer.parsed)
+        )
+        if not informer.loaded:  # Or else it would look at every decision that is about to be made.
+            self._requeuer.step()
         if report is not None:
             popped, total = count(), read_backlog(space).ready
             self._worker.on_pop = lambda item, now: report("Scheduling", next(popped), total)

@@ -38,7 +38,6 @@ from distq.store.upkeep import catch_up
 log = logging.getLogger("distq")
 
 BATCH = 200
-_KEYS_PER_COMMIT = 50
 _LAPSES_WHILE_SERVING = 2
 _SERVES_IN_A_ROW = 32
 _IDLE_SYNC = 2.0
@@ -176,7 +175,7 @@ class Worker:
                 if items and not upcoming:
                     upcoming.append(commit := PendingCommit(self._informer))
                     assumptions.enter_context(commit.assumptions)
-                    while items and len(commit.items) < _KEYS_PER_COMMIT and not commit.is_full:
+                    while items and not commit.is_full:
                         self._decide(items.popleft(), commit)
 
             decide_next()

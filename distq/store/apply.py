@@ -16,6 +16,7 @@ from distq.profiles import warnings_about
 from distq.redis.format import FIRST_FORMAT
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
+from distq.store.codec import Parsed
 from distq.store.diff import Change, Manifests, as_a_user_may, diff, read_affected
 from distq.store.fetch import fetch_common, fetch_rows
 from distq.store.operations import operations_for
@@ -50,11 +51,13 @@ def write(
     on_progress: OnProgress | None = None,
     by_user: bool = False,
     before_storing: Callable[[], None] = lambda: None,
+    parsed: Parsed | None = None,
 ) -> dict[str, str]:
     """Store each manifest, or delete the key if it has None.
 
     Returns "created", "configured", "unchanged", "deleted" or "absent" for each key.
-    ``before_storing`` is called once all warnings are given, and may raise.
+    ``before_storing`` is called once all warnings are given, and may raise. What is stored is
+    added to ``parsed``.
     """
     results: dict[str, str] = {}
     for warning in warnings_about(m.resource for m in manifests.values() if m) if by_user else ():
@@ -64,6 +67,8 @@ def write(
         changes = diff(stored, as_a_user_may(stored, manifests) if by_user else manifests)
         operations = operations_for(changes, stored, by_hub=fence is not None)
         before_storing()
+        if parsed is not None:
+            parsed.update((change.packed, change.new) for change in changes if change.new)
         stale = _send(space, operations, stored.epoch, _format_of(changes), fence, on_progress)
 
         _warn_of_lost_allocations(change for change in changes if change.key not in stale)

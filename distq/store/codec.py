@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
 import msgpack
@@ -24,8 +25,12 @@ from distq.quota.ledger import NO_ALLOCATION, Allocation
 EncodedAmounts = dict[str, str]
 EncodedCharges = dict[str, EncodedAmounts]
 
+Parsed = dict[bytes, Resource]
+"""Objects by their packed manifests."""
+
 _LAST_MS = 10**14 - 1  # The year 5138, and the most that Lua's JSON keeps exact.
 
+_pack = msgspec.msgpack.Encoder().encode
 # Not strict, because amounts are stored as decimal strings.
 _allocations = msgspec.json.Decoder(Allocation, strict=False)
 _decisions = msgspec.msgpack.Decoder(Decision, strict=False)
@@ -61,13 +66,20 @@ class Row(msgspec.Struct, gc=False):
 
 
 def known_kind(key: str) -> type[Resource] | None:
+    return _kind_called(key.partition("/")[0])
+
+
+@lru_cache(maxsize=256)
+def _kind_called(name: str) -> type[Resource] | None:
     try:
-        return kind_of_key(key)
+        return kind_of_key(name)
     except InputError:
         return None
 
 
-def decode_rows(blobs: list[bytes], *, whole: bool = True) -> Iterator[Row]:
+def decode_rows(
+    blobs: list[bytes], *, whole: bool = True, parsed: Parsed | None = None
+) -> Iterator[Row]:
     """The rows that ``rows.lua`` has attached. Unless ``whole``, some may lack their manifests."""
     parts = iter(blobs)
     for key, version, packed, decision, allocation in zip(*[parts] * 5, strict=True):
@@ -75,7 +87,7 @@ def decode_rows(blobs: list[bytes], *, whole: bool = True) -> Iterator[Row]:
         # Whatever a decoder raises, the fault is this one row's.
         try:
             if packed or (whole and version):
-                row.resource = _decode_resource(row)
+                row.resource = (parsed and parsed.pop(packed, None)) or _decode_resource(row)
         except Exception as error:
             _note_problem(row, "manifest", error)
         try:
@@ -105,7 +117,7 @@ def _note_problem(row: Row, part: str, error: Exception) -> None:
 
 
 def pack_manifest(body: dict[str, Any]) -> bytes:
-    return bytes(msgpack.packb(body))
+    return _pack(body)
 
 
 def pack_decision(decision: Decision) -> bytes:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from distq.admission.gang_state import arrival_of
 from distq.admission.nominations import has_long_waiters
 from distq.admission.plans import Plan
-from distq.admission.proposals import Proposal
+from distq.admission.proposals import Proposal, equivalence_hash
 from distq.admission.sharing.preemption import Evictions
 from distq.cache.assumptions import Assumptions
 from distq.clock import millis
@@ -26,6 +26,7 @@ from distq.store.codec import encode_charges, pack_decision
 from distq.store.informer import Informer
 from distq.store.partition import new_nonce
 from distq.store.requests import Commit, Decide, EndLease, Evict, FinishServing, Part
+from distq.store.runs import Run
 
 Result = Literal["stored", "waiting", "refused", "lost", "ended", "served", "evicting"]
 
@@ -36,14 +37,16 @@ _MAX_UNSCHEDULABLE_MS = 300_000
 
 _RECHECK_ONE_WAITER_EVERY_MS = 1000
 
+_KEYS_PER_COMMIT = 50  # Besides those in runs.
 _FULL = 400  # Workloads and accounts, together. A gang is never split, and may go beyond it.
 _LEAVING_PER_UNIT = 4
+_IN_A_RUN = 0.25  # What anything costs there, by comparison.
 _CHARGES_PER_UNIT = 8  # Most of an account's cost is that of reading and writing it, once.
 
 
 class Committed(NamedTuple):
     results: list[Result]
-    """One for each operation."""
+    """One for each operation, or for each key of a run."""
     lost: set[str]
     """The keys whose leases had passed on."""
     conflicts: int
@@ -61,14 +64,18 @@ class PendingCommit:
         self.assumptions = Assumptions(informer.snapshot)
         """What later cycles take its results to be. Those that come true are confirmed."""
         self._informer = informer
-        self._operations: list[Decide | Evict | FinishServing | EndLease] = []
+        self._operations: list[Decide | Run | Evict | FinishServing | EndLease] = []
         self._accounts: set[str] = set()
-        self._size = 0.0
+        self._size = self._size_of_runs = 0.0
+        self._keys_in_runs = 0
+        self._accounts_in_runs: set[str] = set()
         self._waits: dict[str, int] = {}
 
     @property
     def is_full(self) -> bool:
-        return self._size + len(self._accounts) >= _FULL
+        in_runs = _IN_A_RUN * (self._size_of_runs + len(self._accounts_in_runs))
+        size = self._size + len(self._accounts) + in_runs
+        return size >= _FULL or len(self.items) - self._keys_in_runs >= _KEYS_PER_COMMIT
 
     def decide(self, item: Item, proposal: Proposal) -> bool:
         """``item`` is the proposal's own key, or the control key if a waiter is being served.
@@ -76,6 +83,9 @@ class PendingCommit:
         Returns whether it is a newcomer that is thereby done with the queue.
         """
         snapshot, key = self._informer.snapshot, proposal.key
+        if item.key == key and self._is_simple(proposal):
+            self._add_to_run(item, proposal)
+            return False
         decide = Decide(key, self._version(key), token=item._token, priority=proposal.priority)
         members: list[Part] = []
         if proposal.decision is not None:
@@ -92,7 +102,7 @@ class PendingCommit:
         for other in proposal.peers:
             members.append(Part(other, self._version(other), is_peer=True))
         decide.members, decide.blocked = members or None, proposal.blocked
-        decide.equivalence_hash = proposal.equivalence_hash or None
+        decide.equivalence_hash = equivalence_hash(snapshot, proposal) or None
         decide.deletes_gang, decide.enqueue_gang = proposal.deletes_gang, proposal.defers_to
         decide.front, decide.promoted = proposal.front, proposal.promoted or None
         if proposal.lacks_capacity:
@@ -187,12 +197,29 @@ class PendingCommit:
             informer.furthest,
             informer.seen,
             informer.sequence,
-            self._operations,
+            [each.operation() if isinstance(each, Run) else each for each in self._operations],
         )
         reply = informer.space.send(request, meanwhile=meanwhile).data
         lost, conflicts, destinations = set[str](), 0, dict[str, str]()
-        as_assumed, uncertain, waits = list[str](), set[str](), list[int]()
+        results, stored, in_runs = list[Result](), list[str](), list[str]()
+        as_assumed, uncertain = list[str](), set[str]()
         for operation, result in zip(self._operations, reply["results"], strict=True):
+            if isinstance(operation, Run):
+                each = [result] * len(operation.keys) if result == "stored" else result
+                own = [
+                    key for key, its in zip(operation.keys, each, strict=True) if its == "stored"
+                ]
+                (in_runs if result == "stored" else as_assumed).extend(own)
+                lost.update(k for k, its in zip(operation.keys, each, strict=True) if its == "lost")
+                if operation.destinations:
+                    destinations |= {
+                        k: operation.destinations[k] for k in own if k in operation.destinations
+                    }
+                conflicts += len(each) - len(own)
+                results += each
+                stored += own
+                continue
+            results.append(result)
             if result == "lost":
                 lost.add(operation.key)
             if isinstance(operation, Evict):
@@ -207,15 +234,57 @@ class PendingCommit:
             certain = result == "stored" and not (operation.blocked or operation.lacks_capacity)
             for part in (operation, *(operation.members or ())):
                 (as_assumed.append if certain else uncertain.add)(part.key)
-                if result == "stored" and part.destination is not None:
-                    destinations[part.key] = part.destination
-                if result == "stored" and part.key in self._waits:
-                    waits.append(self._waits.pop(part.key))
-        known = [
-            key for key in as_assumed if key not in uncertain and self.assumptions.confirm(key)
-        ]
-        informer.run_ahead(reply["head"], nonce, known)  # All else comes back with the log.
-        return Committed(reply["results"], lost, conflicts, destinations, waits)
+                if result == "stored":
+                    stored.append(part.key)
+                    if part.destination is not None:
+                        destinations[part.key] = part.destination
+        confirm = self.assumptions.confirm
+        known = [key for key in as_assumed if key not in uncertain and confirm(key)]
+        # All else comes back with the log.
+        informer.run_ahead(reply["head"], nonce, known, list(filter(confirm, in_runs)))
+        waits = [self._waits.pop(key) for key in stored if key in self._waits]
+        return Committed(results, lost, conflicts, destinations, waits)
+
+    def _is_simple(self, proposal: Proposal) -> bool:
+        """Whether it may be part of a run."""
+        if proposal.blocked or proposal.decision or proposal.share or not proposal.plans:
+            return False
+        snapshot, plan = self._informer.snapshot, proposal.plans[0]
+        outcome, lines = plan.outcome, snapshot.ledger.waiters.lengths
+        return not (
+            proposal.lacks_capacity
+            or proposal.peers
+            or proposal.front
+            or outcome.unreserve
+            or plan.decision.unsatisfied
+            or plan.decision.recheck_at is not None
+            or plan.key in snapshot.ledger.allocations
+            or (snapshot.members and snapshot.workloads[plan.key].gang)
+            or (snapshot.throttles.rated and any(RATE in r for r in plan.requested.values()))
+            or (
+                has_long_waiters(snapshot, self._informer.now)
+                and (proposal.nominated or any(account in lines for account in plan.requested))
+            )
+        )
+
+    def _add_to_run(self, item: Item, proposal: Proposal) -> None:
+        run, plan = self._operations[-1] if self._operations else None, proposal.plans[0]
+        if not (
+            isinstance(run, Run) and run.attempts == item.attempts and run.token == item._token
+        ):
+            run = Run(item._token, item.attempts, self._waiting(item, None))
+            self._operations.append(run)
+        versions = self._informer.versions
+        run.add(plan, versions[plan.key], proposal.priority)
+        for other in proposal.relies_on:
+            run.relies_on[other] = versions.get(other, "")
+        self.items.append(item)
+        self._keys_in_runs += 1
+        if plan.requested:
+            self._accounts_in_runs.update(plan.requested)
+        self._size_of_runs += 1 + len(plan.requested) / 2
+        self._note_wait(plan, int(item.timestamp * 1000))
+        plan.assume(self.assumptions)
 
     def _note_wait(self, plan: Plan, since: int) -> None:
         before = self._informer.snapshot.decisions.get(plan.key, UNDECIDED)

@@ -22,10 +22,11 @@ from distq.model.workload import Workload
 from distq.redis.format import FIRST_FORMAT
 from distq.redis.keyspace import Keyspace
 from distq.store.changes import ChangeSet
-from distq.store.codec import Row, decode_admission, decode_rows, known_kind
+from distq.store.codec import Parsed, Row, decode_admission, decode_rows, known_kind
 from distq.store.fetch import add_admissions
 from distq.store.memory import trim_memory
 from distq.store.requests import ReadChanges, Scan
+from distq.store.runs import rows_of_run
 
 log = logging.getLogger("distq")
 
@@ -48,6 +49,8 @@ class Informer:
         """Collected only while somebody has put one here."""
         self.touched: set[str] | None = None
         """Likewise: the keys whose rows have changed, or that a changed policy bears on."""
+        self.parsed: Parsed = {}
+        """What this process has just stored itself, and so need not parse again."""
         self.loaded = False
         """Whether it has caught up since it last began to load."""
         self.unverified: set[str] | None = None
@@ -59,6 +62,7 @@ class Informer:
         """These two are what has changed since it last caught up."""
         self._warns = warns
         self._ahead: dict[str, list[str]] = {}
+        self._own_runs: dict[str, list[str]] = {}
         self._most = 0
         # As of the last sync:
         self.now = 0
@@ -91,7 +95,8 @@ class Informer:
         while True:
             while self.position is None:
                 self._reload()
-            request = ReadChanges(self.position, with_usage, self._ahead)
+            own_runs = dict.fromkeys(self._own_runs, True)
+            request = ReadChanges(self.position, with_usage, self._ahead, own_runs)
             page, blobs = self.space.send(request, durable=durable)
             self.now = page["now"]
             if page["gap"]:
@@ -99,10 +104,8 @@ class Informer:
                 self.position = None
                 continue
             position, self.position = self.position, None  # Half a page must not pass for whole.
-            self._take_rows(decode_rows(blobs, whole=False))
-            for position, logged in page["entries"]:
-                self._take_entry(position, msgspec.json.decode(logged))
-            self.position = position
+            self.position = self._take_page(page["entries"], blobs) or position
+            position = self.position
             if position == page["head"] and page["objects"] != len(self.versions):
                 self.position = None  # A scan skips keys if another server takes it over.
             elif position == page["head"]:
@@ -111,12 +114,31 @@ class Informer:
                     return
                 self.position = None  # A dict never gets smaller, so start with new ones.
 
-    def run_ahead(self, entry_id: str, version: str, keys: list[str]) -> None:
+    def run_ahead(self, entry_id: str, version: str, keys: list[str], in_runs: list[str]) -> None:
         """The snapshot has these keys as a commit stored them, so the next sync need not fetch
         them. It does make sure that the log still has that commit's entry.
         """
         self._ahead.setdefault(entry_id, []).extend(keys)
-        self.versions.update(dict.fromkeys(keys, version))
+        self.versions.update(dict.fromkeys([*keys, *in_runs], version))
+        if in_runs:
+            self._own_runs[entry_id] = in_runs
+
+    def _take_page(self, entries: list[Any], blobs: list[bytes]) -> str | None:
+        """Returns its last entry's id. Runs are as they were stored, and other rows as they are."""
+        of_runs, in_runs = iter(blobs), dict[str, list[str]]()
+        for entry_id, _, count, time in entries:
+            keys = in_runs[entry_id] = list(self._own_runs.get(entry_id, ()))
+            for _ in range(count // 2):
+                stamps = entry_id.partition("-")[2].encode(), time.encode()
+                run = rows_of_run(next(of_runs), next(of_runs), *stamps)
+                self._take_rows(rows := list(decode_rows(list(run), whole=False)))
+                keys += (row.key for row in rows)
+        self._take_rows(decode_rows(list(of_runs), whole=False, parsed=self.parsed))
+        for entry_id, text, _, _ in entries:
+            logged = msgspec.json.decode(text)
+            logged["touched"] = [*logged["touched"], *in_runs[entry_id]]
+            self._take_entry(entry_id, logged)
+        return str(entries[-1][0]) if entries else None
 
     def _note_head(self, page: dict[str, Any]) -> None:
         self.format, self.epoch, self.counted = page["format"], page["epoch"], page["counted"]
@@ -136,7 +158,7 @@ class Informer:
         elif self.unverified is not None:
             # A row may have been charged under a policy that came and went between two syncs.
             self.unverified.update(affected, self._taken)
-        self._ahead, self._policies, self._taken = {}, [], []
+        self._ahead, self._own_runs, self._policies, self._taken = {}, {}, [], []
 
     def _has_shrunk(self) -> bool:
         return self._most > _FEW and len(self.versions) < self._most // 4
@@ -144,7 +166,7 @@ class Informer:
     def _reload(self) -> None:
         self.snapshot, self.versions, self.loaded = Snapshot(), {}, False
         self._ahead, self.undecodable_allocations, self.may_lack_options = {}, set(), True
-        self.unverified, self._policies, self._taken = None, [], []
+        self.unverified, self._own_runs, self._policies, self._taken = None, {}, [], []
         if self._most > _FEW:
             trim_memory()
         self._most = 0
@@ -156,7 +178,7 @@ class Informer:
             if page.get("gap"):
                 return
             start, head, self.now = start or page["head"], page["head"], page["now"]
-            self._take_rows(decode_rows(blobs))
+            self._take_rows(decode_rows(blobs, parsed=self.parsed))
             if (cursor := page["next"]) == "0":
                 break
         if page["format"] <= FIRST_FORMAT or add_admissions(self.space, self.snapshot, head):

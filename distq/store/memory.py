@@ -2,7 +2,10 @@
 
 import ctypes
 import gc
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+_SELDOM = 50_000, 20, 20
 
 
 def trim_memory() -> None:
@@ -15,4 +18,18 @@ def collect_seldom() -> None:
     """For a process that is distq's own. A snapshot is many objects that live long and form no
     cycles, and by default the collector keeps walking through them.
     """
-    gc.set_threshold(50_000, 20, 20)
+    gc.set_threshold(*_SELDOM)
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """The same for one large call in somebody else's process, unless that does so already."""
+    before = gc.get_threshold()
+    if not 0 < before[0] < _SELDOM[0]:
+        yield
+        return
+    collect_seldom()
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

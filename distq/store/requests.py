@@ -183,6 +183,26 @@ class Decide(Part, kw_only=True, tag_field="op", tag="decide"):
     """Members that wait, and need a cycle to go to the front."""
 
 
+class DecideRun(Operation):
+    """Decisions of the simplest sort. It comes to as many ``Decide``: see ``runs.lua``."""
+
+    token: str
+    index: Blob
+    rows: Blob
+    """These two are [keys, sizes] as JSON, and each key's decision and allocation."""
+    versions: list[str]
+    priorities: list[int]
+    used: EncodedCharges | None = None
+    reserved: EncodedCharges | None = None
+    """These two are its totals."""
+    reservers: dict[str, list[int]] | None = None
+    """For each cluster, the positions from 1 of those who reserve on it."""
+    overcommits: dict[str, bool] | None = None
+    relies_on: dict[str, str] | None = None
+    destinations: dict[str, str] | None = None
+    ending_if_waiting: Ending | None = None
+
+
 class Evict(Operation):
     """Mark the victims, and keep their room for the preemptor: see ``Evictions``."""
 
@@ -226,7 +246,7 @@ class Commit(Request):
     """How many changes the log had when the worker last caught up."""
     sequence: int
     """The queue's sequence number at that time."""
-    operations: Sequence[Decide | Evict | FinishServing | EndLease]
+    operations: Sequence[Decide | DecideRun | Evict | FinishServing | EndLease]
 
 
 # The leader's and the watchdog's.
@@ -361,6 +381,8 @@ class ReadChanges(Request):
     usage: bool = False
     ahead: dict[str, list[str]] = {}
     """Later entries that the reader counts on, each with the keys whose rows it knows already."""
+    own_runs: dict[str, bool] = {}
+    """Those of them whose runs it knows."""
 
 
 class Scan(Request):

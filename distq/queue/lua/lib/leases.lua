@@ -50,6 +50,22 @@ function leases.close(key, entry, ending)
   end
 end
 
+-- Whether the token holds them all, and none has a note. Ending those as done only removes them.
+function leases.are_plain(keys, token)
+  local suffix = " " .. token .. " "
+  for _, text in ipairs(redis.call("HMGET", K.entries, unpack(keys))) do
+    if not text or string.sub(text, -#suffix) ~= suffix then
+      return false
+    end
+  end
+  return not hooks.finished[1]
+end
+
+function leases.remove_plain(keys)
+  redis.call("ZREM", K.leased, unpack(keys))
+  redis.call("HDEL", K.entries, unpack(keys))
+end
+
 -- End leases as done. Returns the positions, from 0, of those that had passed on.
 function leases.finish(keys, tokens)
   local lost, leaving, unhooked = {}, {}, not hooks.finished[1]
@@ -70,8 +86,7 @@ function leases.finish(keys, tokens)
     end
   end
   if leaving[1] then
-    redis.call("ZREM", K.leased, unpack(leaving))
-    redis.call("HDEL", K.entries, unpack(leaving))
+    leases.remove_plain(leaving)
   end
   return lost
 end

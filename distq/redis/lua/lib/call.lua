@@ -10,6 +10,7 @@
 local envelope, time = cjson.decode(ARGV[1]), redis.call("TIME")
 local server_now = time[1] * 1000 + math.floor(time[2] / 1000)
 
+local made = {}
 local call = {
   envelope = envelope,
   server_time = time,
@@ -20,7 +21,13 @@ local call = {
 }
 
 function call.blob(position)
-  return ARGV[position]
+  return ARGV[position] or made[-position]
+end
+
+-- Returns its position.
+function call.add_blob(blob)
+  made[#made + 1] = blob
+  return -#made
 end
 
 function call.attach(blob)

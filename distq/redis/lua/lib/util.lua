@@ -1,4 +1,6 @@
 -- Small helpers that any script may need.
+local ARGUMENTS_PER_COMMAND = 4000 -- It is even, so pairs stay together.
+
 local util = {}
 
 -- Lua's own conversion keeps only 14 digits.
@@ -25,6 +27,14 @@ function util.read_hash(key)
     fields[flat[i]] = flat[i + 1]
   end
   return fields
+end
+
+-- A command with any number of `arguments` after its key. Lua unpacks only some thousands at once.
+function util.call_with_all(command, key, arguments)
+  for first = 1, #arguments, ARGUMENTS_PER_COMMAND do
+    local last = math.min(first + ARGUMENTS_PER_COMMAND - 1, #arguments)
+    redis.call(command, key, unpack(arguments, first, last))
+  end
 end
 
 -- Call `visit(field, value)` for one page of a hash or zset. Returns the next cursor.

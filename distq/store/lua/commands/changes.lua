@@ -1,14 +1,16 @@
 -- changes: the log entries after one, and the present rows of the keys that they name.
--- Reply  `rows.moment()`, with entries [[id, changes as JSON]]; or with gap, if the log does not go
---        on from there. Once the last entry is the head, the reader has the exact present state,
+-- Reply  `rows.moment()`, with entries [[id, changes as JSON, how many blobs its runs have, their
+--        time]], whose blobs come before the rows; or with gap, if the log does not go on from
+--        there. Once the last entry is the head, the reader has the exact present state,
 --        and also gets active (see wait_queues.lua), objects (how many), renewals (see
 --        limits.lua) and, if it asked, usage.
 local K = require("keys")
+local call = require("redis.lua.lib.call")
 local util = require("redis.lua.lib.util")
 local log = require("store.lua.lib.log")
 local rows = require("store.lua.lib.rows")
 
-local KEYS_PER_PAGE = 500
+local KEYS_PER_PAGE, KEYS_PER_RECENT_ENTRY = 500, 20
 local RENEWALS_PER_CALL = 200
 
 -- {id: {key: true}}, or nil if the log lacks one of those entries.
@@ -29,10 +31,14 @@ end
 local function run(request)
   local reply, known = rows.moment(), known_rows(request.ahead or {})
   local last, page, keys, listed, wants_object = request.after, {}, {}, {}, {}
+  local own_runs, size = request.own_runs or {}, 0
+  local has_recent = last ~= reply.head and redis.call("EXISTS", K.recent) == 1
   reply.gap = not known
-  while not reply.gap and last ~= reply.head and #keys < KEYS_PER_PAGE and #page < KEYS_PER_PAGE do
-    local entry = redis.call("XRANGE", K.log, "(" .. last, "+", "COUNT", 1)[1]
-    local logged = entry and cjson.decode(entry[2][2])
+  while not reply.gap and last ~= reply.head and #keys + size < KEYS_PER_PAGE do
+    local entry = redis.call("XRANGE", K.log, "(" .. last, "+", "COUNT", "1")[1]
+    local recent = entry and has_recent and redis.call("XRANGE", K.recent, entry[1], entry[1])[1]
+    local text = recent and recent[2][1] or entry and entry[2][2]
+    local logged = text and cjson.decode(text)
     if not logged or logged.after ~= last then
       reply.gap = true
       break
@@ -46,7 +52,12 @@ local function run(request)
         end
       end
     end
-    page[#page + 1] = { last, entry[2][2] }
+    local blobs = recent and not own_runs[last] and #recent[2] - 2 or 0
+    for i = 1, blobs do
+      call.attach(recent[2][i + 2])
+    end
+    page[#page + 1] = { last, text, blobs, recent and recent[2][2] or "" }
+    size = size + (blobs > 0 and KEYS_PER_RECENT_ENTRY or 1)
   end
   if reply.gap then
     return reply

@@ -1,6 +1,7 @@
 -- commit: the only judge. For each decision, check the lease, the versions and the capacity; then
 -- write the decisions and the ledger, all or none, and end the lease.
 -- Reply  {results = [stored | waiting | refused | lost | ended | served | evicting], head}
+--        For a run that was not stored as a whole, the result is a list.
 local call = require("redis.lua.lib.call")
 local entries = require("queue.lua.lib.entries")
 local leases = require("queue.lua.lib.leases")
@@ -277,6 +278,26 @@ local function lease_of(batch, operation)
   return batch.serving
 end
 
+local function carry_out(batch, operation)
+  local lease = lease_of(batch, operation)
+  local result = lease and operations[operation.op](batch, operation, lease) or "lost"
+  batch.as_expected = batch.as_expected and lease ~= nil
+  return result
+end
+
+local function decide_run(batch, run)
+  local runs = require("store.lua.lib.runs")
+  runs.unpack(run)
+  if batch.is_valid and runs.store(run, batch.assumed) then
+    return "stored"
+  end
+  local results = {}
+  for i = 1, #run.keys do
+    results[i] = carry_out(batch, runs.decide_at(run, i))
+  end
+  return results
+end
+
 local function run(request)
   log.begin(request.nonce, request.seen)
   limits.fire_timers() -- If the leader is late, a newcomer must still not pass the waiters.
@@ -291,9 +312,7 @@ local function run(request)
   }
   local results = {}
   for i, operation in ipairs(request.operations) do
-    local lease = lease_of(batch, operation)
-    results[i] = lease and operations[operation.op](batch, operation, lease) or "lost"
-    batch.as_expected = batch.as_expected and lease ~= nil
+    results[i] = (operation.op == "decide_run" and decide_run or carry_out)(batch, operation)
   end
   call.flush()
   return { results = results, head = log.head() }

@@ -60,23 +60,39 @@ local function load_limits(account, text)
   account.type = account.type or account_types.of(account.name)
 end
 
-function ledger.account(name)
-  local account = accounts[name]
-  if not account then
-    account = { name = name, used = false, reserved = false, limits = false, type = false }
-    local usage = redis.call("HGET", K.usage, name)
-    if not (usage and pcall(decode_usage, account, usage)) then
-      account.used, account.reserved, account.bad_usage = {}, {}, usage
-    end
-    local schedule = redis.call("HGET", K.limits, name)
-    if not schedule and ledger.HAS_OPTIONS then
-      account.owner = string.match(name, "^(.+/.+)/")
-      schedule = account.owner and redis.call("HGET", K.limits, account.owner)
-    end
-    load_limits(account, schedule)
-    accounts[name] = account
+local function load_account(name, usage, schedule)
+  local account = { name = name, used = false, reserved = false, limits = false, type = false }
+  if not (usage and pcall(decode_usage, account, usage)) then
+    account.used, account.reserved, account.bad_usage = {}, {}, usage
   end
+  if not schedule and ledger.HAS_OPTIONS then
+    account.owner = string.match(name, "^(.+/.+)/")
+    schedule = account.owner and redis.call("HGET", K.limits, account.owner)
+  end
+  load_limits(account, schedule)
+  accounts[name] = account
   return account
+end
+
+function ledger.account(name)
+  return accounts[name]
+    or load_account(name, redis.call("HGET", K.usage, name), redis.call("HGET", K.limits, name))
+end
+
+-- The accounts of these charges, of which there are no more than a command takes.
+function ledger.load_all(charges)
+  local all, names = {}, {}
+  for name in pairs(charges) do
+    local list = accounts[name] and all or names
+    list[#list + 1] = accounts[name] or name
+  end
+  if names[1] then
+    local usages = redis.call("HMGET", K.usage, unpack(names))
+    for i, schedule in ipairs(redis.call("HMGET", K.limits, unpack(names))) do
+      all[#all + 1] = load_account(names[i], usages[i], schedule)
+    end
+  end
+  return all
 end
 
 -- `schedule` is JSON, or nil for an account that is deleted.
@@ -143,25 +159,24 @@ function ledger.is_available(requested, nominated)
   return true
 end
 
-local function write_usage(account)
-  local usage = { used = util.or_nil(account.used), reserved = util.or_nil(account.reserved) }
-  if next(usage) then
-    redis.call("HSET", K.usage, account.name, cjson.encode(usage))
-  else
-    redis.call("HDEL", K.usage, account.name)
-  end
-  if account.type.reported and not account.owner then
-    hooks.emit(account.name)
-  end
-end
-
 call.on_flush(function()
-  for _, account in pairs(accounts) do
+  local fields = {}
+  for name, account in pairs(accounts) do
     if account.changed and not account.bad_usage then
-      write_usage(account)
+      local usage = { used = util.or_nil(account.used), reserved = util.or_nil(account.reserved) }
+      if next(usage) then
+        fields[#fields + 1] = name
+        fields[#fields + 1] = cjson.encode(usage)
+      else
+        redis.call("HDEL", K.usage, name)
+      end
+      if account.type.reported and not account.owner then
+        hooks.emit(name)
+      end
     end
     account.changed = false
   end
+  util.call_with_all("HSET", K.usage, fields)
 end)
 
 return ledger

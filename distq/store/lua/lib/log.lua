@@ -1,6 +1,9 @@
 -- The log of what changed.
 --
---   log  stream  one entry for each call that changed something
+--   log     stream  one entry for each call that changed something
+--   recent  stream  for the last few entries that stored runs (see runs.lua), under the same ids:
+--                   the entry without the runs' keys, the time, and each run's index and rows.
+--                   It is only a cache, which spares every other process a look-up of each key.
 --
 -- An entry names keys and not their rows, so a reader fetches each key's newest state. Its id is
 -- "<changes so far>-<nonce>", and it names the id before it. A reader therefore notices a trimmed
@@ -12,8 +15,11 @@ local util = require("redis.lua.lib.util")
 
 local LOG_KEEPS = 10000 -- changes, and two more for each object: past that a reload is quicker
 
+local RECENT_KEEPS, RECENT_MS = "100", "10000"
+
 local log = {}
 local entry, listed, notes = { put = {}, removed = {}, touched = {} }, {}, 0
+local run_keys, run_fields = {}, {}
 
 -- A command that sets versions begins with this. The nonce is random, and is also their new value.
 -- `seen` is how many changes a worker had read when it decided.
@@ -32,6 +38,14 @@ function log.add(key, how)
     listed[key] = true
     table.insert(entry[how], key)
   end
+end
+
+function log.add_run(keys, index, rows)
+  for _, key in ipairs(keys) do
+    run_keys[#run_keys + 1] = key
+  end
+  run_fields[#run_fields + 1] = index
+  run_fields[#run_fields + 1] = rows
 end
 
 -- `what` is admitted or expired: see admissions.lua.
@@ -66,7 +80,7 @@ function log.cursor()
 end
 
 call.on_flush(function()
-  local count = #entry.put + #entry.removed + #entry.touched + notes
+  local count = #entry.put + #entry.removed + #entry.touched + #run_keys + notes
   if count == 0 then
     return
   end
@@ -74,6 +88,15 @@ call.on_flush(function()
   count = count + log.length()
   log.begin_anyway()
   meta.set("head", util.int(count) .. "-" .. log.nonce)
+  if run_keys[1] then
+    local rest, now = cjson.encode(entry), util.int(call.now)
+    redis.pcall("XADD", K.recent, "MAXLEN", RECENT_KEEPS, log.head(), rest, now, unpack(run_fields))
+    redis.call("PEXPIRE", K.recent, RECENT_MS)
+    for _, key in ipairs(entry.touched) do
+      run_keys[#run_keys + 1] = key
+    end
+    entry.touched, run_keys, run_fields = run_keys, {}, {}
+  end
   local oldest = math.max(count - LOG_KEEPS - 2 * redis.call("HLEN", K.versions), 0)
   redis.call("XADD", K.log, "MINID", util.int(oldest), log.head(), "changes", cjson.encode(entry))
   util.notify(K.bell)

@@ -38,6 +38,18 @@ function reservations.reserve(key, allocation, cluster, more)
   redis.call("ZADD", K.reservations, 0, reservations.member(cluster, key, allocation))
 end
 
+-- List new reservations, which `reservers` gives as {cluster: positions among `keys`}.
+function reservations.list_all(keys, reservers)
+  local members, n = {}, 0
+  for cluster, positions in pairs(reservers) do
+    local start = cluster .. " " .. entries.sortable(call.now) .. " "
+    for _, position in ipairs(positions) do
+      members[n + 1], members[n + 2], n = "0", start .. keys[position], n + 2
+    end
+  end
+  util.call_with_all("ZADD", K.reservations, members)
+end
+
 -- Give back up to `most`, or without it everything. Returns what was given back.
 function reservations.unreserve(key, allocation, cluster, most)
   local reserved, freed = allocation.reserved[cluster] or {}, {}
