@@ -7,6 +7,7 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.request import ProxyHandler, build_opener
 
@@ -14,6 +15,7 @@ from local_redis import free_port, local_redis, wait_until
 
 import distq
 from benchmarks.make_fleet import LABELS, make_fleet
+from benchmarks.make_hubs import make_karmada
 from benchmarks.measure import longest_script_ms, redis_cpu, require, resident_mb, running, spread
 from benchmarks.scheduler import HUBS, sequential, stored_results
 from distq.admission.plans import make_plan
@@ -23,6 +25,12 @@ from distq.queue.admin import Admin
 from distq.store.backlog import read_backlog, wait_until_settled
 from distq.store.informer import Informer
 from distq.store.memory import collect_seldom
+
+# So that each of eight workers has many batches.
+LARGER_HUBS = {
+    "ocm": partial(make_fleet, 2000, 30_000),
+    "karmada": partial(make_karmada, 400, 20_000),
+}
 
 
 class Process(NamedTuple):
@@ -114,9 +122,9 @@ def large_hub(url: str, clusters: int, placements: int, runs: int) -> None:
 
 def several_workers(url: str, hub: str, runs: int) -> None:
     client = distq.connect(url)
-    objects = make_fleet(2000, 10_000, seed=1) if hub == "ocm" else HUBS[hub](seed=1)
+    objects = (LARGER_HUBS.get(hub) or HUBS[hub])(seed=1)
     manifests = list(parse_objects(objects).values())
-    for count in (1, 2, 4):
+    for count in (1, 2, 8):
         figures = []
         for _ in range(runs):
             with loaded(url, manifests, count) as workers:
@@ -138,6 +146,7 @@ def main() -> None:
     parser.add_argument("what", choices=["large", "workers"])
     parser.add_argument("--clusters", type=int, default=10_000)
     parser.add_argument("--placements", type=int, default=100_000)
+    parser.add_argument("--hubs", nargs="+", choices=HUBS, default=["ocm", "karmada", "pods"])
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
     collect_seldom()
@@ -145,7 +154,7 @@ def main() -> None:
         if args.what == "large":
             large_hub(url, args.clusters, args.placements, args.runs)
         else:
-            for hub in ("ocm", "karmada", "pods"):
+            for hub in args.hubs:
                 several_workers(url, hub, args.runs)
         print(f"the longest script: {longest_script_ms(distq.connect(url)):.0f} ms")
 

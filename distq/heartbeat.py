@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from threading import get_ident
 
 _tasks: dict[int, Task] = {}
+_partitions: dict[int, str] = {}
 
 
 class Task:
@@ -37,5 +40,16 @@ def beat() -> None:
         task.beats += 1
 
 
-def running_tasks() -> list[Task]:
-    return list(_tasks.values())
+@contextmanager
+def working_for(partition: str) -> Iterator[None]:
+    """Meanwhile this thread's tasks concern no other partition's watchdog."""
+    _partitions[get_ident()] = partition
+    try:
+        yield
+    finally:
+        del _partitions[get_ident()]
+
+
+def running_tasks(partition: str) -> list[Task]:
+    tasks = list(_tasks.values())
+    return [task for task in tasks if _partitions.get(task.thread, partition) == partition]

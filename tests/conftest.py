@@ -19,6 +19,7 @@ from distq.cli import main
 from distq.framework import extensions
 from distq.redis.runtime import complete
 from distq.store.informer import Informer
+from distq.store.memory import collect_seldom
 from tests.awaited import Awaited
 from tests.support import SteppedScheduler
 
@@ -30,6 +31,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+collect_seldom()
 
 
 def pytest_addoption(parser):

@@ -16,7 +16,7 @@ from distq.model.decision import Decision, Misconfigured
 from distq.model.quantity import UNIT, Charges, add_charges, excess, growth
 from distq.model.rate import RATE
 from distq.quota.accounts import owner_of
-from distq.quota.ledger import Allocation
+from distq.quota.ledger import NO_ALLOCATION, Allocation
 
 
 @dataclass(slots=True)
@@ -36,8 +36,12 @@ class Plan:
     made_at: int
 
     def assume(self, assumptions: Assumptions) -> None:
+        earlier = assumptions.snapshot.ledger.allocation(self.key)
+        if earlier is NO_ALLOCATION and not (self.charges or self.outcome.reserve):
+            assumptions.assume(self.key, self.decision, earlier)
+            return
         reserved: Charges = {}
-        if (earlier := assumptions.snapshot.ledger.allocation(self.key)).reserved:
+        if earlier.reserved:
             add_charges(reserved, growth(earlier.reserved, self.outcome.unreserve))
         if self.outcome.reserve:
             add_charges(reserved, self.outcome.reserve)
@@ -52,10 +56,10 @@ class Plan:
 def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = None) -> Plan:
     """``outcome`` is given if the workload was placed together with others."""
     workload, previous = snapshot.workloads[key], snapshot.current_decision(key)
-    profile = snapshot.profiles[workload.profile]
+    profile, has_share = snapshot.profiles[workload.profile], workload.has_share
     selection = snapshot.throttles.selecting(workload, snapshot.settings.throttler_name)
     heartbeat.beat()
-    if unknown := snapshot.unknown_observed(key):
+    if snapshot.undecodable and (unknown := snapshot.unknown_observed(key)):
         # Any stored decision would hide the observed one for good, so this is retried instead.
         raise DistqError(f"it may depend on {unknown}, and {snapshot.undecodable[unknown].message}")
     try:
@@ -70,21 +74,21 @@ def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = 
             raise Misconfigured(
                 "no throttle selects it, and the settings require one", "NoThrottle"
             )
-        is_new = workload.has_share and not snapshot.holding(key)
+        is_new = has_share and not snapshot.holding(key)
         if is_new:
             snapshot.shares.admitting(workload)
         outcome = outcome or profile.decide(workload, previous, now)
         held = workload.demand(outcome.decision)
-        if workload.has_share and not is_new and excess(held, snapshot.holding(key)):
+        if has_share and not is_new and excess(held, snapshot.holding(key)):
             snapshot.shares.admitting(workload)
     except Misconfigured as error:
         outcome = Outcome(previous.turned_away(error))
         held = snapshot.holding(key)
     since = (previous.since or now) if outcome.decision.unsatisfied else None
-    admitted_at = (previous.admitted_at or now) if held and workload.has_share else None
+    admitted_at = (previous.admitted_at or now) if held and has_share else None
     decision = replace(outcome.decision, held=held, since=since, admitted_at=admitted_at)
     charges = snapshot.charges_for(key, decision, held, selection.accounts)
-    requested = growth(charges, snapshot.ledger.held(key))
+    requested = growth(charges, snapshot.ledger.held(key)) if charges else {}
     for account in selection.accounts if snapshot.throttles.rated else ():
         if account in requested and owner_of(account) in snapshot.throttles.rated:
             requested[account] = requested[account] | {RATE: UNIT}

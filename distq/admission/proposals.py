@@ -148,6 +148,8 @@ def _checked(snapshot: Snapshot, proposal: Proposal, now: int) -> Proposal:
         accounts = sorted({account for plan in proposal.plans for account in plan.accounts})
         for plan in proposal.plans:
             add_charges(proposal.requested, plan.requested)
+    if not (accounts or proposal.requested):
+        return proposal
     proposal.insufficient = insufficient(snapshot, proposal.requested)
     if accounts:
         its_rank = ""  # It matters only for nominations.

@@ -38,9 +38,11 @@ class Assumptions:
 
     def assume(self, key: str, decision: Decision | None, allocation: Allocation) -> None:
         snapshot = self.snapshot
-        self._before.setdefault(key, (snapshot.decisions.get(key), snapshot.ledger.allocation(key)))
+        earlier = snapshot.ledger.allocation(key)
+        self._before.setdefault(key, (snapshot.decisions.get(key), earlier))
         snapshot.set_decision(key, decision)
-        snapshot.ledger.set(key, allocation)
+        if allocation is not earlier:
+            snapshot.ledger.set(key, allocation)
 
     def assume_admission(self, account: str, now: int) -> None:
         """It is never confirmed: the stored one, with Redis's own time, comes with the log."""

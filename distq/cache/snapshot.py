@@ -157,13 +157,15 @@ class Snapshot:
 
     def refile(self, key: str) -> None:
         """It has changed, so what was learnt about it as a waiter or a holder no longer holds."""
-        self.ledger.waiters.refile(key)
+        if key in self.ledger.waiters.waits:
+            self.ledger.waiters.refile(key)
         self._refile_in_share(key)
 
     def _refile_in_share(self, key: str) -> None:
         if key not in self.share_lines.pending:
-            members = self.members.get(key, {})
-            workload = self.workloads.get(key) or next(iter(members.values()), None)
+            workload = self.workloads.get(key) or next(
+                iter(self.members.get(key, {}).values()), None
+            )
             if not (workload and workload.has_share):
                 return
         self.share_lines.unfiled.add(key)
@@ -233,7 +235,7 @@ class Snapshot:
     def current_decision(self, key: str) -> Decision:
         """The decision in force: distq's own, or else the one that came with the input."""
         workload = self.workloads[key]
-        observed = self._observed.get(key, {}).values()
+        observed = self._observed[key].values() if key in self._observed else ()
         return self.profiles[workload.profile].current_decision(
             workload, observed, self.decisions.get(key)
         )
@@ -344,7 +346,7 @@ class Snapshot:
             self._track(new.owner, new.profile)
 
     def _track(self, key: str, profile: str) -> None:
-        observed = self._observed.get(key, {}).values()
+        observed = self._observed[key].values() if key in self._observed else ()
         self.profiles[profile].track(key, observed, self.decisions.get(key))
 
 

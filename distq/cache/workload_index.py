@@ -79,9 +79,12 @@ class WorkloadIndex:
         return chain.from_iterable(fewest)
 
 
-def _entries(workload: Workload) -> Iterator[tuple[str, str]]:
-    labels = workload.labels.items()
-    yield from (entry for entry in labels if entry[0] not in (NAMESPACE, PRIORITY_CLASS))
-    yield NAMESPACE, workload.namespace
+def _entries(workload: Workload) -> list[tuple[str, str]]:
+    metadata = workload.metadata
+    entries = [
+        entry for entry in metadata.labels.items() if entry[0] not in (NAMESPACE, PRIORITY_CLASS)
+    ]
+    entries.append((NAMESPACE, metadata.namespace))
     if isinstance(source := priority_source(workload), str):
-        yield PRIORITY_CLASS, source
+        entries.append((PRIORITY_CLASS, source))
+    return entries

@@ -91,6 +91,28 @@ partition = click.option(
     callback=_named,
     help="One hub's or tenant's part of it.",
 )
+
+
+class _Name(click.types.StringParamType):
+    """The variable holds one, even if it has spaces."""
+
+    name = "name"
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return [rv]
+
+
+partitions = click.option(
+    "--partition",
+    "partitions",
+    type=_Name(),
+    multiple=True,
+    envvar="DISTQ_PARTITION",
+    default=["default"],
+    show_envvar=True,
+    callback=lambda ctx, param, names: [_named(ctx, param, name) for name in names],
+    help="One hub's or tenant's part of it, or a pattern such as \"team-*\". Repeatable.",
+)
 output = click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table")
 now = click.option("--now", metavar="TIME", callback=_time, help="Decide as of this RFC 3339 time.")
 plugins = click.option(

@@ -97,7 +97,7 @@ def _process_options(command: options.Command) -> options.Command:
 )
 @_process_options
 @options.url
-@options.partition
+@options.partitions
 @options.plugins
 def worker(
     lease: float,
@@ -107,7 +107,7 @@ def worker(
     metrics_port: int | None,
     metrics_address: str,
     url: str,
-    partition: str,
+    partitions: list[str],
     **hub: Any,
 ) -> None:
     """Schedule queued work. Run as many as you like.
@@ -116,13 +116,14 @@ def worker(
 
     \b
       distq worker --metrics-port 9090
+      distq worker --partition "team-*"
       distq worker --shadow --kubeconfig hub.yaml
     """
     from distq.bridges.kubernetes.intake import Options
 
     _run(
         url,
-        "shadow" if hub["shadow"] and partition == "default" else partition,
+        ["shadow"] if hub["shadow"] and partitions == ["default"] else partitions,
         works=True,
         leads=not no_leader,
         lease=lease,
@@ -136,9 +137,9 @@ def worker(
 @click.command()
 @_process_options
 @options.url
-@options.partition
+@options.partitions
 @options.plugins
-def leader(url: str, partition: str, **config: Any) -> None:
+def leader(url: str, partitions: list[str], **config: Any) -> None:
     """Fire the timers and follow the change log, when elected.
 
     Workers do this too, unless they are given --no-leader.
@@ -146,12 +147,13 @@ def leader(url: str, partition: str, **config: Any) -> None:
     \b
       distq leader --log-format json
     """
-    _run(url, partition, works=False, leads=True, **config)
+    _run(url, partitions, works=False, leads=True, **config)
 
 
-def _run(url: str, partition: str, **config: Any) -> None:
-    from distq.scheduler.process import Config, Process
+def _run(url: str, partitions: list[str], **config: Any) -> None:
+    from distq.scheduler.process import Process
+    from distq.scheduler.replica import Config
 
-    space = options.open_space(url, partition)
+    client = options.connect(url)
     logging.getLogger("distq").setLevel(logging.INFO)
-    Process(space, Config(**config)).run()
+    Process(client, partitions, Config(**config)).run()

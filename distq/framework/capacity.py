@@ -97,7 +97,11 @@ class Capacity(Generic[C]):
         return all(taken(account, r) + n <= limits[r] for r, n in more.items() if r in limits)
 
     def charges(self, clusters: Sequence[str], held: Amounts) -> Charges:
-        if self._self_reporting or not clusters:
+        if (
+            self._self_reporting
+            or not clusters
+            or (held.keys() == {PODS} and not self._counts_pods)
+        ):
             return {}
         counted = (name for name in held if name != PODS or self._counts_pods)
         each = {name: share for name in counted if (share := held[name] // len(clusters))}
@@ -147,4 +151,5 @@ def need_of_placement(
 
 
 def _on_each_cluster(workload: Workload) -> Amounts:
-    return {name: n for name, n in workload.requests().items() if n and name != PODS}
+    requests = workload.requests()
+    return requests and {name: n for name, n in requests.items() if n and name != PODS}

@@ -102,9 +102,7 @@ def observe_plugins(observer: Callable[[str, float], None]) -> None:
     _observers[:] = [observer]
 
 
-def _call(name: str, plugin: Callable[[Any, Any], T], cycle: Any, clusters: Any) -> T:
-    if not _observers:
-        return plugin(cycle, clusters)
+def _timed(name: str, plugin: Callable[[Any, Any], T], cycle: Any, clusters: Any) -> T:
     start = time.perf_counter()
     result = plugin(cycle, clusters)
     _observers[0](name.partition("/")[0], time.perf_counter() - start)  # All AddOn scores are one.
@@ -120,14 +118,22 @@ def run_cycle(
     feasible, filtered = candidates, []
     for name, allows in filters:
         if feasible:
-            feasible &= _call(name, allows, cycle, feasible)
+            feasible &= (
+                _timed(name, allows, cycle, feasible) if _observers else allows(cycle, feasible)
+            )
         filtered.append((name, feasible))
-    rows = cycle.table.rows(feasible)
-    totals, scored = np.zeros(len(rows), np.int64), []
+    rows, totals, scored = cycle.table.rows(feasible), None, []
     for prioritizer in prioritizers:
-        scores = _call(prioritizer.name, prioritizer.score, cycle, rows) if feasible else totals
-        totals += scores if prioritizer.weight == 1 else prioritizer.weight * scores
+        name, score, weight, _, _ = prioritizer
+        if not feasible:
+            scores = np.zeros(0, np.int64)
+        else:
+            scores = _timed(name, score, cycle, rows) if _observers else score(cycle, rows)
+        weighted = scores if weight == 1 else weight * scores
+        totals = weighted if totals is None else totals + weighted
         scored.append((prioritizer, scores))
+    if totals is None:
+        totals = np.zeros(len(rows), np.int64)
     return Ranking(cycle.table, candidates, filtered, feasible, rows, scored, totals)
 
 

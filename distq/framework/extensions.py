@@ -89,10 +89,12 @@ def prioritizer(
 
 
 def user_filters(kind: str) -> list[Filter]:
-    return [plugin for kinds, plugin in _filters.values() if kind in kinds]
+    return [plugin for kinds, plugin in _filters.values() if kind in kinds] if _filters else []
 
 
 def user_prioritizers(kind: str) -> list[Prioritizer]:
+    if not _prioritizers:
+        return []
     return [plugin for kinds, plugin in _prioritizers.values() if kind in kinds]
 
 

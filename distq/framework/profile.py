@@ -49,6 +49,8 @@ class Profile(Generic[W]):
     event_types: ClassVar[frozenset[str]] = frozenset()
     served_event_types: ClassVar[frozenset[str]] = frozenset()
     """Those that can only give a waiter room, which serving its wait queue takes care of."""
+    is_self_contained: ClassVar[bool] = False
+    """Whether a cycle needs only the workload, the policies, the clusters and their usage."""
     tracks_all: ClassVar[bool] = False
     """Whether a cycle reads what ``track`` was told of every other workload of the profile."""
     capacity: Capacity[Any] | None = None
@@ -128,6 +130,13 @@ class Profile(Generic[W]):
 
     def watches(self, workload: W, decision: Decision) -> Set[str]:
         return self.event_types
+
+    def untouched_by(self, old: Resource, new: Resource) -> Callable[[Any], bool] | None:
+        """After ``put``: a quick test for workloads that this change alone cannot have outdated.
+
+        It is dropped if a change without such a test comes too. It may raise Misconfigured.
+        """
+        return None
 
     def outdated(self, workload: W, decision: Decision, now: int) -> bool:
         """Whether something that the decision rests on has changed."""

@@ -109,17 +109,17 @@ class Table(Generic[C]):
         return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little") & self.all
 
     def names_at(self, rows: Rows) -> list[str]:
-        return [self.names[row] for row in rows.tolist()]
+        return list(map(self.names.__getitem__, rows.tolist()))
 
     def column(self, key: Hashable, read: Callable[[C], Any], dtype: DTypeLike) -> NDArray[Any]:
         """One value per row, built on first use and then kept current. Free rows hold anything."""
-        if key not in self._columns:
+        if (known := self._columns.get(key)) is None:
             if len(self._columns) >= _COLUMNS_KEPT:
                 del self._columns[next(iter(self._columns))]
             values = np.zeros(len(self.names), dtype)
             values[list(self._clusters)] = [read(cluster) for cluster in self._clusters.values()]
-            self._columns[key] = values, read
-        return self._columns[key][0]
+            known = self._columns[key] = values, read
+        return known[0]
 
     def refresh(self, key: Hashable, name: str) -> None:
         """Read one cell again, for a column that depends on more than the cluster itself."""
@@ -144,7 +144,7 @@ class Table(Generic[C]):
     def fingerprint(self, rows: Rows, scores: NDArray[np.int64] | None = None) -> int:
         """A number for these clusters and their scores, whichever rows a process gave them."""
         hashes = self.column("name hash", _name_hash, np.int64).take(rows)
-        return int(hashes.sum() if scores is None else hashes.dot(2 * scores + 1))
+        return int(np.add.reduce(hashes) if scores is None else hashes.dot(2 * scores + 1))
 
     def _new_row(self, name: str) -> int:
         if not self._free_rows:

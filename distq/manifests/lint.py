@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from distq.manifests.harmless import harmless_fields
@@ -40,7 +40,7 @@ def _misspelt_kind(group: str, name: str) -> Iterator[str]:
 
 def ignored_fields(value: Any, shape: type[Shape], path: str = "") -> Iterator[str]:
     """A status is full of fields that mean nothing here, so there only a likely slip counts."""
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or _is_all_known(value, shape):
         return
     fields = fields_of(shape)
     for name, item in value.items():
@@ -58,6 +58,27 @@ def ignored_fields(value: Any, shape: type[Shape], path: str = "") -> Iterator[s
                 yield from ignored_fields(element, inner, f"{path}{name}[{index}].")
         else:
             yield from ignored_fields(item, inner, f"{path}{name}.")
+
+
+def _is_all_known(value: dict[str, Any], shape: type[Shape]) -> bool:
+    """The usual case, which needs no paths."""
+    left: list[tuple[Any, type[Shape]]] = [(value, shape)]
+    for item, its_shape in left:  # It grows meanwhile.
+        known, inner = _known(its_shape)
+        for each in item if type(item) is list else (item,):
+            if type(each) is not dict or not known.issuperset(each):
+                return False
+            for name in inner:
+                if name in each:
+                    left.append((each[name], inner[name]))
+    return True
+
+
+@cache
+def _known(shape: type[Shape]) -> tuple[frozenset[str], dict[str, type[Shape]]]:
+    """The names that draw no warning, and those among them that have shapes of their own."""
+    fields = fields_of(shape)
+    return harmless_fields(shape).union(fields), {n: s for n, s in fields.items() if s is not None}
 
 
 def _home(name: str, shape: type[Shape]) -> str | None:

@@ -54,7 +54,7 @@ def parse_document(document: Any, read_from: str, position: str) -> Iterator[Man
         document = {"kind": "List", "items": document}
     if document is None:
         return
-    if not isinstance(document, Mapping):
+    if not isinstance(document, dict | Mapping):
         raise InputError(f"{read_from}: {position}: expected a manifest, got {document!r:.60}")
     kind = document.get("kind")
     if not (isinstance(kind, str) and kind.endswith("List") and "items" in document):
@@ -146,7 +146,6 @@ def parse_manifest(
     document: Mapping[str, Any], read_from: str, position: str, *, served: bool = False
 ) -> Manifest:
     """``served`` says that it comes from an API server, where it is too late to refuse it."""
-    position = _title(document) or position
     try:
         body = normalize(document)
         for field in ("apiVersion", "kind"):
@@ -158,7 +157,7 @@ def parse_manifest(
         if resource is not None and resource.problem and not served:
             raise ValueError(resource.problem)
     except ValueError as error:
-        raise InputError(f"{read_from}: {position}: {error}") from None
+        raise InputError(f"{read_from}: {_title(document) or position}: {error}") from None
     ignored = () if served or resource is None else ignored_fields(body, type(resource))
     return Manifest(
         read_from, body, resource, (*islice(ignored, _MOST_WARNINGS), *lint(body, resource))

@@ -14,6 +14,7 @@ COSCHEDULING_MEMBER = "scheduling.x-k8s.io/pod-group"
 KUEUE_MEMBER, KUEUE_SIZE = f"{KUEUE}/pod-group-name", f"{KUEUE}/pod-group-total-count"
 VOLCANO = "scheduling.volcano.sh"
 VOLCANO_MEMBER = "scheduling.k8s.io/group-name", f"{VOLCANO}/group-name"
+MEMBER_LABELS = frozenset({GODEL_MEMBER, COSCHEDULING_MEMBER, KUEUE_MEMBER})
 NAMESPACE_ANNOTATION = "distq/pod-group-namespace"
 
 

@@ -38,7 +38,7 @@ def priority_source(workload: Workload) -> int | str:
         return own
     if class_name:
         return class_name
-    if text := workload.annotations.get(PRIORITY_ANNOTATION, "").strip():
+    if text := workload.metadata.annotations.get(PRIORITY_ANNOTATION, "").strip():
         return int(text) if _INTEGER.fullmatch(text) and -(2**31) <= int(text) < 2**31 else text
     return "" if own is None and class_name is not None else 0
 

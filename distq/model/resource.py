@@ -79,9 +79,10 @@ class Resource(Shape, frozen=True):
 
     @property
     def key(self) -> str:
+        metadata = self.metadata
         if self.namespaced:
-            return f"{self.key_kind()}/{self.namespace}/{self.name}"
-        return f"{self.key_kind()}/{self.name}"
+            return f"{self.key_kind()}/{metadata.namespace}/{metadata.name}"
+        return f"{self.key_kind()}/{metadata.name}"
 
     @property
     def name(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from distq.model.decision import Decision, Misconfigured
-from distq.model.gang import KUEUE_SIZE, gang_of, home_namespace, volcano_group
+from distq.model.gang import KUEUE_SIZE, MEMBER_LABELS, gang_of, home_namespace, volcano_group
 from distq.model.quantity import PODS, UNIT, Amounts, parse_amounts
 from distq.model.resource import Resource
 from distq.model.settings import Settings
@@ -62,7 +62,10 @@ class Workload(Resource, frozen=True, kw_only=True):
     @property
     def gang(self) -> str | None:
         """The key of the PodGroup that it names."""
-        return gang_of(self.metadata, has_share=self.has_share)
+        metadata = self.metadata
+        if metadata.annotations or not MEMBER_LABELS.isdisjoint(metadata.labels):
+            return gang_of(metadata, has_share=self.has_share)
+        return None
 
     @property
     def gang_size(self) -> int:
@@ -72,7 +75,8 @@ class Workload(Resource, frozen=True, kw_only=True):
 
     @property
     def has_share(self) -> bool:
-        return bool(self.metadata.labels.get(QUEUE_LABEL)) and not self.left_to_kueue
+        labels = self.metadata.labels
+        return QUEUE_LABEL in labels and labels[QUEUE_LABEL] != "" and not self.left_to_kueue
 
     @property
     def local_queue(self) -> str | None:
@@ -101,8 +105,10 @@ class Workload(Resource, frozen=True, kw_only=True):
 
     def requests(self) -> Amounts:
         """What one replica asks for."""
+        if (text := self.metadata.annotations.get(REQUESTS_ANNOTATION)) is None:
+            return {}
         try:
-            return parse_amounts(self.annotations.get(REQUESTS_ANNOTATION, ""))
+            return parse_amounts(text)
         except ValueError as error:
             raise Misconfigured(f"{REQUESTS_ANNOTATION}: {error}", "InvalidRequests") from None
 

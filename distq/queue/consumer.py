@@ -34,6 +34,11 @@ class Consumer:
         self.closed = False
         self.on_close: set[Signal] = set()
         self.on_block: Callable[[], None] = lambda: None
+        self.below: int | None = None
+        self.at_least: int | None = None
+        """These two are as in ``Pop``."""
+        self.urgent_for = 0.0
+        """In seconds, as of the last pop."""
         self._space = space
         self._is_async, self._failed = space.runtime.is_async, False
 
@@ -75,6 +80,7 @@ class Consumer:
         """One round trip, which never blocks. If it is cancelled, it hands its keys back."""
         leases, space, items = self.leases, self._space, None
         request = Pop(min(limit, KEYS_PER_CALL), leases.lease_ms, new_token())
+        request.below, request.at_least = self.below, self.at_least
         if forgiven := leases.take_forgiven():
             request.forgiven = [(item._id, item._token) for item in forgiven]
         for item in finished:
@@ -89,7 +95,7 @@ class Consumer:
             if self._failed:
                 await space.fail_fast().call(Look(), durable=True)
             reply = await space.call(request, should_retry=self._is_open, if_cancelled=hand_back)
-            self._failed = False
+            self._failed, self.urgent_for = False, reply.data.get("urgent_for", 0) / 1000
             leased = self._items(request, reply.data, finished, began)
             if leased and (leased[0]._lapses or leased[0]._deadline < leases.half_a_lease_on()):
                 leased = await self._confirmed(leased)

@@ -49,7 +49,8 @@ class Elector:
         self._space, self._runtime = space.fail_fast(), space.runtime
         self._tick = tick
         self._on_tick = on_tick
-        self._candidate = ""
+        self.candidate = ""
+        self._successor: Candidacy | None = None
         self._bell = Notifier(self._space, "bell", polls=False)
         self._wake = self._runtime.signal()
         self.eligible = True
@@ -62,7 +63,7 @@ class Elector:
     def start(self) -> None:
         with self._starting:
             if not self._stopped and (self._background is None or self._background.done()):
-                self._candidate, self._leading = new_token(), False
+                self.candidate, self._leading = new_token(), False
                 self._wake = self._runtime.signal()
                 self._background = self._runtime.spawn(self._run, "distq-leader")
 
@@ -74,6 +75,11 @@ class Elector:
     async def join(self) -> None:
         if self._background is not None:
             await self._runtime.join(self._background)
+
+    def hand_over(self, successor: str) -> None:
+        """To another elector's ``candidate``. If that is gone, its term runs out as usual."""
+        self._successor = Candidacy(successor, TERM_MS, _LONGEST_SLEEP_MS)
+        self._wake.set()
 
     def clock_moved(self) -> None:
         self._wake.set()
@@ -108,13 +114,16 @@ class Elector:
         if self._leading:
             self._set_leading(False)
             with suppress(Exception):  # Then the term runs out by itself.
-                await self._space.call(Resign(self._candidate))
+                await self._space.call(Resign(self.candidate))
         await self._bell.release()
 
     async def _step(self) -> float:
         reply: dict[str, Any] = {"leading": False}
+        if successor := self._successor:
+            self._successor = None
+            await self._space.call(Resign(self.candidate, successor))
         if self.eligible:
-            candidacy = Candidacy(self._candidate, TERM_MS, _LONGEST_SLEEP_MS)
+            candidacy = Candidacy(self.candidate, TERM_MS, _LONGEST_SLEEP_MS)
             reply = (await self._space.call(self._tick(candidacy))).data
         else:
             await self._resign()

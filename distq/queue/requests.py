@@ -82,6 +82,10 @@ class Pop(Request):
     """Those of their keys whose count of failures is kept."""
     forgiven: list[tuple[str, str]] = []
     """The keys and tokens of leases that an outage kept this caller from renewing or ending."""
+    below: int | None = None
+    """Keys of this priority and above are left to whoever waits on the list ``urgent``."""
+    at_least: int | None = None
+    """It takes only such keys. Neither goes with groups."""
 
 
 class EndLeases(Request):
@@ -129,6 +133,7 @@ class Tick(Request):
 class Resign(Request):
     script = Script(f"{_COMMANDS}.resign", idempotent=True)
     id: str
+    successor: Candidacy | None = None
 
 
 class Look(Request):

@@ -46,6 +46,9 @@ class Selection(NamedTuple):
     """Set if a throttle that might select the workload cannot be understood."""
 
 
+_NONE = Selection([], None)
+
+
 class Throttles:
     def __init__(self) -> None:
         self.by_key: dict[str, Throttle] = {}
@@ -98,7 +101,7 @@ class Throttles:
 
     def selecting(self, workload: Workload, throttler_name: str) -> Selection:
         if not self._buckets:
-            return Selection([], None)
+            return _NONE
         labels, namespace = workload.labels, workload.namespace
         accounts, problem = [], None
         for key in sorted(self._nearby(workload)):

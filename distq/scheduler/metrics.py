@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
@@ -13,21 +14,18 @@ from distq.errors import DistqError
 from distq.framework import cycle
 from distq.queue.collector import queue_metrics, redis_up
 from distq.queue.item import Item
+from distq.redis.keyspace import Keyspace
 from distq.redis.outage import FAILURES
-from distq.scheduler.leader import Leader
 from distq.scheduler.limit_metrics import limit_metrics
-from distq.scheduler.watchdog import Watchdog
-from distq.scheduler.worker import Worker
-from distq.store.informer import Informer
+from distq.scheduler.replica import Replica
 from distq.visibility.overview import waiting
 
 
 class Metrics:
-    def __init__(
-        self, informer: Informer, worker: Worker | None, leader: Leader | None, watchdog: Watchdog
-    ) -> None:
-        self._watchdog = watchdog
-        self._informer, self._worker, self._leader = informer, worker, leader
+    def __init__(self, *, names_partitions: bool) -> None:
+        """With ``names_partitions``, each replica's series have the label "partition"."""
+        self.replicas: list[Replica] = []
+        self._names_partitions = names_partitions
         self.registry = CollectorRegistry(auto_describe=False)
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -39,17 +37,21 @@ class Metrics:
             "plugin_seconds", "One call of a plugin", 1e-5, 4, 9, "plugin"
         )
         cycle.observe_plugins(lambda name, seconds: self._plugins.labels(name).observe(seconds))
-        if worker is not None:
-            worker.on_pop = self._popped
+
+    def add(self, replica: Replica) -> None:
+        if replica.worker is not None:
+            replica.worker.on_pop = self._popped
+        self.replicas = [*self.replicas, replica]
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._own()
-        try:
-            shared = [*self._queues(), *self._staleness(), *self._partition()]
-        except (*FAILURES, DistqError):
-            shared = []
-        yield redis_up(bool(shared))
-        yield from shared
+        merged: dict[str, Metric] = {}
+        for replica in self.replicas:
+            for metric in _of_replica(replica):
+                for sample in metric.samples if self._names_partitions else ():
+                    sample.labels["partition"] = replica.name
+                if (first := merged.setdefault(metric.name, metric)) is not metric:
+                    first.samples += metric.samples
+        yield from merged.values()
 
     def _histogram(
         self, name: str, text: str, first: float, factor: int, count: int, *labels: str
@@ -61,51 +63,66 @@ class Metrics:
         self._waits.observe(max(now / 1000 - item.timestamp, 0))
         self._attempts.observe(item.attempts)
 
-    def _own(self) -> Iterator[Metric]:
-        leading = self._leader is not None and self._leader.leading
-        yield GaugeMetricFamily("distq_leader", "1 if this process leads", leading)
-        yield GaugeMetricFamily(
-            "distq_stalled", "1 if this process makes no progress", bool(self._watchdog.stall)
+
+def _of_replica(replica: Replica) -> Iterator[Metric]:
+    yield from _own(replica)
+    space = replica.informer.space
+    try:
+        shared = [*_queues(space), *_staleness(space), *_partition(replica)]
+    except (*FAILURES, DistqError):
+        shared = []
+    yield redis_up(bool(shared))
+    yield from shared
+
+
+def _own(replica: Replica) -> Iterator[Metric]:
+    yield GaugeMetricFamily("distq_leader", "1 if this process leads", replica.leading)
+    yield GaugeMetricFamily(
+        "distq_stalled", "1 if this process makes no progress", bool(replica.watchdog.stall)
+    )
+    if workers := replica.workers:
+        results = sum((worker.results.copy() for worker in workers), Counter())
+        cycles = CounterMetricFamily("distq_cycles", "This process's cycles", labels=["result"])
+        for result in ("stored", "waiting", "refused", "lost", "ended"):
+            cycles.add_metric([result], results[result])
+        yield cycles
+        yield CounterMetricFamily(
+            "distq_preemptions", "Preemptions and drains that it began", results["evicting"]
         )
-        if self._worker is not None:
-            results = self._worker.results
-            cycles = CounterMetricFamily("distq_cycles", "This process's cycles", labels=["result"])
-            for result in ("stored", "waiting", "refused", "lost", "ended"):
-                cycles.add_metric([result], results[result])
-            yield cycles
-            yield CounterMetricFamily(
-                "distq_preemptions", "Preemptions and drains that it began", results["evicting"]
-            )
-            yield CounterMetricFamily(
-                "distq_commit_conflicts",
-                "Cycles that ended otherwise than foreseen",
-                self._worker.conflicts,
-            )
+        yield CounterMetricFamily(
+            "distq_commit_conflicts",
+            "Cycles that ended otherwise than foreseen",
+            sum(worker.conflicts for worker in workers),
+        )
 
-    def _queues(self) -> Iterator[Metric]:
-        space = self._informer.space
-        yield from queue_metrics({"scheduler": space} | delivery_queues(space))
-        for name, text, value in (c for bridge in BRIDGES for c in bridge.counters(space)):
-            yield CounterMetricFamily(f"distq_{name}", text, value)
 
-    def _staleness(self) -> Iterator[Metric]:
-        stale = read_health(self._informer.space).stale
-        yield GaugeMetricFamily("distq_stale_kinds", "Kinds that cannot be watched", len(stale))
-        since = GaugeMetricFamily("distq_stale_since_seconds", "As a Unix time", labels=["kind"])
-        for kind, each in stale.items():
-            if each.since is not None:
-                since.add_metric([kind], each.since / 1000)
-        yield since
+def _queues(space: Keyspace) -> Iterator[Metric]:
+    yield from queue_metrics({"scheduler": space} | delivery_queues(space))
+    for name, text, value in (c for bridge in BRIDGES for c in bridge.counters(space)):
+        yield CounterMetricFamily(f"distq_{name}", text, value)
 
-    def _partition(self) -> list[Metric]:
-        while not self._informer.lock.acquire(timeout=0.1):
-            if self._watchdog.stall:  # The other replicas report the same figures.
-                return []
-        try:
-            self._informer.sync()
-            return list(_partition_gauges(self._informer.snapshot, self._informer.now))
-        finally:
-            self._informer.lock.release()
+
+def _staleness(space: Keyspace) -> Iterator[Metric]:
+    stale = read_health(space).stale
+    yield GaugeMetricFamily("distq_stale_kinds", "Kinds that cannot be watched", len(stale))
+    since = GaugeMetricFamily("distq_stale_since_seconds", "As a Unix time", labels=["kind"])
+    for kind, each in stale.items():
+        if each.since is not None:
+            since.add_metric([kind], each.since / 1000)
+    yield since
+
+
+def _partition(replica: Replica) -> list[Metric]:
+    """One that has stalled, or holds only a part, leaves these to the leader and the others."""
+    informer = replica.informer
+    while not informer.lock.acquire(timeout=0.1):
+        if replica.watchdog.stall:
+            return []
+    try:
+        informer.sync()
+        return [] if informer.is_partial else [*_partition_gauges(informer.snapshot, informer.now)]
+    finally:
+        informer.lock.release()
 
 
 def _partition_gauges(snapshot: Snapshot, now: int) -> Iterator[Metric]:

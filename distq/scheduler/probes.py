@@ -6,38 +6,30 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-import redis
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from distq.bridges.registry import read_health
 from distq.errors import DistqError
+from distq.redis.keyspace import Client
+from distq.redis.outage import FAILURES
 from distq.scheduler.metrics import Metrics
-from distq.scheduler.watchdog import Watchdog
-from distq.store.informer import Informer
+from distq.scheduler.replica import Replica
 
 
 class Probes:
     """A stall makes a process unhealthy. An outage only makes it unready: no restart would help."""
 
-    def __init__(
-        self,
-        address: str,
-        port: int,
-        informer: Informer,
-        metrics: Metrics,
-        watchdog: Watchdog,
-        *,
-        loads: bool,
-    ) -> None:
-        """With ``loads``, it is not ready before the informer has loaded."""
+    def __init__(self, address: str, port: int, client: Client, metrics: Metrics) -> None:
+        def stalled() -> str | None:
+            return next(filter(None, (each.watchdog.stall for each in metrics.replicas)), None)
 
         def unready() -> str | None:
             try:
-                informer.space.probe()
-                stale = read_health(informer.space).problem
-            except (redis.RedisError, DistqError) as error:
+                if not metrics.replicas:
+                    client.ping()
+                return next(filter(None, map(_why_unready, metrics.replicas)), None)
+            except (*FAILURES, DistqError) as error:
                 return f"Redis: {error}"
-            return "loading" if loads and not informer.loaded else stale
 
         class Handler(BaseHTTPRequestHandler):
             timeout = 30
@@ -47,7 +39,7 @@ class Probes:
                 path = self.path.partition("?")[0]
                 if path == "/metrics":
                     kind, body = CONTENT_TYPE_LATEST, generate_latest(metrics.registry)
-                elif path in ("/healthz", "/readyz") and (stall := watchdog.stall):
+                elif path in ("/healthz", "/readyz") and (stall := stalled()):
                     status, body = 503, f"stalled on {stall}\n".encode(errors="backslashreplace")
                 elif path == "/readyz" and (why := unready()):
                     status, body = 503, f"{why}\n".encode()
@@ -76,3 +68,10 @@ class Probes:
     def stop(self) -> None:
         self._server.shutdown()
         self._server.server_close()
+
+
+def _why_unready(replica: Replica) -> str | None:
+    informer = replica.informer
+    informer.space.probe()
+    stale = read_health(informer.space).problem
+    return "loading" if replica.worker is not None and not informer.loaded else stale

@@ -5,157 +5,135 @@ from __future__ import annotations
 import faulthandler
 import logging
 import math
+import re
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from fnmatch import fnmatchcase
 
-from distq.bridges.kubernetes.intake import Options
-from distq.bridges.registry import BRIDGES
-from distq.errors import DistqError
+from distq.bridges.registry import open_partition
+from distq.errors import DistqError, InputError
 from distq.redis.executor import options_of
-from distq.redis.keyspace import Keyspace
-from distq.scheduler.leader import Leader
-from distq.scheduler.presence import Presence
-from distq.scheduler.watchdog import Watchdog
-from distq.scheduler.worker import Worker
+from distq.redis.keyspace import Client
+from distq.redis.outage import FAILURES
+from distq.scheduler.replica import Config, Replica, Service
+from distq.scheduler.spreading import hand_over_some
 from distq.store.backlog import read_backlog
-from distq.store.informer import Informer
 from distq.store.memory import collect_seldom
-
-if TYPE_CHECKING:
-    from distq.bridges.kubernetes.controller import Controller
 
 log = logging.getLogger("distq")
 
-_SUPERVISE_EVERY = 0.25
+_SUPERVISE_EVERY = 0.05
+_LOOK_AROUND_EVERY = 3.0  # Long enough for the others to have said what they lead.
 _LONGEST_SILENCE = 5.0
 """Of Redis, while it stops. Each of its last calls could otherwise wait for its own time-out."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Config:
-    works: bool
-    leads: bool
-    lease: float = 30
-    stall_timeout: float
-    metrics_address: str
-    metrics_port: int | None
-    kubernetes: Options | None = None
-
-
-class Service(Protocol):
-    def start(self) -> None: ...
-
-    def stop(self) -> None: ...
+_PATTERN = re.compile(r"[*?]")
 
 
 class Process:
-    def __init__(self, space: Keyspace, config: Config) -> None:
-        read_backlog(space)  # A wrong address or password is an error now; an outage later is not.
+    def __init__(self, client: Client, partitions: Sequence[str], config: Config) -> None:
+        """A partition's name with * or ? is also a pattern, for those that exist or come later."""
+        self._client, self._config = client, config
+        self._patterns = list(filter(_PATTERN.search, partitions))
+        names = [name for name in dict.fromkeys(partitions) if name not in self._patterns]
+        self._has_several = bool(self._patterns) or len(names) > 1
+        if self._has_several and config.kubernetes is not None:
+            raise InputError("a process that follows an API server takes one partition")
+        # A wrong address or password is an error now; an outage later is not.
+        for name in names or partitions[:1]:
+            read_backlog(open_partition(client, name))
         collect_seldom()
-        informer = Informer(space.fail_fast(), warns=True)
-        self._config, self._name = config, space.name
         self._stopping, self._signalled_at = threading.Event(), math.inf
-        self._client_options = options_of(space.client)
-        self._worker = Worker(informer, BRIDGES, lease=config.lease) if config.works else None
-        leader = Leader(informer) if config.leads else None
-        hub = config.kubernetes
-        controller = None if hub is None else _controller(informer, hub, config.lease)
-        parts = [part for part in (leader, self._worker, controller) if part is not None]
-        self._watchdog = Watchdog(informer, parts, config.stall_timeout)
-
-        # They stop in reverse order, so the watchdog covers the others' last steps.
-        services: list[Service | None] = [
-            self._watchdog,
-            Presence(informer.space, self._describe),
-            leader,
-            self._probes(informer, leader),
-            controller,
-        ]
-        self._services = [service for service in services if service is not None]
+        self.replicas: list[Replica] = []
+        self._on_replica: Callable[[Replica], None] = lambda replica: None
+        self._probes = self._make_probes()
+        for name in names:
+            self._add(name)
 
     def run(self) -> None:
         """Work until SIGTERM or SIGINT. This thread only supervises, so it can always exit."""
-        errors: list[BaseException] = []
-        client = self._client_options
-
-        def work() -> None:
-            try:
-                self._work()
-            except BaseException as error:
-                errors.append(error)
-
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
-        log.info("working on %r" if self._worker else "standing for leader of %r", self._name)
-        (thread := threading.Thread(target=work, name="distq-main", daemon=True)).start()
-        with _interpreter_deadline(2 * self._config.stall_timeout) as extend_deadline:
-            while thread.is_alive():
-                if self._stopping.is_set() and self._watchdog.has_passed_on:
-                    raise DistqError(f"stopped while stalled on {self._watchdog.stall}")
-                if (
-                    time.monotonic() - max(self._signalled_at, client.answered_at)
-                    > _LONGEST_SILENCE
-                ):
-                    log.warning("stopped without Redis, which does not answer: leases will lapse")
-                    return
-                extend_deadline()
-                thread.join(_SUPERVISE_EVERY)
-        if errors:
-            raise errors[0]
-
-    def _work(self) -> None:
         with ExitStack() as stack:
-            for service in self._services:
-                service.start()
-                stack.callback(service.stop)
-            if self._worker is None:
-                self._stopping.wait()
-            else:
-                self._worker.run()
-        if self._worker is not None:
-            log.info("stopped after %d cycles", self._worker.cycles)
+            if self._probes is not None:
+                self._probes.start()
+                stack.callback(self._probes.stop)
+            if self._has_several:
+                threading.Thread(target=self._look_around, name="distq-spread", daemon=True).start()
+            extend = stack.enter_context(_interpreter_deadline(2 * self._config.stall_timeout))
+            while self._supervise():
+                extend()
+                time.sleep(_SUPERVISE_EVERY)
+        for replica in self.replicas:
+            if replica.error is not None:
+                raise replica.error
+
+    def _supervise(self) -> bool:
+        """Returns whether it goes on."""
+        if any(replica.error for replica in self.replicas) and not self._stopping.is_set():
+            self._stop()
+        if not self._stopping.is_set():
+            for replica in self.replicas:
+                if replica.thread.ident is None:
+                    replica.thread.start()
+            return True
+        running = [replica for replica in self.replicas if replica.thread.is_alive()]
+        if running and all(replica.watchdog.has_passed_on for replica in running):
+            raise DistqError(f"stopped while stalled on {running[0].watchdog.stall}")
+        heard_at = max(self._signalled_at, options_of(self._client).answered_at)
+        if running and time.monotonic() - heard_at > _LONGEST_SILENCE:
+            log.warning("stopped without Redis, which does not answer: leases will lapse")
+            return False
+        for replica in running:
+            replica.stop()  # It may have been started just as the signal came.
+        return bool(running)
+
+    def _add(self, name: str) -> None:
+        replica = Replica(open_partition(self._client, name), self._config, self._leads)
+        self._on_replica(replica)
+        self.replicas = [*self.replicas, replica]
+
+    def _leads(self) -> int | None:
+        return sum(replica.leading for replica in self.replicas) if self._has_several else None
+
+    def _look_around(self) -> None:
+        from distq.visibility.answers import Reused
+        from distq.visibility.catalog import read_catalog
+
+        catalog, pause = Reused(lambda: read_catalog(self._client)), 0.0
+        while not self._stopping.wait(pause):
+            pause = _LOOK_AROUND_EVERY
+            with suppress(*FAILURES, DistqError):  # The workers report an outage.
+                if self._patterns:
+                    found = {*catalog().partitions} - {*catalog().shadows}
+                    for name in sorted(found - {replica.name for replica in self.replicas}):
+                        if any(fnmatchcase(name, p.replace("[", "[[]")) for p in self._patterns):
+                            self._add(name)
+                hand_over_some(self.replicas)
 
     def _on_signal(self, number: int, frame: object) -> None:
         for either in (signal.SIGTERM, signal.SIGINT):
             signal.signal(either, signal.SIG_DFL)  # A second signal ends the process at once.
+        self._stop()
+
+    def _stop(self) -> None:
         self._signalled_at = time.monotonic()
         self._stopping.set()
-        if self._worker is not None:
-            self._worker.stop()
+        for replica in self.replicas:
+            replica.stop()
 
-    def _describe(self) -> dict[str, Any]:
-        worker = self._worker
-        fields: dict[str, Any] = {
-            "role": "worker" if worker else "leader",
-            "cycles": worker.cycles if worker else 0,
-        }
-        if worker and worker.turns:
-            fields["turns"] = worker.turns
-        return fields | {"stalled": True} if self._watchdog.stall else fields
-
-    def _probes(self, informer: Informer, leader: Leader | None) -> Service | None:
+    def _make_probes(self) -> Service | None:
         if (port := self._config.metrics_port) is None:
             return None
         from distq.scheduler.metrics import Metrics
         from distq.scheduler.probes import Probes
 
-        metrics = Metrics(informer, self._worker, leader, self._watchdog)
-        address, loads = self._config.metrics_address, self._worker is not None
-        return Probes(address, port, informer, metrics, self._watchdog, loads=loads)
-
-
-def _controller(informer: Informer, options: Options, lease: float) -> Controller:
-    try:
-        from distq.bridges.kubernetes.controller import Controller
-    except ImportError:
-        raise DistqError("this needs the extra `kubernetes`: install distq[kubernetes]") from None
-    return Controller(informer, options, lease=lease)
+        metrics = Metrics(names_partitions=self._has_several)
+        self._on_replica = metrics.add
+        return Probes(self._config.metrics_address, port, self._client, metrics)
 
 
 @contextmanager

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from distq.admission.gang_state import queue_priority
 from distq.admission.requeue import RequeueAction, requeue_action, watched
-from distq.cache.snapshot import POLICY
+from distq.cache.snapshot import POLICY, Snapshot
 from distq.framework.extensions import load_entry_points
 from distq.heartbeat import Task
+from distq.model.decision import Misconfigured
 from distq.queue.requests import ReadStates
 from distq.redis.request import chunks
 from distq.store.changes import ChangeSet
@@ -33,6 +34,8 @@ class Requeuer:
         self._informer = informer
         self._changed_at = 0
         """A commit from a snapshot older than this may have missed a change."""
+        self._needed_all: bool | None = None
+        """While it leads: whether the informer would hold everything otherwise."""
         self._resyncs = 0
         """How many processes, up to this one, have begun a resync that is not finished yet."""
 
@@ -40,6 +43,8 @@ class Requeuer:
         informer = self._informer
         try:
             with informer.lock:
+                if self._needed_all is None:
+                    self._needed_all, informer.needs_all = informer.needs_all, True
                 candidates, position = self._candidates(), informer.position or "0-0"
             for some in chunks(list(candidates.items()), _KEYS_PER_SLICE):
                 states = informer.space.send(ReadStates([key for key, _ in some])).data
@@ -51,12 +56,15 @@ class Requeuer:
                 informer.space.send(MoveCursor(position))
             self._resyncs = 0
         except BaseException:
-            self.stand_down()  # The next step starts from the stored cursor.
+            with informer.lock:
+                informer.changes = None  # The next step starts from the stored cursor.
             raise
 
     def stand_down(self) -> None:
         with self._informer.lock:
             self._informer.changes = None
+            if self._needed_all is not None:
+                self._informer.needs_all, self._needed_all = self._needed_all, None
 
     def _candidates(self) -> dict[str, str]:
         """The keys to look at, each with the cause to count it under."""
@@ -83,7 +91,7 @@ class Requeuer:
                 candidates[key] = "policy_changed"
         if taking_over or changes.everything or changes.event_types:
             self._changed_at, causes = informer.seen, changes.event_types
-            for key in (*snapshot.workloads, *snapshot.gangs):
+            for key in (*_maybe_touched(snapshot, changes), *snapshot.gangs):
                 if event_types := causes and watched(snapshot, key, causes.keys()):
                     candidates[key] = causes[min(event_types)]
                 elif changes.everything:
@@ -118,3 +126,17 @@ class Requeuer:
         except Exception as error:  # Let a worker meet it too, and record it.
             log.debug("%s: %s", key, error)
             return "cycle"
+
+
+def _maybe_touched(snapshot: Snapshot, changes: ChangeSet) -> Iterator[str]:
+    if changes.everything or changes.untouched is None:
+        yield from snapshot.workloads
+        return
+    for key, workload in snapshot.workloads.items() if changes.untouched else ():
+        try:
+            for profile, is_untouched in changes.untouched:
+                if workload.profile == profile and not is_untouched(workload):
+                    yield key
+                    break
+        except Misconfigured:
+            yield key

@@ -54,7 +54,7 @@ class Watchdog:
         self._thread.join()
 
     def poll(self) -> None:
-        marks = ((task, task.beats) for task in running_tasks())
+        marks = ((task, task.beats) for task in running_tasks(self._informer.space.name))
         self._idle_polls = {mark: self._idle_polls.get(mark, -1) + 1 for mark in marks}
         stuck = next((task for (task, _), n in self._idle_polls.items() if n >= POLLS), None)
         if stuck is not None:

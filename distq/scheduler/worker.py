@@ -29,9 +29,10 @@ from distq.queue.leases import Leases
 from distq.queue.requests import DONE, HAND_BACK, Ending
 from distq.redis.outage import OUTAGE_PAUSE, jittered
 from distq.redis.runtime import complete
+from distq.store.backlog import read_backlog
 from distq.store.commit import PendingCommit, Result
 from distq.store.informer import Informer
-from distq.store.partition import CONTROL_LEASE_MS, served_by
+from distq.store.partition import CONTROL_LEASE_MS, CONTROL_PRIORITY, served_by
 from distq.store.throughput import Throughput
 from distq.store.upkeep import catch_up
 
@@ -39,8 +40,10 @@ log = logging.getLogger("distq")
 
 BATCH = 200
 _LAPSES_WHILE_SERVING = 2
+_LARGER = 2.5
 _SERVES_IN_A_ROW = 32
-_IDLE_SYNC = 2.0
+_IDLE_SYNC, _UNTIL_COUNTED = 2.0, 0.02
+_WITHOUT_A_LEADER, _WITH_A_LEADER = 5, 30
 _NOTE_TURNS_EVERY_MS, _TURNS_NOTED = 1000, 3
 _AFTER_A_BRIDGES_ERROR_MS = 500
 
@@ -53,6 +56,7 @@ class Worker:
         *,
         lease: Duration = 30,
         batch: int = BATCH,
+        only_control_keys: bool = False,
     ) -> None:
         load_entry_points()
         self.results: Counter[Result] = Counter()
@@ -67,9 +71,13 @@ class Worker:
         self._bridges = bridges
         self._by_control_key = {b.control_key: b for b in bridges if b.control_key}
         self._batch = batch
-        self._throughput = Throughput(informer.space)
+        self.throughput = Throughput(informer.space)
         self._contended = False
+        self._in_runs = 0
+        """How many of the last batch were single workloads that went in runs."""
         self._consumer = Consumer(informer.space, positive_millis(lease, "lease"))
+        self._consumer.at_least = CONTROL_PRIORITY if only_control_keys else None
+        self._uncounted_since: float | None = None
         control_lease = min(self._consumer.leases.lease_ms, CONTROL_LEASE_MS)
         self._control_leases = Leases(informer.space, control_lease)
         self._serving: set[str] = set()
@@ -95,10 +103,10 @@ class Worker:
                     wait_tree(self._informer.snapshot, self._informer.now)
                     share_lines(self._informer.snapshot)
                     self._note_turns()
-                self._throughput.send_if_due()
+                self.throughput.send_if_due()
                 failing = False
                 while self.step(timeout=_IDLE_SYNC):
-                    self._throughput.send_if_due()
+                    self.throughput.send_if_due()
             except QueueClosed:
                 break
             except redis.RedisError as error:
@@ -121,7 +129,13 @@ class Worker:
         """Work on one batch, and return its size."""
         # Serving spares a share's newcomers their own cycles, so meanwhile few others are popped.
         is_serving = self._serves_on % _SERVES_IN_A_ROW
-        items = complete(self._consumer.pop(1 if is_serving else self._batch, timeout))
+        # Most of a run's cost is for each account, so many single workloads go better together.
+        batch = self._batch * (_LARGER if self._in_runs > 0.75 * max(self._batch, BATCH) else 1)
+        if self._consumer.at_least is None:
+            self._consumer.below = CONTROL_PRIORITY if self._informer.is_partial else None
+        items = complete(self._consumer.pop(1 if is_serving else int(batch), timeout))
+        self._in_runs = 0
+        self._stand_in_after(self._consumer.urgent_for)
         with self._holding(items), self._consumer.leases.forgiving(items):
             if left := deque(item for item in items if item.key not in self._by_control_key):
                 with self._informer.lock:
@@ -155,7 +169,8 @@ class Worker:
         Redis runs each commit while the next is being decided.
         """
         try:
-            catch_up(self._informer)
+            if not self._catch_up(items):
+                return
         except redis.RedisError as error:
             log.warning("could not read the change log: %s", error)
             commit = PendingCommit(self._informer)
@@ -185,6 +200,32 @@ class Worker:
                 if upcoming and self._contended:
                     items.extendleft(reversed(upcoming.pop().items))
 
+    def _catch_up(self, items: deque[Item]) -> bool:
+        """Returns False if it is to be tried again."""
+        informer = self._informer
+        catch_up(informer)
+        if not informer.is_partial or self._consumer.closed:
+            return True
+        if not informer.counted:
+            self._uncounted_since = self._uncounted_since or time.monotonic()
+            self._stand_in_after(time.monotonic() - self._uncounted_since)
+            informer.lock.release()  # This process may be about to lead.
+            time.sleep(_UNTIL_COUNTED)
+            informer.lock.acquire()
+            return False
+        self._uncounted_since = None
+        if not informer.focus_on([item.key for item in items]):
+            informer.hold_all_for_a_while()
+            return False
+        return True
+
+    def _stand_in_after(self, seconds: float) -> None:
+        """Something that takes the whole partition has been left to the leader for so long."""
+        if seconds > _WITHOUT_A_LEADER and (
+            seconds > _WITH_A_LEADER or not read_backlog(self._informer.space).leader
+        ):
+            self._informer.hold_all_for_a_while()
+
     def _alternate_tenants(self, items: deque[Item]) -> None:
         """So that room which is free already is shared out in turns too."""
         earlier, rounds = Counter[tuple[int, str | None]](), {}
@@ -197,14 +238,23 @@ class Worker:
 
     def _note_turns(self) -> None:
         snapshot, now = self._informer.snapshot, self._informer.now
-        if (snapshot.has_turns or self.turns) and abs(now - self._turns_at) >= _NOTE_TURNS_EVERY_MS:
+        if self._informer.is_partial:
+            self.turns = []
+        elif (snapshot.has_turns or self.turns) and abs(
+            now - self._turns_at
+        ) >= _NOTE_TURNS_EVERY_MS:
             self.turns, self._turns_at = next_tenants(snapshot, now, _TURNS_NOTED), now
 
     def _decide(self, item: Item, commit: PendingCommit) -> None:
         snapshot = self._informer.snapshot
         if self._just_served.get(item.key):
             commit.end_lease(item, DONE, if_as_assumed=True)
-        elif self._consumer.closed or item.lost or item.key in self._just_served:
+        elif (
+            self._consumer.closed
+            or item.lost
+            or item.key in self._just_served
+            or (self._informer.is_partial and served_by(item.key) is not None)
+        ):
             commit.end_lease(item, HAND_BACK)
         elif item.key in snapshot.undecodable:
             commit.end_lease(item, Ending("dead", reason=snapshot.undecodable[item.key].message))
@@ -217,11 +267,20 @@ class Worker:
                 with Task(item.key):
                     proposal = propose(snapshot, item.key, self._informer.now)
                     take_turn(snapshot, proposal)
+                if self._informer.is_partial and self._meets_waiters(proposal):
+                    proposal.blocked = proposal.takes_turn = True
             except Exception as error:  # It fails its own key, and not the batch.
                 log.warning("%s: %s", item.key, error, exc_info=item.attempts == 1)
                 commit.fail(item, str(error) or repr(error))
             else:
                 commit.decide(item, proposal)
+
+    def _meets_waiters(self, proposal: Proposal) -> bool:
+        """Room may be kept for one of them, which only whoever serves them can tell."""
+        lines = self._informer.with_waiters
+        return bool(lines) and any(
+            a in lines or a.partition("/")[0] in lines for a in proposal.requested
+        )
 
     def _serve(self, item: Item, commit: PendingCommit) -> None:
         informer, failed = self._informer, []
@@ -253,12 +312,13 @@ class Worker:
         leases = self._consumer.leases
         began = leases.now()
         results, lost, conflicts, destinations, waits = commit.send(meanwhile)
-        self._throughput.add(waits)
+        self.throughput.add(waits)
         if lost:
             log.warning("%d leases passed on before the commit: is --lease too short?", len(lost))
             leases.forgive((item for item in commit.items if item.key in lost), if_held_at=began)
         leases.ended(commit.items)
         self._contended = conflicts > 0
+        self._in_runs += 0 if conflicts else commit.singles_in_runs
         self.conflicts += conflicts
         self.results.update(results)
         for bridge in self._bridges if destinations else ():
@@ -266,6 +326,9 @@ class Worker:
 
     def _reconcile(self, item: Item) -> None:
         try:
+            if self._informer.is_partial:  # It has only just become so.
+                complete(self._consumer.leases.end([item], HAND_BACK))
+                return
             with Task(item.key):
                 pause = self._by_control_key[item.key].reconcile(self._informer)
         except Exception as error:  # The next call tries again.

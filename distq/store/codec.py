@@ -200,4 +200,5 @@ def decode_usage(text: str | bytes | None) -> Usage | None:
         columns = _usage.decode(text or "{}")
     except msgspec.DecodeError:
         return None
-    return Usage(*({r: int(n) for r, n in columns.get(c, {}).items()} for c in Usage._fields))
+    used, reserved = columns.get("used", {}), columns.get("reserved", {})
+    return Usage({r: int(n) for r, n in used.items()}, {r: int(n) for r, n in reserved.items()})

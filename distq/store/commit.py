@@ -37,7 +37,8 @@ _MAX_UNSCHEDULABLE_MS = 300_000
 
 _RECHECK_ONE_WAITER_EVERY_MS = 1000
 
-_KEYS_PER_COMMIT = 50  # Besides those in runs.
+_KEYS_PER_COMMIT = 50
+"""A key of a run counts half. With accounts it counts nothing, as those are best shared by many."""
 _FULL = 400  # Workloads and accounts, together. A gang is never split, and may go beyond it.
 _LEAVING_PER_UNIT = 4
 _IN_A_RUN = 0.25  # What anything costs there, by comparison.
@@ -66,16 +67,17 @@ class PendingCommit:
         self._informer = informer
         self._operations: list[Decide | Run | Evict | FinishServing | EndLease] = []
         self._accounts: set[str] = set()
-        self._size = self._size_of_runs = 0.0
-        self._keys_in_runs = 0
+        self._size = 0.0
+        self._keys_in_runs = self.singles_in_runs = 0
         self._accounts_in_runs: set[str] = set()
         self._waits: dict[str, int] = {}
 
     @property
     def is_full(self) -> bool:
-        in_runs = _IN_A_RUN * (self._size_of_runs + len(self._accounts_in_runs))
-        size = self._size + len(self._accounts) + in_runs
-        return size >= _FULL or len(self.items) - self._keys_in_runs >= _KEYS_PER_COMMIT
+        size = self._size + len(self._accounts) + _IN_A_RUN * len(self._accounts_in_runs)
+        in_runs = self._keys_in_runs
+        others = len(self.items) - in_runs + (0 if self._accounts_in_runs else in_runs / 2)
+        return size >= _FULL or others >= _KEYS_PER_COMMIT
 
     def decide(self, item: Item, proposal: Proposal) -> bool:
         """``item`` is the proposal's own key, or the control key if a waiter is being served.
@@ -282,7 +284,8 @@ class PendingCommit:
         self._keys_in_runs += 1
         if plan.requested:
             self._accounts_in_runs.update(plan.requested)
-        self._size_of_runs += 1 + len(plan.requested) / 2
+            self.singles_in_runs += self._informer.snapshot.workloads[plan.key].is_single
+        self._size += _IN_A_RUN * (1 + len(plan.requested) / 2)
         self._note_wait(plan, int(item.timestamp * 1000))
         plan.assume(self.assumptions)
 

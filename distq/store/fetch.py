@@ -26,6 +26,8 @@ class Stored(NamedTuple):
     rows: dict[str, Row]
     counted: bool
     shadow: bool
+    head: str
+    """The log's last entry, from before any of the rows was read."""
 
     def add(self, rows: Iterable[Row]) -> None:
         for row in rows:
@@ -82,6 +84,7 @@ def _fetch_policies(space: Keyspace, prefixes: list[str]) -> Stored:
             {},
             page["counted"],
             page["shadow"],
+            page["head"],
         )
         stored.add(decode_rows(blobs))
     return stored

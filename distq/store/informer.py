@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,27 +18,37 @@ from distq.model.gang import PodGroup
 from distq.model.priority import PriorityClass
 from distq.model.resource import ObservedDecision, Policy, Resource
 from distq.model.settings import SETTINGS_KEY, StoredSettings
-from distq.model.share import WorkloadPriorityClass
+from distq.model.share import ClusterQueue, WorkloadPriorityClass
 from distq.model.workload import Workload
 from distq.redis.format import FIRST_FORMAT
 from distq.redis.keyspace import Keyspace
+from distq.store import focus
 from distq.store.changes import ChangeSet
 from distq.store.codec import Parsed, Row, decode_admission, decode_rows, known_kind
-from distq.store.fetch import add_admissions
+from distq.store.fetch import add_admissions, fetch_all_policies, fetch_rows
 from distq.store.memory import trim_memory
-from distq.store.requests import ReadChanges, Scan
+from distq.store.requests import FetchRows, ReadChanges, Scan
 from distq.store.runs import rows_of_run
 
 log = logging.getLogger("distq")
 
+PARTIAL_BEYOND = 10_000  # Objects.
+_A_WHILE = 600
 _FEW = 1000  # Objects whose memory is not worth a reload.
 
 
 class Informer:
     """Hold ``lock`` while using it, if threads share it."""
 
-    def __init__(self, space: Keyspace, *, warns: bool = False) -> None:
+    def __init__(self, space: Keyspace, *, warns: bool = False, needs_all: bool = True) -> None:
         """With ``warns``, it logs each row that it sets aside."""
+        self.needs_all = needs_all
+        """While this is false, it holds only a part of a large partition: see ``focus.py``."""
+        self.is_partial = False
+        self.with_waiters: set[str] = set()
+        """While it is partial: those wait queues of the workloads that it holds."""
+        self._in_focus: list[str] = []
+        self._whole_until = 0.0
         self.space = space
         self.lock = threading.Lock()
         self.snapshot = Snapshot()
@@ -93,10 +104,15 @@ class Informer:
         With ``durable``, and the client's durability option, no failover can take that moment back.
         """
         while True:
+            if self.is_partial != self._is_to_be_partial():
+                self.position = None
+                if self.is_partial and not self.needs_all:
+                    self.hold_all_for_a_while()
             while self.position is None:
                 self._reload()
             own_runs = dict.fromkeys(self._own_runs, True)
             request = ReadChanges(self.position, with_usage, self._ahead, own_runs)
+            request.kinds = focus.CONFIGURATION if self.is_partial else None
             page, blobs = self.space.send(request, durable=durable)
             self.now = page["now"]
             if page["gap"]:
@@ -104,15 +120,34 @@ class Informer:
                 self.position = None
                 continue
             position, self.position = self.position, None  # Half a page must not pass for whole.
-            self.position = self._take_page(page["entries"], blobs) or position
-            position = self.position
-            if position == page["head"] and page["objects"] != len(self.versions):
+            self.position = position = self._take_page(page["entries"], blobs) or position
+            if (
+                position == page["head"]
+                and not self.is_partial
+                and page["objects"] != len(self.versions)
+            ):
                 self.position = None  # A scan skips keys if another server takes it over.
             elif position == page["head"]:
                 self._note_head(page)
                 if not self._has_shrunk():
                     return
                 self.position = None  # A dict never gets smaller, so start with new ones.
+
+    def focus_on(self, keys: list[str]) -> bool:
+        """After a sync, hold these workloads in place of the last. Says whether that is enough."""
+        position, self.position = self.position, None
+        self._take_rows(Row(key, "", b"") for key in self._in_focus)
+        self._in_focus = [key for key in keys if key.partition("/")[0] not in focus.CONFIGURATION]
+        rows = list(fetch_rows(self.space, self._in_focus))
+        self._in_focus = [row.key for row in rows]
+        self._take_rows(rows)
+        if is_enough := all(focus.stands_alone(self.snapshot, key) for key in self._in_focus):
+            self.with_waiters = focus.read_accounts(self.space, self.snapshot, keys)
+        self.position = position
+        return is_enough
+
+    def hold_all_for_a_while(self) -> None:
+        self._whole_until = time.monotonic() + _A_WHILE
 
     def run_ahead(self, entry_id: str, version: str, keys: list[str], in_runs: list[str]) -> None:
         """The snapshot has these keys as a commit stored them, so the next sync need not fetch
@@ -126,10 +161,10 @@ class Informer:
     def _take_page(self, entries: list[Any], blobs: list[bytes]) -> str | None:
         """Returns its last entry's id. Runs are as they were stored, and other rows as they are."""
         of_runs, in_runs = iter(blobs), dict[str, list[str]]()
-        for entry_id, _, count, time in entries:
+        for entry_id, _, count, at in entries:
             keys = in_runs[entry_id] = list(self._own_runs.get(entry_id, ()))
             for _ in range(count // 2):
-                stamps = entry_id.partition("-")[2].encode(), time.encode()
+                stamps = entry_id.partition("-")[2].encode(), at.encode()
                 run = rows_of_run(next(of_runs), next(of_runs), *stamps)
                 self._take_rows(rows := list(decode_rows(list(run), whole=False)))
                 keys += (row.key for row in rows)
@@ -153,15 +188,38 @@ class Informer:
             self.changes.affected |= affected
         if self.touched is not None:
             self.touched.update(affected, self._taken)
-        if self.counted:
+        if self.counted or self.is_partial:
             self.unverified = set()
         elif self.unverified is not None:
             # A row may have been charged under a policy that came and went between two syncs.
             self.unverified.update(affected, self._taken)
         self._ahead, self._own_runs, self._policies, self._taken = {}, {}, [], []
 
+    def _is_to_be_partial(self) -> bool:
+        if self.needs_all or time.monotonic() < self._whole_until:
+            return False
+        is_large = self.is_partial or len(self.versions) > PARTIAL_BEYOND
+        return is_large and focus.may_be_partial(self.snapshot)
+
+    def _load_configuration(self) -> bool:
+        """Returns False, and has loaded nothing, if it is to hold everything."""
+        if self.needs_all or time.monotonic() < self._whole_until:
+            return False
+        if self.space.send(FetchRows([])).data["objects"] <= PARTIAL_BEYOND:
+            return False
+        stored = fetch_all_policies(self.space)
+        has_shares = any(isinstance(row.resource, ClusterQueue) for row in stored.rows.values())
+        if stored.shadow or has_shares or (clusters := focus.cluster_keys(self.space)) is None:
+            self.hold_all_for_a_while()
+            return False
+        self.now = stored.now
+        self._take_rows([*stored.rows.values(), *fetch_rows(self.space, clusters)])
+        if stored.format <= FIRST_FORMAT or add_admissions(self.space, self.snapshot, stored.head):
+            self.position = stored.head
+        return True
+
     def _has_shrunk(self) -> bool:
-        return self._most > _FEW and len(self.versions) < self._most // 4
+        return not self.is_partial and self._most > _FEW and len(self.versions) < self._most // 4
 
     def _reload(self) -> None:
         self.snapshot, self.versions, self.loaded = Snapshot(), {}, False
@@ -172,6 +230,9 @@ class Informer:
         self._most = 0
         if self.changes is not None:
             self.changes.everything = True
+        self._in_focus, self.is_partial = [], self._load_configuration()
+        if self.is_partial:
+            return
         cursor, start, head = "0", None, None
         while True:
             page, blobs = self.space.send(Scan(cursor, head))
@@ -237,7 +298,12 @@ class Informer:
             self.unverified = None
         if event_types and changes is not None:
             cause = cause_of(old, new if isinstance(new, Resource) else None)
-            changes.event_types |= dict.fromkeys(event_types, cause)
+            test = None
+            if len(either) == 2 and (profile := snapshot.profiles.get(either[0].profile)):
+                test = profile.untouched_by(*either)
+            changes.note(
+                dict.fromkeys(event_types, cause), (either[0].profile, test) if test else None
+            )
 
     def _take_entry(self, entry_id: str, logged: dict[str, Any]) -> None:
         for member in logged.get("admitted", ()):
@@ -253,7 +319,7 @@ class Informer:
         if "seen" in logged:
             changes.commits.append((logged["seen"], list(logged["touched"])))
         if "mended" in logged:
-            changes.event_types.setdefault(POLICY, "policy_changed")
+            changes.note({POLICY: "policy_changed"})
         # An object that has changed again had a state that this informer skipped, but that a worker
         # may have decided on. Comparing old with new says nothing about that one.
         nonce = entry_id.partition("-")[2]
@@ -261,10 +327,9 @@ class Informer:
         skipped += [key for key in logged["removed"] if key in self.versions]
         for kind in filter(None, set(map(known_kind, skipped))):
             if issubclass(kind, StoredSettings):
-                changes.event_types.setdefault(POLICY, "policy_changed")
+                changes.note({POLICY: "policy_changed"})
             elif issubclass(kind, Policy):
                 changes.doubts_commits = True
             elif not issubclass(kind, Workload | ObservedDecision | PodGroup):
                 event_types = self.snapshot.profiles[kind.profile].event_types
-                causes = dict.fromkeys(event_types, "configuration_changed")
-                changes.event_types = causes | changes.event_types
+                changes.note(dict.fromkeys(event_types, "configuration_changed"))

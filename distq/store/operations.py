@@ -142,7 +142,8 @@ def _workload(change: Change, snapshot: Snapshot) -> WriteWorkload:
         write.decision = Blob(pack_decision(snapshot.decisions[key]))
     elif change.revises:
         write.reset = True
-    write.charges = encode_charges(snapshot.charges(key))
+    if charges := snapshot.charges(key):
+        write.charges = encode_charges(charges)
     if snapshot.is_schedulable(key):
         if "decision" in (change.row.problems or ()) and not change.ends_old:
             # It may well be running, so it keeps what it holds until it is decided again.
@@ -158,9 +159,8 @@ def _workload(change: Change, snapshot: Snapshot) -> WriteWorkload:
         write.has_share = True
         if (gang := workload.gang) and (manifest := implied_manifest(gang)):
             write.implied_gang = gang, Blob(pack_manifest(manifest))
-    for gang in sorted(
-        {w.gang for w in (change.old, workload) if isinstance(w, Workload) and w.gang}
-    ):
+    gangs = [w.gang for w in (change.old, workload) if isinstance(w, Workload)]
+    for gang in sorted(set(filter(None, gangs))) if any(gangs) else ():
         own = class_priority(snapshot, gang)
         write.gangs.append((gang, (write.priority or 0) if own is None else own))
     return write

@@ -12,8 +12,8 @@ OBJECTS_PER_CALL = 250
 WAIT_QUEUES_KEY = "Line"
 """A control key. It is in the queue while there are wait queues to serve."""
 
-CONTROL_LEASE_MS = 3000
-"""As ``queue_extension.lua`` has it."""
+CONTROL_LEASE_MS, CONTROL_PRIORITY = 3000, 2**31
+"""As ``queue_extension.lua`` and ``wait_queues.lua`` have them."""
 
 
 def served_by(key: str) -> str | None:

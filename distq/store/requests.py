@@ -383,6 +383,8 @@ class ReadChanges(Request):
     """Later entries that the reader counts on, each with the keys whose rows it knows already."""
     own_runs: dict[str, bool] = {}
     """Those of them whose runs it knows."""
+    kinds: dict[str, bool] | None = None
+    """As they are in keys. It wants no rows of any others."""
 
 
 class Scan(Request):
@@ -438,6 +440,12 @@ class ReadWaitQueue(Request):
     limit: int
     after: str | None = None
     """A waiter's rank and key."""
+
+
+class ReadAccounts(Request):
+    script = Find.script
+    accounts: Sequence[str]
+    wait_queues: Sequence[str]
 
 
 class ListPreemptors(Request):

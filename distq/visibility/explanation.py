@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
 from datetime import datetime
 from typing import Any
+
+import msgspec
 
 from distq.admission.dry_run import dry_run
 from distq.admission.sharing.holders import eviction_under_way
@@ -38,7 +39,7 @@ class Explanation:
 
     def to_dict(self) -> dict[str, Any]:
         """The result and each step's part in it, as JSON-ready data."""
-        return deepcopy(self._fields)
+        return dict(msgspec.to_builtins(self._fields))
 
     def __repr__(self) -> str:
         return f"<Explanation of {self._fields['key']}: {self._fields['state']}>"

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from copy import deepcopy
 from typing import Any
+
+import msgspec
 
 from distq.admission.shadow import differences, differences_from_scratch, would_decide
 from distq.admission.sharing.messages import some_of
@@ -32,7 +33,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON-ready data: ``version``, ``workloads`` and ``throttles``."""
-        return deepcopy(self._fields)
+        return dict(msgspec.to_builtins(self._fields))
 
     def __repr__(self) -> str:
         return f"<Report of {len(self._fields['workloads'])} workloads>"

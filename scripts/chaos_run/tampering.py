@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import random
 import signal
@@ -16,7 +17,7 @@ from distq.queue.requests import EndLeases, Pop, Renew
 from distq.redis import script
 from distq.redis.keyspace import Keyspace, Reply
 from distq.redis.request import Request
-from distq.store.requests import Commit, Decide
+from distq.store.requests import Commit, Decide, DecideRun
 
 DROP_REPLIES, SKEW_CLOCK = signal.SIGUSR1, signal.SIGUSR2
 
@@ -59,6 +60,14 @@ def _events(request: Request, reply: Any) -> list[tuple[str, dict[str, Any]]]:
         accepted = [lease for n, lease in enumerate(leases) if n not in reply["lost"]]
     elif isinstance(request, Commit):
         for operation, result in zip(request.operations, reply["results"], strict=True):
+            if isinstance(operation, DecideRun):
+                keys, sizes = json.loads(operation.index.value)
+                results = [result] * len(keys) if result == "stored" else result
+                each = list(zip(keys, results, sizes[1::2], strict=True))
+                accepted += [(key, operation.token) for key, its, _ in each if its != "lost"]
+                admitted = [key for key, its, size in each if size and its == "stored"]
+                events += [("admitted", {"keys": [key]}) for key in admitted]
+                continue
             leased, charged = operation.key, []
             if isinstance(operation, Decide):
                 leased = operation.served_under or leased

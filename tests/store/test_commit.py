@@ -8,7 +8,6 @@ import redis
 import distq
 from distq.queue.admin import Admin
 from distq.redis.executor import options_of
-from distq.scheduler import worker
 from distq.store.informer import Informer
 from distq.store.requests import Commit, Delete, ReadChanges, Write
 from tests.builders import gang, managed_cluster, ocm_hub, placement, pod, throttle
@@ -210,7 +209,7 @@ def test_a_cycle_that_built_on_its_own_keys_failed_commit_is_refused(scheduler):
 def test_a_member_does_not_go_alone_on_the_strength_of_a_gang_that_did_not_start(
     scheduler, monkeypatch, keys_per_commit
 ):
-    monkeypatch.setattr(worker, "_KEYS_PER_COMMIT", keys_per_commit)
+    monkeypatch.setattr("distq.store.commit._KEYS_PER_COMMIT", keys_per_commit)
     scheduler.store(throttle(pods=2), *gang("g", 3, least=2))
     Admin(scheduler.space).add(["Pod/default/g2"], 0)
     with steal_the_room(scheduler):
@@ -220,7 +219,7 @@ def test_a_member_does_not_go_alone_on_the_strength_of_a_gang_that_did_not_start
 
 
 def test_what_was_decided_during_a_commit_that_failed_is_decided_again(scheduler, monkeypatch):
-    monkeypatch.setattr(worker, "_KEYS_PER_COMMIT", 1)
+    monkeypatch.setattr("distq.store.commit._KEYS_PER_COMMIT", 0.5)
     scheduler.store(*ocm_hub("x", "y"), placement("a", 1), placement("b", 1), placement("c", 1))
     with before_commit(scheduler, lambda: scheduler.remove("Placement/default/a")):
         assert scheduler.worker.step() == 3

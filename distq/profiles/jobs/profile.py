@@ -64,6 +64,7 @@ class Jobs(Profile[Job]):
     """If no pool has room now, one is chosen all the same, and the commit has the job wait."""
 
     name = "jobs"
+    is_self_contained = True
     kinds = (Job, JobGang, Pool)
     event_types = frozenset({"pools", "pool sizes"})
     served_event_types = frozenset({"pool sizes"})

@@ -197,9 +197,10 @@ class PlacementSpec(Shape, frozen=True):
     decision_strategy: DecisionStrategy = DecisionStrategy()
 
     @property
-    def uses_cel(self) -> bool:
+    def cel_expressions(self) -> int:
+        """How many its predicates have."""
         selectors = (term.required_cluster_selector for term in self.predicates)
-        return any(selector.cel_selector.cel_expressions for selector in selectors)
+        return sum(len(selector.cel_selector.cel_expressions) for selector in selectors)
 
 
 class Placement(Workload, frozen=True):

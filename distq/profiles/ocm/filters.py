@@ -31,11 +31,10 @@ def selected(table: Table[ManagedCluster], selector: ClusterSelector) -> Bits:
 def predicate(cel: CelSelectors, cycle: OcmCycle, candidates: Bits) -> Bits:
     predicates = cycle.workload.spec.predicates
     bits = 0 if predicates else candidates
-    selectors = [term.required_cluster_selector for term in predicates]
-    expressions = sum(len(selector.cel_selector.cel_expressions) for selector in selectors)
-    for selector in selectors:
-        matches = selected(cycle.table, selector)
+    for term in predicates:
+        matches = selected(cycle.table, selector := term.required_cluster_selector)
         for expression in selector.cel_selector.cel_expressions:
+            expressions = cycle.workload.spec.cel_expressions
             matches = cel.matching(expression, matches & candidates & ~bits, expressions)
         bits |= matches
     return bits
@@ -43,7 +42,17 @@ def predicate(cel: CelSelectors, cycle: OcmCycle, candidates: Bits) -> Bits:
 
 def taint_toleration(cycle: OcmCycle, candidates: Bits) -> Bits:
     tolerations = cycle.workload.spec.tolerations
-    for toleration in tolerations:
+    if cycle.previous.clusters or (tolerations and _can_expire(tolerations)):
+        return _untainted(cycle, candidates)
+    return cycle.table.remembered(("untainted", tolerations), lambda t, _: _untainted(cycle, t.all))
+
+
+def _can_expire(tolerations: tuple[Toleration, ...]) -> bool:
+    return any(toleration.toleration_seconds is not None for toleration in tolerations)
+
+
+def _untainted(cycle: OcmCycle, candidates: Bits) -> Bits:
+    for toleration in cycle.workload.spec.tolerations:
         if not toleration.key and toleration.operator != "Exists":
             raise Misconfigured("a toleration with no key needs the operator Exists")
         if toleration.operator == "Exists" and toleration.value:
@@ -77,7 +86,7 @@ def _added(taint: Taint) -> int:
 def first_expiry(cycle: OcmCycle, chosen: tuple[str, ...]) -> int | None:
     """When the first toleration runs out that keeps one of these clusters in the running."""
     tolerations = cycle.workload.spec.tolerations
-    if all(toleration.toleration_seconds is None for toleration in tolerations):
+    if not (tolerations and chosen and _can_expire(tolerations)):
         return None
     table, expiries = cycle.table, [float("inf")]
     for row in table.rows(table.named(chosen) & table.having(TAINT)).tolist():

@@ -14,6 +14,7 @@ from distq.profiles.ocm.filters import selected
 
 Group = dict[str, Any]
 
+_ONE_GROUP = GroupStrategy()
 _SIZE = re.compile(r"([0-9]{1,9})(%?)")
 
 
@@ -21,6 +22,8 @@ def make_groups(
     table: Table[ManagedCluster], strategy: GroupStrategy, chosen: Sequence[str]
 ) -> tuple[list[Group], str | None]:
     """The groups in order, and what is wrong with the strategy. Groups before a fault stand."""
+    if strategy == _ONE_GROUP:
+        return [{"name": "", "clusters": list(chosen)}], None
     groups: list[Group] = []
     rest = list(chosen)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from distq.framework.cycle import MAX_SCORE, Prioritizer, Scores
 from distq.framework.extensions import user_prioritizers
 from distq.framework.table import Bits, Rows, Table
 from distq.model.decision import Misconfigured
-from distq.profiles.ocm.api import AddOnPlacementScore, ManagedCluster, Placement
+from distq.profiles.ocm.api import AddOnPlacementScore, ManagedCluster, Placement, PrioritizerPolicy
 from distq.profiles.ocm.filters import OcmCycle
 
 _NEVER = 2**62
@@ -33,42 +33,58 @@ class Balance:
         self._chosen: dict[str, Sequence[str]] = {}
         # By name, because a cluster that is gone still counts towards the busiest.
         self._uses: dict[str, int] = {}
-        self._clusters_with: dict[int, int] = {}
+        self._clusters_with = [0]
+        """How many have each number of uses, up to the busiest. The first means nothing."""
 
     def track(self, key: str, clusters: Sequence[str]) -> None:
         before = self._chosen.pop(key, ())
         if clusters:
             self._chosen[key] = clusters
         if before != clusters:
-            self._count(before, -1)
+            if before:
+                self._count(before, -1)
             self._count(clusters, 1)
 
     def score(self, cycle: OcmCycle, rows: Rows) -> Scores:
-        own = self._chosen.get(cycle.workload.key, ())
+        if not (own := self._chosen.get(cycle.workload.key)):
+            return self._scores().take(self._column().take(rows))
         self._count(own, -1)
-        uses, busiest = self._column().take(rows), max(self._clusters_with, default=1)
+        scores = self._scores().take(self._column().take(rows))
         self._count(own, 1)
-        halves: Scores = (MAX_SCORE * (0.5 - uses / busiest)).astype(np.int64)
-        return 2 * halves
+        return scores
 
-    def _column(self) -> NDArray[np.float64]:
-        return self._table.column("uses", lambda c: self._uses.get(c.name, 0), np.float64)
+    def _scores(self) -> Scores:
+        """For each number of uses."""
+        return _balance_scores(max(len(self._clusters_with) - 1, 1))
+
+    def _column(self) -> NDArray[np.intp]:
+        return self._table.column("uses", self._uses_of, np.intp)
+
+    def _uses_of(self, cluster: ManagedCluster) -> int:
+        return self._uses.get(cluster.name, 0)
 
     def _count(self, names: Sequence[str], step: int) -> None:
-        if not names:
-            return
         uses, clusters_with = self._uses, self._clusters_with
         column, row_of = self._column(), self._table.row_of
         for name in names:
-            if before := uses.pop(name, 0):
-                clusters_with[before] -= 1
-                if not clusters_with[before]:
-                    del clusters_with[before]
-            if after := before + step:
-                uses[name] = after
-                clusters_with[after] = clusters_with.get(after, 0) + 1
+            before = uses.get(name, 0)
+            uses[name] = after = before + step
+            if after == len(clusters_with):
+                clusters_with.append(0)
+            clusters_with[before] -= 1
+            clusters_with[after] += 1
+            if not after:
+                del uses[name]
             if name in row_of:
                 column[row_of[name]] = after
+        while len(clusters_with) > 1 and not clusters_with[-1]:
+            clusters_with.pop()
+
+
+@lru_cache(maxsize=4)
+def _balance_scores(busiest: int) -> Scores:
+    halves: Scores = (MAX_SCORE * (0.5 - np.arange(busiest + 1) / busiest)).astype(np.int64)
+    return 2 * halves
 
 
 def _allocatable(resource: str, cycle: OcmCycle) -> NDArray[np.float64]:
@@ -84,10 +100,18 @@ def _most_allocatable(name: str, resource: str) -> Prioritizer:
     def score(cycle: OcmCycle, rows: Rows) -> Scores:
         amounts = _allocatable(resource, cycle).take(rows)
         least, most = np.fmin.reduce(amounts), np.fmax.reduce(amounts)
-        scores = MAX_SCORE
-        if least < most:
-            scores = ((amounts - least) / (most - least) - 0.5) * 2 * MAX_SCORE
-        return np.where(np.isnan(amounts), 0, scores).astype(np.int64)
+        if not least < most:
+            return np.where(np.isnan(amounts), 0, MAX_SCORE).astype(np.int64)
+        amounts -= least
+        amounts /= most - least
+        amounts -= 0.5
+        amounts *= 2 * MAX_SCORE  # Doubling is exact, so this is as if in two steps.
+        if (
+            cycle.table.remembered(("all list", resource), lambda *_: covers(cycle))
+            != cycle.table.all
+        ):
+            amounts[np.isnan(amounts)] = 0
+        return amounts.astype(np.int64)
 
     def covers(cycle: OcmCycle) -> Bits:
         return cycle.table.bits(~np.isnan(_allocatable(resource, cycle)))
@@ -135,6 +159,7 @@ class Prioritizers:
     def __init__(self, table: Table[ManagedCluster]) -> None:
         self.balance = Balance(table)
         self.add_ons = AddOnScores(table)
+        self._of = lru_cache(maxsize=256)(self._work_out)
         self._defaults = [
             Prioritizer("Balance", self.balance.score, drifts=True),
             Prioritizer("Steady", steady, drifts=True),
@@ -145,10 +170,14 @@ class Prioritizers:
         ]
 
     def of(self, placement: Placement) -> list[Prioritizer]:
-        policy = placement.spec.prioritizer_policy
+        return self._of(placement.spec.prioritizer_policy, tuple(user_prioritizers(placement.kind)))
+
+    def _work_out(
+        self, policy: PrioritizerPolicy, users: tuple[Prioritizer, ...]
+    ) -> list[Prioritizer]:
         if policy.mode not in ("", "Additive", "Exact"):
             raise Misconfigured(f"{policy.mode!r} is not a prioritizer mode: use Additive or Exact")
-        defaults = self._defaults + user_prioritizers(placement.kind)
+        defaults = [*self._defaults, *users]
         if not policy.configurations and policy.mode != "Exact":
             return [plugin for plugin in defaults if plugin.weight]
         known = {plugin.name: plugin for plugin in defaults + self._on_request}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Set
+from collections.abc import Callable, Collection, Set
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -25,6 +26,7 @@ from distq.profiles.ocm.cel.selectors import CelSelectors, CelUnavailable
 from distq.profiles.ocm.filters import OcmCycle, first_expiry, make_filters
 from distq.profiles.ocm.groups import make_groups
 from distq.profiles.ocm.prioritizers import Prioritizers
+from distq.profiles.ocm.relabelling import Relabelling
 from distq.profiles.ocm.sets import NO_CANDIDATES, ClusterSets
 
 _MEMBERSHIP, _SCORES = "ocm membership", "ocm scores"
@@ -109,23 +111,29 @@ class Ocm(Profile[Placement]):
             state, message = "misconfigured", problem
             chosen = tuple(sorted(name for group in groups for name in group["clusters"]))
 
+        memo: dict[str, Any] = {"groups": groups, "at": now}
         decision = Decision(
-            state, reason, message, chosen, {}, missing, first_expiry(cycle, chosen)
+            state,
+            reason,
+            message,
+            chosen,
+            unscheduled=missing,
+            recheck_at=first_expiry(cycle, chosen),
+            memo=memo,
         )
         if reason == "AllManagedClusterSetsEmpty":
             names = ",".join(self._sets.usable(workload))
             words = f"All ManagedClusterSets [{names}] have no member ManagedCluster"
             decision = replace(decision, upstream_message=words)
-        after = ranking
+        after, expiry = ranking, first_expiry(cycle, previous.clusters)
         insufficient = ranking.filtered[-1][0] == CAPACITY and CAPACITY in ranking.removed()
-        if insufficient or not set(chosen).issuperset(previous.clusters):
+        if insufficient or (previous.clusters and not set(chosen).issuperset(previous.clusters)):
             # Room drifts, and a dropped cluster may have been feasible only as it was chosen.
             after = self._rank(Cycle(workload, table, decision, now), candidates, drifting=False)
-        memo = {"groups": groups, "at": now, "basis": _basis(workload, after, no_candidates)}
-        expiry = first_expiry(cycle, previous.clusters)
+        memo["basis"] = _basis(workload, after, no_candidates)
         details = {"groups": groups, "requeueAfter": expiry and (expiry - now) / 1000}
         lacks_capacity = insufficient and (wanted is None or missing > 0)
-        return Outcome(replace(decision, memo=memo), cycle, ranking, details, lacks_capacity)
+        return Outcome(decision, cycle, ranking, details, lacks_capacity)
 
     def need(self, workload: Placement, previous: Decision) -> Need | None:
         choice = workload.namespace + replace(workload.spec, number_of_clusters=None).digest()
@@ -140,7 +148,7 @@ class Ocm(Profile[Placement]):
 
     def watches(self, workload: Placement, decision: Decision) -> Set[str]:
         spec = workload.spec
-        if spec.uses_cel or user_filters(workload.kind) or user_prioritizers(workload.kind):
+        if spec.cel_expressions or user_filters(workload.kind) or user_prioritizers(workload.kind):
             return self.event_types
         selectors = [term.required_cluster_selector for term in spec.predicates]
         groups = spec.decision_strategy.group_strategy.decision_groups
@@ -150,6 +158,14 @@ class Ocm(Profile[Placement]):
         return labels | (
             {_MEMBERSHIP, _SCORES} if spec.prioritizer_policy.configurations else {_MEMBERSHIP}
         )
+
+    def untouched_by(self, old: Resource, new: Resource) -> Callable[[Any], bool] | None:
+        if not (isinstance(old, ManagedCluster) and isinstance(new, ManagedCluster)):
+            return None
+        kind, event_types = Placement.kind, _touched(old, new)
+        if event_types & {_MEMBERSHIP, _SCORES} or user_filters(kind) or user_prioritizers(kind):
+            return None
+        return Relabelling(old, new, self._sets).leaves_alone
 
     def outdated(self, workload: Placement, decision: Decision, now: int) -> bool:
         # Deciding again would not do: Balance drifts with every other decision. So compare what
@@ -166,9 +182,12 @@ class Ocm(Profile[Placement]):
         )
 
     def _rank(self, cycle: OcmCycle, candidates: Bits, *, drifting: bool = True) -> Ranking:
-        plugins = [p for p in self._prioritizers.of(cycle.workload) if drifting or not p.drifts]
-        capacity = self.capacity.filters(cycle.workload) if drifting else []
-        filters = [*self._filters, *user_filters(Placement.kind), *capacity]
+        plugins = self._prioritizers.of(cycle.workload)
+        filters = self._filters + user_filters(Placement.kind)
+        if drifting:
+            filters += self.capacity.filters(cycle.workload)
+        else:
+            plugins = [plugin for plugin in plugins if not plugin.drifts]
         return run_cycle(cycle, candidates, filters, plugins)
 
 
@@ -212,7 +231,10 @@ def _judge(
 def _basis(placement: Placement, ranking: Ranking, no_candidates: str | None) -> str:
     """Stands for the feasible clusters and, where there is a choice, their stable scores."""
     wanted = placement.spec.number_of_clusters
-    stable = [p.weight * scores for p, scores in ranking.scored if not p.drifts]
-    choosing = stable and wanted is not None and wanted < len(ranking.rows)
-    totals = sum(stable[1:], stable[0]) if choosing else None
+    totals = None
+    for plugin, scores in (
+        ranking.scored if wanted is not None and wanted < len(ranking.rows) else ()
+    ):
+        if not plugin.drifts:
+            totals = plugin.weight * scores if totals is None else totals + plugin.weight * scores
     return no_candidates or str(ranking.table.fingerprint(ranking.rows, totals))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from distq.framework.plugins.selectors import matching
 from distq.framework.table import Bits, Table
 from distq.model.decision import Misconfigured
-from distq.model.resource import LABEL
+from distq.model.resource import LABEL, Metadata
 from distq.profiles.ocm.api import (
     SET_LABEL,
     ManagedCluster,
@@ -68,6 +68,12 @@ class ClusterSets:
         names = self._bound.get(placement.namespace, set()) & self._sets.keys()
         return sorted(names.intersection(placement.spec.cluster_sets or names))
 
+    def include(self, placement: Placement, labels: Mapping[str, str]) -> bool:
+        """Whether a cluster with these labels is in a set that it may use."""
+        alone: Table[ManagedCluster] = Table()
+        alone.change(None, ManagedCluster(Metadata("", labels=dict(labels))))
+        return any(_members(alone, self._sets[name]) for name in self.usable(placement))
+
     def _candidates(self, placement: Placement) -> tuple[Bits, str | None]:
         if not self._bound.get(placement.namespace, set()) & self._sets.keys():
             return 0, "NoManagedClusterSetBindings"
@@ -76,7 +82,7 @@ class ClusterSets:
         bits = 0
         for name in names:
             try:
-                bits |= self._members(self._sets[name])
+                bits |= _members(self._table, self._sets[name])
             except Misconfigured as error:
                 raise Misconfigured(
                     f"ManagedClusterSet/{name}: {error}", "InvalidClusterSet"
@@ -84,15 +90,14 @@ class ClusterSets:
         bits &= self._table.live
         return bits, None if bits else "AllManagedClusterSetsEmpty"
 
-    def _members(self, cluster_set: ManagedClusterSet) -> Bits:
-        selector = cluster_set.spec.cluster_selector
-        if selector.selector_type in ("", "ExclusiveClusterSetLabel"):
-            members = self._table.where((LABEL, SET_LABEL), cluster_set.name)
-            if cluster_set.takes_unlabelled:
-                members |= self._table.all & ~self._table.having((LABEL, SET_LABEL))
-            return members
-        if selector.selector_type != "LabelSelector":
-            raise Misconfigured(f"{selector.selector_type!r} is not a selectorType")
-        return (
-            0 if selector.label_selector is None else matching(self._table, selector.label_selector)
-        )
+
+def _members(table: Table[ManagedCluster], cluster_set: ManagedClusterSet) -> Bits:
+    selector = cluster_set.spec.cluster_selector
+    if selector.selector_type in ("", "ExclusiveClusterSetLabel"):
+        members = table.where((LABEL, SET_LABEL), cluster_set.name)
+        if cluster_set.takes_unlabelled:
+            members |= table.all & ~table.having((LABEL, SET_LABEL))
+        return members
+    if selector.selector_type != "LabelSelector":
+        raise Misconfigured(f"{selector.selector_type!r} is not a selectorType")
+    return 0 if selector.label_selector is None else matching(table, selector.label_selector)

@@ -15,6 +15,7 @@ _RUNNING = Decision("scheduled", "Running")
 class Pods(Profile[Pod]):
     name = "pods"
     kinds = (Pod,)
+    is_self_contained = True
 
     def current_decision(
         self, workload: Pod, observed: Collection[ObservedDecision], stored: Decision | None

@@ -37,7 +37,8 @@ def test_a_job_is_held_released_run_and_forgotten(one_slot):
     work(scheduler)
     scheduler.advance(1)
     stays = {
-        scheduler.space.key(name) for name in ("moves", "origins", "entries", "parked", "ends")
+        scheduler.space.key(name)
+        for name in ("moves", "origins", "entries", "parked", "ends", "recent")
     }
     assert set(scheduler.client.scan_iter("distq:*")) - stays == before - stays
     assert scheduler.client.hkeys(scheduler.space.key("entries")) == [b"Jobs"]

@@ -182,7 +182,16 @@ def test_every_key_is_documented_and_all_but_the_fleeting_are_in_the_newest_fixt
     assert names <= set(re.findall(r"`(\w+)`", (ROOT / "docs/storage.md").read_text()))
     keys = json.loads(gzip.decompress(FIXTURES[-1].read_bytes()))["keys"]
     kept = {key.rpartition("}:")[2].partition(":")[0].removeprefix("out_") for key in keys}
-    assert names - kept == {"leader", "health", "processes", "outbox", "reports", "throughput"}
+    assert names - kept == {
+        "leader",
+        "health",
+        "processes",
+        "outbox",
+        "reports",
+        "throughput",
+        "recent",
+        "urgent",
+    }
 
 
 @pytest.mark.parametrize("stored", FIXTURES[2:], indirect=True, ids=lambda path: path.name)

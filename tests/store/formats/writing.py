@@ -136,7 +136,11 @@ def main():
         fill_queues(client, clock)
         report = fill_partitions(client, clock)
         text = redis.Redis.from_url(url, decode_responses=True, encoding="latin-1")
-        keys = {key: read_key(text, key) for key in sorted(text.scan_iter())}
+        keys = {
+            key: read_key(text, key)
+            for key in sorted(text.scan_iter())
+            if not key.endswith(":recent")
+        }
     with gzip.open(Path(__file__).with_name(f"{NEWEST_FORMAT}.json.gz"), "xt") as file:
         json.dump({"keys": keys, "report": report}, file)
 

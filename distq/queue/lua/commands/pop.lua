@@ -1,6 +1,7 @@
 -- pop: lease the best ready keys. One whose last lease lapsed is leased alone.
 -- Reply  {keys, entries (beside keys; for a first attempt only the part before the bar), now,
---        lost = [positions, from 0, of the leases to finish that had passed on]}, and what the
+--        lost = [positions, from 0, of the leases to finish that had passed on], urgent_for
+--        (how long the first key that it left to others has been ready)}, and what the
 --        hook `leased` adds
 local K = require("keys")
 local call = require("redis.lua.lib.call")
@@ -83,16 +84,27 @@ end
 
 -- These two lease up to the limit, into `keys`. They return the entries, and whether some stay.
 
-local function pop_in_order(keys, request)
+local function pop_in_order(keys, request, reply)
+  local bound, first, limit = request.below or request.at_least, 0, request.limit
+  if bound then
+    local score = util.int(entries.score(bound, entries.RECHECK))
+    local urgent = redis.call("ZCOUNT", K.ready, "-inf", score)
+    first, limit = request.below and urgent or 0, request.below and limit or math.min(urgent, limit)
+  end
+  if first > 0 then
+    local key = entries.key_of(redis.call("ZRANGE", K.ready, "0", "0")[1], "ready")
+    reply.urgent_for = call.now - entries.load(key).since
+    util.notify(K.urgent)
+  end
   -- One more than asked for shows whether any stay behind.
-  local members = redis.call("ZRANGE", K.ready, "0", util.int(request.limit))
+  local members = redis.call("ZRANGE", K.ready, util.int(first), util.int(first + limit))
   local start = entries.SEQUENCE_WIDTH + 1
-  for i = 1, math.min(#members, request.limit) do
+  for i = 1, math.min(#members, limit) do
     keys[i] = string.sub(members[i], start)
   end
   local texts = keys[1] and lease(keys, request.token, call.now + request.lease)
   if texts then
-    redis.call("ZREMRANGEBYRANK", K.ready, "0", util.int(#keys - 1))
+    redis.call("ZREMRANGEBYRANK", K.ready, util.int(first), util.int(first + #keys - 1))
   end
   return texts, #keys < #members
 end
@@ -127,7 +139,7 @@ local function run(request)
   local texts, some_stay
   if meta.fields.paused ~= "1" then
     local has_turns = meta.fields.has_groups and redis.call("EXISTS", K.turns) == 1
-    texts, some_stay = (has_turns and pop_by_turns or pop_in_order)(keys, request)
+    texts, some_stay = (has_turns and pop_by_turns or pop_in_order)(keys, request, reply)
   end
   reply.entries = texts or {}
   for _, leased in ipairs(hooks.leased) do

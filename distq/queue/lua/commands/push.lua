@@ -1,8 +1,6 @@
 -- push: each key is leased once more, whatever it was waiting for; now, or `after` a delay.
 local K = require("keys")
-local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
-local util = require("redis.lua.lib.util")
 local entries = require("queue.lua.lib.entries")
 local state = require("queue.lua.lib.state")
 
@@ -24,28 +22,20 @@ local function push(key, priority, request)
 end
 
 local function run(request)
-  local keys, priorities, members, fields = request.keys, request.priorities or {}, {}, {}
-  local known, lane, now = redis.call("HMGET", K.entries, unpack(keys)), entries.NEW, call.now
+  local keys, priorities = request.keys, request.priorities or {}
+  local known = redis.call("HMGET", K.entries, unpack(keys))
   local pending = meta.fields.has_delays and redis.call("HMGET", K.delayed_as, unpack(keys)) or {}
-  local is_plain = not (request.after or request.group)
+  local is_plain, new, of_new = not (request.after or request.group), {}, {}
   for i, key in ipairs(keys) do
-    local priority = priorities[i] or 0
     if known[i] or pending[i] or not is_plain then
-      push(key, priority, request)
-    else -- What `enqueue` would do, but with one command for all the new keys.
-      local arrival, at = entries.next_sequence(), #members
-      members[at + 1] = util.int(entries.score(priority, lane))
-      members[at + 2] = entries.sortable(arrival) .. key
-      fields[at + 1], fields[at + 2] =
-        key, string.format(entries.ORDER, priority, lane, arrival, now)
+      state.add_new(new, of_new) -- They have come before it.
+      new, of_new = {}, {}
+      push(key, priorities[i] or 0, request)
+    else
+      new[#new + 1], of_new[#new + 1] = key, priorities[i] or 0
     end
   end
-  if members[1] then
-    redis.call("ZADD", K.ready, unpack(members))
-    redis.call("HSET", K.entries, unpack(fields))
-    state.count_move("ready", "added", #members / 2)
-    util.notify(K.marker)
-  end
+  state.add_new(new, of_new)
 end
 
 return { run = run }

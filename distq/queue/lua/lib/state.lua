@@ -165,4 +165,22 @@ function state.enqueue(key, priority, lane, cause, group, raise_only)
   end
 end
 
+-- What `enqueue` would do, but with one command for all. They are distinct, and have no entries.
+function state.add_new(keys, priorities)
+  local members, fields, lane, now = {}, {}, entries.NEW, call.now
+  for i, key in ipairs(keys) do
+    local priority, arrival = priorities[i] or 0, entries.next_sequence()
+    members[2 * i - 1] = util.int(entries.score(priority, lane))
+    members[2 * i] = entries.sortable(arrival) .. key
+    fields[2 * i - 1] = key
+    fields[2 * i] = string.format(entries.ORDER, priority, lane, arrival, now)
+  end
+  if keys[1] then
+    redis.call("ZADD", K.ready, unpack(members))
+    redis.call("HSET", K.entries, unpack(fields))
+    state.count_move("ready", "added", #keys)
+    util.notify(K.marker)
+  end
+end
+
 return state

@@ -2,7 +2,7 @@
 -- Reply  `rows.moment()`, with entries [[id, changes as JSON, how many blobs its runs have, their
 --        time]], whose blobs come before the rows; or with gap, if the log does not go on from
 --        there. Once the last entry is the head, the reader has the exact present state,
---        and also gets active (see wait_queues.lua), objects (how many), renewals (see
+--        and also gets active (see wait_queues.lua), renewals (see
 --        limits.lua) and, if it asked, usage.
 local K = require("keys")
 local call = require("redis.lua.lib.call")
@@ -10,7 +10,7 @@ local util = require("redis.lua.lib.util")
 local log = require("store.lua.lib.log")
 local rows = require("store.lua.lib.rows")
 
-local KEYS_PER_PAGE, KEYS_PER_RECENT_ENTRY = 500, 20
+local KEYS_PER_PAGE, KEYS_PER_LONG_ENTRY, LONG_ENTRY = 500, 20, 2000
 local RENEWALS_PER_CALL = 200
 
 -- {id: {key: true}}, or nil if the log lacks one of those entries.
@@ -28,10 +28,18 @@ local function known_rows(ahead)
   return known
 end
 
+local function of_kinds(keys, kinds)
+  local wanted = {}
+  for _, key in ipairs(keys) do
+    wanted[#wanted + 1] = kinds[string.match(key, "^[^/]*")] and key or nil
+  end
+  return wanted
+end
+
 local function run(request)
   local reply, known = rows.moment(), known_rows(request.ahead or {})
   local last, page, keys, listed, wants_object = request.after, {}, {}, {}, {}
-  local own_runs, size = request.own_runs or {}, 0
+  local own_runs, kinds, size = request.own_runs or {}, request.kinds, 0
   local has_recent = last ~= reply.head and redis.call("EXISTS", K.recent) == 1
   reply.gap = not known
   while not reply.gap and last ~= reply.head and #keys + size < KEYS_PER_PAGE do
@@ -45,19 +53,19 @@ local function run(request)
     end
     last = entry[1]
     for _, how in ipairs({ "put", "removed", "touched" }) do
-      for _, key in ipairs(logged[how]) do
+      for _, key in ipairs(kinds and of_kinds(logged[how], kinds) or logged[how]) do
         wants_object[key] = wants_object[key] or how ~= "touched"
         if not listed[key] and not (known[last] and known[last][key]) then
           keys[#keys + 1], listed[key] = key, true
         end
       end
     end
-    local blobs = recent and not own_runs[last] and #recent[2] - 2 or 0
+    local blobs = recent and not (kinds or own_runs[last]) and #recent[2] - 2 or 0
     for i = 1, blobs do
       call.attach(recent[2][i + 2])
     end
     page[#page + 1] = { last, text, blobs, recent and recent[2][2] or "" }
-    size = size + (blobs > 0 and KEYS_PER_RECENT_ENTRY or 1)
+    size = size + ((blobs > 0 or #text > LONG_ENTRY) and KEYS_PER_LONG_ENTRY or 1)
   end
   if reply.gap then
     return reply
@@ -66,7 +74,6 @@ local function run(request)
   reply.entries = page
   if last == reply.head then
     reply.active, reply.usage = util.read_hash(K.opened), request.usage and util.read_hash(K.usage)
-    reply.objects = redis.call("HLEN", K.versions)
     local now = util.int(reply.now)
     reply.renewals = reply.format >= 2
       and redis.call("ZRANGEBYSCORE", K.renewals, "-inf", now, "LIMIT", 0, RENEWALS_PER_CALL)

@@ -131,6 +131,41 @@ local function is_kept_by_a_bridge(write)
   return false
 end
 
+local function is_plainly_new(write)
+  return write.version == ""
+    and write.queue == "add"
+    and not (write.charges and next(write.charges))
+    and not (write.tenant or write.has_share or write.gangs or write.decision)
+end
+
+-- What `write_workload` would do for each, but with a few commands. Returns false, with nothing
+-- written, unless all are workloads that only need a cycle, and of which there is no trace.
+local function add_all(writes)
+  local keys, priorities, manifests, versions = {}, {}, {}, {}
+  for i, write in ipairs(writes) do
+    if not is_plainly_new(write) then
+      return false
+    end
+    keys[i], priorities[i] = write.key, write.priority
+    manifests[2 * i - 1], manifests[2 * i] = write.key, call.blob(write.manifest)
+    versions[2 * i - 1], versions[2 * i] = write.key, log.nonce
+  end
+  for _, hash in ipairs({ K.versions, K.claims, K.entries }) do
+    for _, found in ipairs(redis.call("HMGET", hash, unpack(keys))) do
+      if found then
+        return false
+      end
+    end
+  end
+  redis.call("HSET", K.objects, unpack(manifests))
+  redis.call("HSET", K.versions, unpack(versions))
+  for _, key in ipairs(keys) do
+    log.add(key, "put")
+  end
+  state.add_new(keys, priorities)
+  return true
+end
+
 local function run(request)
   if request.fencing_token and request.fencing_token ~= meta.fields.generation then
     return { superseded = true }
@@ -139,7 +174,8 @@ local function run(request)
   end
   log.begin(request.nonce)
   local stale, same_epoch = {}, request.epoch == epoch.current()
-  for i, write in ipairs(request.operations) do
+  local is_done = same_epoch and request.operations[2] and add_all(request.operations)
+  for i, write in ipairs(is_done and {} or request.operations) do
     if not is_kept_by_a_bridge(write) then
       if not write.version or (same_epoch and write.version == objects.version(write.key)) then
         operations[write.op](write)

@@ -17,11 +17,17 @@ function rows.attach(keys, wants_object)
     local versions = redis.call("HMGET", K.versions, unpack(some))
     local decisions = redis.call("HMGET", K.decisions, unpack(some))
     local allocations = redis.call("HMGET", K.claims, unpack(some))
+    local wanted, taken = {}, 0
     for i, key in ipairs(some) do
-      local wanted = versions[i] and (not wants_object or wants_object[key])
+      wanted[#wanted + 1] = versions[i] and (not wants_object or wants_object[key]) and key or nil
+    end
+    local objects = wanted[1] and redis.call("HMGET", K.objects, unpack(wanted))
+    for i, key in ipairs(some) do
+      local is_wanted = wanted[taken + 1] == key
+      taken = is_wanted and taken + 1 or taken
       attach(key)
       attach(versions[i])
-      attach(wanted and redis.call("HGET", K.objects, key))
+      attach(is_wanted and objects[taken])
       attach(decisions[i])
       attach(allocations[i])
     end
@@ -38,6 +44,7 @@ function rows.moment()
     epoch = epoch.current(),
     counted = epoch.is_counted(),
     sequence = meta.number("tick"),
+    objects = redis.call("HLEN", K.versions),
     shadow = meta.fields.bridge == "shadow",
   }
 end
