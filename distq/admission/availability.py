@@ -178,11 +178,13 @@ def kept_by(nominations: Sequence[Nomination]) -> Charges:
 
 def _takes(columns: list[NDArray[np.int64]]) -> Callable[[Vector, int], bool]:
     """Whether clusters with these amounts free can take so many copies of something."""
-    free = np.array(columns).T
-    free = free[free.all(axis=1)]
-    if len(free) > _FEW_CLUSTERS:
-        return lambda each, copies: np.minimum((free // each).min(axis=1), copies).sum() >= copies
-    rows = free.tolist()  # For so few, numpy costs more than it saves.
+    if len(columns[0]) > _FEW_CLUSTERS:
+        free = np.array(columns).T
+        free = free[free.all(axis=1)]
+        if len(free) > _FEW_CLUSTERS:
+            return lambda each, n: np.minimum((free // each).min(axis=1), n).sum() >= n
+        columns = list(free.T)
+    rows = list(zip(*[c.tolist() for c in columns], strict=True))  # For so few, numpy costs more.
     return lambda each, copies: sum([min(map(floordiv, row, each)) for row in rows]) >= copies
 
 

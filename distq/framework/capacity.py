@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from math import inf
 from typing import Any, Generic, NamedTuple, Protocol
 
 import numpy as np
@@ -17,6 +18,7 @@ from distq.model.workload import Workload
 CAPACITY = "Capacity"
 PLENTY = 2**62
 """Columns stop counting here. The commit's own check is exact."""
+_FEW = 3  # For so few clusters, numpy costs more than it saves.
 
 
 class Usage(Protocol):
@@ -44,7 +46,7 @@ class Capacity(Generic[C]):
         self._usage = usage
         self._self_reporting = self_reporting
         self._counts_pods = counts_pods
-        self._columns: set[Hashable] = {"load"}
+        self._columns: set[Hashable] = set()
 
     def account(self, name: str) -> str:
         return f"{self.kind}/{name}"
@@ -72,18 +74,37 @@ class Capacity(Generic[C]):
 
     def available(self, resource: str, rows: Rows) -> NDArray[np.int64]:
         """As ``free``, but it knows which clusters have none of what they do not list."""
-        return np.minimum(self.free(resource)[rows], self.sizes(resource)[rows])
+        if len(rows) > _FEW:
+            return np.minimum(self.free(resource)[rows], self.sizes(resource)[rows])
+        return np.array([self._available(row, resource) for row in rows.tolist()], np.int64)
+
+    def _available(self, row: int, resource: str) -> int:
+        cluster = self.table.at(row)
+        limit, size = cluster.limits.get(resource), cluster.size(resource)
+        taken = 0 if limit is None else self._usage.taken(self.account(cluster.name), resource)
+        free = PLENTY if limit is None else max(limit - taken, 0)
+        return min(free, PLENTY if size is None else size, PLENTY)
 
     def copies(self, each: Amounts, rows: Rows, *, when_empty: bool = False) -> NDArray[np.float64]:
         """How many times over each cluster has room for it."""
+        if len(rows) <= _FEW and not when_empty:
+            return np.array([self._copies(row, each) for row in rows.tolist()], np.float64)
         copies = np.full(len(rows), np.inf)
         for resource, amount in each.items():
             free = self.sizes(resource)[rows] if when_empty else self.available(resource, rows)
             copies = np.minimum(copies, np.where(free == PLENTY, np.inf, free / float(amount)))
         return copies
 
+    def _copies(self, row: int, each: Amounts) -> float:
+        copies = inf
+        for resource, amount in each.items():
+            if (free := self._available(row, resource)) != PLENTY:
+                copies = min(copies, float(free) / float(amount))
+        return copies
+
     def load(self) -> NDArray[np.int64]:
         """How many replicas each cluster has, in thousandths, if pods are counted."""
+        self._columns.add("load")
         return self.table.column("load", lambda c: self._usage.taken(c.key, PODS), np.int64)
 
     def refresh(self, account: str) -> None:

@@ -103,6 +103,8 @@ class Table(Generic[C]):
         return np.unpackbits(packed, count=size, bitorder="little").view(np.bool_)
 
     def rows(self, bits: Bits) -> Rows:
+        if bits and not bits & (bits - 1):
+            return np.array([bits.bit_length() - 1])
         return self.mask(bits).nonzero()[0]
 
     def bits(self, mask: NDArray[np.bool_]) -> Bits:

@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from functools import lru_cache
+from sys import intern
+
+from msgspec.structs import force_setattr
 
 from distq.model.resource import Shape
 
@@ -14,10 +17,22 @@ _KEY = re.compile(rf"((?=[^/]{{1,253}}/){DNS_LABEL}(\.{DNS_LABEL})*/)?{_NAME}")
 _VALUE = re.compile(f"({_NAME})?")
 
 
+@lru_cache(maxsize=16384)
+def _shared(key: str, operator: str, values: tuple[str, ...]) -> tuple[str, str, tuple[str, ...]]:
+    """Most requirements have many equals, and their texts would be a quarter of a placement."""
+    return intern(key), intern(operator), tuple(map(intern, values))
+
+
 class Requirement(Shape, frozen=True):
     key: str
     operator: str
     values: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        key, operator, values = _shared(self.key, self.operator, self.values)
+        force_setattr(self, "key", key)
+        force_setattr(self, "operator", operator)
+        force_setattr(self, "values", values)
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         found = labels.get(self.key) in self.values if self.values else self.key in labels

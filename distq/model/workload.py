@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import ClassVar
 
 from distq.model.decision import Decision, Misconfigured
@@ -14,6 +15,11 @@ from distq.model.share import QUEUE_LABEL, SHARES_FORMAT, LocalQueue
 REQUESTS_ANNOTATION = "distq/requests"
 
 _ONE_POD = {PODS: UNIT}
+
+
+@lru_cache(maxsize=1024)
+def _only_pods(count: int) -> Amounts:
+    return {PODS: count * UNIT} if count else {}
 
 
 class Workload(Resource, frozen=True, kw_only=True):
@@ -116,9 +122,11 @@ class Workload(Resource, frozen=True, kw_only=True):
         return len(decision.clusters)
 
     def demand(self, decision: Decision) -> Amounts:
-        """What a throttle counts for this decision."""
+        """What a throttle counts for this decision. Do not change it."""
         count = self.replica_count(decision)
-        each = self.requests() | _ONE_POD
+        if not (requests := self.requests()):
+            return _only_pods(count)
+        each = requests | _ONE_POD
         if count == 1 and all(each.values()):
             return each
         return {name: amount * count for name, amount in each.items() if amount and count}

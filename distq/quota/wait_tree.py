@@ -215,7 +215,12 @@ class WaitTree:
     def _first(self, node: Node, search: Search, tests: list[Test], before: str) -> Found | None:
         def passes(least: Vector, order: str) -> bool:
             order = node.in_turn(order)
-            return order < before and all(test(least, order) for test in tests)
+            if order >= before:
+                return False
+            for test in tests:  # noqa: SIM110 (a generator would take twice as long)
+                if not test(least, order):
+                    return False
+            return True
 
         if not node.tree or node.in_turn(node.tree.order) >= before:
             return None

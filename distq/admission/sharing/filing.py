@@ -71,10 +71,7 @@ def _as_newcomer(snapshot: Snapshot, share: Share, key: str) -> tuple[str, Amoun
                 return None
         except Misconfigured:
             return None
-        if demand:
-            add_amounts(demand, workload.demand(_ADMITTED))
-        else:
-            demand = workload.demand(_ADMITTED)
+        add_amounts(demand, workload.demand(_ADMITTED))
     if not (demand and (arrival := arrival_of(snapshot, key))):
         return None
     request = share.charge_for(demand, preemptible=workload.preemptible)

@@ -185,9 +185,8 @@ class Job(Workload, frozen=True):
         return self.spec.gang.size if self.spec.gang else 1
 
     def requests(self) -> Amounts:
-        return amounts_of(self.spec.requests)
+        return {name: quantity.millis for name, quantity in self.spec.requests.items()}
 
     def equivalence_hash(self) -> str:
-        return replace(
-            self, metadata=replace(self.metadata, name="", uid="", creation_timestamp=None)
-        ).digest()
+        metadata = replace(self.metadata, name="", uid="", creation_timestamp=None)
+        return replace(self, metadata=metadata).digest()

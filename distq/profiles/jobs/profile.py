@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+from bisect import bisect_left
 from collections.abc import Callable, Sequence, Set
 from functools import partial
 from typing import Any
 from urllib.parse import quote
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
@@ -24,12 +26,13 @@ from distq.model.decision import UNDECIDED, Decision
 from distq.model.quantity import PODS, UNIT, Amounts, add_amounts, format_amount
 from distq.model.resource import Resource
 from distq.model.selector import Selector
-from distq.profiles.jobs.api import DEVICES, QUEUE, UNSERVED, Job, JobGang, JobSpec, Pool
+from distq.profiles.jobs.api import DEVICES, QUEUE, UNSERVED, Job, JobGang, Pool
 from distq.profiles.jobs.mixes import unlimited_beside_listed
 
 JobCycle = Cycle[Job, Pool]
 
 _SIZE, _WHOLE = "PoolSize", "WholeDevices"
+_encode = msgspec.json.Encoder(order="sorted").encode
 _OUTSIDE = "OutsideQuota"
 
 
@@ -90,17 +93,17 @@ class Jobs(Profile[Job]):
             decision = Decision("scheduled", "Released", clusters=(self._name_for(queue),))
             return [Outcome(decision, cycle, destination=queue) for cycle in cycles]
 
-        every_row = np.arange(len(table.names))
-        all_copies, unlisted = self.capacity.copies(need, every_row), self._unlisted(need)
-        share = partial(_free_share, all_copies, unlisted)
-        prioritizers = [Prioritizer("MostFreeRoom", share, drifts=True)]
+        room = _Room(self.capacity, need)
+        prioritizers = [Prioritizer("MostFreeRoom", room.score, drifts=True)]
         ranking = self._rank(cycles, need, [*prioritizers, *user_prioritizers(Job.kind)])
         if not ranking.feasible:
             return [Outcome(_nowhere(ranking, need), cycle, ranking) for cycle in cycles]
 
-        rows, copies = ranking.rows, all_copies[ranking.rows]
-        ties = table.rank[rows], self.capacity.load()[rows], -copies, unlisted[rows]
-        pool = table.at(rows[np.lexsort((*ties, -ranking.totals, copies < 1))[0]])
+        rows, best = ranking.rows, 0
+        if len(rows) > 1:
+            ties = table.rank[rows], self.capacity.load()[rows], -room.copies, room.unlisted
+            best = np.lexsort((*ties, -ranking.totals, room.copies < 1))[0]
+        pool = table.at(rows[best])
         decision = Decision("scheduled", "Released", clusters=(pool.name,))
         return [
             Outcome(decision, cycle, ranking, destination=_destination(cycle.workload, pool))
@@ -111,9 +114,7 @@ class Jobs(Profile[Job]):
         if previous.clusters or self._needs_no_pool([workload]):
             return None
         each, spec = _total([workload]), workload.spec
-        choice = JobSpec(
-            pool_selector=spec.pool_selector, tolerations=spec.tolerations, queue=spec.queue
-        ).digest()
+        choice = _encode((spec.pool_selector, spec.tolerations, spec.queue))
         return Need(each, repr((choice, sorted(each), _fractions(workload))))
 
     def needs_changed(
@@ -183,7 +184,7 @@ class Jobs(Profile[Job]):
 
     def _filters(self, job: Job) -> list[Filter]:
         filters = [_QUEUE_NAME, *_FILTERS] if job.spec.queue else [*_FILTERS]
-        if any(self._table.having((DEVICES, resource)) for resource in _fractions(job)):
+        if (some := _fractions(job)) and any(self._table.having((DEVICES, r)) for r in some):
             filters.append(Filter(_WHOLE, whole_devices))
         return [*filters, *user_filters(Job.kind)]
 
@@ -199,18 +200,43 @@ class Jobs(Profile[Job]):
         name = quote(queue, safe="")
         return f"{name}~" if self._table.get(name) else name
 
-    def _unlisted(self, need: Amounts) -> NDArray[np.int64]:
-        """For each pool, how many of these resources it has no figure for."""
-        unlisted = np.zeros(len(self._table.names), np.int64)
-        for resource in need.keys() - {PODS}:
-            unlisted += self.capacity.sizes(resource) == PLENTY
-        return unlisted
-
     def _pool_size(self, need: Amounts, cycle: JobCycle, candidates: Bits) -> Bits:
         """The pools in which it would fit if they were empty."""
         for resource, amount in need.items():
-            candidates &= cycle.table.bits(self.capacity.sizes(resource) >= min(amount, PLENTY))
+            sizes, large_enough = cycle.table.remembered(resource, self._by_size)
+            candidates &= large_enough[bisect_left(sizes, min(amount, PLENTY))]
         return candidates
+
+    def _by_size(self, table: Table[Pool], resource: str) -> tuple[list[int], list[Bits]]:
+        """The sizes that there are, each with the pools that have at least that; and then none."""
+        column = self.capacity.sizes(resource)
+        sizes = np.unique(column).tolist()
+        return sizes, [*(table.bits(column >= size) for size in sizes), 0]
+
+
+class _Room:
+    """The prioritizer, which keeps its figures for breaking ties."""
+
+    copies: NDArray[np.float64]
+    unlisted: NDArray[np.int64]
+    """For each feasible pool, how many of the resources it has no figure for."""
+
+    def __init__(self, capacity: Capacity[Pool], need: Amounts) -> None:
+        self._capacity, self._need = capacity, need
+
+    def score(self, cycle: JobCycle, rows: Rows) -> Scores:
+        """A pool that lists what is requested has it for certain, so those alone score."""
+        self.copies = self._capacity.copies(self._need, rows)
+        if len(rows) == 1:
+            return np.array([int(MAX_SCORE * min(self.copies[0], 1))])
+        self.unlisted = np.zeros(len(rows), np.int64)
+        for resource in self._need.keys() - {PODS}:
+            self.unlisted += self._capacity.sizes(resource)[rows] == PLENTY
+        copies = np.minimum(self.copies, PLENTY)
+        with_room = self.unlisted[copies >= 1]
+        if len(with_room):
+            copies = np.where(self.unlisted > with_room.min(), 0, copies)
+        return np.asarray(MAX_SCORE * copies / max(copies.max(), 1), np.int64)
 
 
 def _total(jobs: Sequence[Job]) -> Amounts:
@@ -221,7 +247,7 @@ def _total(jobs: Sequence[Job]) -> Amounts:
 
 
 def _fractions(job: Job) -> list[str]:
-    return sorted(name for name, amount in job.requests().items() if amount % UNIT)
+    return sorted([name for name, each in job.spec.requests.items() if each.millis % UNIT])
 
 
 def _destination(job: Job, pool: Pool) -> str:
@@ -232,17 +258,6 @@ def _destination(job: Job, pool: Pool) -> str:
     indices = {name: list(map(str, devices[name])) for name in counts}
     wanted = {"pool": pool.name, "counts": counts, "indices": indices}
     return f"{pool.queue}\n{json.dumps(wanted)}"
-
-
-def _free_share(
-    all_copies: NDArray[np.float64], unlisted: NDArray[np.int64], cycle: JobCycle, rows: Rows
-) -> Scores:
-    """A pool that lists what is requested has it for certain, so those alone score."""
-    copies, unknown = np.minimum(all_copies[rows], PLENTY), unlisted[rows]
-    with_room = unknown[copies >= 1]
-    if len(with_room):
-        copies = np.where(unknown > with_room.min(), 0, copies)
-    return np.asarray(MAX_SCORE * copies / max(copies.max(), 1), np.int64)
 
 
 def _takes_as_much(old: Pool, new: Pool) -> bool:
