@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -27,6 +28,7 @@ from distq.store.requests import PartitionTick
 log = logging.getLogger("distq")
 
 _LOOK_UP_EVERY = 1.0
+_BETWEEN_STEPS = 0.05  # A step after every commit would keep the informer from the worker.
 
 
 class Leader:
@@ -84,6 +86,7 @@ class Leader:
                         self._requeuer.step()
                     else:
                         self._requeuer.stand_down()
+                time.sleep(_BETWEEN_STEPS)
 
     def _serve(self, worker: Worker) -> None:
         informer = self._informer
