@@ -69,6 +69,8 @@ def real(url):
 def client(request):
     if request.param == "real":
         return request.getfixturevalue("real")
+    if request.node.get_closest_marker("slow_on_fakeredis") and shutil.which("redis-server"):
+        pytest.skip("the real server has run it")
     return fakeredis.FakeRedis(server=fakeredis.FakeServer())
 
 

@@ -15,9 +15,11 @@ from tests.support import ROOT
 FOLDER = ROOT / "tests/reference"
 SUITES = ["ocm", "fleet", "karmada", "throttle"]
 SHARDS = 4
-# The same Lua runs on both, and fakeredis is slow, so it gets a quarter of the cases.
+# The same Lua runs on both, and fakeredis is slow, so it gets a tenth of the cases.
 in_shards = pytest.mark.parametrize(
-    ("client", "shard"), [("fake", 0), *(("real", n) for n in range(SHARDS))], indirect=["client"]
+    ("client", "shard"),
+    [("fake", slice(0, None, 10)), *(("real", slice(n, None, SHARDS)) for n in range(SHARDS))],
+    indirect=["client"],
 )
 
 
@@ -50,7 +52,7 @@ def test_one_cycle_gives_upstreams_answer(suite):
 @in_shards
 @pytest.mark.parametrize("suite", SUITES)
 def test_the_queue_and_the_commit_give_it_too(client, suite, shard):
-    for case in cases(suite)[shard::SHARDS]:
+    for case in cases(suite)[shard]:
         report = distq.simulate(
             case["objects"], redis=client, partition=case["id"], **context(case)
         )
@@ -122,7 +124,7 @@ def replay(trace, api, client, clock):
 
 @in_shards
 def test_the_queues_replay_upstreams_traces(api, client, clock, shard):
-    for trace in cases("queue")[shard::SHARDS]:
+    for trace in cases("queue")[shard]:
         replay(trace, api, client, clock)
 
 

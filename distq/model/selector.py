@@ -58,7 +58,7 @@ class Selector(Shape, frozen=True):
         return None
 
     def label_keys(self) -> list[str]:
-        return [*self.match_labels, *(requirement.key for requirement in self.match_expressions)]
+        return [*self.match_labels, *[requirement.key for requirement in self.match_expressions]]
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         for requirement in self.match_expressions:

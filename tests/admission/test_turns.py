@@ -19,6 +19,8 @@ from tests.builders import (
 )
 from tests.support import SteppedScheduler
 
+pytestmark = pytest.mark.slow_on_fakeredis
+
 FAIR = distq.Settings(fair_by="customer")
 IMPATIENT = distq.Settings(keep_room_after=10)
 A, B = {"a": "y"}, {"b": "y"}

@@ -24,6 +24,8 @@ from tests.builders import (
 )
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow_on_fakeredis
+
 P = "distq:{partition:default}:"
 A = "Pod/default/a"
 

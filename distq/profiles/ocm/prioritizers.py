@@ -22,7 +22,9 @@ def steady(cycle: OcmCycle, rows: Rows) -> Scores:
     """Favour the clusters already chosen, so that a small change in score moves nothing."""
     if not cycle.previous.clusters:
         return np.zeros(len(rows), np.int64)
-    return cycle.table.mask(cycle.already_chosen)[rows] * np.int64(MAX_SCORE)
+    row_of, scores = cycle.table.row_of, np.zeros(len(cycle.table.names), np.int8)
+    scores[[row_of[name] for name in cycle.previous.clusters if name in row_of]] = MAX_SCORE
+    return scores.take(rows).astype(np.int64)
 
 
 class Balance:

@@ -14,6 +14,7 @@ class Relabelling:
 
     def __init__(self, old: ManagedCluster, new: ManagedCluster, sets: ClusterSets) -> None:
         self._labels, self._sets = (old.labels, new.labels), sets
+        self._changed = {key for key, _ in old.labels.items() ^ new.labels.items()}
         self._claims = {claim.name: claim.value for claim in new.status.cluster_claims}
         self._is_candidate: dict[tuple[str, tuple[str, ...]], tuple[bool, bool]] = {}
 
@@ -29,6 +30,8 @@ class Relabelling:
             return True
         if spec.decision_strategy.group_strategy.decision_groups:
             return False
+        if known == (True, True) and not self._reads_a_change(placement):
+            return True
         matched = matches = not spec.predicates
         for term in spec.predicates:
             selector = term.required_cluster_selector
@@ -41,6 +44,16 @@ class Relabelling:
         if known[0] != known[1] and self._sets.candidates(placement)[0].bit_count() <= 1:
             return False  # The reason for having none may change.
         return (known[0] and matched) == (known[1] and matches)
+
+    def _reads_a_change(self, placement: Placement) -> bool:
+        for term in placement.spec.predicates:
+            selector = term.required_cluster_selector
+            labels = selector.label_selector
+            if selector.cel_selector.cel_expressions or (
+                labels is not None and not self._changed.isdisjoint(labels.label_keys())
+            ):
+                return True
+        return False
 
     def _passes(self, selector: ClusterSelector, labels: Mapping[str, str]) -> bool:
         return _matches(selector.label_selector, labels) and _matches(
