@@ -36,10 +36,29 @@ collect_seldom()
 
 def pytest_addoption(parser):
     parser.addoption("--require-redis", action="store_true", help="fail if redis-server is missing")
-    parser.addoption("--browser", action="store_true", help="also run the tests in Chromium")
+    parser.addoption("--require-browser", action="store_true", help="likewise for Chromium")
+    parser.addoption("--slow", action="store_true", help="run the slow tests, and no others")
     parser.addoption(
         "--require-kubernetes", action="store_true", help="likewise for kube-apiserver"
     )
+
+
+SLOW = (
+    "bridges/kubernetes",
+    "bridges/rq/test_workers",
+    "redis/test_cluster",
+    "redis/test_failover",
+    "scheduler/test_races",
+    "store/formats/test_release",
+    "web/test_browser",
+)
+"""These start many processes. They run with --slow, or when they are named."""
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.args_source == pytest.Config.ArgsSource.TESTPATHS:
+        slow = tuple(f"tests/{path}" for path in SLOW)
+        items[:] = [i for i in items if i.nodeid.startswith(slow) == config.getoption("--slow")]
 
 
 @pytest.fixture(scope="session")

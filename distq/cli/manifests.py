@@ -64,7 +64,9 @@ def run(
     from distq.scheduler.simulation import Simulation
     from distq.scheduler.what_if import what_if
     from distq.sources.reading import read_input
+    from distq.store.memory import collect_seldom
 
+    collect_seldom()
     if serves:
         serve.require_extra()
     elif click.get_current_context().get_parameter_source("port") is not ParameterSource.DEFAULT:

@@ -14,6 +14,9 @@ from distq.model.quantity import Charges
 from distq.model.resource import ObservedDecision, Resource
 from distq.model.settings import Settings
 
+MOST_TESTS = 8
+"""Of ``untouched_by``, that are used together."""
+
 
 @dataclass(slots=True)
 class Outcome:

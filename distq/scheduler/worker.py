@@ -277,7 +277,7 @@ class Worker:
 
     def _meets_waiters(self, proposal: Proposal) -> bool:
         """Room may be kept for one of them, which only whoever serves them can tell."""
-        lines = self._informer.with_waiters
+        lines = self._informer.waiting.wait_queues
         return bool(lines) and any(
             a in lines or a.partition("/")[0] in lines for a in proposal.requested
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-_MOST_TESTS = 8
+from distq.framework.profile import MOST_TESTS
 
 
 @dataclass
@@ -30,7 +30,7 @@ class ChangeSet:
     ) -> None:
         self.event_types = causes | self.event_types
         tests = self.untouched
-        if test is None or tests is None or len(tests) == _MOST_TESTS:
+        if test is None or tests is None or len(tests) == MOST_TESTS:
             self.untouched = None
         else:
             tests.append(test)

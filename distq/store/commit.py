@@ -330,7 +330,8 @@ class PendingCommit:
         """A waiter is served when there is room, so a cycle of its own is only a precaution. The
         more there are, the less often each has one, so that a backlog costs nothing while it waits.
         """
-        waiters = len(self._informer.snapshot.ledger.waiters.waits)
+        informer = self._informer
+        waiters = max(len(informer.snapshot.ledger.waiters.waits), informer.waiting.at_most)
         timeout = max(_MAX_UNSCHEDULABLE_MS, waiters * _RECHECK_ONE_WAITER_EVERY_MS)
         if recheck_at is not None:
             timeout = min(timeout, max(recheck_at - self._informer.now, 1))

@@ -6,7 +6,8 @@ depend on other workloads, nor for serving the wait queues.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
+from typing import NamedTuple
 
 from distq.cache.snapshot import Snapshot
 from distq.manifests.kinds import KINDS
@@ -27,6 +28,14 @@ CONFIGURATION = {
 }
 _CLUSTERS = [kind for kind in KINDS if issubclass(kind, Cluster)]
 _SELF_CONTAINED = {profile.name for profile in PROFILES if profile.is_self_contained}
+
+
+class Waiting(NamedTuple):
+    """What a partial informer knows of the waiters."""
+
+    wait_queues: Set[str] = frozenset()
+    """Those of its workloads that have any."""
+    at_most: int = 0
 
 
 def cluster_keys(space: Keyspace) -> list[str] | None:
@@ -52,8 +61,8 @@ def stands_alone(snapshot: Snapshot, key: str) -> bool:
     return workload.profile in _SELF_CONTAINED and not (workload.gang or workload.has_share)
 
 
-def read_accounts(space: Keyspace, snapshot: Snapshot, keys: Iterable[str]) -> set[str]:
-    """Give it the usage of all that these might take from. Returns the wait queues with waiters."""
+def read_accounts(space: Keyspace, snapshot: Snapshot, keys: Iterable[str]) -> Waiting:
+    """Give it the usage of all that these might take from."""
     throttles, kinds, clusters = set[str](), set[str](), list[str]()
     for workload in filter(None, map(snapshot.workloads.get, keys)):
         selection = snapshot.throttles.selecting(workload, snapshot.settings.throttler_name)
@@ -63,15 +72,16 @@ def read_accounts(space: Keyspace, snapshot: Snapshot, keys: Iterable[str]) -> s
         ) and capacity.kind not in kinds:
             kinds.add(capacity.kind)
             clusters += map(capacity.account, capacity.table.row_of)
-    ledger, with_waiters = snapshot.ledger, set[str]()
+    ledger, with_waiters, parked = snapshot.ledger, set[str](), 0
     for account in {*ledger.used, *ledger.reserved}:
         ledger.set_totals(account, {}, {})
     for accounts in chunks([*throttles, *clusters]):
         wait_queues = [*kinds, *filter(throttles.__contains__, accounts)]
         reply, usages = space.send(ReadAccounts(accounts, wait_queues))
         with_waiters.update(reply["with_waiters"])
+        parked = reply["parked"]
         for account, text in zip(accounts, usages, strict=True):
             if text:
                 ledger.set_totals(account, *(decode_usage(text) or Usage({}, {})))
     ledger.waiters.oldest = None  # So no room is kept: it cannot tell for whom.
-    return with_waiters
+    return Waiting(with_waiters, parked)

@@ -45,8 +45,7 @@ class Informer:
         self.needs_all = needs_all
         """While this is false, it holds only a part of a large partition: see ``focus.py``."""
         self.is_partial = False
-        self.with_waiters: set[str] = set()
-        """While it is partial: those wait queues of the workloads that it holds."""
+        self.waiting = focus.Waiting()
         self._in_focus: list[str] = []
         self._whole_until = 0.0
         self.space = space
@@ -142,7 +141,7 @@ class Informer:
         self._in_focus = [row.key for row in rows]
         self._take_rows(rows)
         if is_enough := all(focus.stands_alone(self.snapshot, key) for key in self._in_focus):
-            self.with_waiters = focus.read_accounts(self.space, self.snapshot, keys)
+            self.waiting = focus.read_accounts(self.space, self.snapshot, keys)
         self.position = position
         return is_enough
 
@@ -230,6 +229,7 @@ class Informer:
         self._most = 0
         if self.changes is not None:
             self.changes.everything = True
+        self.waiting = focus.Waiting()
         self._in_focus, self.is_partial = [], self._load_configuration()
         if self.is_partial:
             return

@@ -14,7 +14,6 @@ from distq.bridges.registry import open_partition
 from distq.bridges.rq.bridge import RqBridge
 from distq.manifests.parsing import parse_objects
 from distq.queue.admin import Admin
-from distq.scheduler import worker as worker_module
 from distq.store.apply import Fence, Superseded, write
 from distq.store.informer import Informer
 from distq.store.requests import Commit, ReadChanges, Recount, Scan
@@ -208,7 +207,7 @@ def test_a_worker_forgets_its_own_commit_if_that_was_lost(pair, scheduler):
 
 
 def test_a_commit_that_built_on_a_lost_one_is_refused(pair, scheduler, monkeypatch):
-    monkeypatch.setattr(worker_module, "_KEYS_PER_COMMIT", 1)
+    monkeypatch.setattr("distq.store.commit._KEYS_PER_COMMIT", 0.5)
     scheduler.store(*gang("g", 3, least=2))
     Admin(scheduler.space).add(["Pod/default/g2"], 0)
     with losing(pair, scheduler, Commit):

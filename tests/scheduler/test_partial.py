@@ -96,3 +96,12 @@ def test_a_leader_alone_serves_for_partial_workers_and_a_standby_takes_over(real
     leader.kill()
     distq.delete(real, "Pod/b")
     assert scheduled(real) == {"c"}
+
+
+def test_its_waiters_are_rechecked_as_seldom_as_their_number_allows(real, clock):
+    scheduler = SteppedScheduler(real, clock)
+    scheduler.apply(throttle(pods=0), *(pod(f"p{n}") for n in range(400)))
+    worker = partial_worker(scheduler)
+    scheduler.store(pod("last")), worker.step()
+    due = real.zscore(scheduler.space.key("parked"), "Pod/default/last")
+    assert due / 1000 - clock.now().timestamp() == 400

@@ -20,10 +20,9 @@ PAGES = ["", "workloads", "limits", "clusters", "jobs", "queues", "shadow"]
 
 @pytest.fixture(scope="module")
 def browser(request):
-    if not request.config.getoption("--browser"):
-        pytest.skip("give --browser")
     if not (path := next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)):
-        pytest.fail("chromium is not on PATH")
+        give_up = pytest.fail if request.config.getoption("--require-browser") else pytest.skip
+        give_up("chromium is not on PATH")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=FLAGS.split())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from distq.framework.profile import MOST_TESTS
 from distq.model.selector import Selector
 from distq.profiles.ocm.api import ClusterSelector, ManagedCluster, Placement
 from distq.profiles.ocm.sets import ClusterSets
@@ -41,7 +42,7 @@ class Relabelling:
                 matched or self._passes(selector, before),
                 matches or self._passes(selector, after),
             )
-        if known[0] != known[1] and self._sets.candidates(placement)[0].bit_count() <= 1:
+        if known[0] != known[1] and self._sets.candidates(placement)[0].bit_count() <= MOST_TESTS:
             return False  # The reason for having none may change.
         return (known[0] and matched) == (known[1] and matches)
 

@@ -79,12 +79,13 @@ function operations.read_wait_queue(request, reply)
   reply.ahead = redis.call("ZLEXCOUNT", K.lines, start, after)
 end
 
--- Adds with_waiters: those of the wait queues that have any. It attaches each account's usage.
+-- Adds with_waiters (those of the wait queues that have any) and parked (how many keys are).
+-- It attaches each account's usage.
 function operations.read_accounts(request, reply)
   for _, usage in ipairs(redis.call("HMGET", K.usage, unpack(request.accounts))) do
     call.attach(usage)
   end
-  reply.with_waiters = {}
+  reply.with_waiters, reply.parked = {}, redis.call("ZCARD", K.parked)
   for _, name in ipairs(redis.call("EXISTS", K.lines) == 1 and request.wait_queues or {}) do
     if util.with_prefix(K.lines, name .. " ", 1)[1] then
       table.insert(reply.with_waiters, name)
