@@ -104,4 +104,4 @@ def test_its_waiters_are_rechecked_as_seldom_as_their_number_allows(real, clock)
     worker = partial_worker(scheduler)
     scheduler.store(pod("last")), worker.step()
     due = real.zscore(scheduler.space.key("parked"), "Pod/default/last")
-    assert due / 1000 - clock.now().timestamp() == 400
+    assert due / 1000 - clock.now() == 400
