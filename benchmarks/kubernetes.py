@@ -53,7 +53,8 @@ def measure(size: int) -> float:
         for page in hub.admin.list(Endpoint(f"{GROUP}/v1beta1", "PlacementDecision").path())[0]:
             owner = page["metadata"]["ownerReferences"][0]["name"]
             key = f"Placement/{page['metadata']['namespace']}/{owner}"
-            written[key] = [decision["clusterName"] for decision in page["status"]["decisions"]]
+            decisions = page.get("status", {}).get("decisions", [])  # An empty page has no status.
+            written[key] = [decision["clusterName"] for decision in decisions]
         decided = distq.status(redis.Redis.from_url(url)).to_dict()["workloads"]
     if len(times) != size or written != {key: state["clusters"] for key, state in decided.items()}:
         raise SystemExit("The hub does not have distq's decisions, so there is no result.")

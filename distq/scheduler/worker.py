@@ -74,7 +74,7 @@ class Worker:
         self.throughput = Throughput(informer.space)
         self._contended = False
         self._in_runs = 0
-        """How many of the last batch were single workloads that went in runs."""
+        """The last batch's ``unplaced_in_runs``."""
         self._consumer = Consumer(informer.space, positive_millis(lease, "lease"))
         self._consumer.at_least = CONTROL_PRIORITY if only_control_keys else None
         self._uncounted_since: float | None = None
@@ -129,7 +129,7 @@ class Worker:
         """Work on one batch, and return its size."""
         # Serving spares a share's newcomers their own cycles, so meanwhile few others are popped.
         is_serving = self._serves_on % _SERVES_IN_A_ROW
-        # Most of a run's cost is for each account, so many single workloads go better together.
+        # Most of a run's cost is for each account, so many Pods go better together.
         batch = self._batch * (_LARGER if self._in_runs > 0.75 * max(self._batch, BATCH) else 1)
         if self._consumer.at_least is None:
             self._consumer.below = CONTROL_PRIORITY if self._informer.is_partial else None
@@ -318,7 +318,7 @@ class Worker:
             leases.forgive((item for item in commit.items if item.key in lost), if_held_at=began)
         leases.ended(commit.items)
         self._contended = conflicts > 0
-        self._in_runs += 0 if conflicts else commit.singles_in_runs
+        self._in_runs += 0 if conflicts else commit.unplaced_in_runs
         self.conflicts += conflicts
         self.results.update(results)
         for bridge in self._bridges if destinations else ():

@@ -68,7 +68,8 @@ class PendingCommit:
         self._operations: list[Decide | Run | Evict | FinishServing | EndLease] = []
         self._accounts: set[str] = set()
         self._size = 0.0
-        self._keys_in_runs = self.singles_in_runs = 0
+        self._keys_in_runs = self.unplaced_in_runs = 0
+        """The second counts those that are charged to throttles, and go to no cluster."""
         self._accounts_in_runs: set[str] = set()
         self._waits: dict[str, int] = {}
 
@@ -284,7 +285,7 @@ class PendingCommit:
         self._keys_in_runs += 1
         if plan.requested:
             self._accounts_in_runs.update(plan.requested)
-            self.singles_in_runs += self._informer.snapshot.workloads[plan.key].is_single
+            self.unplaced_in_runs += not plan.decision.clusters
         self._size += _IN_A_RUN * (1 + len(plan.requested) / 2)
         self._note_wait(plan, int(item.timestamp * 1000))
         plan.assume(self.assumptions)
