@@ -42,13 +42,14 @@ def predicate(cel: CelSelectors, cycle: OcmCycle, candidates: Bits) -> Bits:
 
 def taint_toleration(cycle: OcmCycle, candidates: Bits) -> Bits:
     tolerations = cycle.workload.spec.tolerations
-    is_own = cycle.previous.clusters and cycle.table.remembered("if new", _has_taint_for_new)
-    if is_own or (tolerations and _can_expire(tolerations)):
+    if (tolerations and _can_expire(tolerations)) or (
+        cycle.previous.clusters and _has_taint_for_new(cycle.table)
+    ):
         return _untainted(cycle, candidates)
     return cycle.table.remembered(("untainted", tolerations), lambda t, _: _untainted(cycle, t.all))
 
 
-def _has_taint_for_new(table: Table[ManagedCluster], question: str) -> bool:
+def _has_taint_for_new(table: Table[ManagedCluster]) -> bool:
     return any(taint.effect == "NoSelectIfNew" for taint in table.values(TAINT))
 
 
