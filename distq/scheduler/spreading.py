@@ -11,16 +11,16 @@ from distq.scheduler.replica import Replica
 from distq.store.requests import ListProcesses
 
 
-def hand_over_some(replicas: Sequence[Replica]) -> int:
-    """To processes that lead at least two fewer, until that holds of none. Returns how many.
+def hand_over_some(replicas: Sequence[Replica]) -> None:
+    """To processes that lead at least two fewer, until that holds of none.
 
     Each hand-over costs the successor a load, so none is made that would only swap the two.
     """
     led = [replica for replica in replicas if replica.leading]
+    if len(led) < 2:
+        return
     given = Counter[str]()
-    for replica in (
-        sorted(led, key=lambda each: len(each.informer.versions)) if len(led) > 1 else ()
-    ):
+    for replica in sorted(led, key=lambda each: len(each.informer.versions)):
         present = replica.informer.space.send(ListProcesses()).data["processes"] or {}
         others = [
             (fields["leads"] + given[name], name, fields["candidate"])
@@ -32,4 +32,3 @@ def hand_over_some(replicas: Sequence[Replica]) -> int:
             assert replica.leader is not None
             replica.leader.elector.hand_over(fewest[2])
             given[fewest[1]] += 1
-    return given.total()

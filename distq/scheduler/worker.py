@@ -40,10 +40,10 @@ log = logging.getLogger("distq")
 
 BATCH = 200
 _LAPSES_WHILE_SERVING = 2
-_LARGER = 2.5
+_RUN_BATCH_FACTOR, _MOSTLY_RUNS = 2.5, 0.75
 _SERVES_IN_A_ROW = 32
 _IDLE_SYNC, _UNTIL_COUNTED = 2.0, 0.02
-_WITHOUT_A_LEADER, _WITH_A_LEADER = 5, 30
+_SECONDS_WITHOUT_A_LEADER, _SECONDS_WITH_A_LEADER = 5, 30
 _NOTE_TURNS_EVERY_MS, _TURNS_NOTED = 1000, 3
 _AFTER_A_BRIDGES_ERROR_MS = 500
 
@@ -130,7 +130,8 @@ class Worker:
         # Serving spares a share's newcomers their own cycles, so meanwhile few others are popped.
         is_serving = self._serves_on % _SERVES_IN_A_ROW
         # Most of a run's cost is for each account, so many Pods go better together.
-        batch = self._batch * (_LARGER if self._in_runs > 0.75 * max(self._batch, BATCH) else 1)
+        was_mostly_runs = self._in_runs > _MOSTLY_RUNS * max(self._batch, BATCH)
+        batch = self._batch * (_RUN_BATCH_FACTOR if was_mostly_runs else 1)
         if self._consumer.at_least is None:
             self._consumer.below = CONTROL_PRIORITY if self._informer.is_partial else None
         items = complete(self._consumer.pop(1 if is_serving else int(batch), timeout))
@@ -221,8 +222,8 @@ class Worker:
 
     def _stand_in_after(self, seconds: float) -> None:
         """Something that takes the whole partition has been left to the leader for so long."""
-        if seconds > _WITHOUT_A_LEADER and (
-            seconds > _WITH_A_LEADER or not read_backlog(self._informer.space).leader
+        if seconds > _SECONDS_WITHOUT_A_LEADER and (
+            seconds > _SECONDS_WITH_A_LEADER or not read_backlog(self._informer.space).leader
         ):
             self._informer.hold_all_for_a_while()
 

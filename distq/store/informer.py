@@ -194,15 +194,18 @@ class Informer:
             self.unverified.update(affected, self._taken)
         self._ahead, self._own_runs, self._policies, self._taken = {}, {}, [], []
 
+    def _must_hold_all(self) -> bool:
+        return self.needs_all or time.monotonic() < self._whole_until
+
     def _is_to_be_partial(self) -> bool:
-        if self.needs_all or time.monotonic() < self._whole_until:
+        if self._must_hold_all():
             return False
         is_large = self.is_partial or len(self.versions) > PARTIAL_BEYOND
         return is_large and focus.may_be_partial(self.snapshot)
 
     def _load_configuration(self) -> bool:
         """Returns False, and has loaded nothing, if it is to hold everything."""
-        if self.needs_all or time.monotonic() < self._whole_until:
+        if self._must_hold_all():
             return False
         if self.space.send(FetchRows([])).data["objects"] <= PARTIAL_BEYOND:
             return False

@@ -4,8 +4,8 @@ import { chart, periods } from "./chart.js";
 import { h } from "./dom.js";
 import { capitalized, duration, number } from "./format.js";
 import { address } from "./route.js";
-import { badge, card, empty, facts, heading, legend, table, withCode } from "./widgets.js";
-import { STATES } from "./workloads.js";
+import { badge, card, facts, heading, legend, table, withCode } from "./widgets.js";
+import { noWorkloads, STATES } from "./workloads.js";
 
 export const overview = {
   title: () => "Overview",
@@ -43,7 +43,7 @@ function problems(all) {
 
 function tiles({ states }) {
   if (!Object.keys(states).length) {
-    return empty("No workloads yet", "Add some with `distq apply FILES`, or enqueue RQ jobs on a `distq.Queue`.");
+    return noWorkloads();
   }
   const tile = (state) =>
     h(

@@ -55,9 +55,12 @@ function stateTabs(counts, chosen) {
   return w.tabs("States", [["All", { shownAs: "" }, total], ...own]);
 }
 
+export const noWorkloads = () =>
+  w.empty("No workloads yet", "Add some with `distq apply FILES`, or enqueue RQ jobs on a `distq.Queue`.");
+
 function nothing(isFiltered) {
   if (!isFiltered) {
-    return w.empty("No workloads yet", "Add some with `distq apply FILES`, or enqueue RQ jobs on a `distq.Queue`.");
+    return noWorkloads();
   }
   return h("div.empty", h("h2", "No workload matches"), h("p", h("a", { href: address("workloads") }, "Clear the filters")));
 }
