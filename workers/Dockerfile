@@ -1,4 +1,4 @@
-# Build from the repository's root: docker build -t distq:0.1.0 -f workers/Dockerfile .
+# Build from the repository's root: docker build -t distq:0.2.0 -f workers/Dockerfile .
 FROM python:3.12-slim
 COPY pyproject.toml README.md /src/
 COPY distq /src/distq

@@ -23,7 +23,7 @@ spec:
           labelSelector: {matchLabels: *labels}
       containers:
         - name: worker
-          image: distq:0.1.0
+          image: distq:0.2.0
           args: [worker, --kubernetes, --metrics-port=9090, --log-format=json]
           env:
             - name: DISTQ_REDIS_URL

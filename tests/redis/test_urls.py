@@ -22,7 +22,9 @@ def test_a_password_and_a_database(stack, cli):
 
 @pytest.mark.parametrize("clustered", [False, True])
 def test_the_documented_acl_is_enough(clustered, stack, server, worker, cli):
-    rule = re.search(r"^ACL SETUSER .*", (ROOT / "docs/redis.md").read_text(), re.MULTILINE)[0]
+    rule = re.search(r"^ACL SETUSER .*", (ROOT / "docs/guides/redis.md").read_text(), re.MULTILINE)[
+        0
+    ]
     nodes = stack.enter_context(Cluster()).nodes if clustered else [server]
     for node in nodes:
         node.client.execute_command(*shlex.split(rule))

@@ -179,7 +179,7 @@ def test_a_newer_partition_is_refused_with_one_line_and_left_alone(url, real, cl
 def test_every_key_is_documented_and_all_but_the_fleeting_are_in_the_newest_fixture():
     lua = "".join(path.read_text() for path in (ROOT / "distq").rglob("*.lua"))
     names = {name.removeprefix("out_") for name in re.findall(r"\bK\.(\w+)", lua)}
-    assert names <= set(re.findall(r"`(\w+)`", (ROOT / "docs/storage.md").read_text()))
+    assert names <= set(re.findall(r"`(\w+)`", (ROOT / "docs/internals/storage.md").read_text()))
     keys = json.loads(gzip.decompress(FIXTURES[-1].read_bytes()))["keys"]
     kept = {key.rpartition("}:")[2].partition(":")[0].removeprefix("out_") for key in keys}
     assert names - kept == {
