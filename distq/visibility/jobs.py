@@ -48,11 +48,11 @@ def ended_jobs(space: Keyspace, query: EndedQuery) -> Page[EndedJob]:
     return Page(items=items, total=page.total, next=page.next)
 
 
-def count_workers(space: Keyspace, rows: Iterable[ClusterRow], now: int) -> None:
+def count_workers(space: Keyspace, rows: Iterable[ClusterRow]) -> None:
     """Fill in the pools' counts. A killed worker's record stays for minutes, and is left out."""
     if not (pools := [row for row in rows if row.queue is not None]):
         return
-    applications = [Workers(space.client, p, now) for p in prefixes_of(space) or [own_prefix()]]
+    applications = [Workers(space.client, p) for p in prefixes_of(space) or [own_prefix()]]
     for row in pools:
         listed = (worker for its in applications for worker in its.of_queue(row.queue or ""))
         alive = [worker for worker in listed if worker.birth and worker.is_connected is not False]

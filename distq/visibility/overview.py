@@ -166,7 +166,7 @@ def pools_without_workers(space: Keyspace, snapshot: Snapshot, now: int) -> list
     used = (
         c for c in clusters_of(snapshot) if isinstance(c, Pool) and c.key in snapshot.ledger.used
     )
-    count_workers(space, rows := [cluster_row(snapshot, pool) for pool in used], now)
+    count_workers(space, rows := [cluster_row(snapshot, pool) for pool in used])
     unserved = sorted(row.key for row in rows if not row.workers)
     text, advice = f"No RQ worker runs the jobs on {some(unserved)}.", "Start `rq worker QUEUE`."
     return [Problem(id="no-rq-worker", severity="warning", text=text, advice=advice)] * bool(

@@ -140,7 +140,7 @@ class View:
             page = query.page_of([c for c in self._clusters() if query.finds(c.key)])
             counts = self._placed() if page.items else {}
             rows = [usage.cluster_row(self._snapshot, c, counts.get(c.key, 0)) for c in page.items]
-        count_workers(self.space, rows, self._now)
+        count_workers(self.space, rows)
         return Page(items=rows, total=page.total, next=page.next)
 
     def differences(self, query: DifferenceQuery) -> Page[Difference]:

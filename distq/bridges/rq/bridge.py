@@ -58,11 +58,11 @@ class RqBridge(Bridge):
         findings: list[Finding] = []
         for prefix in {job.prefix for job in due.jobs}:
             own = [job for job in due.jobs if job.prefix == prefix]
-            findings += Reconciler(informer, prefix, due.server_now).findings(own)
+            findings += Reconciler(informer, prefix).findings(own)
         request = RecordFindings(new_nonce(), findings, own_prefix(), rq_time())
         recorded = msgspec.convert(space.send(request).data, Recorded)
         if (survey := recorded.survey) is not None:
-            mark_unserved_pools(informer, survey, due.server_now)
+            mark_unserved_pools(informer, survey)
             if survey.outside:
                 count_running(informer, survey.outside[:OBJECTS_PER_CALL])
         return recorded.pause

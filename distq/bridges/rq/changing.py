@@ -12,7 +12,6 @@ from distq.bridges.rq.names import ENDED, rq_time
 from distq.bridges.rq.records import RqRecord, records_by_key
 from distq.bridges.rq.requests import Amend, HoldEnded, ReplaceManifest, Requeue
 from distq.bridges.rq.workers import Workers
-from distq.clock import epoch_millis
 from distq.errors import InputError
 from distq.manifests.kinds import checked_key, kind_of_key
 from distq.model.resource import Int32
@@ -76,8 +75,7 @@ def job_keys(keys: str | Iterable[str]) -> list[str]:
 
 def requeue_in(space: Keyspace, keys: Sequence[str], *, at_front: bool = False) -> list[str]:
     found, requeued = records_by_key(space, keys), list[str]()
-    now = epoch_millis(None)
-    workers = {prefix: Workers(space.client, prefix, now) for prefix, *_ in found.values()}
+    workers = {prefix: Workers(space.client, prefix) for prefix, *_ in found.values()}
 
     def has_ended(job: RqRecord) -> bool:
         if job.status != "canceled":

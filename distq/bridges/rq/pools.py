@@ -38,7 +38,7 @@ def is_stranded(snapshot: Snapshot, job: DueJob, now: int) -> bool:
     return jobs_profile(snapshot).should_move(wave or [workload], decision, job.queue, now)
 
 
-def mark_unserved_pools(informer: Informer, survey: Survey, now: int) -> None:
+def mark_unserved_pools(informer: Informer, survey: Survey) -> None:
     """A pool's status says that it has no workers, but only while another pool has some."""
     with informer.lock:
         count = jobs_profile(informer.snapshot).pool_count
@@ -46,7 +46,7 @@ def mark_unserved_pools(informer: Informer, survey: Survey, now: int) -> None:
             return
         informer.sync()
         pools = jobs_profile(informer.snapshot).pools()
-    applications = [Workers(informer.space.client, prefix, now) for prefix in survey.prefixes]
+    applications = [Workers(informer.space.client, prefix) for prefix in survey.prefixes]
     workers = {
         pool.key: [w for its in applications for w in its.some_of(pool.queue) if w.birth]
         for pool in (pools if len(pools) > 1 else ())

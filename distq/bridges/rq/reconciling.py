@@ -43,9 +43,9 @@ _NEVER_STARTED = "It left its queue, but no worker started it."
 class Reconciler:
     """One application's RQ, as it is during one round."""
 
-    def __init__(self, informer: Informer, prefix: str, now: int) -> None:
+    def __init__(self, informer: Informer, prefix: str) -> None:
         self._informer, self._client, self._prefix = informer, informer.space.client, prefix
-        self._workers = Workers(self._client, prefix, now)
+        self._workers = Workers(self._client, prefix)
         self._queues: dict[str, tuple[int, set[str]]] = {}
 
     def findings(self, jobs: Sequence[DueJob]) -> list[Finding]:
@@ -76,7 +76,7 @@ class Reconciler:
             return _hold_preempted(job)
         if job.status in ("failed", "stopped"):
             is_orphan = self._has_orphan(job) and not workers.named(job.worker).birth
-            return KeepReleased(job.key, job.uid) if is_orphan else _end(job)
+            return _keep_running(job) if is_orphan else _end(job)
         if job.status in ("finished", "rate_limited", "deferred"):
             return _end(job)
         if job.status == "scheduled":
@@ -118,14 +118,17 @@ class Reconciler:
             self._workers.stop(job_id_of(job.key), {job.worker, *(w.name for w in workers)})
         # A SimpleWorker sends no heartbeat during a job, so only its connection shows its death.
         if not workers or any(w.is_connected is not False or not w.birth for w in workers):
-            return KeepReleased(job.key, job.uid)
+            return _keep_running(job)
         last_sign = max(worker.heartbeat for worker in workers)
         if job.last_sign == last_sign and job.lost_for >= _DISCONNECTED_FOR_MS:
             return self._give_up(job, executions)
         return KeepReleased(job.key, job.uid, last_sign=last_sign)
 
     def _has_orphan(self, job: DueJob) -> bool:
-        return self._workers.outlives_its_worker(job.worker, job.started_at, job.timeout)
+        """Whether a work horse runs on, which it can until its own time-out."""
+        seen_for = job.lost_for / 1000 if job.last_sign == _sign_of_start(job) else 0
+        is_in_time = job.timeout is None or job.timeout < 0 or seen_for < job.timeout
+        return is_in_time and self._workers.may_have_a_horse(job.worker, job.started_at)
 
     def _give_up(self, job: DueJob, executions: list[str]) -> Finding:
         if job.status not in ("started", "queued", "created"):
@@ -161,6 +164,15 @@ class Reconciler:
         with self._informer.lock:
             self._informer.sync()
         return self._informer
+
+
+def _keep_running(job: DueJob) -> Finding:
+    """The sign has Redis's clock time the run, since ``started_at`` is by its worker's."""
+    return KeepReleased(job.key, job.uid, last_sign=_sign_of_start(job))
+
+
+def _sign_of_start(job: DueJob) -> str:
+    return f"started {job.started_at}"
 
 
 def _hold_preempted(job: DueJob) -> Finding:

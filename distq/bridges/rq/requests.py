@@ -103,7 +103,6 @@ class DueJob(Struct):
 
 
 class Due(Struct):
-    server_now: int
     unreleased: list[tuple[str, str]] = []
     jobs: list[DueJob] = []
     intake: list[tuple[str, str]] = []

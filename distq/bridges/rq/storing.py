@@ -191,7 +191,7 @@ def _settle_ids(space: Keyspace, named: Sequence[Submission], replace: bool) -> 
             pipeline.hmget(submission.job.key, fields)
             pipeline.hget(space.key("jobs"), submission.workload.key)
         replies = pipeline.execute()
-    workers, live = Workers(space.client, own_prefix(), epoch_millis(None)), {}
+    workers, live = Workers(space.client, own_prefix()), {}
     for submission, row, known in zip(named, replies[::2], replies[1::2], strict=True):
         status, created_at, origin, link, namespace = map(text, row)
         job, is_over = submission.job, not status or status in ENDED

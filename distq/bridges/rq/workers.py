@@ -1,4 +1,8 @@
-"""What RQ's workers are really doing, whatever a job's record says."""
+"""What RQ's workers are really doing, whatever a job's record says.
+
+RQ dates things by its workers' clocks, which may be wrong. So no such date is compared with any
+other clock: a heartbeat holds for as long as Redis keeps its key.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,6 @@ import json
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
 from typing import Any, NamedTuple
 
 import redis
@@ -31,9 +34,9 @@ class Worker(NamedTuple):
 class Workers:
     """One application's workers, as they are during one round."""
 
-    def __init__(self, client: Any, prefix: str, now: int) -> None:
-        self._client, self._prefix, self._seconds = client, prefix, now / 1000
-        self._executions: dict[str, dict[str, dict[str, float]]] = {}
+    def __init__(self, client: Any, prefix: str) -> None:
+        self._client, self._prefix = client, prefix
+        self._executions: dict[str, dict[str, dict[str, bool]]] = {}
         self._of_queue: dict[str, list[Worker]] = {}
         self._unexplained: dict[str, list[Worker]] = {}
         self._by_name: dict[str, Worker] = {}
@@ -42,10 +45,16 @@ class Workers:
         """Those in the queue's registry of started jobs, and whether each one's heartbeat holds."""
         if queue not in self._executions:
             found = self._executions[queue] = {}
-            for member, end in self._client.zrange(self._key("wip", queue), 0, -1, withscores=True):
-                found.setdefault(text(member).partition(":")[0], {})[text(member)] = end
-        own = self._executions[queue].get(job_id, {})
-        return {execution: end > self._seconds for execution, end in own.items()}
+            registry = self._key("wip", queue)
+            names = list(map(text, self._client.zrange(registry, 0, -1)))
+            with self._client.pipeline(transaction=False) as pipeline:
+                for name in names:
+                    pipeline.exists(self._key("execution", name)).zscore(registry, name)
+                replies = pipeline.execute()
+            for name, exists, score in zip(names, replies[::2], replies[1::2], strict=True):
+                # One that has left the registry meanwhile has ended, and not lapsed.
+                found.setdefault(name.partition(":")[0], {})[name] = bool(exists) or score is None
+        return self._executions[queue].get(job_id, {})
 
     def running(self, job_id: str, queue: str, *, is_deleted: bool) -> list[Worker] | None:
         """For a job that is not in that registry: the workers that may have it, or None if it does
@@ -54,20 +63,18 @@ class Workers:
         workers = [w for w in self.of_queue(queue) if w.is_busy and job_id in w.job_ids]
         if is_deleted and not workers:
             workers = self._busy_with_nothing(queue)
-        if workers or self._client.zcount(self._key("executions", job_id), self._seconds, "+inf"):
+        if workers or self._client.exists(self._key("executions", job_id)):
             return workers
-        return None
+        # RQ leaves it in the registry if the canceller's clock is ahead of the worker's.
+        return [] if any(self.executions(job_id, queue).values()) else None
 
     def is_being_taken(self, job_id: str, queue: str) -> bool:
         return self._client.lpos(self._key("queue", queue, "intermediate"), job_id) is not None
 
-    def outlives_its_worker(self, name: str, started_at: str, timeout: float | None) -> bool:
-        """Whether a work horse runs on. It has its worker's connection, and its own time-out."""
+    def may_have_a_horse(self, name: str, started_at: str) -> bool:
+        """A work horse that outlives its worker keeps that worker's connection open."""
         worker = self.named(name)
-        if not (started_at and worker.is_connected) or worker.birth > started_at:
-            return False
-        elapsed = self._seconds - datetime.fromisoformat(started_at).timestamp()
-        return timeout is None or timeout < 0 or elapsed < timeout
+        return bool(started_at and worker.is_connected) and worker.birth <= started_at
 
     def stop(self, job_id: str, names: Iterable[str]) -> None:
         """A worker that has another job ignores it."""

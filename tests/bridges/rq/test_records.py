@@ -4,7 +4,8 @@ import os
 import subprocess
 import sys
 import time
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from unittest import mock
 
 import pytest
 import yaml
@@ -156,6 +157,29 @@ def test_a_work_horse_that_outlives_its_worker_keeps_its_room(one_slot):
     disconnect(listener)
     rounds(one_slot)
     assert queued(one_slot) == [waiter.id]
+
+
+def test_a_work_horse_is_not_believed_past_its_time_out(one_slot):
+    job, waiter = one_slot.submit(job_timeout=100), one_slot.submit()
+    one_slot.settle()
+    with idle_worker(one_slot, "p", "w"):
+        take(one_slot, job, ttl=0)
+        for seconds, released in ((1, []), (99, []), (1, [waiter.id])):
+            one_slot.advance(seconds)
+            assert queued(one_slot) == released
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_job_keeps_its_room_though_its_workers_clock_is_a_day_behind(one_slot, is_cancelled):
+    job, _ = one_slot.submit(job_id="same"), one_slot.submit()
+    one_slot.settle()
+    with mock.patch("rq.utils.now", return_value=datetime.now(UTC) - timedelta(days=1)):
+        take(one_slot, job)
+    if is_cancelled:
+        job.cancel()
+        assert distq.requeue(one_slot.client, "Job/same") == []
+    rounds(one_slot)
+    assert (queued(one_slot), job.get_status()) == ([], "canceled" if is_cancelled else "started")
 
 
 def test_a_long_queue_is_checked_at_a_fixed_pace(real, clock):

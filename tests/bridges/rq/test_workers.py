@@ -95,9 +95,9 @@ def test_a_killed_worker_gives_its_slot_back_when_its_heartbeat_lapses(
 
     # Let the 90 s pass. No RQ worker is left to clean up.
     registry = Queue("p", real).started_job_registry
-    ((execution, deadline),) = real.zrange(registry.key, 0, -1, withscores=True)
-    assert deadline - real.time()[0] <= 90
-    real.zadd(registry.key, {execution: deadline - 91})
+    heartbeat = b"rq:execution:" + real.zrange(registry.key, 0, -1)[0]
+    assert 0 < real.ttl(heartbeat) <= 90
+    real.delete(heartbeat)
     reaches(first, "queued" if retry else "failed")
     real.rpush(f"end:{first.id}", "ok")
     rq_worker()

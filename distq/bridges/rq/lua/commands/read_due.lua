@@ -47,7 +47,6 @@ local function run(request)
     end
   end
   return {
-    server_now = call.server_now,
     unreleased = util.or_nil(unreleased),
     jobs = util.or_nil(due),
     intake = util.or_nil(intake),

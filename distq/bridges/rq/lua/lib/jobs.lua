@@ -4,7 +4,7 @@
 --                     on                   the RQ queue that it was released to
 --                     devices              its fields in devices.lua
 --                     expires_at           when its `ttl` is over
---                     lost_at, last_sign   since when there has been no other sign of life
+--                     lost_at, last_sign   since when it has shown only this sign of life
 --                     deleted              it is being stopped because somebody deleted it
 --                     preempted_at         it is being stopped in order to be held again
 --                     unstoppable          its worker has not stopped it, though told to
