@@ -38,7 +38,9 @@ class Queue(rq.Queue):
     """An ``rq.Queue`` whose jobs are held until their throttles have room, and so has any pool
     that is declared for this queue.
 
-    The keyword arguments are the defaults of its jobs. One job's go in ``meta={"distq": {...}}``.
+    Besides RQ's arguments it takes ``requests``, ``labels``, ``priority``, ``share``,
+    ``preemptible``, ``namespace`` and ``partition``, which are the defaults of its jobs. One job's
+    own go in ``meta={"distq": {...}}``.
     """
 
     connection: Any

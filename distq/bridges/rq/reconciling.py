@@ -21,6 +21,7 @@ from distq.bridges.rq.requests import (
     KeepReleased,
     Recall,
     RefuseEviction,
+    Stop,
     Suspend,
 )
 from distq.bridges.rq.workers import Worker, Workers
@@ -113,12 +114,13 @@ class Reconciler:
         is_victim = job.preempted_for is not None and not job.is_unstoppable
         if is_victim and (job.preempted_for or 0) >= _STOPS_WITHIN_MS:
             return RefuseEviction(job.key, job.uid, _UNSTOPPABLE, _UNSTOPPABLE_LEFT_ALONE_MS)
-        # A worker that is told to stop a job before it has forked kills itself instead.
-        if (job.is_stopping or is_victim) and job.status != "queued":
-            self._workers.stop(job_id_of(job.key), {job.worker, *(w.name for w in workers)})
         # A SimpleWorker sends no heartbeat during a job, so only its connection shows its death.
         if not workers or any(w.is_connected is not False or not w.birth for w in workers):
-            return _keep_running(job)
+            should_stop = (job.is_stopping or is_victim) and _has_forked(job)
+            names = sorted({job.worker, *(worker.name for worker in workers)})
+            return _keep_running(
+                job, Stop(names, job.status, job.started_at) if should_stop else None
+            )
         last_sign = max(worker.heartbeat for worker in workers)
         if job.last_sign == last_sign and job.lost_for >= _DISCONNECTED_FOR_MS:
             return self._give_up(job, executions)
@@ -166,9 +168,15 @@ class Reconciler:
         return self._informer
 
 
-def _keep_running(job: DueJob) -> Finding:
+def _keep_running(job: DueJob, stop: Stop | None = None) -> Finding:
     """The sign has Redis's clock time the run, since ``started_at`` is by its worker's."""
-    return KeepReleased(job.key, job.uid, last_sign=_sign_of_start(job))
+    return KeepReleased(job.key, job.uid, last_sign=_sign_of_start(job), stop=stop)
+
+
+def _has_forked(job: DueJob) -> bool:
+    """The work horse sets the status. If somebody has overwritten that, a round has to pass."""
+    was_seen = job.last_sign == _sign_of_start(job)
+    return job.status == "started" or (job.status != "queued" and was_seen)
 
 
 def _sign_of_start(job: DueJob) -> str:

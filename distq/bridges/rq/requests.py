@@ -122,11 +122,20 @@ class KeepHeld(Finding):
     pass
 
 
+class Stop(Struct):
+    """Tell these workers to stop the job, if its record is still as the bridge has read it."""
+
+    workers: list[str]
+    status: str
+    started_at: str
+
+
 class KeepReleased(Finding):
     after: int | None = None
     """When to look again, if not in the next round."""
     last_sign: str | None = None
-    """Given if it seems lost. The time counts for as long as this stays the same."""
+    """Its time counts for as long as this stays the same."""
+    stop: Stop | None = None
 
 
 class Cancel(Finding):

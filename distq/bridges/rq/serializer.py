@@ -15,8 +15,10 @@ class MsgpackSerializer:
 
     @staticmethod
     def dumps(value: Any) -> bytes:
+        """RQ calls this to store a job or a result."""
         return bytes(msgpack.packb(value, datetime=True))
 
     @staticmethod
     def loads(data: bytes) -> Any:
+        """RQ calls this to read one."""
         return msgpack.unpackb(data, strict_map_key=False, timestamp=3)

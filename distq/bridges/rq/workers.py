@@ -6,7 +6,6 @@ other clock: a heartbeat holds for as long as Redis keeps its key.
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -75,12 +74,6 @@ class Workers:
         """A work horse that outlives its worker keeps that worker's connection open."""
         worker = self.named(name)
         return bool(started_at and worker.is_connected) and worker.birth <= started_at
-
-    def stop(self, job_id: str, names: Iterable[str]) -> None:
-        """A worker that has another job ignores it."""
-        command = json.dumps({"command": "stop-job", "job_id": job_id})
-        for name in names:
-            self._client.publish(self._key("pubsub", name), command)
 
     def named(self, name: str) -> Worker:
         if name not in self._by_name:

@@ -1,10 +1,12 @@
 """RQ's record of a job may be stale, gone or elsewhere. The quota follows the run."""
 
+import json
 import os
 import subprocess
 import sys
 import time
 from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 from unittest import mock
 
 import pytest
@@ -180,6 +182,29 @@ def test_a_job_keeps_its_room_though_its_workers_clock_is_a_day_behind(one_slot,
         assert distq.requeue(one_slot.client, "Job/same") == []
     rounds(one_slot)
     assert (queued(one_slot), job.get_status()) == ([], "canceled" if is_cancelled else "started")
+
+
+def orders(listener):
+    listener.ping("end")
+    messages = iter(lambda: listener.get_message(timeout=30), None)
+    return [json.loads(m["data"]) for m in takewhile(lambda m: m["type"] != "pong", messages)]
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_worker_is_told_once_to_stop_a_run_since_a_second_order_can_kill_it(
+    one_slot, is_cancelled
+):
+    job = one_slot.submit(job_id="j")
+    one_slot.settle()
+    take(one_slot, job, ttl=3600)
+    if is_cancelled:
+        job.cancel()
+    distq.delete(one_slot.client, "Job/j")
+    rounds(one_slot)  # Nobody listens, so these do not count.
+    with idle_worker(one_slot, "p", "w") as listener:
+        for seconds, count in ((1, 1), (1, 0), (80, 0), (10, 1)):
+            one_slot.advance(seconds)
+            assert orders(listener) == [{"command": "stop-job", "job_id": "j"}] * count
 
 
 def test_a_long_queue_is_checked_at_a_fixed_pace(real, clock):

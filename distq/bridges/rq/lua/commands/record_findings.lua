@@ -16,6 +16,7 @@ local survey = require("bridges.rq.lua.lib.survey")
 
 local ROUND_MS, HELD_CHECK_MS, SHORTEST_PAUSE_MS = 500, 5000, 2
 local PREEMPTED_CHECK_MS = 50
+local TELL_AGAIN_MS = 90000 -- RQ gives a callback 60 s, unless it is told otherwise.
 
 local operations = {}
 
@@ -45,8 +46,31 @@ local function restore(key, job, record)
   end
 end
 
+-- An RQ worker that is told to stop its job while it has no work horse kills its own process group.
+-- That is so from the first order until its `on_stopped` has ended, so a run is told only once.
+local function tell_to_stop(key, job, record, stop)
+  local started_at = records.get(record, "started_at") or ""
+  local is_same_run = job.told_at and (started_at == "" or started_at == job.told_run)
+  local was_told = is_same_run and call.now - job.told_at < TELL_AGAIN_MS
+  if was_told or record.status ~= stop.status or started_at ~= stop.started_at then
+    return
+  end
+  local command = cjson.encode({ command = "stop-job", job_id = record.id })
+  for _, name in ipairs(stop.workers) do
+    -- An ACL may forbid it, which must not stop this script half-way.
+    local heard = redis.pcall("PUBLISH", records.key(record.prefix, "pubsub", name), command)
+    if type(heard) == "number" and heard > 0 then
+      job.told_at, job.told_run = call.now, started_at
+      jobs.save(key, job)
+    end
+  end
+end
+
 function operations.keep_released(finding, job, record)
   local key = finding.key
+  if finding.stop then
+    tell_to_stop(key, job, record, finding.stop)
+  end
   if job.on and record.status ~= "" and (record.status == "created" or record.origin ~= job.on) then
     restore(key, job, record)
   end

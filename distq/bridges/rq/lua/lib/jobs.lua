@@ -7,6 +7,7 @@
 --                     lost_at, last_sign   since when it has shown only this sign of life
 --                     deleted              it is being stopped because somebody deleted it
 --                     preempted_at         it is being stopped in order to be held again
+--                     told_at, told_run    when its worker was told to stop which run
 --                     unstoppable          its worker has not stopped it, though told to
 --   outbox    hash  key -> its destination, from its admission until it is released
 --   checks    zset  key -> when to compare it with RQ next
@@ -150,7 +151,7 @@ function jobs.hold_again(key, job)
   devices.free(job.devices)
   job.uid = entries.sortable(entries.next_sequence())
   job.on, job.devices, job.lost_at, job.last_sign = nil, nil, nil, nil
-  job.preempted_at, job.unstoppable = nil, nil
+  job.preempted_at, job.unstoppable, job.told_at, job.told_run = nil, nil, nil, nil
   jobs.save(key, job)
   workloads.set_held(allocation, {})
   allocations.save(key, allocation)
