@@ -58,7 +58,8 @@ class LocalKubernetes(ExitStack[None]):
         super().__init__()
         self.folder = folder
         self.kubeconfig, self.admin_kubeconfig = folder / "distq.json", folder / "admin.json"
-        self._port, self._etcd = free_port(), f"http://127.0.0.1:{free_port()}"
+        self.authority = folder / "certs/apiserver.crt"
+        self.port, self._etcd = free_port(), f"http://127.0.0.1:{free_port()}"
 
     def start(self, *systems: str) -> None:
         key, token = str(self.folder / "sa.key"), secrets.token_hex(16)
@@ -87,7 +88,7 @@ class LocalKubernetes(ExitStack[None]):
             f"--etcd-servers={self._etcd}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
-            f"--secure-port={self._port}",
+            f"--secure-port={self.port}",
             "--cert-dir=certs",
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.0.0.0/24",
@@ -98,7 +99,7 @@ class LocalKubernetes(ExitStack[None]):
             "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             "--service-account-key-file=sa.key",
             "--service-account-signing-key-file=sa.key",
-            f"--service-account-issuer=https://127.0.0.1:{self._port}",
+            f"--service-account-issuer=https://127.0.0.1:{self.port}",
         )
 
         def is_ready() -> Object:
@@ -120,9 +121,9 @@ class LocalKubernetes(ExitStack[None]):
         path = "/api/v1/namespaces/distq/serviceaccounts/distq/token"
         return str(self.admin.request("POST", path, {"spec": spec})["status"]["token"])
 
-    def write_kubeconfig(self, file: Path, token: str) -> None:
-        authority = str(self.folder / "certs/apiserver.crt")
-        cluster = {"server": f"https://127.0.0.1:{self._port}", "certificate-authority": authority}
+    def write_kubeconfig(self, file: Path, token: str, proxy: str | None = None) -> None:
+        server = proxy or f"https://127.0.0.1:{self.port}"
+        cluster = {"server": server, "certificate-authority": str(self.authority)}
         config = {
             "apiVersion": "v1",
             "kind": "Config",

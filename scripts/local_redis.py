@@ -5,12 +5,13 @@ They run the first ``redis-server`` on PATH.
 
 from __future__ import annotations
 
+import os
 import random
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -48,7 +49,14 @@ def wait_until(condition: Callable[[], object], what: str, timeout: float = 60) 
 class Server:
     """It keeps its port and its files when it is killed and started again."""
 
-    def __init__(self, *options: str, config: str = "", password: str | None = None) -> None:
+    def __init__(
+        self,
+        *options: str,
+        config: str = "",
+        password: str | None = None,
+        environment: Mapping[str, str] = {},
+    ) -> None:
+        self._environment = {**os.environ, **environment}
         self.port = free_port()
         self.url = f"redis://{HOST}:{self.port}"
         self.client: Any = redis.Redis(
@@ -74,7 +82,9 @@ class Server:
         address = "--bind", HOST, "--port", str(self.port)
         keeping = "--save", "", "--slowlog-max-len", "100000"
         command = ["redis-server", "redis.conf", *address, *keeping, *self._options, *options]
-        self.process = subprocess.Popen(command, cwd=self._folder.name, stdout=subprocess.DEVNULL)
+        self.process = subprocess.Popen(
+            command, cwd=self._folder.name, env=self._environment, stdout=subprocess.DEVNULL
+        )
         wait_until(lambda: self.process.poll() is not None or self.client.ping(), "Redis answers")
         if self.process.returncode is not None:
             raise RuntimeError(f"this did not start: {' '.join(command)}")
@@ -103,8 +113,10 @@ def local_redis(*options: str, password: str | None = None) -> Iterator[str]:
         yield server.url
 
 
-def replica_pair(stack: ExitStack, *options: str) -> tuple[Server, Server]:
-    primary, replica = (stack.enter_context(Server(*_REPLICATING, *options)) for _ in range(2))
+def replica_pair(stack: ExitStack, *options: str, **settings: Any) -> tuple[Server, Server]:
+    primary, replica = (
+        stack.enter_context(Server(*_REPLICATING, *options, **settings)) for _ in range(2)
+    )
     replica.follow(primary)
     return primary, replica
 
@@ -112,10 +124,10 @@ def replica_pair(stack: ExitStack, *options: str) -> tuple[Server, Server]:
 class Watched(ExitStack):
     """A primary, a replica, and a Sentinel that fails over after a second's silence."""
 
-    def __init__(self, *options: str) -> None:
+    def __init__(self, *options: str, **settings: Any) -> None:
         super().__init__()
         with ExitStack() as stack:
-            self.servers = replica_pair(stack, *options)
+            self.servers = replica_pair(stack, *options, **settings)
             config = (
                 f"sentinel monitor main {HOST} {self.servers[0].port} 1\n"
                 "sentinel down-after-milliseconds main 1000\n"
@@ -156,8 +168,9 @@ class Watched(ExitStack):
 class Cluster(ExitStack):
     """Three primaries, with a third of the slots each."""
 
-    def __init__(self) -> None:
+    def __init__(self, *options: str) -> None:
         super().__init__()
+        self._options = options
         self.nodes: list[Server] = []
         try:
             for third in range(3):
@@ -178,10 +191,53 @@ class Cluster(ExitStack):
             self._wait_until_known(node, primary)
         return replica
 
+    def owner(self, slot: int) -> Server:
+        ranges = self.nodes[0].client.execute_command("CLUSTER", "SLOTS")
+        port = next(primary[1] for first, last, primary, *_ in ranges if first <= slot <= last)
+        return next(node for node in self.nodes if node.port == port)
+
+    def migrate(self, slot: int, target: Server, between_batches: Callable[[], object]) -> None:
+        source, setting = self.owner(slot), ("CLUSTER", "SETSLOT", slot)
+        target.client.execute_command(*setting, "IMPORTING", node_id(source))
+        source.client.execute_command(*setting, "MIGRATING", node_id(target))
+        while keys := source.client.execute_command("CLUSTER", "GETKEYSINSLOT", slot, 8):
+            source.client.migrate(HOST, target.port, keys, 0, 10_000, replace=True)
+            between_batches()
+        for node in (target, source, *self.nodes):
+            if node.is_primary:
+                node.client.execute_command(*setting, "NODE", node_id(target))
+        self.wait_until_whole()
+
+    def replace(self, primary: Server) -> None:
+        """It is killed, and comes back as a replica once its own has taken over."""
+        primary.kill()
+        wait_until(lambda: sum(n.is_primary for n in self.nodes) == 3, "a replica takes over")
+        primary.start()
+        self.wait_until_whole()
+
+    def wait_until_whole(self) -> None:
+        """For a cluster in which each primary has a replica."""
+
+        def is_whole() -> bool:
+            in_step = sum(node.client.role()[3:4] == [b"connected"] for node in self.nodes)
+            views = {
+                str(
+                    sorted(
+                        (r[0], r[2][1], len(r))
+                        for r in n.client.execute_command("CLUSTER", "SLOTS")
+                    )
+                )
+                for n in self.nodes
+            }
+            return (in_step, len(views)) == (3, 1)
+
+        wait_until(is_whole, "all nodes agree, and the replicas are in step")
+        self._wait_until_agreed()
+
     def _add_node(self) -> Server:
         bus = free_port()
         options = "--cluster-enabled", "yes", "--cluster-node-timeout", "1000", *_REPLICATING
-        node = self.enter_context(Server(*options, "--cluster-port", str(bus)))
+        node = self.enter_context(Server(*options, *self._options, "--cluster-port", str(bus)))
         node.client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", len(self.nodes) + 1)
         for other in self.nodes:
             other.client.execute_command("CLUSTER", "MEET", HOST, node.port, bus)

@@ -1,4 +1,4 @@
-"""The chaos run's checker, on made-up histories. CI also runs it on real ones."""
+"""The chaos run's checks, on made-up histories. CI also runs them on real ones."""
 
 from collections import defaultdict
 from unittest import mock
@@ -6,29 +6,45 @@ from unittest import mock
 import pytest
 
 import distq
-from chaos_run.__main__ import revive_the_dead, what_is_left
-from chaos_run.checker import violations
+from chaos_run.checks import CHECKS, violations
+from chaos_run.switches import SWITCHES
+from chaos_run.tending import tend, what_is_left
+from distq.redis.script import read_module
+
+_DEFAULTS = {"queue": "q", "key": "k", "pid": 0, "devices": [], "gang": None, "size": 1}
 
 
 def judge(*events, left=(), used=None):
     history = defaultdict(list)
     history["ended"] = [{"left": left, "used": used or {}, "violations": []}]
-    for kind, began, at, fields in events:
-        history[kind].append({"queue": "q", "key": "k", "began": began, "at": at} | fields)
+    for kind, began, at, fields in sorted(events, key=lambda event: event[2]):
+        history[kind].append(_DEFAULTS | {"began": began, "at": at} | fields)
     return set(violations(history))
 
 
-def applying(name, cpu, size=1):
-    keys = [f"{name}{n}" for n in range(size)]
-    gang, throttles = name if size > 1 else None, ["Throttle/default/a"]
-    fields = {"keys": keys, "cpu": cpu, "throttles": throttles, "gang": gang, "size": size}
-    return "applying", 0, 0, fields
+def submitting(*keys, uses=(), rate=None, is_blocked=False, **fields):
+    facts = {"keys": keys, "uses": dict(uses), "rate": rate, "is_blocked": is_blocked}
+    return "submitting", 0, 0, facts | fields
+
+
+def job(key, *, times=1, **facts):
+    return submitting(key, **facts), ("may_run", 0, 0, {"key": key, "times": times})
+
+
+def run(key, began, until, *, returns=True, devices=()):
+    fields = {"key": key, "pid": f"{key}{began}", "devices": devices}
+    events = ("started", began, began, fields), ("running", began, until, fields)
+    return (*events, ("returned", began, until, fields)) if returns else events
+
+
+def saw(at, *keys, **replicas):
+    return "saw", at, at, {"scheduled": dict.fromkeys(keys, replicas)}
 
 
 def test_a_run_counts_only_if_it_starts_after_the_add():
     assert judge(("added", 2, 3, {}), ("ran", 2.5, 4, {})) == set()
     assert judge(("added", 2, 3, {}), ("ran", 1, 4, {})) == {"lost_work"}
-    assert judge(applying("p", 1), ("applied", 0, 1, {"keys": ["p0"]})) == {"lost_work"}
+    assert judge(submitting("p"), ("applied", 0, 1, {"keys": ["p"]})) == {"lost_work"}
 
 
 @pytest.mark.parametrize(("began", "found"), [(3.5, set()), (5, {"two_holders"})])
@@ -41,19 +57,78 @@ def test_a_write_is_stale_once_its_successor_certainly_has_the_key(began, found)
 
 
 @pytest.mark.parametrize(("deleted", "found"), [(2, set()), (4, {"overshot_quota"})])
-def test_room_is_held_from_the_commit_to_the_delete(deleted, found):
-    commits = ("admitted", 0, 1, {"keys": ["p0"]}), ("admitted", 0, 3, {"keys": ["q0"]})
-    delete = "deleting", 0, deleted, {"keys": ["p0"]}
-    assert judge(applying("p", 5), applying("q", 4), *commits, delete) == found
+def test_a_pods_room_is_held_from_the_commit_to_the_delete(deleted, found):
+    pods = submitting("Pod/p", uses={"team a": 5}), submitting("Pod/q", uses={"team a": 4})
+    commits = ("admitted", 0, 1, {"keys": ["Pod/p"]}), ("admitted", 0, 3, {"keys": ["Pod/q"]})
+    assert judge(*pods, *commits, ("deleting", 0, deleted, {"keys": ["Pod/p"]})) == found
 
 
-def test_a_report_shows_an_excess_or_a_part_of_a_gang():
-    def saw(*keys):
-        return judge(applying("g", 4, 2), applying("p", 1), ("saw", 0, 1, {"scheduled": keys}))
+def test_what_runs_shows_an_excess_or_a_part_of_a_gang():
+    gang = submitting("g0", "g1", uses={"team a": 4}, gang="g", size=2)
+    pods = gang, submitting("p", uses={"team a": 1}), submitting("b0", "b1")
+    assert judge(*pods, saw(1, "g0", "g1"), saw(2, "b0", "b1", east=3)) == set()
+    assert judge(*pods, saw(1, "g0", "g1", "p")) == {"overshot_quota"}
+    assert judge(*pods, saw(1, "b0", "b1", east=4)) == {"overshot_quota"}
+    assert judge(*pods, saw(1, "g0", "p")) == {"split_gangs"}
 
-    assert saw("g0", "g1") == set()
-    assert saw("g0", "g1", "p0") == {"overshot_quota"}
-    assert saw("g0", "p0") == {"split_gangs"}
+
+def test_a_unit_runs_whole_unless_its_producer_left_it_short():
+    short = ("declaring", 0, 0, {"unit": "k", "size": 2}), ("ran", 2, 3, {"members": ["m"]})
+    activating = "activating", 1, 1, {"unit": "k"}
+    assert judge(*short) == {"split_gangs"}
+    assert judge(*short, activating) == set()
+    assert judge(*short, activating, ("added", 0, 0, {})) == {"lost_work"}
+
+
+def test_jobs_that_overlap_may_share_no_customer_and_no_gpu():
+    def overlap(other, gpu, began=1.5, *besides):
+        first = *job("a", uses={"customer=acme": 1}), *run("a", 1, 2, devices=["0"])
+        second = *job("b", uses={f"customer={other}": 1}), *run("b", began, 3, devices=[gpu])
+        return judge(*first, *second, *besides)
+
+    assert overlap("zeta", "1") == overlap("acme", "0", 2) == set()
+    assert (overlap("acme", "1"), overlap("zeta", "0")) == ({"overshot_quota"}, {"shared_gpus"})
+    assert overlap("acme", "0", 1.5, ("failed_over", 0, 1, {})) == set()
+    assert overlap("zeta", "0", 1.5, ("failed_over", 5, 6, {})) == {"shared_gpus"}
+
+
+def test_a_rate_is_passed_only_if_no_timing_of_the_admissions_could_keep_it():
+    def seventh(began, at, *besides):
+        commits = [("admitted", 1, 1.1, {"keys": list("abcdef")})]
+        commits.append(("admitted", began, at, {"keys": ["g"]}))
+        return judge(submitting(*"abcdefg", rate="metered"), *commits, *besides)
+
+    assert seventh(1.8, 1.9) == {"passed_rates"}
+    assert (
+        seventh(1.8, 2.1) == seventh(1.8, 1.9, ("clock_jumped", 1.5, 1.5, {"seconds": 1})) == set()
+    )
+    starts = (
+        event for key in "abcdefg" for event in (*job(key, rate="metered"), *run(key, 0.5, 9))
+    )
+    assert judge(*starts) == {"passed_rates"}
+
+
+def test_a_job_runs_to_its_end_once_for_each_cause():
+    accepted, killed = ("must_run", 1, 1, {}), ("fault", 0, 3, {"pid": "k2"})
+    assert judge(*job("k"), accepted, *run("k", 2, 3)) == set()
+    assert judge(*job("k"), accepted, *run("k", 2, 3, returns=False), killed) == {"lost_jobs"}
+    assert judge(*job("k"), accepted, ("deleting", 2, 2, {"keys": ["k"]})) == set()
+    assert judge(*job("k"), *run("k", 2, 3), *run("k", 4, 5)) == {"repeated_runs"}
+    assert judge(*job("k", times=2), *run("k", 2, 3), *run("k", 4, 5)) == set()
+
+
+def test_a_victim_needs_a_preemptor_that_ran_or_could_have():
+    victim = *job("v"), *run("v", 1, 2, returns=False)
+    evicting = "evicting", 2, 2, {"by": "p", "victims": ["v"]}
+    deleting = "deleting", 3, 3, {"keys": ["p"]}
+    assert judge(*victim, *job("p"), evicting, *run("p", 3, 4)) == set()
+    assert judge(*victim, *job("p"), evicting, deleting) == set()
+    for besides in (
+        (*job("p"), *run("p", 3, 4)),
+        (*job("p"), evicting),
+        (*job("p", is_blocked=True), evicting, deleting),
+    ):
+        assert judge(*victim, *besides) == {"needless_preemptions"}
 
 
 def test_a_key_may_die_only_of_three_harmed_holders_in_a_row():
@@ -79,7 +154,7 @@ def test_the_dead_are_recorded_and_revived(client):
     queue, record = distq.WorkQueue(client, "work"), mock.Mock()
     queue.add("k")
     queue.fail(queue.pop(timeout=0), "broken")
-    revive_the_dead(client, record)
+    tend(client, record)
     assert (record.mock_calls, len(queue)) == ([mock.call("died", queue="work", key="k")], 1)
 
 
@@ -89,4 +164,11 @@ def test_nothing_may_be_left():
 
 def test_a_run_does_not_end_while_a_timer_is_set(client):
     distq.WorkQueue(client, "work").add_after("later", 60)
-    assert what_is_left(client) == ["work in work (1 delayed)"]
+    assert what_is_left(client) == ["later (delayed in work)"]
+
+
+def test_each_check_has_a_switch_whose_safeguard_still_exists():
+    assert {switch.check for switch in SWITCHES.values()} == {check.__name__ for check in CHECKS}
+    for switch in SWITCHES.values():
+        for module, texts in switch.lua.items():
+            assert [text for text in texts if text not in read_module(module)] == []

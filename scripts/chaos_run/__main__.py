@@ -1,119 +1,158 @@
-"""Producers, four workers and two would-be leaders use queues, throttles and gangs, while they
-and their Redis are killed, frozen and cut off. Then their history is checked.
+"""Use distq while its processes, their links and their servers come to harm. Then check what ran.
+
+docs/internals/chaos.md describes the scenarios, the faults and the checks.
 """
 
 from __future__ import annotations
 
 import argparse
+import multiprocessing
 import shutil
+import signal
 import sys
 import tempfile
+import traceback
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from local_redis import Watched
+import redis
 
-import distq
-from chaos_run.actors import QUEUES, Stage, throttles
-from chaos_run.checker import violations
-from chaos_run.faults import ROLES, Havoc
-from chaos_run.history import Recorder, now, read_history
-from chaos_run.tampering import SAFEGUARDS, remove_safeguard
-from distq.bridges.registry import open_partition
-from distq.queue.admin import Admin
-from distq.queue.audit import audit_queue
-from distq.redis.keyspace import Client, Keyspace
-from distq.visibility.audit import audit
+from chaos_run.actors.jobs import HORSE_KILLS
+from chaos_run.actors.workers import old_worker
+from chaos_run.checks import violations
+from chaos_run.faults import in_order
+from chaos_run.history import now, read_history
+from chaos_run.scenarios import SCENARIOS, Scenario, what_is_left_out
+from chaos_run.switches import SWITCHES
+from chaos_run.tending import final_state
 
-_TIME_TO_DRAIN = 60
-_NOTICED_BY = {
-    "token-check": "two_holders",
-    "quota-check": "overshot_quota",
-    "durability": "lost_work",
+_TIME_TO_DRAIN = 150
+_SWITCH_ON_AFTER = 0.2
+_COUNTED = {
+    "ran": "keys run",
+    "admitted": "admissions",
+    "started": "jobs run",
+    "evicting": "preemptions",
+    "died": "dead keys",
 }
 
 
-def run(seed: int, faults: int, folder: Path, durable: bool) -> Counter[str]:
-    """Leaves the history in ``folder``, and returns how often each fault struck."""
-    with Watched("--appendonly", "yes", "--appendfsync", "always") as servers:
-        stage = Stage(f"{servers.url}?wait_replicas={int(durable)}", folder)
-        client = distq.connect(stage.url)
-        distq.apply(client, list(throttles()))
-        record, havoc = Recorder(folder), Havoc(seed, stage, servers)
+class Run(NamedTuple):
+    seed: int
+    scenario: str
+    faults: int
+    without: str | None
+
+
+class Outcome(NamedTuple):
+    faults: Counter[str]
+    events: Counter[str]
+    violations: dict[str, list[str]]
+    folder: Path
+
+
+def perform(run: Run) -> Outcome:
+    folder = Path(tempfile.mkdtemp(prefix=f"distq-chaos-{run.scenario}-{run.seed}-"))
+    with SCENARIOS[run.scenario](run.seed, folder, durable=run.without != "durability") as scenario:
         try:
-            havoc.wreak(faults)
-            havoc.stop("producer")
-            stage.closing.touch()
-            give_up = now() + _TIME_TO_DRAIN
-            while what_is_left(client) and now() < give_up:
-                revive_the_dead(client, record)
-                havoc.pass_time(0.2)
-        finally:
-            havoc.stop(*ROLES)
-        used = {key: t["used"] for key, t in distq.status(client).to_dict()["throttles"].items()}
-        violations = audit(open_partition(client, "default"))
-        violations += (b for name in QUEUES for b in audit_queue(Keyspace(client, "queue", name)))
-        record("ended", left=what_is_left(client), used=used, violations=violations)
-    return havoc.faults
+            scenario.start()
+            _strike(scenario, run.faults)
+            _drain(scenario, _TIME_TO_DRAIN / 5 if run.without else _TIME_TO_DRAIN)
+        except Exception:  # The other runs go on.
+            return Outcome(Counter(), Counter(), {"unfinished": [traceback.format_exc()]}, folder)
+    history = read_history(folder)
+    faults = Counter(fault["name"] for fault in history["fault"])
+    events = Counter({name: len(history[kind]) for kind, name in _COUNTED.items()})
+    # RQ's do that if they are told to stop a job at the wrong moment.
+    killed = {each["pid"] for each in history["exited"] if each["code"] == -signal.SIGKILL}
+    events["workers that killed themselves"] = len(killed - {e["pid"] for e in history["struck"]})
+    found = violations(history)
+    if run.without or not found:
+        shutil.rmtree(folder)
+    return Outcome(faults, +events, found, folder)
 
 
-def revive_the_dead(client: Client, record: Recorder) -> None:
-    """As an operator would. The checker judges whether each had cause to die."""
-    for admin in _admins(client):
-        dead = [row["key"] for row in admin.inspect(limit=1000)["keys"].get("dead", ())]
-        for key in dead:
-            record("died", queue=admin.space.name, key=key)
-        admin.act_on_keys("retry", dead)
+def _strike(scenario: Scenario, total: int) -> None:
+    """The seed fixes which faults come, to whom and in what order. Their timing is the OS's."""
+    processes = scenario.processes
+    for n, fault in enumerate(in_order(scenario.faults(), total, scenario.chance)):
+        processes.pass_time(scenario.chance.uniform(0.05, 0.3))
+        if n == int(total * _SWITCH_ON_AFTER):
+            processes.is_upgrading = True
+            scenario.switch_on()
+            scenario.stage.upgraded.touch()
+        fault()
+        if fault.__name__ not in HORSE_KILLS:  # Those count once they have found a job.
+            scenario.record("fault", name=fault.__name__)
 
 
-def what_is_left(client: Client) -> list[str]:
-    left = list(distq.status(client).to_dict()["workloads"])
-    for admin in _admins(client):
-        depth = admin.inspect()["depth"]
-        left += (f"work in {admin.space.name} ({n} {place})" for place, n in depth.items() if n)
-    return left
+def _drain(scenario: Scenario, seconds: float) -> None:
+    processes, give_up, left = scenario.processes, now() + seconds, ["what Redis would not show"]
+    processes.stop(*scenario.producers)
+    scenario.stage.closing.touch()
+    # What a killed producer has sent may still be on its way, so one quiet look is not enough.
+    busy_at = now()
+    while now() < min(busy_at + 2, give_up):
+        with suppress(redis.RedisError):
+            left = scenario.tend()
+        left += ["a worker of the first release"] * (old_worker in processes.roles)
+        busy_at = now() if left else busy_at
+        processes.pass_time(0.2)
+    processes.stop(*processes.roles)
+    scenario.record("ended", left=left, **final_state(scenario.client))
 
 
-def _admins(client: Client) -> list[Admin]:
-    queues = (Keyspace(client, "queue", name) for name in QUEUES)
-    return [Admin(space) for space in (open_partition(client, "default"), *queues)]
+def _listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.most_common())
 
 
-def main() -> None:
+def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/chaos", description=__doc__)
     parser.add_argument("--seed", type=int, default=1, help="the first seed")
     parser.add_argument("--seeds", type=int, default=1, help="how many to run")
-    parser.add_argument("--faults", type=int, default=50, help="for each seed")
+    parser.add_argument("--faults", type=int, default=60, help="for each seed and scenario")
+    parser.add_argument("--scenario", choices=SCENARIOS, action="append", help="default: all")
+    parser.add_argument("--at-once", type=int, default=2, help="how many scenarios run together")
     parser.add_argument(
         "--without",
-        choices=_NOTICED_BY,
-        help="take this away, and succeed as soon as the checker notices",
+        choices=SWITCHES,
+        help="take this safeguard away, and succeed as soon as its check notices",
     )
-    args = parser.parse_args()
-    if args.without in SAFEGUARDS:
-        remove_safeguard(args.without)
+    return parser.parse_args()
 
-    total, broken = Counter[str](), set[str]()
-    for seed in range(args.seed, args.seed + args.seeds):
-        folder = Path(tempfile.mkdtemp(prefix=f"distq-chaos-{seed}-"))
-        total += run(seed, args.faults, folder, durable=args.without != "durability")
-        history = read_history(folder)
-        found = violations(history)
-        broken.update(found)
-        kinds = "added", "ran", "wrote", "admitted", "dropped", "died"
-        counts = ", ".join(f"{len(history[kind])} {kind}" for kind in kinds)
-        print(f"seed {seed}: {counts}; {sum(map(len, found.values()))} violations", flush=True)
-        for check, texts in found.items():
-            print(f"  {check} ({len(texts)}): {texts[0]}", flush=True)
-        if found and not args.without:
-            print(f"  The history and the log are in {folder}")
-        else:
-            shutil.rmtree(folder)
-        if args.without and _NOTICED_BY[args.without] in broken:
-            break
-    print(f"{total.total()} faults: {', '.join(f'{n} {f}' for f, n in total.most_common())}")
 
-    sys.exit(_NOTICED_BY[args.without] not in broken if args.without else bool(broken))
+def main() -> None:
+    args, left_out = _arguments(), what_is_left_out()
+    for name, why in left_out.items():
+        print(f"Left out: {name} ({why})")
+    names = args.scenario or [name for name in SCENARIOS if name not in left_out]
+    if switch := SWITCHES.get(args.without):
+        switch.throw()
+        names, args.at_once = args.scenario or [switch.scenario], 1
+
+    seeds = range(args.seed, args.seed + args.seeds)
+    runs = [Run(seed, name, args.faults, args.without) for seed in seeds for name in names]
+    faults, events, broken = Counter[str](), Counter[str](), set[str]()
+    with ProcessPoolExecutor(args.at_once, multiprocessing.get_context("fork")) as pool:
+        for run, outcome in zip(runs, (map if switch else pool.map)(perform, runs), strict=True):
+            faults += outcome.faults
+            events += outcome.events
+            broken.update(outcome.violations)
+            count = sum(map(len, outcome.violations.values()))
+            print(f"seed {run.seed}, {run.scenario}: {_listed(outcome.events)}; {count} violations")
+            for check, texts in outcome.violations.items():
+                print(f"  {check} ({len(texts)}): {texts[0]}")
+            if outcome.folder.exists():
+                print(f"  The history and the log are in {outcome.folder}")
+            sys.stdout.flush()
+            if switch and switch.check in broken:
+                break
+    print(f"In all: {_listed(events)}")
+    print(f"{faults.total()} faults: {_listed(faults)}")
+    sys.exit(switch.check not in broken if switch else bool(broken))
 
 
 if __name__ == "__main__":

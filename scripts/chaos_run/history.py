@@ -14,8 +14,7 @@ Event = dict[str, Any]
 History = defaultdict[str, list[Event]]
 """By kind, and in order of time."""
 
-LEASE = 0.6
-CPU_LIMITS = {"Throttle/default/a": 8, "Throttle/default/b": 12, "ClusterThrottle/all": 16}
+_FILE = "history.jsonl"
 
 
 def now() -> float:
@@ -27,19 +26,18 @@ class Recorder:
     """Unbuffered, so that a killed process has lost at most the line that it was writing."""
 
     def __init__(self, folder: Path) -> None:
-        path = folder / f"{os.getpid()}-{now()}.jsonl"
-        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        self._file = (folder / _FILE).open("ab", buffering=0)
 
     def __call__(self, kind: str, **fields: Any) -> None:
-        os.write(self._file, json.dumps({"kind": kind, "at": now(), **fields}).encode() + b"\n")
+        event = {"kind": kind, "at": now(), "pid": os.getpid(), **fields}
+        self._file.write(b"\n" + json.dumps(event).encode())
 
 
 def read_history(folder: Path) -> History:
     events = []
-    for path in folder.glob("*.jsonl"):
-        for line in path.read_text().splitlines():
-            with suppress(json.JSONDecodeError):
-                events.append(json.loads(line))
+    for line in (folder / _FILE).read_text().splitlines():
+        with suppress(json.JSONDecodeError):
+            events.append(json.loads(line))
     history: History = defaultdict(list)
     for event in sorted(events, key=lambda event: event["at"]):
         history[event["kind"]].append(event)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import random
 import signal
 import time
@@ -14,22 +13,11 @@ import redis
 
 from chaos_run.history import Recorder, now
 from distq.queue.requests import EndLeases, Pop, Renew
-from distq.redis import script
 from distq.redis.keyspace import Keyspace, Reply
 from distq.redis.request import Request
-from distq.store.requests import Commit, Decide, DecideRun
+from distq.store.requests import Commit, Decide, DecideRun, Evict
 
 DROP_REPLIES, SKEW_CLOCK = signal.SIGUSR1, signal.SIGUSR2
-
-SAFEGUARDS = {
-    "token-check": ("queue.lua.lib.entries", " and entry.token == token", ""),
-    "quota-check": (
-        "store.lua.commands.commit",
-        "ledger.is_available(requested, to_leave)",
-        "true",
-    ),
-}
-"""For each, the Lua module, its text, and what is left without it."""
 
 
 def record_calls(record: Recorder) -> None:
@@ -37,6 +25,9 @@ def record_calls(record: Recorder) -> None:
 
     async def recording(space: Keyspace, request: Request, **options: Any) -> Reply:
         began = now()
+        for operation in request.operations if isinstance(request, Commit) else ():
+            if isinstance(operation, Evict):
+                record("evicting", by=operation.key, victims=[v[0] for v in operation.victims])
         reply = await call(space, request, **options)
         what = type(request).__name__.lower()
         for kind, fields in _events(request, reply.data):
@@ -51,7 +42,7 @@ def _events(request: Request, reply: Any) -> list[tuple[str, dict[str, Any]]]:
     accepted = []
     if isinstance(request, Pop):
         if keys := reply["keys"]:
-            events.append(("popped", {"keys": keys, "token": request.token, "pid": os.getpid()}))
+            events.append(("popped", {"keys": keys, "token": request.token}))
         if ending := request.finished:
             ended = zip(ending[::2], ending[1::2], strict=True)
             accepted = [lease for n, lease in enumerate(ended) if n not in reply.get("lost", ())]
@@ -69,8 +60,9 @@ def _events(request: Request, reply: Any) -> list[tuple[str, dict[str, Any]]]:
                 events += [("admitted", {"keys": [key]}) for key in admitted]
                 continue
             leased, charged = operation.key, []
-            if isinstance(operation, Decide):
+            if isinstance(operation, Decide | Evict):
                 leased = operation.served_under or leased
+            if isinstance(operation, Decide):
                 charged = [p.key for p in (operation, *(operation.members or ())) if p.charges]
             if result != "lost":
                 accepted.append((leased, operation.token))
@@ -111,14 +103,3 @@ def skew_clocks_on_signal(chance: random.Random) -> None:
     signal.signal(SKEW_CLOCK, skew)
     mock.patch.object(time, "time", lambda: wall() + skews[0]).start()
     mock.patch.object(time, "monotonic", lambda: monotonic() + skews[1]).start()
-
-
-def remove_safeguard(name: str) -> None:
-    """From every script that this process and its children will link."""
-    (module, text, rest), read = SAFEGUARDS[name], script.read_module
-    assert text in read(module), f"{module} no longer has {text!r}"
-
-    def reading(wanted: str) -> str:
-        return read(wanted).replace(text, rest) if wanted == module else read(wanted)
-
-    mock.patch.object(script, "read_module", reading).start()

@@ -1,0 +1,1 @@
+"""The processes that use distq, as its users would."""

@@ -1,0 +1,187 @@
+"""An RQ application: its producer, its stock ``rq worker`` processes, and its one job."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import time
+from collections import Counter, deque
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import redis
+import rq
+from rq.cli.cli import main as rq_command
+from rq.exceptions import InvalidJobOperation, NoSuchJobError
+from rq.job import Job
+from rq.registry import FailedJobRegistry, ScheduledJobRegistry
+
+import distq
+import distq.bridges.rq.hooks  # Once, and not in each work horse.
+from chaos_run.actors import policies
+from chaos_run.actors.base import Actor, rounds
+from chaos_run.actors.policies import Demand, Manifest
+from chaos_run.history import Recorder, now
+from chaos_run.limits import GPU, GPUS, LIMITS
+from distq.redis.keyspace import Client
+
+HORSE_KILLS = "kill_work_horse", "kill_rq_worker_and_horse"
+"""A file of such a name asks the next job that sees it to suffer that fault."""
+
+SENTINEL: dict[str, Any] = {}
+"""This module is also the configuration file of ``rq worker``."""
+
+_QUEUES = "cpu", "box"
+_MOST_OF_A_KIND = {"team": 10, "customer": 8, "rate": 6, "borrower": 5, "owner": 3}
+_TICK = 0.02
+
+
+def cpu_pool() -> Manifest:
+    return distq.pool("cpu", slots=LIMITS["pool cpu"], capacity={"cpu": 100})
+
+
+def gpu_pool() -> Manifest:
+    return distq.pool("box", devices={GPU: GPUS})
+
+
+def work(folder: str, seconds: float, fails_once: bool) -> None:
+    """It says at every tick that it runs, so a killed run is known to have lasted until then."""
+    job, worker, record = rq.get_current_job(), os.getppid(), Recorder(Path(folder))
+    assert job is not None
+    run = {"key": _key(job.id), "began": now(), "devices": distq.assigned().get(GPU, [])}
+    record("started", **run)
+    until = now() + seconds
+    while now() < until:
+        time.sleep(_TICK)
+        record("running", began=run["began"])
+        for fault in HORSE_KILLS:
+            with suppress(FileNotFoundError):
+                Path(folder, fault).unlink()
+                record("fault", name=fault)
+                if fault == HORSE_KILLS[1] and os.getppid() == worker == _worker_pid:
+                    record("struck", pid=worker, began=now())
+                    os.kill(worker, signal.SIGKILL)
+                os.kill(os.getpid(), signal.SIGKILL)
+    record("returned", **run)
+    if fails_once and not (marker := Path(folder, f"failed-{job.id}")).exists():
+        marker.touch()
+        raise RuntimeError("a job fails on purpose")
+
+
+_worker_pid = 0
+
+
+def rq_worker(actor: Actor) -> None:
+    global _worker_pid
+    os.setpgrp()  # RQ may kill its own process group.
+    _worker_pid, url = os.getpid(), urlsplit(actor.stage.url)
+    SENTINEL.update(INSTANCES=[(url.hostname, url.port)], MASTER_NAME="main")
+    queues = actor.chance.sample(_QUEUES, len(_QUEUES))
+    with suppress(redis.RedisError):  # RQ's worker quits in an outage, and is started again.
+        rq_command(["worker", "--config", __name__, "--name", actor.name, *queues])
+    sys.exit(1)
+
+
+def job_producer(actor: Actor) -> None:
+    recent: deque[tuple[str, Demand, int]] = deque(maxlen=12)
+    for n in rounds(0.05):
+        with suppress(redis.RedisError):
+            actor.informer.sync()
+            workloads, is_upgraded = (
+                actor.informer.snapshot.workloads,
+                actor.stage.upgraded.exists(),
+            )
+            stored = Counter(key.rpartition("/")[2].partition("-")[0] for key in workloads)
+            kind = actor.chance.choice(list(_MOST_OF_A_KIND) if is_upgraded else ["team"])
+            if stored[kind] < _MOST_OF_A_KIND[kind]:
+                retries = actor.chance.choice([0, 0, 0, 1])
+                recent.append((f"{kind}-{actor.name}-{n}", _demand(actor, kind), retries))
+                _submit(actor, *recent[-1])
+            if recent and actor.chance.random() < 0.1:
+                _meddle(actor, *actor.chance.choice(recent))
+            if actor.chance.random() < 0.05:
+                delete_blocked(actor.client, actor.record)
+
+
+def _demand(actor: Actor, kind: str) -> Demand:
+    if kind in ("borrower", "owner"):
+        return policies.of_a_share(actor.chance, kind)
+    demand = {
+        "team": policies.of_a_team(actor.chance, actor.chance.randint(3, 6)),
+        "customer": policies.of_a_customer(actor.chance),
+        "rate": policies.under_a_rate("slowly metered"),
+    }[kind]
+    demand.uses["pool cpu"] = 1
+    return demand
+
+
+def _submit(
+    actor: Actor, job_id: str, demand: Demand, retries: int, *, is_new: bool = True
+) -> None:
+    chance, client, key, began = actor.chance, actor.client, _key(job_id), now()
+    is_upgraded, labels = actor.stage.upgraded.exists(), dict(demand.labels)
+    arguments = str(actor.stage.folder), demand.seconds * 2, chance.random() < 0.1 + retries / 2
+    retry = rq.Retry(retries, chance.choice([0, int(is_upgraded)])) if retries else None
+    own: dict[str, Any] = {"requests": demand.requests, "labels": labels}
+    if share := labels.pop(policies.SHARE_LABEL, None):
+        own |= {"share": share, "preemptible": True}
+    options: dict[str, Any] = {"job_id": job_id, "retry": retry, "result_ttl": -1}
+    actor.record("submitting", keys=[key], gang=None, size=1, **demand.facts())
+    actor.record("may_run", key=key, times=1 + retries)
+    if is_upgraded and chance.random() < 0.5:
+        queue = distq.Queue("box" if share else "cpu", connection=client)
+        queue.enqueue(work, args=arguments, meta={"distq": own}, **options)
+    else:
+        distq.submit(client, work, arguments, **own, **options)
+    if is_new:
+        actor.record("must_run", key=key, began=began)
+
+
+def _meddle(actor: Actor, job_id: str, demand: Demand, retries: int) -> None:
+    key, client = _key(job_id), actor.client
+    actions = ["delete", "cancel"] + ["requeue", "resubmit"] * 2 * actor.stage.upgraded.exists()
+    action = actor.chance.choice(actions)
+    # It may be running, or have ended already.
+    with suppress(distq.InputError, InvalidJobOperation, NoSuchJobError):
+        if action == "resubmit":
+            _submit(actor, job_id, demand, retries, is_new=False)
+        elif action == "requeue":
+            _requeue(client, actor.record, key)
+        else:
+            actor.record("deleting", keys=[key])
+            cancel = partial(distq.delete, client, key)
+            (cancel if action == "delete" else Job.fetch(job_id, client).cancel)()
+
+
+def _requeue(client: Client, record: Recorder, key: str) -> None:
+    began = now()
+    record("may_run", key=key, times=1)
+    if distq.requeue(client, key):
+        record("must_run", key=key, began=began)
+
+
+def delete_blocked(client: Client, record: Recorder) -> None:
+    workloads = distq.status(client).to_dict()["workloads"]
+    if keys := [key for key, w in workloads.items() if "Throttle/default/never" in w["message"]]:
+        record("deleting", keys=keys)
+        distq.delete(client, keys)
+
+
+def requeue_the_failed(client: Any, record: Recorder) -> list[str]:
+    """As an operator would. Returns the jobs that are failed, or wait for a retry."""
+    delete_blocked(client, record)
+    failed, scheduled = (
+        [job_id for name in _QUEUES for job_id in kind(name, client).get_job_ids(cleanup=False)]
+        for kind in (FailedJobRegistry, ScheduledJobRegistry)
+    )
+    for job_id in failed:
+        _requeue(client, record, _key(job_id))
+    return [*failed, *scheduled]
+
+
+def _key(job_id: str) -> str:
+    return f"Job/default/{job_id}"

@@ -1,0 +1,43 @@
+"""The promises, judged from the history alone. Nothing here asks distq or Redis.
+
+An event's ``began`` is from before its call was sent, and ``at`` from after the reply. Each check
+takes the reading that is kindest to distq, so what it reports has certainly happened.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from chaos_run.checks.jobs import lost_jobs, needless_preemptions, repeated_runs
+from chaos_run.checks.keys import lost_work, two_holders, wrongful_deaths
+from chaos_run.checks.limits import overshot_quota, passed_rates, shared_gpus, split_gangs
+from chaos_run.history import History
+
+
+def leftovers(history: History) -> Iterator[str]:
+    (end,) = history["ended"]
+    yield from (f"{what} is left" for what in end["left"])
+    for throttle, used in end["used"].items():
+        if used:
+            yield f"{throttle} still counts {used}"
+    yield from end["violations"]
+    yield from (f"{crash['who']} crashed: {crash['error']}" for crash in history["crashed"])
+
+
+CHECKS: tuple[Callable[[History], Iterator[str]], ...] = (
+    lost_work,
+    two_holders,
+    wrongful_deaths,
+    overshot_quota,
+    passed_rates,
+    shared_gpus,
+    split_gangs,
+    lost_jobs,
+    repeated_runs,
+    needless_preemptions,
+    leftovers,
+)
+
+
+def violations(history: History) -> dict[str, list[str]]:
+    return {check.__name__: found for check in CHECKS if (found := list(check(history)))}

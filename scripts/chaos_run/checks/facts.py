@@ -1,0 +1,62 @@
+"""What several checks read from a history."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from chaos_run.history import Event, History
+
+NEVER = float("inf")
+_AROUND_A_FAILOVER = 0.5
+
+
+class Run(NamedTuple):
+    """Of an RQ job, as its own code has reported it."""
+
+    key: str
+    began: float
+    lasted_until: float
+    devices: list[str]
+    has_returned: bool
+    was_killed: bool
+    """By one of the faults."""
+    may_be_undone: bool
+    """It began in a failover, which may have lost that: RQ's workers wait for no replica."""
+
+
+def runs(history: History) -> list[Run]:
+    last: dict[tuple[int, float], float] = {
+        (tick["pid"], tick["began"]): tick["at"] for tick in history["running"]
+    }
+    returned = {(run["pid"], run["began"]) for run in history["returned"]}
+    killed = {fault["pid"] for fault in history["fault"]}
+    failovers = [
+        (each["began"] - _AROUND_A_FAILOVER, each["at"] + _AROUND_A_FAILOVER)
+        for each in history["failed_over"]
+    ]
+    return [
+        Run(
+            run["key"],
+            run["began"],
+            last.get((run["pid"], run["began"])) or run["at"],
+            run["devices"],
+            (run["pid"], run["began"]) in returned,
+            run["pid"] in killed,
+            any(start < run["began"] < end for start, end in failovers),
+        )
+        for run in history["started"]
+    ]
+
+
+def workloads(history: History) -> dict[str, Event]:
+    """By key, its first submission."""
+    return {key: event for event in reversed(history["submitting"]) for key in event["keys"]}
+
+
+def deletions(history: History) -> dict[str, float]:
+    """By key, when somebody first set out to delete, cancel or end it."""
+    return {key: event["at"] for event in reversed(history["deleting"]) for key in event["keys"]}
+
+
+def first_seen(history: History) -> dict[str, float]:
+    return {key: seen["at"] for seen in reversed(history["saw"]) for key in seen["scheduled"]}

@@ -1,0 +1,46 @@
+"""Whether work ran as often as it should, and was stopped only for a reason."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from chaos_run.checks.facts import deletions, first_seen, runs, workloads
+from chaos_run.history import History
+
+
+def lost_jobs(history: History) -> Iterator[str]:
+    """A job that RQ shows as failed has been requeued by the end, so it too must have run."""
+    last_whole = {run.key: run.began for run in runs(history) if run.has_returned}
+    deleted = deletions(history)
+    for job in history["must_run"]:
+        if job["key"] not in deleted and last_whole.get(job["key"], 0) < job["began"]:
+            yield f"{job['key']} was accepted at {job['at']:.2f}, and never ran to its end"
+
+
+def repeated_runs(history: History) -> Iterator[str]:
+    """Each run needs its own submission, retry, requeue or preemption, or a failover."""
+    causes = Counter(victim for each in history["evicting"] for victim in each["victims"])
+    for each in history["may_run"]:
+        causes[each["key"]] += each["times"]
+    for key, count in Counter(run.key for run in runs(history) if not run.may_be_undone).items():
+        if count > causes[key]:
+            yield f"{key} ran {count} times, with cause for {causes[key]}"
+
+
+def needless_preemptions(history: History) -> Iterator[str]:
+    """Whatever was stopped must have had a preemptor that then ran, or that its user gave up."""
+    asked, deleted, all_runs = workloads(history), deletions(history), runs(history)
+    last_start = first_seen(history) | {run.key: run.began for run in all_runs}
+    stopped = {each["key"] for each in history["preempted"]}
+    stopped |= {r.key for r in all_runs if not (r.has_returned or r.was_killed or r.key in deleted)}
+
+    def has_gained(preemptor: str, since: float) -> bool:
+        could_have = preemptor in deleted and not asked[preemptor]["is_blocked"]
+        return last_start.get(preemptor, 0) > since or could_have
+
+    for key in sorted(stopped):
+        evictions = [each for each in history["evicting"] if key in each["victims"]]
+        if not any(has_gained(each["by"], each["at"]) for each in evictions):
+            preemptors = sorted({each["by"] for each in evictions})
+            yield f"{key} was stopped in vain, for {preemptors or 'nobody'}"

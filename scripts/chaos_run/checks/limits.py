@@ -1,0 +1,109 @@
+"""Limits, rates, GPUs and gangs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from chaos_run.checks.facts import NEVER, deletions, runs, workloads
+from chaos_run.history import History
+from chaos_run.limits import LIMITS, RATES
+
+_ROUNDING = 0.002  # Redis counts in whole milliseconds.
+
+
+class _Use(NamedTuple):
+    key: str
+    start: float
+    end: float
+    amounts: Mapping[str, int]
+
+
+def overshot_quota(history: History) -> Iterator[str]:
+    asked, deleted = workloads(history), deletions(history)
+    # A Pod holds its room at least from its commit's reply until somebody sets out to end it.
+    admitted = {key: commit["at"] for commit in history["admitted"] for key in commit["keys"]}
+    yield from _excesses(
+        _Use(key, at, deleted.get(key, NEVER), asked[key]["uses"])
+        for key, at in admitted.items()
+        if key.startswith("Pod/")
+    )
+    yield from _excesses(
+        _Use(run.key, run.began, run.lasted_until, asked[run.key]["uses"])
+        for run in runs(history)
+        if not run.may_be_undone
+    )
+    # This also covers the commits of workers that were killed before they heard the reply.
+    for seen in history["saw"]:
+        used = Counter[str]()
+        for key, replicas in seen["scheduled"].items():
+            used.update(asked[key]["uses"])
+            used.update({f"cluster={name}": count for name, count in replicas.items()})
+        yield from _excess(used, f"in what was running at {seen['at']:.2f}")
+
+
+def shared_gpus(history: History) -> Iterator[str]:
+    return _excesses(
+        _Use(run.key, run.began, run.lasted_until, {f"gpu={index}": 1 for index in run.devices})
+        for run in runs(history)
+        if not run.may_be_undone
+    )
+
+
+def passed_rates(history: History) -> Iterator[str]:
+    """An admission lies within its commit, and between a submission and the first sign of life."""
+    asked = workloads(history)
+    commits = {key: (c["began"], c["at"]) for c in history["admitted"] for key in c["keys"]}
+    started = {run.key: run.began for run in reversed(runs(history))}
+    lives = {key: (asked[key]["at"], at) for key, at in started.items()}
+    for name, (most, interval) in RATES.items():
+        for spans in (commits, lives):
+            own = sorted(
+                (span for key, span in spans.items() if asked[key]["rate"] == name),
+                key=lambda s: s[1],
+            )
+            for first, _ in own:
+                ends = (end for start, end in own if start >= first)
+                for count, last in enumerate(ends, 1):
+                    seconds = last - first + _jumps_ahead(history, first, last) + _ROUNDING
+                    if count > most * (seconds // interval + 1):
+                        yield f"'{name}' let {count} through in {seconds:.2f} s from {first:.2f}"
+                        break
+
+
+def split_gangs(history: History) -> Iterator[str]:
+    asked = workloads(history)
+    moments = [commit["keys"] for commit in history["admitted"]]
+    for keys in (*moments, *(seen["scheduled"] for seen in history["saw"])):
+        members = Counter((asked[key]["gang"], asked[key]["size"]) for key in keys)
+        for (gang, size), count in members.items():
+            if gang and count != size:
+                yield f"the gang {gang} had {count} of its {size} members admitted"
+    sizes = {unit["unit"]: unit["size"] for unit in history["declaring"]}
+    for short in history["activating"]:
+        sizes.pop(short["unit"], None)
+    for run in history["ran"]:
+        if run["key"] in sizes and len(run["members"]) != sizes[run["key"]]:
+            yield f"the unit {run['key']} ran with only {run['members']}"
+
+
+def _jumps_ahead(history: History, first: float, last: float) -> float:
+    jumps = (j for j in history["clock_jumped"] if j["began"] <= last and j["at"] >= first)
+    return float(sum(max(jump["seconds"], 0) for jump in jumps))
+
+
+def _excesses(uses: Iterable[_Use]) -> Iterator[str]:
+    held: list[_Use] = []
+    for use in sorted((use for use in uses if use.start < use.end), key=lambda use: use.start):
+        held = [*(other for other in held if other.end > use.start), use]
+        used = Counter(
+            {name: sum(other.amounts.get(name, 0) for other in held) for name in use.amounts}
+        )
+        yield from _excess(used, f"once {use.key} began at {use.start:.2f}")
+
+
+def _excess(used: Counter[str], when: str) -> Iterator[str]:
+    for name, amount in used.items():
+        if amount > (limit := LIMITS[name.partition("=")[0]]):
+            yield f"'{name}' had {amount} of {limit} in use {when}"

@@ -1,0 +1,29 @@
+"""The faults. Each is a method, and a class's ``weights`` says how often each of its own comes."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from chaos_run.processes import Processes
+
+
+@dataclass
+class Faults:
+    chance: random.Random
+    processes: Processes
+
+    def weights(self) -> dict[str, int]:
+        raise NotImplementedError
+
+
+def in_order(
+    groups: Sequence[Faults], total: int, chance: random.Random
+) -> Iterator[Callable[[], None]]:
+    """Every kind comes at least once, if there is room for that."""
+    weights = {getattr(g, name): weight for g in groups for name, weight in g.weights().items()}
+    each = chance.sample(list(weights), min(total, len(weights)))
+    faults = each + chance.choices(list(weights), list(weights.values()), k=total - len(each))
+    chance.shuffle(faults)
+    return iter(faults)

@@ -1,0 +1,93 @@
+"""Harm to the actors' processes, and to their links."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from chaos_run.actors import jobs, pods, queues, workers, workloads
+from chaos_run.actors.base import Role
+from chaos_run.faults import Faults
+from chaos_run.history import now
+from chaos_run.limits import LEASE
+from chaos_run.network import Link, Network
+from chaos_run.tampering import DROP_REPLIES, SKEW_CLOCK
+
+_PAST_A_LEADERS_TERM = 3.2
+_OBSERVERS = workloads.kubelet, pods.node
+_WITHOUT_REDIS = pods.node, pods.pod_creator
+_HOLDERS = workers.worker, queues.consumer, queues.asyncio_consumer, queues.timekeeper
+
+
+class _ToActors(Faults):
+    def _positions(self, is_wanted: Callable[[Role], bool]) -> list[int]:
+        return [n for n, role in enumerate(self.processes.roles) if is_wanted(role)]
+
+    def _victim(self, is_wanted: Callable[[Role], bool]) -> int:
+        return self.chance.choice(self._positions(is_wanted))
+
+
+class ToProcesses(_ToActors):
+    def weights(self) -> dict[str, int]:
+        return {"kill": 16, "freeze": 14, "drop_replies": 14, "skew_clock": 6}
+
+    def kill(self) -> None:
+        self.processes.kill(self._victim(lambda role: role not in (*_OBSERVERS, jobs.rq_worker)))
+
+    def freeze(self) -> None:
+        victim = self._victim(lambda role: role in (*_HOLDERS, workers.old_worker))
+        past = self.chance.choice([LEASE, LEASE, LEASE, _PAST_A_LEADERS_TERM])
+        self.processes.freeze(victim, past + self.chance.uniform(0.1, 0.6))
+
+    def drop_replies(self) -> None:
+        unaffected = *_WITHOUT_REDIS, jobs.rq_worker, workers.old_worker
+        self.processes.signal(self._victim(lambda role: role not in unaffected), DROP_REPLIES)
+
+    def skew_clock(self) -> None:
+        self.processes.signal(self._victim(lambda role: role in _HOLDERS), SKEW_CLOCK)
+
+
+@dataclass
+class ToLinks(_ToActors):
+    network: Network
+
+    def weights(self) -> dict[str, int]:
+        return {"partition": 8, "one_way_loss": 10, "slow_link": 10}
+
+    def partition(self) -> None:
+        until = self._a_while()
+        for link in self.chance.sample(self._links(), self.chance.randint(1, 3)):
+            link.cut_until = until
+
+    def one_way_loss(self) -> None:
+        way = self.chance.choice(["loses_requests_until", "loses_replies_until"])
+        setattr(self.chance.choice(self._links()), way, self._a_while())
+
+    def slow_link(self) -> None:
+        link = self.chance.choice(self._links())
+        link.slow_until, link.lag = self._a_while(), self.chance.uniform(0.02, 0.3)
+
+    def _links(self) -> list[Link]:
+        return [self.network.links[n] for n in self._positions(lambda r: r not in _WITHOUT_REDIS)]
+
+    def _a_while(self) -> float:
+        """It may outlast a lease, and a socket's time-out."""
+        return now() + self.chance.uniform(0.2, 1.5)
+
+
+@dataclass
+class ToRq(_ToActors):
+    folder: Path
+
+    def weights(self) -> dict[str, int]:
+        return {"kill_rq_worker": 5, "kill_work_horse": 4, "kill_rq_worker_and_horse": 2}
+
+    def kill_rq_worker(self) -> None:
+        self.processes.kill(self._victim(lambda role: role is jobs.rq_worker))
+
+    def kill_work_horse(self) -> None:
+        (self.folder / "kill_work_horse").touch()
+
+    def kill_rq_worker_and_horse(self) -> None:
+        (self.folder / "kill_rq_worker_and_horse").touch()

@@ -1,0 +1,25 @@
+"""The limits that the run sets. The actors declare them to distq, and the checker enforces them."""
+
+from __future__ import annotations
+
+LEASE = 0.6
+GPU = "nvidia.com/gpu"
+GPUS = ["0", "1", "2", "3"]
+CLUSTERS = ["east", "north", "west"]
+
+LIMITS = {
+    "team a": 8,
+    "team b": 12,
+    "teams": 16,
+    "customer": 1,
+    "cohort": len(GPUS),
+    "share borrower": len(GPUS),
+    "share owner": 3,
+    "pool cpu": 4,
+    "cluster": 6,
+    "gpu": 1,
+}
+"""A use such as "customer=acme" has the limit "customer" to itself."""
+
+RATES = {"metered": (6, 1), "slowly metered": (8, 60)}
+"""So many admissions in so many seconds."""

@@ -1,0 +1,194 @@
+"""Which servers, actors and faults go together. Each seed runs every scenario."""
+
+from __future__ import annotations
+
+import random
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from local_kubernetes import LocalKubernetes, what_is_missing
+from local_redis import Cluster, Watched
+from redis.crc import key_slot
+
+import distq
+from chaos_run import first_release
+from chaos_run.actors import jobs, pods, policies, queues, workloads
+from chaos_run.actors.base import Role
+from chaos_run.actors.workers import old_worker, worker
+from chaos_run.api_proxy import ApiProxy
+from chaos_run.clock import IS_MOVABLE, RedisClock
+from chaos_run.faults import Faults, actors, servers
+from chaos_run.history import Recorder
+from chaos_run.network import Network
+from chaos_run.processes import Processes
+from chaos_run.stage import Stage
+from chaos_run.tending import keyspaces, tend, what_is_left
+
+_KEEPS_EVERY_WRITE = "--appendonly", "yes", "--appendfsync", "always"
+
+
+class Scenario(ExitStack):
+    """Its servers, with distq's workers. Redis is a primary, a replica and a Sentinel."""
+
+    producers: tuple[Role, ...] = ()
+    others: tuple[Role, ...] = ()
+    clock_jumps = 2
+    """The weight of that fault."""
+
+    def __init__(self, seed: int, folder: Path, *, durable: bool) -> None:
+        super().__init__()
+        self._seed, self._folder, self._durable = seed, folder, durable
+        self.chance, self.record = random.Random(seed), Recorder(folder)
+        self.clock = RedisClock(folder) if IS_MOVABLE and self.clock_jumps else None
+
+    def start(self) -> None:
+        url, ports = self._start_redis()
+        self.stage = Stage(f"{url}?wait_replicas={int(self._durable)}", self._folder)
+        self.client: Any = self.enter_context(distq.connect(self.stage.url))
+        self._prepare()
+        older = old_worker if first_release.unpack(self._folder) else worker
+        roles = [*self.producers, *self.others, worker, worker, older]
+        self.network = self.enter_context(Network(ports, len(roles)))
+        self.processes = Processes(self._seed, self.stage, roles, self.network)
+        self.callback(self.processes.stop, *roles)
+
+    def faults(self) -> list[Faults]:
+        common = self.chance, self.processes
+        groups = [actors.ToProcesses(*common), actors.ToLinks(*common, self.network)]
+        clock = [servers.ToClock(*common, self.clock, self.clock_jumps)] if self.clock else []
+        return [*groups, *clock, *self._faults_to_redis()]
+
+    def switch_on(self) -> None:
+        """The features that the first release lacks. Its workers must then stop by themselves."""
+        distq.apply(self.client, [*policies.tenant_throttles(), *policies.shares()])
+
+    def tend(self) -> list[str]:
+        """After the faults: do what an operator would, and return what has yet to end."""
+        tend(self.client, self.record)
+        return what_is_left(self.client)
+
+    def _prepare(self) -> None:
+        distq.apply(self.client, policies.first_throttles())
+
+    def _start_redis(self) -> tuple[str, list[int]]:
+        environment = self.clock.environment if self.clock else {}
+        self._watched = self.enter_context(Watched(*_KEEPS_EVERY_WRITE, environment=environment))
+        ports = [server.port for server in (*self._watched.servers, self._watched.sentinel)]
+        return self._watched.url, ports
+
+    def _faults_to_redis(self) -> list[Faults]:
+        common = self.chance, self.processes
+        return [
+            servers.ToPrimary(*common, lambda: self._watched.primary),
+            servers.ToSentinel(*common, self._watched, self.record),
+        ]
+
+
+class OnSentinel(Scenario):
+    """The three queues, and Pods, gangs and bindings that are applied to Redis."""
+
+    producers = (queues.key_producer, workloads.workload_producer) * 2
+    others = (*[queues.consumer, queues.asyncio_consumer, queues.timekeeper] * 2, workloads.kubelet)
+
+    def _prepare(self) -> None:
+        # No cluster here reports its usage, so a reservation has to last as long as its binding.
+        settings = distq.Settings(status_lag=86400)
+        manifests = [*policies.first_throttles(), *workloads.clusters()]
+        distq.apply(self.client, manifests, settings=settings)
+
+
+class OnCluster(OnSentinel):
+    """The same on a Redis Cluster of three primaries, with a replica each."""
+
+    clock_jumps = 0  # Its nodes would take a jump for each other's death.
+
+    def _start_redis(self) -> tuple[str, list[int]]:
+        self._cluster = cluster = self.enter_context(Cluster(*_KEEPS_EVERY_WRITE))
+        for primary in list(cluster.nodes):
+            cluster.add_replica(primary)
+        return cluster.url, [node.port for node in cluster.nodes]
+
+    def _faults_to_redis(self) -> list[Faults]:
+        common = self.chance, self.processes
+        slots = [key_slot(space.key("meta")) for space in keyspaces(self.client)]
+        to_cluster = servers.ToCluster(*common, self._cluster, slots)
+        return [to_cluster, servers.ToPrimary(*common, to_cluster.busy_primary)]
+
+
+class WithRq(Scenario):
+    """Jobs that stock RQ workers run."""
+
+    producers = (jobs.job_producer,)
+    others = (jobs.rq_worker,) * 6
+    clock_jumps = 16  # These also shorten the minute or more for which a lost job keeps its room.
+
+    def faults(self) -> list[Faults]:
+        return [*super().faults(), actors.ToRq(self.chance, self.processes, self._folder)]
+
+    def switch_on(self) -> None:
+        super().switch_on()
+        distq.apply(self.client, [jobs.gpu_pool()])
+
+    def tend(self) -> list[str]:
+        for fault in jobs.HORSE_KILLS:
+            (self._folder / fault).unlink(missing_ok=True)
+        if self.clock:
+            self.clock.jump(5)
+        return [*jobs.requeue_the_failed(self.client, self.record), *super().tend()]
+
+    def _prepare(self) -> None:
+        distq.apply(self.client, [*policies.first_throttles(), jobs.cpu_pool()])
+
+
+class WithKubernetes(Scenario):
+    """Gated Pods on an API server."""
+
+    producers = (pods.pod_creator,)
+    others = (pods.node,)
+
+    def faults(self) -> list[Faults]:
+        to_api = servers.ToApiServer(self.chance, self.processes, self._hub, self._proxy)
+        return [*super().faults(), to_api]
+
+    def switch_on(self) -> None:
+        created = [self._hub.create(_in_default(each)) for each in policies.tenant_throttles()]
+        keys = {f"Throttle/default/{each['metadata']['name']}" for each in created}
+        # A Pod could otherwise reach distq before its throttle does.
+        while not keys <= distq.status(self.client).to_dict()["throttles"].keys():
+            self.processes.pass_time(0.1)
+
+    def tend(self) -> list[str]:
+        left = [each["metadata"]["name"] for each in self._hub.admin.list(pods.PODS)[0]]
+        return [*left, *super().tend()]
+
+    def _prepare(self) -> None:
+        self._hub = hub = self.enter_context(LocalKubernetes(self._folder))
+        hub.start("throttle")
+        for throttle in policies.first_throttles():
+            hub.create(_in_default(throttle))
+        self._proxy = self.enter_context(ApiProxy(hub.port, hub.authority))
+        hub.write_kubeconfig(self.stage.kubeconfig, hub.new_token(), self._proxy.url)
+
+
+def _in_default(throttle: policies.Manifest) -> policies.Manifest:
+    if throttle["kind"] == "Throttle":
+        throttle["metadata"]["namespace"] = "default"
+    return throttle
+
+
+SCENARIOS: dict[str, type[Scenario]] = {
+    "kubernetes": WithKubernetes,
+    "rq": WithRq,
+    "cluster": OnCluster,
+    "sentinel": OnSentinel,
+}
+
+
+def what_is_left_out() -> dict[str, str]:
+    """By what cannot run here, why not."""
+    reasons = {
+        "kubernetes": what_is_missing(),
+        "jump_redis_clock": not IS_MOVABLE and "it needs Linux and cc",
+    }
+    return {name: why for name, why in reasons.items() if why}

@@ -1,0 +1,31 @@
+"""What all the processes of one run share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Stage:
+    url: str
+    folder: Path
+
+    @property
+    def upgraded(self) -> Path:
+        """Exists once the features that the first release lacks may be used."""
+        return self.folder / "upgraded"
+
+    @property
+    def closing(self) -> Path:
+        """Exists once the producers are gone."""
+        return self.folder / "closing"
+
+    @property
+    def kubeconfig(self) -> Path:
+        """The workers', if there is an API server. It leads through the proxy."""
+        return self.folder / "proxied.json"
+
+    @property
+    def admin_kubeconfig(self) -> Path:
+        return self.folder / "admin.json"
