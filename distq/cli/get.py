@@ -15,10 +15,16 @@ from distq.cli.text import table
 @click.command()
 @click.argument("kind")
 @click.argument("name", required=False)
-@click.option("-n", "--namespace", default="default")
-@click.option("-A", "--all-namespaces", is_flag=True)
+@click.option("-n", "--namespace", default="default", help="Only those in this namespace.")
+@click.option("-A", "--all-namespaces", is_flag=True, help="Those in every namespace.")
 @click.option("-l", "--selector", help='Such as "team=a, tier in (web, db)".')
-@click.option("-o", "--output", type=click.Choice(["table", "json", "yaml"]), default="table")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json", "yaml"]),
+    default="table",
+    help="How to print them.",
+)
 @options.url
 @options.partition
 def get(

@@ -113,7 +113,13 @@ partitions = click.option(
     callback=lambda ctx, param, names: [_named(ctx, param, name) for name in names],
     help="One hub's or tenant's part of it, or a pattern such as \"team-*\". Repeatable.",
 )
-output = click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table")
+output = click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json"]),
+    default="table",
+    help="For people, or for programs.",
+)
 now = click.option("--now", metavar="TIME", callback=_time, help="Decide as of this RFC 3339 time.")
 plugins = click.option(
     "--plugin",

@@ -37,6 +37,7 @@ def _process_options(command: options.Command) -> options.Command:
         "--log-format",
         type=click.Choice(["plain", "json"]),
         default="plain",
+        help="With json, each line is one object.",
         expose_value=False,
         callback=_set_log_format,
     )

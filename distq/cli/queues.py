@@ -92,7 +92,9 @@ def show_queue(name: str, limit: int, output: str, url: str) -> None:
 @queue.command()
 @_name
 @click.argument("keys", nargs=-1, required=True)
-@click.option("--priority", type=click.IntRange(-(2**31), 2**31 - 1), default=0)
+@click.option(
+    "--priority", type=click.IntRange(-(2**31), 2**31 - 1), default=0, help="Higher goes first."
+)
 @click.option("--unit", help="For a BinderQueue: the unit that these members join.")
 @options.url
 def add(name: str, keys: tuple[str, ...], priority: int, unit: str | None, url: str) -> None:

@@ -28,10 +28,11 @@ class QueueCollector(Collector):
         self._spaces = [queue._space for queue in queues]
 
     def describe(self) -> Iterator[Metric]:
-        """So that to register it reads nothing."""
+        """The metrics' names, which spares Prometheus a scrape when it is registered."""
         yield from queue_metrics({})
 
     def collect(self) -> Iterator[Metric]:
+        """The queues' present depths, ages and moves."""
         try:
             queues = (
                 Keyspace(blocking_twin(s.client), "queue", s.name, s.clock) for s in self._spaces
