@@ -14,6 +14,8 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
+from redis.exceptions import OutOfMemoryError
+
 from distq.redis.executor import longest_block
 from distq.redis.keyspace import Keyspace
 from distq.redis.outage import FAILURES, OUTAGE_PAUSE, is_outage, jittered
@@ -120,7 +122,8 @@ class _Listener:
                         await transport.ask(connection, ("RPUSH", self._key, 1))
                 except Exception as error:
                     # A token may have been lost. The waiter's next call finds out.
-                    self._wake(is_outage(error) or not self._polls or error)
+                    is_passing = is_outage(error) or isinstance(error, OutOfMemoryError)
+                    self._wake(is_passing or not self._polls or error)
                     broken, connection = connection, None
                     if broken:
                         await transport.close(broken)

@@ -1,5 +1,6 @@
 """One server that restarts, forgets its scripts, fills up or evicts."""
 
+import itertools
 import time
 from datetime import timedelta
 from unittest import mock
@@ -12,6 +13,8 @@ import distq
 from distq.bridges.registry import open_partition
 from distq.queue.audit import audit_queue
 from distq.queue.requests import Push
+from distq.redis import notifier
+from distq.redis.runtime import complete
 from distq.visibility.audit import audit
 from tests.builders import pod, throttle
 from tests.support import SteppedScheduler, calls, fetch, intercepting, scheduled, wait_for
@@ -142,6 +145,18 @@ def test_what_only_releases_works_in_a_full_redis_and_frees_memory(server, clock
     assert (client.keys("rq:job:*"), scheduler.report()["workloads"]) == ([], {})
     binder.delete("a"), binder.delete_unit_status("unit"), binder.delete_unit("unit")
     assert (binder.pending_members(), binder.get_unit_status("unit")) == (["b"], None)
+
+
+def test_a_waiter_gets_no_error_if_a_full_redis_refuses_to_take_a_token_back(server, monkeypatch):
+    space = distq.WorkQueue(distq.connect(server.url), "q")._space
+    server.client.rpush(space.key("marker"), 1)
+    fill(server)
+    # The token comes when nobody waits, and the refusal when somebody does again.
+    wake, calls = notifier._Listener._wake, itertools.count()
+    monkeypatch.setattr(notifier._Listener, "_wake", lambda *news: next(calls) and wake(*news))
+    waiting = notifier.Notifier(space, "marker", polls=True).wait(space.runtime.signal())
+    assert complete(waiting) is True
+    assert not server.client.exists(space.key("marker"))
 
 
 def test_a_server_that_is_too_old_is_named(real, monkeypatch):
