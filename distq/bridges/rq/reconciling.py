@@ -117,14 +117,17 @@ class Reconciler:
         # A SimpleWorker sends no heartbeat during a job, so only its connection shows its death.
         if not workers or any(w.is_connected is not False or not w.birth for w in workers):
             should_stop = (job.is_stopping or is_victim) and _has_forked(job)
-            names = sorted({job.worker, *(worker.name for worker in workers)})
-            return _keep_running(
-                job, Stop(names, job.status, job.started_at) if should_stop else None
-            )
+            return _keep_running(job, self._stop(job, workers) if should_stop else None)
         last_sign = max(worker.heartbeat for worker in workers)
         if job.last_sign == last_sign and job.lost_for >= _DISCONNECTED_FOR_MS:
             return self._give_up(job, executions)
         return KeepReleased(job.key, job.uid, last_sign=last_sign)
+
+    def _stop(self, job: DueJob, workers: list[Worker]) -> Stop:
+        """An idle worker may still list a job whose end it could not record, but has no horse."""
+        candidates = {self._workers.named(job.worker), *workers}
+        names = {worker.name for worker in candidates if worker.is_busy or not worker.birth}
+        return Stop(sorted(names), job.status, job.started_at)
 
     def _has_orphan(self, job: DueJob) -> bool:
         """Whether a work horse runs on, which it can until its own time-out."""

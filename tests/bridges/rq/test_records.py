@@ -202,6 +202,9 @@ def test_a_worker_is_told_once_to_stop_a_run_since_a_second_order_can_kill_it(
     distq.delete(one_slot.client, "Job/j")
     rounds(one_slot)  # Nobody listens, so these do not count.
     with idle_worker(one_slot, "p", "w") as listener:
+        rounds(one_slot)
+        assert orders(listener) == []
+        one_slot.client.hset("rq:worker:w", "state", "busy")
         for seconds, count in ((1, 1), (1, 0), (80, 0), (10, 1)):
             one_slot.advance(seconds)
             assert orders(listener) == [{"command": "stop-job", "job_id": "j"}] * count
