@@ -102,6 +102,9 @@ def test_a_rate_is_passed_only_if_no_timing_of_the_admissions_could_keep_it():
     assert (
         seventh(1.8, 2.1) == seventh(1.8, 1.9, ("clock_jumped", 1.5, 1.5, {"seconds": 1})) == set()
     )
+    unanswered = "committing", 0.2, 0.2, {"keys": ["g"]}
+    assert seventh(1.8, 1.9, unanswered) == set()
+    assert seventh(1.8, 1.9, unanswered, ("answered", 0.2, 0.3, {})) == {"passed_rates"}
     starts = (
         event for key in "abcdefg" for event in (*job(key, rate="metered"), *run(key, 0.5, 9))
     )
@@ -155,7 +158,10 @@ def test_the_dead_are_recorded_and_revived(client):
     queue.add("k")
     queue.fail(queue.pop(timeout=0), "broken")
     tend(client, record)
-    assert (record.mock_calls, len(queue)) == ([mock.call("died", queue="work", key="k")], 1)
+    assert (record.mock_calls, len(queue)) == (
+        [mock.call("died", queue="distq:{queue:work}:", key="k")],
+        1,
+    )
 
 
 def test_nothing_may_be_left():

@@ -28,13 +28,32 @@ def record_calls(record: Recorder) -> None:
         for operation in request.operations if isinstance(request, Commit) else ():
             if isinstance(operation, Evict):
                 record("evicting", by=operation.key, victims=[v[0] for v in operation.victims])
+        if charged := _charged(request):
+            record("committing", keys=charged, began=began)
         reply = await call(space, request, **options)
+        if charged:
+            record("answered", began=began)
         what = type(request).__name__.lower()
         for kind, fields in _events(request, reply.data):
-            record(kind, queue=space.name, began=began, what=what, **fields)
+            record(kind, queue=queue_name(space), began=began, what=what, **fields)
         return reply
 
     mock.patch.object(Keyspace, "call", recording).start()
+
+
+def queue_name(space: Keyspace) -> str:
+    """A partition's outbox has the partition's own name."""
+    return space.key("").decode()
+
+
+def _charged(request: Request) -> list[str]:
+    keys = []
+    for operation in request.operations if isinstance(request, Commit) else ():
+        if isinstance(operation, DecideRun):
+            keys += json.loads(operation.index.value)[0]
+        elif isinstance(operation, Decide) and operation.charges:
+            keys.append(operation.key)
+    return keys
 
 
 def _events(request: Request, reply: Any) -> list[tuple[str, dict[str, Any]]]:

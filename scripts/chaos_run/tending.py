@@ -7,6 +7,7 @@ from typing import Any
 import distq
 from chaos_run.actors.queues import QUEUES
 from chaos_run.history import Recorder
+from chaos_run.tampering import queue_name
 from distq.bridges.registry import delivery_queues, open_partition
 from distq.queue.admin import Admin
 from distq.queue.audit import audit_queue
@@ -26,7 +27,7 @@ def tend(client: Client, record: Recorder) -> None:
         keys = admin.inspect(limit=1000)["keys"]
         dead = [row["key"] for row in keys.get("dead", ())]
         for key in dead:
-            record("died", queue=admin.space.name, key=key)
+            record("died", queue=queue_name(admin.space), key=key)
         admin.act_on_keys("retry", dead)
         for row in keys.get("waiting", ()):
             record("activating", unit=row["key"])

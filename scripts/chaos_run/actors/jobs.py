@@ -18,7 +18,7 @@ import rq
 from rq.cli.cli import main as rq_command
 from rq.exceptions import InvalidJobOperation, NoSuchJobError
 from rq.job import Job
-from rq.registry import FailedJobRegistry, ScheduledJobRegistry
+from rq.registry import FailedJobRegistry, ScheduledJobRegistry, StartedJobRegistry
 
 import distq
 import distq.bridges.rq.hooks  # Once, and not in each work horse.
@@ -45,7 +45,7 @@ def cpu_pool() -> Manifest:
 
 
 def gpu_pool() -> Manifest:
-    return distq.pool("box", devices={GPU: GPUS})
+    return distq.pool("box", capacity={GPU: len(GPUS)}, devices={GPU: GPUS})
 
 
 def work(folder: str, seconds: float, fails_once: bool) -> None:
@@ -174,10 +174,16 @@ def delete_blocked(client: Client, record: Recorder) -> None:
 def requeue_the_failed(client: Any, record: Recorder) -> list[str]:
     """As an operator would. Returns the jobs that are failed, or wait for a retry."""
     delete_blocked(client, record)
+    is_quiet = not any(ScheduledJobRegistry(name, client).count for name in _QUEUES)
+    if is_quiet and not distq.status(client).to_dict()["workloads"]:
+        for name in _QUEUES:  # For the ends that RQ could not record. It would wait for 90 s.
+            StartedJobRegistry(name, client).cleanup(time.time() + 3600)
     failed, scheduled = (
         [job_id for name in _QUEUES for job_id in kind(name, client).get_job_ids(cleanup=False)]
         for kind in (FailedJobRegistry, ScheduledJobRegistry)
     )
+    statuses = {job_id: client.hget(Job.key_for(job_id), "status") for job_id in failed}
+    failed = [job_id for job_id in failed if statuses[job_id] != b"finished"]
     for job_id in failed:
         _requeue(client, record, _key(job_id))
     return [*failed, *scheduled]

@@ -54,7 +54,7 @@ def shared_gpus(history: History) -> Iterator[str]:
 def passed_rates(history: History) -> Iterator[str]:
     """An admission lies within its commit, and between a submission and the first sign of life."""
     asked = workloads(history)
-    commits = {key: (c["began"], c["at"]) for c in history["admitted"] for key in c["keys"]}
+    commits = _first_admissions(history)
     started = {run.key: run.began for run in reversed(runs(history))}
     lives = {key: (asked[key]["at"], at) for key, at in started.items()}
     for name, (most, interval) in RATES.items():
@@ -86,6 +86,18 @@ def split_gangs(history: History) -> Iterator[str]:
     for run in history["ran"]:
         if run["key"] in sizes and len(run["members"]) != sizes[run["key"]]:
             yield f"the unit {run['key']} ran with only {run['members']}"
+
+
+def _first_admissions(history: History) -> dict[str, tuple[float, float]]:
+    """A commit may only confirm what an earlier one did, whose reply nobody has heard."""
+    admitted = reversed(history["admitted"])
+    spans = {key: (commit["began"], commit["at"]) for commit in admitted for key in commit["keys"]}
+    answered = {(each["pid"], each["began"]) for each in history["answered"]}
+    for commit in history["committing"]:
+        if (commit["pid"], commit["began"]) not in answered:
+            for key in spans.keys() & commit["keys"]:
+                spans[key] = min(spans[key][0], commit["began"]), spans[key][1]
+    return spans
 
 
 def _jumps_ahead(history: History, first: float, last: float) -> float:
