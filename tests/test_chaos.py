@@ -93,21 +93,17 @@ def test_jobs_that_overlap_may_share_no_customer_and_no_gpu():
 
 
 def test_a_rate_is_passed_only_if_no_timing_of_the_admissions_could_keep_it():
-    def seventh(began, at, *besides):
-        commits = [("admitted", 1, 1.1, {"keys": list("abcdef")})]
+    def fourth(began, at, *besides):
+        commits = [("admitted", 1, 1.1, {"keys": list("abc")})]
         commits.append(("admitted", began, at, {"keys": ["g"]}))
-        return judge(submitting(*"abcdefg", rate="metered"), *commits, *besides)
+        return judge(submitting(*"abcg", rate="metered"), *commits, *besides)
 
-    assert seventh(1.8, 1.9) == {"passed_rates"}
-    assert (
-        seventh(1.8, 2.1) == seventh(1.8, 1.9, ("clock_jumped", 1.5, 1.5, {"seconds": 1})) == set()
-    )
+    assert fourth(1.8, 1.9) == {"passed_rates"}
+    assert fourth(1.8, 2.1) == fourth(1.8, 1.9, ("clock_jumped", 1.5, 1.5, {"seconds": 1})) == set()
     unanswered = "committing", 0.2, 0.2, {"keys": ["g"]}
-    assert seventh(1.8, 1.9, unanswered) == set()
-    assert seventh(1.8, 1.9, unanswered, ("answered", 0.2, 0.3, {})) == {"passed_rates"}
-    starts = (
-        event for key in "abcdefg" for event in (*job(key, rate="metered"), *run(key, 0.5, 9))
-    )
+    assert fourth(1.8, 1.9, unanswered) == set()
+    assert fourth(1.8, 1.9, unanswered, ("answered", 0.2, 0.3, {})) == {"passed_rates"}
+    starts = (event for key in "abcg" for event in (*job(key, rate="metered"), *run(key, 0.5, 9)))
     assert judge(*starts) == {"passed_rates"}
 
 

@@ -21,5 +21,5 @@ LIMITS = {
 }
 """A use such as "customer=acme" has the limit "customer" to itself."""
 
-RATES = {"metered": (6, 1), "slowly metered": (8, 60)}
+RATES = {"metered": (3, 1), "slowly metered": (8, 60)}
 """So many admissions in so many seconds."""

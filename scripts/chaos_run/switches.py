@@ -48,7 +48,7 @@ def _preempt_regardless_of_throttles() -> None:
 
 
 def _admit_any_members() -> None:
-    mock.patch.object(gang_state.GangState, "missing", property(lambda gang: 1)).start()
+    mock.patch.object(gang_state.GangState, "started", property(lambda gang: True)).start()
 
 
 _COMMIT, _RELEASE = "store.lua.commands.commit", "bridges.rq.lua.commands.release"
