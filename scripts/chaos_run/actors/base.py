@@ -19,6 +19,7 @@ from chaos_run import tampering
 from chaos_run.history import Recorder
 from chaos_run.network import reroute
 from chaos_run.stage import Stage
+from distq.bridges.kubernetes.protocol import ApiError
 from distq.bridges.registry import open_partition
 from distq.store.informer import Informer
 
@@ -64,10 +65,11 @@ def play(role: Role, stage: Stage, name: str, route: Mapping[int, int]) -> None:
 
 
 def until_it_works(call: Callable[[], Any]) -> Any:
+    """A process that starts in an outage gives up, and its supervisor would start it again."""
     while True:
         try:
             return call()
-        except redis.RedisError:
+        except (redis.RedisError, ApiError):
             time.sleep(0.05)
 
 
