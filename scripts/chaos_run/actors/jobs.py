@@ -38,6 +38,7 @@ SENTINEL: dict[str, Any] = {}
 _QUEUES = "cpu", "box"
 _MOST_OF_A_KIND = {"team": 10, "customer": 8, "rate": 6, "borrower": 5, "owner": 3}
 _TICK = 0.02
+_EARLY = "submitted while the first release ran"
 
 
 def cpu_pool() -> Manifest:
@@ -136,7 +137,8 @@ def _submit(
         queue = distq.Queue("box" if share else "cpu", connection=client)
         queue.enqueue(work, args=arguments, meta={"distq": own}, **options)
     else:
-        distq.submit(client, work, arguments, **own, **options)
+        meta = {} if is_upgraded else {_EARLY: own}
+        distq.submit(client, work, arguments, meta=meta, **own, **options)
     if is_new:
         actor.record("must_run", key=key, began=began)
 
@@ -157,11 +159,12 @@ def _meddle(actor: Actor, job_id: str, demand: Demand, retries: int) -> None:
             (cancel if action == "delete" else Job.fetch(job_id, client).cancel)()
 
 
-def _requeue(client: Client, record: Recorder, key: str) -> None:
+def _requeue(client: Client, record: Recorder, key: str) -> bool:
     began = now()
     record("may_run", key=key, times=1)
-    if distq.requeue(client, key):
+    if requeued := bool(distq.requeue(client, key)):
         record("must_run", key=key, began=began)
+    return requeued
 
 
 def delete_blocked(client: Client, record: Recorder) -> None:
@@ -185,7 +188,11 @@ def requeue_the_failed(client: Any, record: Recorder) -> list[str]:
     statuses = {job_id: client.hget(Job.key_for(job_id), "status") for job_id in failed}
     failed = [job_id for job_id in failed if statuses[job_id] != b"finished"]
     for job_id in failed:
-        _requeue(client, record, _key(job_id))
+        if not _requeue(client, record, _key(job_id)):
+            # That release keeps nothing by which to requeue a job.
+            job = Job.fetch(job_id, client)
+            if job.get_status() in ("failed", "stopped") and (own := job.meta.get(_EARLY)):
+                distq.submit(client, work, job.args, job_id=job_id, result_ttl=-1, **own)
     return [*failed, *scheduled]
 
 
