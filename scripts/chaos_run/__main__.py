@@ -66,7 +66,7 @@ def perform(run: Run) -> Outcome:
     history = read_history(folder)
     faults = Counter(fault["name"] for fault in history["fault"])
     events = Counter({name: len(history[kind]) for kind, name in _COUNTED.items()})
-    # RQ's do that if they are told to stop a job at the wrong moment.
+    # RQ's do that if they are told to stop a job whose end a failover has lost.
     killed = {each["pid"] for each in history["exited"] if each["code"] == -signal.SIGKILL}
     events["workers that killed themselves"] = len(killed - {e["pid"] for e in history["struck"]})
     found = violations(history)

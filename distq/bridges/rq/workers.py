@@ -60,12 +60,13 @@ class Workers:
         not run. Cancelling or deleting a job takes it out of the registry, but does not stop it.
         """
         workers = [w for w in self.of_queue(queue) if w.is_busy and job_id in w.job_ids]
-        if is_deleted and not workers:
-            workers = self._busy_with_nothing(queue)
-        if workers or self._client.exists(self._key("executions", job_id)):
+        if is_deleted and (workers := workers or self._busy_with_nothing(queue)):
+            return workers
+        # A worker whose end was lost in a failover stays busy, so only the heartbeat counts.
+        if self._client.exists(self._key("executions", job_id)):
             return workers
         # RQ leaves it in the registry if the canceller's clock is ahead of the worker's.
-        return [] if any(self.executions(job_id, queue).values()) else None
+        return workers if any(self.executions(job_id, queue).values()) else None
 
     def is_being_taken(self, job_id: str, queue: str) -> bool:
         return self._client.lpos(self._key("queue", queue, "intermediate"), job_id) is not None
@@ -73,6 +74,8 @@ class Workers:
     def may_have_a_horse(self, name: str, started_at: str) -> bool:
         """A work horse that outlives its worker keeps that worker's connection open."""
         worker = self.named(name)
+        if worker.birth and not worker.is_busy:
+            return False
         return bool(started_at and worker.is_connected) and worker.birth <= started_at
 
     def named(self, name: str) -> Worker:

@@ -38,6 +38,8 @@ def take(scheduler, job, ttl=90, worker="w"):
         Queue(job.origin, scheduler.client).remove(job, pipeline)
         execution = Execution.create(job, ttl, pipeline)
         job.prepare_for_execution(worker, pipeline)
+        if scheduler.client.exists(record := f"rq:worker:{worker}"):
+            pipeline.hset(record, mapping={"state": "busy", "current_job": job.id})
         pipeline.execute()
     return execution
 

@@ -184,6 +184,23 @@ def test_a_job_keeps_its_room_though_its_workers_clock_is_a_day_behind(one_slot,
     assert (queued(one_slot), job.get_status()) == ([], "canceled" if is_cancelled else "started")
 
 
+@pytest.mark.parametrize("since", ["the job was cancelled", "the worker ran another"])
+def test_a_job_whose_end_a_failover_lost_is_freed_though_its_worker_lives(one_slot, since):
+    job, waiter = one_slot.submit(job_timeout=-1), one_slot.submit()
+    one_slot.settle()
+    with idle_worker(one_slot, "p", "w"):
+        execution = take(one_slot, job)
+        if since == "the job was cancelled":
+            job.cancel()
+        else:
+            one_slot.client.hset("rq:worker:w", "state", "idle")
+        rounds(one_slot)
+        assert queued(one_slot) == []
+        one_slot.client.delete(execution.key, job.execution_registry.key)  # They expire.
+        rounds(one_slot)
+        assert queued(one_slot) == [waiter.id]
+
+
 def orders(listener):
     listener.ping("end")
     messages = iter(lambda: listener.get_message(timeout=30), None)
