@@ -113,6 +113,8 @@ def test_a_job_runs_to_its_end_once_for_each_cause():
     assert judge(*job("k"), accepted, *run("k", 2, 3, returns=False), killed) == {"lost_jobs"}
     assert judge(*job("k"), accepted, ("deleting", 2, 2, {"keys": ["k"]})) == set()
     assert judge(*job("k"), *run("k", 2, 3), *run("k", 4, 5)) == {"repeated_runs"}
+    twice = *job("k"), ("failed_over", 1, 2, {}), *run("k", 2, 3), *run("k", 4, 5), *run("k", 6, 7)
+    assert (judge(*twice), judge(*twice, *run("k", 8, 9))) == (set(), {"repeated_runs"})
     assert judge(*job("k", times=2), *run("k", 2, 3), *run("k", 4, 5)) == set()
 
 

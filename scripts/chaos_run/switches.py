@@ -89,6 +89,7 @@ SWITCHES = {
             _RELEASE: {
                 'redis.call("HDEL", K.outbox, key)': "",
                 'due.record.status ~= "created" or ': "",
+                "WAS_RELEASED[due.record.status]": "false",
             }
         },
     ),

@@ -59,6 +59,8 @@ class Reconciler:
             log.warning("RQ has no record of %s under the prefix %r", job.key, job.prefix)
         if job.queue is not None:
             return self._of_released(job, job.queue)
+        if job.is_admitted and job.status in ("queued", "started", "scheduled"):
+            return KeepHeld(job.key, job.uid)  # A failover has undone its release, which is redone.
         if job.status != "created":
             return _end(job)
         if job.is_stopping:

@@ -93,6 +93,8 @@ class DueJob(Struct):
     is_prefix_guessed: bool = False
     queue: str | None = None
     """Where it was released to."""
+    is_admitted: bool = False
+    """It has yet to be released."""
     worker: str = ""
     started_at: str = ""
     timeout: float | None = None

@@ -21,7 +21,7 @@ class Run(NamedTuple):
     was_killed: bool
     """By one of the faults."""
     may_be_undone: bool
-    """It began in a failover, which may have lost that: RQ's workers wait for no replica."""
+    """It began in a failover, which may have lost that, or it is the next run of such a job."""
 
 
 def runs(history: History) -> list[Run]:
@@ -34,18 +34,22 @@ def runs(history: History) -> list[Run]:
         (each["began"] - _AROUND_A_FAILOVER, each["at"] + _AROUND_A_FAILOVER)
         for each in history["failed_over"]
     ]
-    return [
-        Run(
-            run["key"],
-            run["began"],
-            last.get((run["pid"], run["began"])) or run["at"],
-            run["devices"],
-            (run["pid"], run["began"]) in returned,
-            run["pid"] in killed,
-            any(start < run["began"] < end for start, end in failovers),
+    found, was_in_one = [], dict[str, bool]()
+    for run in history["started"]:
+        is_in_one = any(start < run["began"] < end for start, end in failovers)
+        found.append(
+            Run(
+                run["key"],
+                run["began"],
+                last.get((run["pid"], run["began"])) or run["at"],
+                run["devices"],
+                (run["pid"], run["began"]) in returned,
+                run["pid"] in killed,
+                is_in_one or was_in_one.get(run["key"], False),
+            )
         )
-        for run in history["started"]
-    ]
+        was_in_one[run["key"]] = is_in_one
+    return found
 
 
 def workloads(history: History) -> dict[str, Event]:

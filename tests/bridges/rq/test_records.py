@@ -15,6 +15,8 @@ from rq import Callback, Queue, Retry
 from rq.job import Dependency, Job
 
 import distq
+from distq.bridges.rq import hooks
+from distq.bridges.rq.bridge import RqBridge
 from tests.bridges.rq import jobs
 from tests.bridges.rq.stepping import (
     disconnect,
@@ -199,6 +201,35 @@ def test_a_job_whose_end_a_failover_lost_is_freed_though_its_worker_lives(one_sl
         one_slot.client.delete(execution.key, job.execution_registry.key)  # They expire.
         rounds(one_slot)
         assert queued(one_slot) == [waiter.id]
+
+
+@pytest.mark.parametrize("status", ["started", "queued"])
+def test_a_job_whose_release_a_failover_undid_but_whose_worker_wrote_on_is_not_lost(
+    one_slot, status
+):
+    job, waiter = one_slot.submit(), one_slot.submit()
+    with mock.patch.object(RqBridge, "deliver"):
+        one_slot.settle()
+        one_slot.client.hset(job.key, mapping={"status": status, "origin": "p"})
+        one_slot.client.zadd(one_slot.space.key("checks"), {f"Job/default/{job.id}": 0})
+        rounds(one_slot)
+    rounds(one_slot)
+    assert (queued(one_slot), one_slot[job.id]["state"]) == ([], "scheduled")
+    one_slot.advance(91)
+    assert (
+        job.id in Queue("p", one_slot.client).failed_job_registry,
+        waiter.id in queued(one_slot),
+    ) == (True, True)
+
+
+def test_a_job_whose_pop_a_failover_undid_leaves_its_queue_when_it_reports_its_end(one_slot):
+    job, waiter = one_slot.submit(), one_slot.submit()
+    one_slot.settle()
+    job.refresh()
+    job.set_status("started")
+    hooks.on_success(job, one_slot.client, None)
+    one_slot.settle()
+    assert queued(one_slot) == [waiter.id]
 
 
 def orders(listener):

@@ -20,6 +20,7 @@ local function describe(key, job)
     is_prefix_guessed = job.guessed,
     status = record.status,
     queue = jobs.is_released(key, job) and (job.on or record.origin) or nil,
+    is_admitted = redis.call("HEXISTS", K.outbox, key) == 1,
     worker = worker or nil,
     started_at = started_at or nil,
     timeout = tonumber(timeout),

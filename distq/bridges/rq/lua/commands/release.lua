@@ -8,12 +8,20 @@ local jobs = require("bridges.rq.lua.lib.jobs")
 local origins = require("bridges.rq.lua.lib.origins")
 local records = require("bridges.rq.lua.lib.records")
 
+-- A failover can undo a release, and keep what the job's worker has written since.
+local WAS_RELEASED = { queued = true, started = true, scheduled = true }
+
 -- A destination is a queue's name. The devices that it wants may follow, on a line of their own.
 local function prepare(key, destination, job)
   local queue, wanted = string.match(destination, "^(.*)\n({.*})$")
   local due = { key = key, job = job, queue = queue or destination }
   due.record = jobs.record_of(key, job)
-  if due.record.status ~= "created" or jobs.is_stopping(key) or job.preempted_at then
+  due.was_released = WAS_RELEASED[due.record.status]
+  if due.was_released and due.record.origin ~= records.HELD_ORIGIN then
+    due.queue = due.record.origin
+  end
+  local is_unwanted = due.record.status ~= "created" or jobs.is_stopping(key) or job.preempted_at
+  if is_unwanted and not due.was_released then
     jobs.check_in(key, 0)
     jobs.reconcile_now()
     return due, false
@@ -40,7 +48,9 @@ local function run(request)
     else
       redis.call("HDEL", K.outbox, key)
       jobs.start(key, job, due.record, due.queue, due.assigned)
-      records.enqueue(due.record, due.queue, job.front, request.time)
+      if not due.was_released then
+        records.enqueue(due.record, due.queue, job.front, request.time)
+      end
       origins.add(job.rq, due.queue)
     end
   end

@@ -32,7 +32,7 @@ local devices = require("bridges.rq.lua.lib.devices")
 local ends = require("bridges.rq.lua.lib.ends")
 local records = require("bridges.rq.lua.lib.records")
 
-local ENDS_PER_CALL, AFTER_A_CALLBACK_MS = 250, 20
+local ENDS_PER_CALL, AFTER_A_CALLBACK_MS, NEAR_THE_HEAD = 250, 20, 100
 
 local jobs = { CONTROL_KEY = "Jobs", CHECK_ONE_HELD_JOB_EVERY_MS = 25 }
 
@@ -233,6 +233,15 @@ local function expect(repeating)
   jobs.reconcile_now()
 end
 
+-- A failover can lose a worker's pop and keep its report. The job would then run again, uncounted.
+local function drop_from_queue(key, job)
+  local id, queue = jobs.id_of(key), job.on and job.rq and records.key(job.rq, "queue", job.on)
+  local is_listed = queue and redis.call("LPOS", queue, id, "MAXLEN", NEAR_THE_HEAD)
+  if is_listed and jobs.record_of(key, job).status ~= "queued" then
+    redis.call("LREM", queue, 1, id)
+  end
+end
+
 -- Finish the jobs whose callbacks have reported their ends. Returns whether more may be left.
 function jobs.finish_reported()
   local notices = redis.call("LPOP", K.ended, ENDS_PER_CALL) or {}
@@ -248,6 +257,7 @@ function jobs.finish_reported()
         expect()
       end
     elseif job and job.uid == uid then
+      drop_from_queue(key, job)
       local failure = jobs.is_stopping(key) and "stopped" or "failed"
       jobs.finish_as(how == "ok" and "finished" or failure, key, job)
     elseif not key then
