@@ -145,6 +145,7 @@ def test_a_key_may_die_only_of_three_harmed_holders_in_a_row():
     first_two = (10, 10.1), (20, 20.1)
     assert died(*first_two, (30, 30.1)) == set()
     assert died(*first_two, (30, 32), besides=[wrote("renew", 30, 31.9)]) == set()
+    assert died(*first_two, besides=[("clock_jumped", 30.1, 30.1, {"seconds": 5})]) == set()
     assert died(*first_two) == {"wrongful_deaths"}
     assert died(*first_two, (99, 30.1)) == {"wrongful_deaths"}
     assert died(*first_two, (30, 32)) == {"wrongful_deaths"}

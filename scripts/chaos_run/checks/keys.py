@@ -43,7 +43,7 @@ def two_holders(history: History) -> Iterator[str]:
 
 
 def wrongful_deaths(history: History) -> Iterator[str]:
-    """A key may be dead only if this run has killed or frozen three of its holders in a row."""
+    """A key may be dead only if this run has made three of its leases in a row lapse."""
     for death in history["died"]:
         queue, key = death["queue"], death["key"]
         last_end, renewed = 0.0, dict[str, float]()
@@ -63,7 +63,8 @@ def wrongful_deaths(history: History) -> Iterator[str]:
 
 
 def _was_struck(history: History, pop: Event, until: float) -> bool:
-    return any(
+    jumps = (jump for jump in history["clock_jumped"] if jump["seconds"] > LEASE / 2)
+    return any(pop["began"] < jump["at"] and jump["began"] < until for jump in jumps) or any(
         blow["pid"] == pop["pid"] and pop["began"] < blow["at"] and blow["began"] < until
         for blow in history["struck"]
     )

@@ -232,6 +232,24 @@ def test_a_job_whose_pop_a_failover_undid_leaves_its_queue_when_it_reports_its_e
     assert queued(one_slot) == [waiter.id]
 
 
+@needs_rate_limits
+def test_a_retry_that_rq_schedules_after_the_job_has_reported_its_end_still_comes(real):
+    scheduler = SteppedScheduler(real, distq.ManualClock(time.time()))
+    scheduler.apply(distq.pool("p"))
+    job = scheduler.submit(retry=Retry(1, interval=5))
+    scheduler.settle()
+    execution = take(scheduler, job)
+    hooks.on_success(job, real, None)
+    scheduler.settle()
+    with real.pipeline() as pipeline:  # As its worker does, when the work horse has died.
+        execution.delete(job, pipeline)
+        Job.fetch(job.id, real).retry(Queue("p", real), pipeline)
+        pipeline.execute()
+    scheduler.advance(600)
+    rounds(scheduler)
+    assert queued(scheduler) == [job.id]
+
+
 def orders(listener):
     listener.ping("end")
     messages = iter(lambda: listener.get_message(timeout=30), None)

@@ -27,6 +27,11 @@ function later.schedule(record, due)
   set_timer(record, due)
 end
 
+-- For a due job that RQ has scheduled by itself.
+function later.ensure_timer(record)
+  redis.call("ZADD", K.timers, "NX", util.int(call.now), record.prefix .. " " .. record.id)
+end
+
 -- RQ's scheduler enqueues a job without a second look, so distq must not move one beside it.
 function later.has_scheduler(record)
   return redis.call("EXISTS", records.key(record.prefix, "scheduler-lock", record.origin)) == 1

@@ -76,6 +76,18 @@ local function rescue_ready(prefix, queue)
   end
 end
 
+-- If a work horse dies between reporting its job's end and recording it, RQ may schedule a retry.
+local function rescue_scheduled(prefix, queue)
+  local registry = records.key(prefix, "scheduled", queue)
+  local last = util.int(call.now / 1000 - STUCK_SECONDS)
+  for _, id in ipairs(redis.call("ZRANGEBYSCORE", registry, "-inf", last, "LIMIT", 0, 20)) do
+    local record = records.load(prefix, id)
+    if records.is_gated(record) and not check_within(records.distq_key(record), EVERY_MS) then
+      later.ensure_timer(record)
+    end
+  end
+end
+
 local function next_page(key, cursor, count)
   local page = redis.call("HSCAN", key, meta.fields[cursor] or "0", "COUNT", count)
   meta.set(cursor, tostring(page[1]))
@@ -105,6 +117,7 @@ function survey.run()
     read_cancelled(prefix, queue, page[i + 1])
     read_running(prefix, queue, outside)
     rescue_ready(prefix, queue)
+    rescue_scheduled(prefix, queue)
   end
   if meta.number("format") >= QUEUES_FORMAT then
     scan_held_jobs()
