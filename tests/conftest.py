@@ -46,6 +46,7 @@ def pytest_addoption(parser):
 SLOW = (
     "bridges/kubernetes",
     "bridges/rq/test_workers",
+    "docs/test_tutorials",
     "redis/test_cluster",
     "redis/test_failover",
     "scheduler/test_races",
