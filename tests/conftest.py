@@ -55,11 +55,17 @@ SLOW = (
 )
 """These start many processes. They run with --slow, or when they are named."""
 
+SLOW_ON_FAKEREDIS = ("admission", "bridges/rq", "quota", "scheduler", "store", "visibility")
+"""With a real server at hand, these run on fakeredis too only when they are named."""
+
 
 def pytest_collection_modifyitems(config, items):
     if config.args_source == pytest.Config.ArgsSource.TESTPATHS:
         slow = tuple(f"tests/{path}" for path in SLOW)
         items[:] = [i for i in items if i.nodeid.startswith(slow) == config.getoption("--slow")]
+        for item in items:
+            if item.nodeid.removeprefix("tests/").startswith(SLOW_ON_FAKEREDIS):
+                item.add_marker("slow_on_fakeredis")
 
 
 @pytest.fixture(scope="session")
