@@ -129,7 +129,9 @@ def test_a_gate_that_will_not_lift_is_shown_and_then_frees_the_quota(
     wait_for(lambda: stuck().get("reason") == "DeliveryFailed")
     assert ("not this one" in stuck()["message"], gated(live)) == (True, {"stuck", "waits"})
     live.until(lambda: gated(live), {"stuck"})
-    assert (stuck()["state"], stuck()["reason"]) == ("unschedulable", "GateNotLifted")
+    # If distq has written to the Pod, it may be decided again, and then waits behind the other.
+    allowed = [("unschedulable", "GateNotLifted")] + [("throttled", "active")] * unanswered_attempt
+    assert (stuck()["state"], stuck()["reason"]) in allowed
     assert ("distq/Admitted" in conditions(live.get(pod("stuck")))) == unanswered_attempt
     wait_for(lambda: ("stuck", "GateNotLifted") in said(live))
 
