@@ -174,7 +174,7 @@ class Reconciler:
 
 
 def _keep_running(job: DueJob, stop: Stop | None = None) -> Finding:
-    """The sign has Redis's clock time the run, since ``started_at`` is by its worker's."""
+    """Redis notes when this sign first came, which times the run without the worker's clock."""
     return KeepReleased(job.key, job.uid, last_sign=_sign_of_start(job), stop=stop)
 
 

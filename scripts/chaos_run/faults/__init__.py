@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,12 +11,13 @@ from chaos_run.processes import Processes
 
 
 @dataclass
-class Faults:
+class Faults(ABC):
     chance: random.Random
     processes: Processes
 
+    @abstractmethod
     def weights(self) -> dict[str, int]:
-        raise NotImplementedError
+        """By the name of each fault's method."""
 
 
 def in_order(

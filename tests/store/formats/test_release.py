@@ -3,20 +3,17 @@
 import json
 import subprocess
 import sys
-import tarfile
-from io import BytesIO
 from pathlib import Path
 
 import pytest
 from rq import Queue
 
 import distq
+from chaos_run import first_release
 from distq.bridges.registry import open_partition
 from distq.store.backlog import wait_until_settled
 from tests.builders import binding, gang, karmada_cluster, pod, throttle
 from tests.support import ROOT, SteppedScheduler, scheduled, wait_for
-
-RELEASE = "fb7da9f"
 
 
 class Version:
@@ -53,15 +50,9 @@ class Version:
 
 @pytest.fixture(scope="session")
 def release_folder(tmp_path_factory):
-    try:
-        archive = subprocess.run(
-            ["git", "archive", RELEASE, "distq"], cwd=ROOT, capture_output=True, check=True
-        )
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip(f"this copy does not have the commit {RELEASE}")
     folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
+    if not first_release.unpack(folder):
+        pytest.skip(f"this copy does not have the commit {first_release.RELEASE}")
     return folder
 
 
