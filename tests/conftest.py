@@ -55,7 +55,15 @@ SLOW = (
 )
 """These start many processes. They run with --slow, or when they are named."""
 
-SLOW_ON_FAKEREDIS = ("admission", "bridges/rq", "quota", "scheduler", "store", "visibility")
+SLOW_ON_FAKEREDIS = (
+    "admission",
+    "bridges/rq",
+    "limits",
+    "scheduler",
+    "store",
+    "visibility",
+    "waiting",
+)
 """With a real server at hand, these run on fakeredis too only when they are named."""
 
 

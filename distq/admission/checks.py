@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from distq.admission import nominations
-from distq.admission.availability import Nomination
-from distq.admission.gang_state import arrival_of
+from distq.cache.gangs import arrival_of
 from distq.cache.snapshot import Snapshot
+from distq.limits.local_queues import throttles_part
+from distq.limits.share import Share
+from distq.limits.throttles import VERDICTS, Verdict, verdict_on
 from distq.model.quantity import Amounts, Charges, add_amounts, format_amount
-from distq.quota.cohorts import Share
-from distq.quota.shares import throttles_part
-from distq.quota.throttles import VERDICTS, Verdict, verdict_on
-from distq.quota.wait_queues import rank_of
+from distq.waiting import nominations
+from distq.waiting.availability import Nomination
+from distq.waiting.ranks import rank_of
 
 
 class ThrottleCheck(NamedTuple):

@@ -7,15 +7,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from distq.admission.checks import check_throttles
-from distq.admission.gang_state import GangState
 from distq.admission.plans import make_plan
 from distq.admission.proposals import Proposal, propose
 from distq.admission.sharing.messages import share_refusal
 from distq.admission.states import States, lacking_capacity, throttled
+from distq.cache.gangs import GangState
 from distq.cache.snapshot import Snapshot
 from distq.framework.profile import Outcome
+from distq.limits.accounts import owner_of
 from distq.model.decision import Decision
-from distq.quota.accounts import owner_of
 
 
 class DryRun(NamedTuple):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from distq.admission.checks import check_share, check_throttles, insufficient, rank, refusals
-from distq.admission.gang_state import GangState
 from distq.admission.plans import Plan, make_plan
 from distq.cache.assumptions import Assumptions
+from distq.cache.gangs import GangState
 from distq.cache.snapshot import Snapshot
 from distq.model.gang import KUEUE_SIZE, KueuePodGroup
 

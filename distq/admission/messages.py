@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from distq.admission.checks import ThrottleCheck
 from distq.cache.snapshot import Snapshot
+from distq.limits.accounts import owner_of, value_of
 from distq.model.quantity import PODS, UNIT
 from distq.model.rate import RATE
 from distq.model.times import format_time
-from distq.quota.accounts import owner_of, value_of
 
 
 def account_name(snapshot: Snapshot, account: str) -> str:

@@ -12,11 +12,11 @@ from distq.cache.snapshot import Snapshot
 from distq.cache.undecodable import UNDECODABLE
 from distq.errors import DistqError
 from distq.framework.profile import Outcome
+from distq.limits.accounts import owner_of
+from distq.limits.ledger import NO_ALLOCATION, Allocation
 from distq.model.decision import Decision, Misconfigured
 from distq.model.quantity import UNIT, Charges, add_charges, excess, growth
 from distq.model.rate import RATE
-from distq.quota.accounts import owner_of
-from distq.quota.ledger import NO_ALLOCATION, Allocation
 
 
 @dataclass(slots=True)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
-from distq.admission.availability import Nomination, kept_by
 from distq.admission.checks import (
     ShareCheck,
     ThrottleCheck,
@@ -17,14 +16,15 @@ from distq.admission.checks import (
     rank,
     refusals,
 )
-from distq.admission.gang_state import GangState, holding_gang, is_missing_member, look_at_gang
 from distq.admission.gangs import choose_members, disagreement
-from distq.admission.nominations import has_long_waiters
 from distq.admission.plans import Plan, make_plan
+from distq.cache.gangs import GangState, holding_gang, is_missing_member, look_at_gang
 from distq.cache.snapshot import Snapshot
 from distq.model.decision import Decision
 from distq.model.quantity import Charges, add_charges
-from distq.quota.wait_queues import FRONT
+from distq.waiting.availability import Nomination, kept_by
+from distq.waiting.nominations import has_long_waiters
+from distq.waiting.ranks import FRONT
 
 _AS_IT_IS = nullcontext()
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Set
 from typing import Literal
 
-from distq.admission.gang_state import is_left_to_gang
 from distq.admission.plans import make_plan
 from distq.admission.proposals import propose
+from distq.cache.gangs import is_left_to_gang
 from distq.cache.snapshot import POLICY, Snapshot
 from distq.model.decision import UNDECIDED, Decision, Misconfigured
 from distq.model.resource import Cluster, Policy, Resource
 from distq.model.taint import TAINT
-from distq.quota.wait_queues import priority_in
+from distq.waiting.ranks import priority_in
 
 RequeueAction = Literal["cycle", "serve"]
 """Another cycle for the key, or another look at the wait queues that it stands in."""

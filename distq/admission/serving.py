@@ -5,23 +5,22 @@ from __future__ import annotations
 from collections.abc import Collection, Generator, Iterator
 from typing import NamedTuple
 
-from distq.admission import nominations
-from distq.admission.availability import Availability
 from distq.admission.checks import check_waiter, refusals
-from distq.admission.filing import has_spare_members, limit_changes, room_change, wait_tree
-from distq.admission.gang_state import share_of
 from distq.admission.proposals import Proposal, propose
-from distq.admission.room import eligible_clusters, known_bits
 from distq.admission.sharing.offers import Offer
 from distq.admission.sharing.preemption import Evictions
 from distq.admission.sharing.serving import ShareServing
-from distq.admission.turns import turn_holders
+from distq.cache.gangs import share_of
 from distq.cache.snapshot import Snapshot
 from distq.heartbeat import Task
-from distq.quota.ledger import NO_ALLOCATION
-from distq.quota.shares import SHARES
-from distq.quota.wait_queues import Wait
-from distq.quota.wait_tree import Found, Waiter
+from distq.limits.ledger import NO_ALLOCATION, Wait
+from distq.limits.local_queues import SHARES
+from distq.waiting import nominations
+from distq.waiting.availability import Availability
+from distq.waiting.clusters import eligible_clusters, known_bits
+from distq.waiting.indexing import has_spare_members, limit_changes, room_change, wait_tree
+from distq.waiting.tree import Found, Waiter
+from distq.waiting.turns import turn_holders
 
 _MOST_CANDIDATES = 1000
 

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from distq.admission.availability import Nomination
 from distq.admission.checks import ThrottleCheck, check_waiter, nominations_on_clusters, refusals
-from distq.admission.gang_state import GangState, is_placed, look_at_gang
 from distq.admission.messages import describe
 from distq.admission.sharing.holders import eviction_under_way
 from distq.admission.sharing.messages import being_evicted, share_refusal
+from distq.cache.gangs import GangState, is_placed, look_at_gang
 from distq.cache.snapshot import Snapshot
 from distq.model.decision import Decision
 from distq.model.workload import Workload
+from distq.waiting.availability import Nomination
 
 Failures = dict[str, tuple[str, str]]
 """A reason and a message for each key whose last cycle or delivery failed."""

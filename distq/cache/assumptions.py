@@ -8,11 +8,10 @@ from itertools import count
 from msgspec.structs import replace
 
 from distq.cache.snapshot import Snapshot
+from distq.limits.ledger import Allocation, Eviction, Preemption
+from distq.limits.rate import Admission
 from distq.model.decision import Decision
 from distq.model.quantity import Charges
-from distq.quota.admissions import Admission
-from distq.quota.ledger import Allocation, Eviction
-from distq.quota.wait_queues import Preemption
 
 _sequence = count(2**47)
 """Stands in for Redis's sequence numbers, and is later than any of those."""

@@ -12,6 +12,10 @@ from distq.cache.workload_index import WorkloadIndex
 from distq.clock import millis
 from distq.framework.capacity import Capacity
 from distq.framework.profile import Profile
+from distq.limits.accounts import owner_of
+from distq.limits.ledger import Ledger
+from distq.limits.local_queues import SHARES, Shares, share_part
+from distq.limits.throttles import Throttles
 from distq.model.decision import UNDECIDED, Decision, Misconfigured
 from distq.model.gang import PodGroup
 from distq.model.priority import Priorities, PriorityClass
@@ -23,12 +27,8 @@ from distq.model.share import ClusterQueue, KueuePolicy, WorkloadPriorityClass
 from distq.model.throttle import Namespace, Throttle
 from distq.model.workload import Workload
 from distq.profiles import PROFILES
-from distq.quota.accounts import owner_of
-from distq.quota.ledger import Ledger
-from distq.quota.share_lines import ShareLines
-from distq.quota.shares import SHARES, Shares, share_part
-from distq.quota.throttles import Throttles
-from distq.quota.watches import limits_of
+from distq.waiting.share_lines import ShareLines
+from distq.waiting.watches import limits_of
 
 POLICY = "policy"
 """The event type of a change to who is admitted, other than by how much is available."""

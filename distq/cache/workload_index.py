@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from itertools import chain
 
+from distq.limits.selectors import needed_values
 from distq.model.priority import priority_source
 from distq.model.selector import Selector
 from distq.model.workload import Workload
-from distq.quota.selectors import needed_values
 
 # These are filed like labels, under keys that no selector can name.
 NAMESPACE, PRIORITY_CLASS = " namespace", " class"

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from distq.admission.turns import next_tenants, tenants_waiting
 from distq.cache.snapshot import Snapshot
+from distq.limits.accounts import value_of
 from distq.model.quantity import PODS, UNIT, Amounts
 from distq.profiles.jobs.api import Pool
-from distq.quota.accounts import value_of
 from distq.visibility.limits import account_summary, fullness, most_used, throttles_in_force
 from distq.visibility.shares import dominant_share, figures
 from distq.visibility.usage import cluster_usage, clusters_of
+from distq.waiting.turns import next_tenants, tenants_waiting
 
 _NAMED = 10
 

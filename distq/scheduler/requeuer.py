@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Sequence
 
-from distq.admission.gang_state import queue_priority
 from distq.admission.requeue import RequeueAction, requeue_action, watched
+from distq.cache.gangs import queue_priority
 from distq.cache.snapshot import POLICY, Snapshot
 from distq.framework.extensions import load_entry_points
 from distq.heartbeat import Task

@@ -15,7 +15,7 @@ from typing import Protocol
 
 import redis
 
-from distq.admission.gang_state import queue_priority
+from distq.cache.gangs import queue_priority
 from distq.errors import DistqError
 from distq.heartbeat import Task, running_tasks
 from distq.store.informer import Informer

@@ -11,13 +11,11 @@ from itertools import takewhile
 
 import redis
 
-from distq.admission.filing import tenant_of, wait_tree
 from distq.admission.proposals import Proposal, propose
 from distq.admission.serving import ServeAgain, best_candidates, serve
 from distq.admission.sharing.filing import share_lines
 from distq.admission.sharing.preemption import Evictions
 from distq.admission.sharing.serving import take_turn
-from distq.admission.turns import next_tenants
 from distq.bridges.interface import Bridge
 from distq.clock import Duration, positive_millis
 from distq.errors import QueueClosed
@@ -35,6 +33,8 @@ from distq.store.informer import Informer
 from distq.store.partition import CONTROL_LEASE_MS, CONTROL_PRIORITY, served_by
 from distq.store.throughput import Throughput
 from distq.store.upkeep import catch_up
+from distq.waiting.indexing import tenant_of, wait_tree
+from distq.waiting.turns import next_tenants
 
 log = logging.getLogger("distq")
 

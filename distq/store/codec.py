@@ -12,15 +12,15 @@ import msgspec
 
 from distq.cache.undecodable import UndecodableRow
 from distq.errors import InputError
+from distq.limits.accounts import Account
+from distq.limits.ledger import NO_ALLOCATION, Allocation
+from distq.limits.rate import Admission
+from distq.limits.share import Quota, cohort_key
 from distq.manifests.kinds import convert, kind_of_key
 from distq.model.decision import Decision
 from distq.model.quantity import Amounts, Charges
 from distq.model.resource import Resource
 from distq.model.share import ClusterQueue
-from distq.quota.accounts import Account
-from distq.quota.admissions import Admission
-from distq.quota.cohorts import Quota, cohort_key
-from distq.quota.ledger import NO_ALLOCATION, Allocation
 
 EncodedAmounts = dict[str, str]
 EncodedCharges = dict[str, EncodedAmounts]

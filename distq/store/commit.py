@@ -6,27 +6,27 @@ from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from distq.admission.gang_state import arrival_of
-from distq.admission.nominations import has_long_waiters
 from distq.admission.plans import Plan
 from distq.admission.proposals import Proposal, equivalence_hash
 from distq.admission.sharing.preemption import Evictions
 from distq.cache.assumptions import Assumptions
+from distq.cache.gangs import arrival_of
 from distq.clock import millis
+from distq.limits.accounts import owner_of
+from distq.limits.ledger import NO_ALLOCATION
+from distq.limits.local_queues import SHARES
 from distq.model.decision import UNDECIDED, Decision
 from distq.model.rate import RATE
 from distq.queue.item import Item
 from distq.queue.limiter import ExponentialBackoff
 from distq.queue.requests import Ending
-from distq.quota.accounts import owner_of
-from distq.quota.ledger import NO_ALLOCATION
-from distq.quota.shares import SHARES
 from distq.redis.request import Blob
 from distq.store.codec import encode_charges, pack_decision
 from distq.store.informer import Informer
 from distq.store.partition import new_nonce
 from distq.store.requests import Commit, Decide, EndLease, Evict, FinishServing, Part
 from distq.store.runs import Run
+from distq.waiting.nominations import has_long_waiters
 
 Result = Literal["stored", "waiting", "refused", "lost", "ended", "served", "evicting"]
 

@@ -11,8 +11,7 @@ from urllib.parse import unquote
 
 import msgpack
 
-from distq.admission.gang_state import share_of
-from distq.admission.nominations import HOLDERS_LOOKED_AT, has_long_waiters
+from distq.cache.gangs import share_of
 from distq.framework.profile import Profile
 from distq.model.gang import PodGroup
 from distq.model.resource import Cluster, ObservedDecision, Resource
@@ -24,6 +23,7 @@ from distq.store.codec import Row, decode_allocation, decode_decision, known_kin
 from distq.store.fetch import add_admissions, fetch_all_policies, fetch_rows, snapshot_of
 from distq.store.requests import Find, ListPreemptors, ReadWaitQueue
 from distq.store.search import keys_of, read_totals, search, wait_queue_lengths
+from distq.waiting.nominations import HOLDERS_LOOKED_AT, has_long_waiters
 
 FRONT_OF_LINE = 1000
 """How many of a wait queue are read, to see whether room is kept for one of them."""

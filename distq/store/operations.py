@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 
-from distq.admission.filing import tenant_of
-from distq.admission.gang_state import class_priority, is_left_to_gang
+from distq.cache.gangs import class_priority, is_left_to_gang
 from distq.cache.snapshot import Snapshot
 from distq.clock import millis
+from distq.limits.accounts import account_of, has_account
+from distq.limits.ledger import NO_ALLOCATION
 from distq.model.gang import PodGroup, implied_manifest
 from distq.model.quantity import excess
 from distq.model.resource import Cluster, ObservedDecision, Policy, Resource
@@ -23,8 +24,6 @@ from distq.model.share import (
 )
 from distq.model.throttle import Namespace, Throttle
 from distq.model.workload import Workload
-from distq.quota.accounts import account_of, has_account
-from distq.quota.ledger import NO_ALLOCATION
 from distq.redis.request import Blob
 from distq.store.codec import (
     encode_account,
@@ -46,6 +45,7 @@ from distq.store.requests import (
     WriteWorkload,
 )
 from distq.store.revisions import revise
+from distq.waiting.indexing import tenant_of
 
 log = logging.getLogger("distq")
 

@@ -6,12 +6,12 @@ import hashlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from distq.cache.snapshot import Snapshot
+from distq.limits.accounts import owner_of
+from distq.limits.selectors import EVERYTHING, Signature, buckets_for, buckets_of
+from distq.limits.throttles import Throttles
 from distq.model.resource import Resource
 from distq.model.throttle import Namespace, Throttle
 from distq.model.workload import Workload
-from distq.quota.accounts import owner_of
-from distq.quota.selectors import EVERYTHING, Signature, buckets_for, buckets_of
-from distq.quota.throttles import Throttles
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
 from distq.store.codec import Row, decode_rows, known_kind

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from distq.cache.snapshot import Snapshot
+from distq.limits.accounts import has_account
 from distq.model.resource import Resource
-from distq.quota.accounts import has_account
 from distq.redis.keyspace import Keyspace
 from distq.store.codec import Usage, decode_usage
 from distq.store.requests import Find, MeasureWaitQueues

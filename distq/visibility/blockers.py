@@ -7,17 +7,17 @@ from collections.abc import Callable
 from typing import Any
 
 from distq.admission.checks import ThrottleCheck
-from distq.admission.filing import tenant_of
-from distq.admission.gang_state import GangState
 from distq.admission.messages import account_name, rate_allows_at
 from distq.admission.proposals import Proposal
-from distq.admission.turns import next_tenants, place_in_line
+from distq.cache.gangs import GangState
 from distq.cache.snapshot import Snapshot
 from distq.framework.cycle import Ranking
+from distq.limits.accounts import owner_of, value_of
 from distq.model.decision import Decision
 from distq.model.rate import RATE
 from distq.model.times import format_time
-from distq.quota.accounts import owner_of, value_of
+from distq.waiting.indexing import tenant_of
+from distq.waiting.turns import next_tenants, place_in_line
 
 Place = Callable[[str, str], int | None]
 """Takes a wait queue and a key. Gives its place by age, unless the snapshot has that whole line."""

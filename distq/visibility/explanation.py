@@ -15,12 +15,12 @@ from distq.clock import epoch_millis
 from distq.errors import NotFound
 from distq.framework.extensions import load_entry_points
 from distq.framework.profile import Outcome
+from distq.limits.accounts import owner_of
 from distq.manifests.kinds import checked_key, convert
 from distq.manifests.parsing import Objects
 from distq.model.decision import Decision
 from distq.model.gang import KueuePodGroup, implied_manifest
 from distq.model.settings import Settings
-from distq.quota.accounts import owner_of
 from distq.sources.derivation import Derivation, Earlier
 from distq.sources.reading import key_among, read_input
 from distq.sources.remarks import remark_on

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from distq.cache.snapshot import Snapshot
+from distq.limits.accounts import owner_of, value_of
 from distq.model.quantity import UNIT, Amounts, format_amounts
 from distq.model.rate import RATE
 from distq.model.times import format_time
-from distq.quota.accounts import owner_of, value_of
 
 Fields = dict[str, Any]
 

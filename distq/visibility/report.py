@@ -10,7 +10,6 @@ import msgspec
 from distq.admission.shadow import differences, differences_from_scratch, would_decide
 from distq.admission.sharing.messages import some_of
 from distq.admission.states import Failures, States
-from distq.admission.turns import next_tenants, tenants_waiting
 from distq.cache.snapshot import Snapshot
 from distq.cache.undecodable import UNDECODABLE
 from distq.model.decision import Decision
@@ -21,6 +20,7 @@ from distq.text import shown_state
 from distq.visibility.limits import throttle_summaries
 from distq.visibility.query import Query
 from distq.visibility.shares import share_summaries
+from distq.waiting.turns import next_tenants, tenants_waiting
 
 _TENANTS_SHOWN = 10
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from math import ceil
 from typing import Any
 
-from distq.admission.gang_state import share_of
 from distq.admission.proposals import Proposal
 from distq.admission.sharing.holders import eviction_under_way
 from distq.admission.sharing.messages import by_whom
 from distq.admission.sharing.preemption import Preemptions
+from distq.cache.gangs import share_of
 from distq.cache.snapshot import Snapshot
+from distq.limits.share import Share, resource_of
 from distq.model.quantity import Amounts, excess, format_amounts
-from distq.quota.cohorts import Share, resource_of
 
 Fields = dict[str, Any]
 

@@ -10,12 +10,12 @@ import msgspec
 
 from distq.admission.messages import account_name
 from distq.cache.snapshot import Snapshot
+from distq.limits.accounts import owner_of, value_of
+from distq.limits.share import Share, resource_of
 from distq.model.quantity import PODS, Amounts, Charges, add_charges, format_amount
 from distq.model.rate import RATE
 from distq.model.resource import Cluster
 from distq.profiles.jobs.api import Pool
-from distq.quota.accounts import owner_of, value_of
-from distq.quota.cohorts import Share, resource_of
 from distq.visibility.answers import Answer
 from distq.visibility.limits import account_summary, fullness, throttles_in_force
 from distq.visibility.shares import figures

@@ -10,7 +10,6 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from distq.admission.filing import wait_tree
 from distq.admission.messages import account_name
 from distq.admission.shadow import differences, differences_from_scratch, would_decide
 from distq.cache.snapshot import Snapshot
@@ -27,6 +26,7 @@ from distq.visibility.jobs import count_workers
 from distq.visibility.query import Query
 from distq.visibility.status import not_stored, read_failures, workload_key
 from distq.visibility.workloads import WorkloadList, WorkloadPage
+from distq.waiting.indexing import wait_tree
 
 _SEVERITIES = ("error", "warning", "note")
 

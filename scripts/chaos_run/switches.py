@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
-from distq.admission import gang_state
 from distq.admission.sharing import preemption
+from distq.cache import gangs
 from distq.redis import script
 
 
@@ -48,7 +48,7 @@ def _preempt_regardless_of_throttles() -> None:
 
 
 def _admit_any_members() -> None:
-    mock.patch.object(gang_state.GangState, "started", property(lambda gang: True)).start()
+    mock.patch.object(gangs.GangState, "started", property(lambda gang: True)).start()
 
 
 _COMMIT, _RELEASE = "store.lua.commands.commit", "bridges.rq.lua.commands.release"

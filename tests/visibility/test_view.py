@@ -1,9 +1,9 @@
 import random
 
 import distq
-from distq.admission.turns import place_in_line
 from distq.visibility.query import STATES, Query
 from distq.visibility.view import LimitQuery, View
+from distq.waiting.turns import place_in_line
 from tests.builders import gang, pod, throttle
 from tests.support import SteppedScheduler
 

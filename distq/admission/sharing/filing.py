@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from distq import heartbeat
-from distq.admission.filing import tenant_of
-from distq.admission.gang_state import arrival_of, holding_gang, look_at_gang, share_of
 from distq.admission.sharing.holders import note_change
+from distq.cache.gangs import arrival_of, holding_gang, look_at_gang, share_of
 from distq.cache.snapshot import Snapshot
+from distq.limits.local_queues import REASONS
+from distq.limits.share import Share
 from distq.model.decision import Decision, Misconfigured
 from distq.model.quantity import Amounts, add_amounts
-from distq.quota.cohorts import Share
-from distq.quota.share_lines import Pending, ShareLines
-from distq.quota.shares import REASONS
-from distq.quota.wait_queues import rank_of
+from distq.waiting.indexing import tenant_of
+from distq.waiting.ranks import rank_of
+from distq.waiting.share_lines import Pending, ShareLines
 
 _ADMITTED = Decision("scheduled", clusters=("",))
 

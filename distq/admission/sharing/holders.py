@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
 
-from distq.admission.gang_state import class_priority
+from distq.cache.gangs import class_priority
 from distq.cache.snapshot import Snapshot
+from distq.limits.ledger import Eviction
+from distq.limits.share import Share
 from distq.model.quantity import Amounts, Charges, add_charges
-from distq.quota.cohorts import Share
-from distq.quota.ledger import Eviction
 
 STUCK_AFTER_MS = 60_000
 """How long after its grace period a terminating workload is no longer counted on to end."""

@@ -12,14 +12,14 @@ from functools import cache, cached_property
 from math import inf
 from typing import NamedTuple
 
-from distq.admission.availability import Availability, is_own_limit, within
-from distq.admission.filing import wait_tree
-from distq.admission.nominations import has_long_waiters, long_since, look_at
 from distq.cache.snapshot import Snapshot
+from distq.limits.share import Cohort, Share
 from distq.model.quantity import Amounts, excess
-from distq.quota.cohorts import Cohort, Share
-from distq.quota.min_tree import LAST, Test
-from distq.quota.wait_tree import Node, Search
+from distq.waiting.availability import Availability, is_own_limit, within
+from distq.waiting.indexing import wait_tree
+from distq.waiting.min_tree import LAST, Test
+from distq.waiting.nominations import has_long_waiters, long_since, look_at
+from distq.waiting.tree import Node, Search
 
 _LOOKED_AT = 8
 

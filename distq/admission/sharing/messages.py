@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from math import inf
 
 from distq.admission.checks import check_share, rank
-from distq.admission.gang_state import queue_priority
 from distq.admission.sharing.filing import share_lines
 from distq.admission.sharing.large import Nominees
 from distq.admission.sharing.victims import FAIR_SHARING, OWN_QUEUE, RECLAMATION, WHILE_BORROWING
+from distq.cache.gangs import queue_priority
 from distq.cache.snapshot import Snapshot
+from distq.limits.ledger import Eviction
+from distq.limits.share import UNPREEMPTIBLE, Share, resource_of
 from distq.model.quantity import Amounts, Charges, format_amount
-from distq.quota.cohorts import UNPREEMPTIBLE, Share, resource_of
-from distq.quota.ledger import Eviction
 
 _NAMED = 3
 

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from distq.admission.availability import Availability, flavored_positions, is_own_limit, within
-from distq.admission.filing import wait_tree
 from distq.admission.sharing.filing import share_lines
 from distq.admission.sharing.large import Nominee, Nominees
 from distq.admission.sharing.preemption import Preemptions
 from distq.cache.snapshot import Snapshot
+from distq.limits.share import Cohort, DominantShare, Share
 from distq.model.quantity import Amounts, excess
-from distq.quota.cohorts import Cohort, DominantShare, Share
-from distq.quota.min_tree import LAST, Test, Vector
-from distq.quota.share_lines import Line
-from distq.quota.wait_queues import priority_in
-from distq.quota.wait_tree import Found, Node, Search
+from distq.waiting.availability import Availability, flavored_positions, is_own_limit, within
+from distq.waiting.indexing import wait_tree
+from distq.waiting.min_tree import LAST, Test, Vector
+from distq.waiting.ranks import priority_in
+from distq.waiting.share_lines import Line
+from distq.waiting.tree import Found, Node, Search
 
 # After so many searches for victims in vain, a share tries only for its guarantee, and then stops.
 _FAILURES, _MOST_FAILURES = 8, 40

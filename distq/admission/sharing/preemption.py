@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from math import inf
 
-from distq.admission.gang_state import arrival_of
 from distq.admission.proposals import Proposal, propose
 from distq.admission.sharing.filing import share_lines
 from distq.admission.sharing.holders import Holder, counted_on_until, held_by, holders_of
 from distq.admission.sharing.victims import Victims, VictimSearch, is_hopeless
+from distq.cache.gangs import arrival_of
 from distq.cache.snapshot import Snapshot
 from distq.clock import millis
+from distq.limits.share import Cohort, DominantShare, Share
 from distq.model.quantity import Amounts, Charges, add_charges
 from distq.model.rate import RATE
-from distq.quota.cohorts import Cohort, DominantShare, Share
 
 _POOLS_TRIED = 8
 

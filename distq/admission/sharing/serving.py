@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import inf
 
-from distq.admission.availability import Availability
-from distq.admission.gang_state import share_of
 from distq.admission.proposals import Proposal, propose
 from distq.admission.sharing.filing import share_lines
 from distq.admission.sharing.holders import counted_on_until
 from distq.admission.sharing.offers import CohortOffers, Offer
 from distq.admission.sharing.preemption import Evictions, Preemptions, refused_until
+from distq.cache.gangs import share_of
 from distq.cache.snapshot import Snapshot
 from distq.heartbeat import Task
-from distq.quota.cohorts import Cohort
+from distq.limits.share import Cohort
+from distq.waiting.availability import Availability
 
 _MOST_PREEMPTORS = 500
 """Every commit reads what is kept for them."""

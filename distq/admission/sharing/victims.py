@@ -10,8 +10,8 @@ from itertools import chain, takewhile
 from math import inf
 
 from distq.admission.sharing.holders import Holder
+from distq.limits.share import DominantShare, Share
 from distq.model.quantity import Amounts, Charges, add_amounts, add_charges, growth
-from distq.quota.cohorts import DominantShare, Share
 
 Victims = list[tuple[Holder, str]]
 """Each with its reason."""

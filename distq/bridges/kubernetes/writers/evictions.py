@@ -11,8 +11,8 @@ from distq.bridges.kubernetes.requests import RefuseEviction
 from distq.bridges.kubernetes.writers.context import SyncContext, Write
 from distq.bridges.kubernetes.writers.events import record_once
 from distq.cache.snapshot import Snapshot
+from distq.limits.ledger import Eviction
 from distq.model.workload import Workload
-from distq.quota.ledger import Eviction
 
 log = logging.getLogger("distq")
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from distq.admission.gang_state import look_at_gang
 from distq.admission.states import States
 from distq.bridges.kubernetes.writers.context import SyncContext, Write
+from distq.cache.gangs import look_at_gang
 from distq.cache.snapshot import Snapshot
 from distq.model.gang import CoschedulingPodGroup, PodGroup
 

@@ -10,7 +10,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from distq.model.quantity import Amounts
-from distq.quota.min_tree import MinTree, Vector
+from distq.waiting.min_tree import MinTree, Vector
 
 
 class Pending(NamedTuple):

@@ -13,18 +13,18 @@ from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 from typing import NamedTuple
 
-from distq.admission.availability import Availability, Nomination, kept_by
-from distq.admission.filing import has_spare_members, limit_changes, wait_tree
-from distq.admission.room import Prospects, capacity_of, eligible_clusters, room_needed
 from distq.cache.snapshot import Snapshot
+from distq.limits.accounts import value_of
+from distq.limits.throttles import verdict_on
 from distq.model.quantity import UNIT, Amounts
 from distq.model.rate import RATE
-from distq.quota.accounts import value_of
-from distq.quota.min_tree import LAST, Test
-from distq.quota.throttles import verdict_on
-from distq.quota.wait_queues import PRIORITY_WIDTH
-from distq.quota.wait_tree import Clusters, Constraint, Node, Search, Waiter
-from distq.quota.waiters import Aside
+from distq.waiting.availability import Availability, Nomination, kept_by
+from distq.waiting.clusters import Prospects, capacity_of, eligible_clusters, room_needed
+from distq.waiting.indexing import has_spare_members, limit_changes, wait_tree
+from distq.waiting.min_tree import LAST, Test
+from distq.waiting.ranks import PRIORITY_WIDTH
+from distq.waiting.tree import Clusters, Constraint, Node, Search, Waiter
+from distq.waiting.waiters import Aside
 
 # These bound the work for one decision. A waiter beyond them is reached as those ahead leave.
 _GROUPS_LOOKED_AT = 16

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+from distq.limits.share import Cohort, Share, cohort_key
 from distq.model.decision import Misconfigured, QueueStopped
 from distq.model.gang import home_namespace
 from distq.model.quantity import Amounts, Charges
 from distq.model.selector import Selector
 from distq.model.share import ClusterQueue, CohortPolicy, KueuePolicy, LocalQueue, ResourceFlavor
 from distq.model.workload import Workload
-from distq.quota.cohorts import Cohort, Share, cohort_key
 
 SHARES = ClusterQueue.kind
 """The name under which room that is freed in any share is announced."""

@@ -1,19 +1,21 @@
 """All that a process knows of the waiters, beyond what is stored: the tree, and what it has learnt.
 
 Filing a waiter takes its workload, so the ledger only notes here whom to file.
-``admission/filing.py`` does the rest before each use.
+``waiting/indexing.py`` does the rest before each use.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from distq.model.quantity import Charges, excess
-from distq.quota.wait_queues import Wait
-from distq.quota.wait_tree import Node, WaitTree
-from distq.quota.watches import Watches, limits_of
+from distq.waiting.tree import Node, WaitTree
+from distq.waiting.watches import Watches, limits_of
+
+if TYPE_CHECKING:
+    from distq.limits.ledger import Wait
 
 Aside = Literal["dormant", "doubtful", "hopeless"]
 """A dormant waiter looked as if it fitted, but did not. A hopeless one is too large ever to. A
@@ -37,7 +39,7 @@ class Waiters:
         self.oldest: int | None = None
         """Nobody has waited since before this."""
         self.nominees: dict[Hashable, Any] = {}
-        """What ``admission/nominations.py`` has worked out. Any change empties it."""
+        """What ``waiting/nominations.py`` has worked out. Any change empties it."""
 
     def set(self, key: str, wait: Wait | None) -> None:
         old = self.waits.get(key)

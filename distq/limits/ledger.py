@@ -7,10 +7,39 @@ from contextlib import contextmanager
 
 import msgspec
 
+from distq.limits.rate import Admission, Admissions
 from distq.model.quantity import Amounts, Charges, add_amounts, add_charges, growth
-from distq.quota.admissions import Admission, Admissions
-from distq.quota.wait_queues import Preemption, Wait
-from distq.quota.waiters import Waiters
+from distq.waiting.waiters import Waiters
+
+
+class Preemption(msgspec.Struct, frozen=True, gc=False):
+    """A nomination that is stored: room that everybody must leave while its victims end."""
+
+    kept: Charges
+    victims: dict[str, str] = {}
+    """With the reasons. It has none if it counts on room that others are giving up anyway."""
+
+
+class Wait(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """It is stored under the fields' older names."""
+
+    requested: Charges = msgspec.field(default={}, name="ask")
+    """What it needs of its throttles, beyond what it holds."""
+    cluster_kinds: tuple[str, ...] = msgspec.field(default=(), name="rooms")
+    """The kinds of cluster on which it needs room."""
+    equivalence_hash: str = msgspec.field(default="", name="like")
+    """The waiter's own key for a gang with spare members, which may fit with others than those that
+    it asked for. Any other value is for the first release, which groups waiters by it.
+    """
+    rank: str
+    since: int
+    turn: int = 0
+    """The sequence number at which its tenant last had a turn. One waiter holds it for a group."""
+    preemption: Preemption | None = None
+
+    @property
+    def wait_queues(self) -> list[str]:
+        return [*self.requested, *self.cluster_kinds]
 
 
 class Eviction(msgspec.Struct, frozen=True, gc=False):

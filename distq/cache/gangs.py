@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from distq.cache.snapshot import Snapshot
+from distq.limits.share import Share
 from distq.model.decision import UNDECIDED, Decision, Misconfigured
 from distq.model.workload import Workload
-from distq.quota.cohorts import Share
 
 
 def is_placed(snapshot: Snapshot, key: str) -> bool:

@@ -1,7 +1,7 @@
 import random
 from typing import NamedTuple
 
-from distq.quota.min_tree import MinTree
+from distq.waiting.min_tree import MinTree
 
 
 class Entry(NamedTuple):

@@ -9,11 +9,11 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 from urllib.parse import quote, unquote
 
+from distq.limits.share import Quota
 from distq.model.resource import Cluster, Resource
 from distq.model.schedule import Schedule, Step
 from distq.model.share import ClusterQueue
 from distq.model.throttle import ClusterThrottle, Throttle
-from distq.quota.cohorts import Quota
 
 AccountType = Literal["throttle", "cluster", "share"]
 """``store/lua/lib/account_types.lua`` says how the commit treats each."""

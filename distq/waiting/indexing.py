@@ -7,18 +7,19 @@ from contextlib import suppress
 from functools import lru_cache
 
 from distq import heartbeat
-from distq.admission.gang_state import look_at_gang, share_of
-from distq.admission.room import room_needed
+from distq.cache.gangs import look_at_gang, share_of
 from distq.cache.snapshot import Snapshot
 from distq.framework.capacity import PLENTY
+from distq.limits.accounts import owner_of
+from distq.limits.ledger import Wait
+from distq.limits.local_queues import throttles_part
 from distq.model.decision import Decision, Misconfigured
 from distq.model.quantity import UNIT, Amounts, Charges
 from distq.model.rate import RATE
-from distq.quota.accounts import owner_of
-from distq.quota.shares import throttles_part
-from distq.quota.wait_queues import FRONT, PRIORITY_WIDTH, Wait
-from distq.quota.wait_tree import Clusters, Constraint, Filing, Group, Layout, WaitTree
-from distq.quota.watches import limits_of
+from distq.waiting.clusters import room_needed
+from distq.waiting.ranks import FRONT, PRIORITY_WIDTH
+from distq.waiting.tree import Clusters, Constraint, Filing, Group, Layout, WaitTree
+from distq.waiting.watches import limits_of
 
 _SMALLEST_DECISION = Decision("scheduled", "")
 

@@ -10,16 +10,16 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from distq.admission.availability import Availability
-from distq.admission.filing import wait_tree
-from distq.admission.room import capacity_of, eligible_clusters
 from distq.cache.snapshot import Snapshot
+from distq.limits.accounts import value_of
+from distq.limits.local_queues import is_share
 from distq.model.quantity import Charges
-from distq.quota.accounts import value_of
-from distq.quota.min_tree import LAST, Test
-from distq.quota.shares import is_share
-from distq.quota.wait_queues import PRIORITY_WIDTH
-from distq.quota.wait_tree import Clusters, Constraint, Group, Node, Search, Waiter, WaitTree
+from distq.waiting.availability import Availability
+from distq.waiting.clusters import capacity_of, eligible_clusters
+from distq.waiting.indexing import wait_tree
+from distq.waiting.min_tree import LAST, Test
+from distq.waiting.ranks import PRIORITY_WIDTH
+from distq.waiting.tree import Clusters, Constraint, Group, Node, Search, Waiter, WaitTree
 
 
 def turn_holders(

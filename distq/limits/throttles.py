@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from distq.limits.accounts import owner_of, value_account
+from distq.limits.selectors import Signature, buckets_for, buckets_of, namespace_part
 from distq.model.quantity import Amounts
 from distq.model.rate import RATE
 from distq.model.schedule import Schedule, Step
 from distq.model.selector import Selector
 from distq.model.throttle import NAME_LABEL, Namespace, Options, Throttle
 from distq.model.workload import Workload
-from distq.quota.accounts import owner_of, value_account
-from distq.quota.selectors import Signature, buckets_for, buckets_of, namespace_part
 
 Verdict = Literal[
     "pod-requests-exceeds-threshold", "active", "insufficient", "rate-limited", "not-throttled"

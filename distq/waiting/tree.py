@@ -15,12 +15,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from distq.quota.accounts import value_of
-from distq.quota.min_tree import LAST, MinTree, Test, Vector
-from distq.quota.wait_queues import FRONT, PRIORITY_WIDTH, Wait
-from distq.quota.watches import Watches
+from distq.limits.accounts import value_of
+from distq.waiting.min_tree import LAST, MinTree, Test, Vector
+from distq.waiting.ranks import FRONT, PRIORITY_WIDTH
+from distq.waiting.watches import Watches
+
+if TYPE_CHECKING:
+    from distq.limits.ledger import Wait
 
 _FEW_SIBLINGS = 8
 _FEW_GROUPS = 16

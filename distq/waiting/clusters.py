@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distq.admission.gang_state import look_at_gang
+from distq.cache.gangs import look_at_gang
 from distq.cache.snapshot import Snapshot
 from distq.framework.capacity import PLENTY, Capacity, Need
 from distq.framework.extensions import user_filters
@@ -17,7 +17,7 @@ from distq.framework.table import Bits, Rows
 from distq.heartbeat import Task
 from distq.model.decision import Misconfigured
 from distq.model.quantity import PODS, Amounts, Charges, add_amounts
-from distq.quota.wait_tree import Clusters, Waiter
+from distq.waiting.tree import Clusters, Waiter
 
 
 class Room(NamedTuple):

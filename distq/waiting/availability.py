@@ -11,17 +11,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from distq.admission.filing import limit_change, room_change
-from distq.admission.room import capacity_of, known_bits
 from distq.cache.snapshot import Snapshot
 from distq.framework.table import Bits
+from distq.limits.accounts import value_of
+from distq.limits.share import is_flavored
 from distq.model.quantity import Charges
 from distq.model.rate import RATE
-from distq.quota.accounts import value_of
-from distq.quota.cohorts import is_flavored
-from distq.quota.min_tree import Test, Vector
-from distq.quota.wait_tree import Clusters, Label, Layout, Node, Search
-from distq.quota.watches import limits_of
+from distq.waiting.clusters import capacity_of, known_bits
+from distq.waiting.indexing import limit_change, room_change
+from distq.waiting.min_tree import Test, Vector
+from distq.waiting.tree import Clusters, Label, Layout, Node, Search
+from distq.waiting.watches import limits_of
 
 _FEW_CLUSTERS = 16
 

@@ -1,0 +1,1 @@
+"""What a limit is and whether a request fits, and the ledger of who holds how much."""

@@ -1,1 +1,0 @@
-"""Limits and who is counted against them: accounts, throttles, the ledger and the wait queues."""

@@ -1,0 +1,1 @@
+"""Who waits and in what order: the wait tree, turns and nominations."""
