@@ -20,7 +20,9 @@ class NotFound(DistqError, LookupError):
 
 
 class FormatError(DistqError):
-    """Redis holds data from a newer distq. Upgrade this process; nothing was changed."""
+    """Redis holds data from a newer distq, so upgrade this process. Or it holds an older distq's,
+    and refuses the writes that would migrate it. The call changed nothing.
+    """
 
 
 class LeaseLost(DistqError):

@@ -114,13 +114,6 @@ def propose(snapshot: Snapshot, key: str, now: int) -> Proposal:
         return _checked(snapshot, proposal, now)
 
 
-def equivalence_hash(snapshot: Snapshot, proposal: Proposal) -> str:
-    """What it waits under, if it has to. See ``Wait``."""
-    if proposal.decision is None and proposal.plans and proposal.plans[0].requested:
-        return snapshot.workloads[proposal.key].equivalence_hash()
-    return proposal.key if proposal.has_spare_members else ""
-
-
 def _leaving_room(
     snapshot: Snapshot, proposal: Proposal, workloads: Sequence[str], now: int
 ) -> AbstractContextManager[None]:

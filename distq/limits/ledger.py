@@ -27,10 +27,8 @@ class Wait(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """What it needs of its throttles, beyond what it holds."""
     cluster_kinds: tuple[str, ...] = msgspec.field(default=(), name="rooms")
     """The kinds of cluster on which it needs room."""
-    equivalence_hash: str = msgspec.field(default="", name="like")
-    """The waiter's own key for a gang with spare members, which may fit with others than those that
-    it asked for. Any other value is for the first release, which groups waiters by it.
-    """
+    gang_with_spares: str = msgspec.field(default="", name="like")
+    """The waiter's own key if it has spare members, and so may fit with others than it chose."""
     rank: str
     since: int
     turn: int = 0

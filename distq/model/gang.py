@@ -7,7 +7,6 @@ from urllib.parse import quote
 
 from distq.model.resource import Count, Metadata, Resource, Shape
 from distq.model.share import GROUP as KUEUE
-from distq.model.share import SHARES_FORMAT
 
 GODEL_MEMBER = "godel.bytedance.com/pod-group-name"
 COSCHEDULING_MEMBER = "scheduling.x-k8s.io/pod-group"
@@ -48,17 +47,9 @@ class KueuePodGroup(CoschedulingPodGroup, frozen=True):
     group: ClassVar[str] = KUEUE
     is_implied: ClassVar[bool] = True
 
-    @property
-    def required_format(self) -> int:
-        return SHARES_FORMAT
-
 
 class VolcanoPodGroup(CoschedulingPodGroup, frozen=True):
     group: ClassVar[str] = VOLCANO
-
-    @property
-    def required_format(self) -> int:
-        return SHARES_FORMAT
 
 
 def volcano_group(member: Metadata) -> str | None:

@@ -12,9 +12,6 @@ import msgspec
 from distq.model.quantity import Amounts, parse_quantity
 from distq.model.times import Time, parse_time, time_if_any
 
-SUPPLIED_FORMAT = 3
-"""For an object that stands in for what a hub would supply."""
-
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 
@@ -62,11 +59,6 @@ class Resource(Shape, frozen=True):
     @classmethod
     def key_kind(cls) -> str:
         return cls.kind
-
-    @property
-    def required_format(self) -> int:
-        """The oldest stored format whose releases would not misread this object."""
-        return 1
 
     @property
     def problem(self) -> str | None:

@@ -12,7 +12,6 @@ from distq.clock import Duration, millis, seconds
 from distq.errors import InputError
 from distq.model.resource import Policy, Shape
 from distq.model.selector import parse_label_key
-from distq.model.share import SHARES_FORMAT
 
 SETTINGS_KEY = "Settings/distq"
 
@@ -103,12 +102,6 @@ class StoredSettings(Policy, frozen=True):
             raise ValueError("metadata.name must be 'distq': a partition has one Settings")
 
     @property
-    def required_format(self) -> int:
-        if self.spec.fair_sharing or self.spec.min_run_time or self.spec.karmada_features:
-            return SHARES_FORMAT
-        return 1 if self.spec.fair_by is None else 2
-
-    @property
     def settings(self) -> Settings:
         return Settings(**{name: getattr(self.spec, name) for name in self.spec.__struct_fields__})
 
@@ -116,9 +109,6 @@ class StoredSettings(Policy, frozen=True):
 def settings_manifest(settings: Settings) -> dict[str, Any]:
     fields = zip(SettingsSpec.__struct_fields__, SettingsSpec.__struct_encode_fields__, strict=True)
     spec = {camel: getattr(settings, name) for name, camel in fields}
-    # The first release refuses a field that it does not know, whatever its value.
-    newer = "fairSharing", "minRunTimeSeconds", "karmadaFeatures"
-    spec |= {name: None for name in newer if not spec[name]}
     return {
         "apiVersion": "distq/v1",
         "kind": "Settings",

@@ -13,17 +13,12 @@ QUEUE_LABEL = f"{GROUP}/queue-name"
 PRIORITY_LABEL = f"{GROUP}/priority-class"
 UNLISTED_ANNOTATION = "distq/unlisted-resources"
 DEFAULT_FLAVOR = "default"
-SHARES_FORMAT = 3
 
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
 
 
 class KueuePolicy(Policy, frozen=True):
     group: ClassVar[str] = GROUP
-
-    @property
-    def required_format(self) -> int:
-        return SHARES_FORMAT
 
     @property
     def unsupported(self) -> str | None:

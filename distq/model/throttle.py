@@ -109,10 +109,6 @@ class Throttle(Policy, frozen=True, dict=True, gc=True):
         return Options(**values)
 
     @property
-    def required_format(self) -> int:
-        return 1 if self.options == Options() else 2
-
-    @property
     def problem(self) -> str | None:
         return self.options.problem and f"metadata.annotations: {self.options.problem}"
 

@@ -6,11 +6,11 @@ from functools import lru_cache
 from typing import ClassVar
 
 from distq.model.decision import Decision, Misconfigured
-from distq.model.gang import KUEUE_SIZE, MEMBER_LABELS, gang_of, home_namespace, volcano_group
+from distq.model.gang import KUEUE_SIZE, MEMBER_LABELS, gang_of, home_namespace
 from distq.model.quantity import PODS, UNIT, Amounts, parse_amounts
 from distq.model.resource import Resource
 from distq.model.settings import Settings
-from distq.model.share import QUEUE_LABEL, SHARES_FORMAT, LocalQueue
+from distq.model.share import QUEUE_LABEL, LocalQueue
 
 REQUESTS_ANNOTATION = "distq/requests"
 
@@ -99,15 +99,6 @@ class Workload(Resource, frozen=True, kw_only=True):
     def started_at(self) -> int | None:
         """If its own manifest says so."""
         return None
-
-    @property
-    def required_format(self) -> int:
-        is_new = self.has_share or self.held_for or volcano_group(self.metadata)
-        return SHARES_FORMAT if is_new else 1
-
-    def equivalence_hash(self) -> str:
-        """The same for workloads of which either all would find room or none. "" if unknown."""
-        return ""
 
     def requests(self) -> Amounts:
         """What one replica asks for."""

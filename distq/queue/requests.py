@@ -7,12 +7,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from distq.redis.format import FIRST_FORMAT
 from distq.redis.request import Request
 from distq.redis.script import Script
 
 _COMMANDS = "queue.lua.commands"
-_GROUPS_FORMAT = 3
 
 
 class Ending(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -58,10 +56,6 @@ class Push(Request):
     after: int = 0
     group: str | None = None
     raise_only: bool = False
-
-    @property
-    def required_format(self) -> int:
-        return _GROUPS_FORMAT if self.after or self.group is not None else FIRST_FORMAT
 
 
 class Delay(Request):

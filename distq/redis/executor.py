@@ -8,7 +8,7 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import redis
@@ -44,6 +44,8 @@ class ClientOptions:
     """Until a server has answered, a wrong address is likelier than an outage."""
     version_checked: bool = False
     eviction_checked: bool = False
+    formats_checked: set[str] = field(default_factory=set)
+    """The prefixes of the keyspaces that a pipeline may write to, as they need no migration."""
     answered_at: float = 0
     """When a script last returned, by the monotonic clock."""
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 import os
+import re
 import secrets
 from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -17,13 +19,15 @@ import redis
 
 from distq.clock import Clock, epoch_millis
 from distq.errors import FormatError
-from distq.redis.executor import Execution, Executor
-from distq.redis.format import FIRST_FORMAT, NEWEST_FORMAT
-from distq.redis.request import Blob, Probe, Request
+from distq.redis.executor import Execution, Executor, options_of
+from distq.redis.request import Blob, CheckFormat, Probe, Request
 from distq.redis.runtime import BLOCKING, Runtime, complete
 from distq.redis.script import Program, Script, link
 from distq.redis.transport import AsyncClient, Transport
 from distq.redis.transport import Client as Client
+
+FORMAT = 4
+"""The one stored format that scripts run on. They refuse a newer one, and an older is migrated."""
 
 
 class Reply(NamedTuple):
@@ -43,12 +47,20 @@ class _Envelope(msgspec.Struct, omit_defaults=True):
     """See ``lua/lib/call.lua``."""
 
     request: Request
-    newest_format: int
-    required_format: int = FIRST_FORMAT
+    format: int
     now: int | None = None
+    migrating: str | None = None
     durable: bool = False
     caller: str | None = None
     number: int | None = None
+
+
+class Unmigrated(Exception):
+    """A script did nothing, because the migration is not at the position that its caller gave."""
+
+    def __init__(self, position: str) -> None:
+        self.position = position
+        """Empty if the migration has ended."""
 
 
 _decode = msgspec.json.Decoder().decode
@@ -76,7 +88,10 @@ class Keyspace:
             raise ValueError(f"a {family} needs a name that is a non-empty string, not {name!r}")
         self.client: Any = client
         self.name = name
+        self.family = family
         self.clock = clock
+        self.migrating: str | None = None
+        """Set on a migration's own copy, whose requests run only while it is at this position."""
         self._prefix = f"distq:{{{family}:{quote(name, safe='')}}}:"
         self._extensions = extensions
         self._programs: dict[Script, tuple[Program, list[bytes]]] = {}
@@ -86,8 +101,9 @@ class Keyspace:
         self._fail_fast = False
 
     def within(self, prefix: str, extensions: tuple[str, ...]) -> Keyspace:
-        """The keys that start with ``prefix``, under the same hash tag."""
+        """A queue whose keys start with ``prefix``, under the same hash tag."""
         inner = copy.copy(self)
+        inner.family = "queue"
         inner._prefix, inner._extensions, inner._programs = self._prefix + prefix, extensions, {}
         return inner
 
@@ -113,6 +129,9 @@ class Keyspace:
 
     def send_in(self, pipeline: Any, request: Request) -> None:
         """Add a request to a user's pipeline. It runs when that does, and its reply is not read."""
+        if self._prefix not in (checked := options_of(self.client).formats_checked):
+            self.send(CheckFormat())  # Nobody could migrate and try again once the pipeline runs.
+            checked.add(self._prefix)
         program, keys = self._program(request.script)
         script = self.client.register_script(program.source)
         script(keys, _arguments(self._envelope(request)), client=pipeline)
@@ -146,19 +165,12 @@ class Keyspace:
             program, keys = self._programs.get(request.script) or self._program(request.script)
             arguments = len(keys), *keys, *_arguments(envelope)
             execution = Execution(program, arguments, envelope.durable, should_retry, meanwhile)
-            return _decoded(await self._executor.run(execution))
+            return await self._run(execution)
         except CancelledError:
             caller = None  # The call may still be under way, so its number must stay the last.
             if if_cancelled is not None:
                 await self.runtime.clean_up(partial(self._see_through, execution, if_cancelled))
             raise
-        except redis.ResponseError as error:
-            if "DISTQ_FORMAT" not in str(error):
-                raise
-            raise FormatError(
-                f"{self.name!r} is stored in format {str(error).split()[-1]}, "
-                "which is newer than this distq can read: upgrade distq"
-            ) from None
         finally:
             if caller is not None:
                 _idle_callers.append(caller)
@@ -179,14 +191,31 @@ class Keyspace:
                 return
             request = msgspec.structs.replace(request, cursor=page["cursor"])
 
+    async def _run(self, execution: Execution) -> Reply:
+        """Data in an older format is migrated first."""
+        while True:
+            try:
+                return _decoded(await self._executor.run(execution))
+            except redis.ResponseError as error:
+                if not (refusal := re.search(r"DISTQ_(FORMAT|MIGRATE) ?(\S*)", str(error))):
+                    raise
+            if refusal[1] == "FORMAT":
+                raise FormatError(
+                    f"{self.name!r} is stored in format {refusal[2]}, "
+                    "which is newer than this distq can read: upgrade distq"
+                )
+            if self.migrating is not None:
+                raise Unmigrated(refusal[2])
+            await import_module("distq.migrations.driver").migrate(self, refusal[2])
+
     async def _see_through(
         self, execution: Execution, then: Callable[[Reply], Awaitable[object]]
     ) -> None:
-        await then(_decoded(await self._executor.run(execution)))
+        await then(await self._run(execution))
 
     def _envelope(self, request: Request) -> _Envelope:
         now = None if self.clock is None else epoch_millis(self.clock.now())
-        return _Envelope(request, NEWEST_FORMAT, request.required_format, now)
+        return _Envelope(request, FORMAT, now, self.migrating)
 
     def _program(self, script: Script) -> tuple[Program, list[bytes]]:
         if script not in self._programs:

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
-from distq.redis.format import FIRST_FORMAT
 from distq.redis.script import Script
 
 T = TypeVar("T")
@@ -30,11 +29,6 @@ class Request(Operation):
 
     script: ClassVar[Script]
 
-    @property
-    def required_format(self) -> int:
-        """The oldest stored format that can read what this request writes."""
-        return FIRST_FORMAT
-
 
 class Blob:
     """A value that is opaque to Lua. The script gets a number, to give to ``call.blob``."""
@@ -47,6 +41,10 @@ class Blob:
 
 class Probe(Request):
     script = Script("redis.lua.commands.probe", "adds", idempotent=True)
+
+
+class CheckFormat(Request):
+    script = Script("redis.lua.commands.probe", "reads")
 
 
 def chunks(values: Sequence[T], size: int = KEYS_PER_CALL) -> Iterator[Sequence[T]]:

@@ -13,12 +13,11 @@ from typing import Any
 from distq.errors import DistqError
 from distq.manifests.parsing import parse_manifest
 from distq.profiles import warnings_about
-from distq.redis.format import FIRST_FORMAT
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
 from distq.store.codec import Parsed
 from distq.store.diff import Change, Manifests, as_a_user_may, diff, read_affected
-from distq.store.fetch import fetch_common, fetch_rows
+from distq.store.fetch import fetch_rows
 from distq.store.operations import operations_for
 from distq.store.partition import OBJECTS_PER_CALL, new_nonce
 from distq.store.requests import Delete, Write, WriteOperation
@@ -69,7 +68,7 @@ def write(
         before_storing()
         if parsed is not None:
             parsed.update((change.packed, change.new) for change in changes if change.new)
-        stale = _send(space, operations, stored.epoch, _format_of(changes), fence, on_progress)
+        stale = send_operations(space, operations, stored.epoch, fence, on_progress)
 
         _warn_of_lost_allocations(change for change in changes if change.key not in stale)
         for change in changes:
@@ -97,32 +96,18 @@ def edit(
         stored.rows.update((row.key, row) for row in rows)  # So that any later change is noticed.
         changes = diff(stored, manifests)
         operations = operations_for(changes, stored)
-        stale = _send(space, operations, stored.epoch, _format_of(changes), None, None)
+        stale = send_operations(space, operations, stored.epoch)
         edited += (key for key in manifests if key not in stale)
         keys = [key for key in manifests if key in stale]
     raise DistqError(f"{keys[0]} keeps being changed by others: try again")
 
 
-def write_anew(space: Keyspace, keys: Sequence[str]) -> None:
-    """Store these policies as they are, with all that this release reads in them."""
-    stored = fetch_common(space)
-    stored.add(fetch_rows(space, keys))
-    rows = (stored.rows[key] for key in keys)
-    changes = [Change(row, row.resource, row.packed, upgrades=True) for row in rows if row.resource]
-    _send(space, operations_for(changes, stored), stored.epoch, _format_of(changes), None, None)
-
-
-def _format_of(changes: Iterable[Change]) -> int:
-    return max((c.new.required_format for c in changes if c.new), default=FIRST_FORMAT)
-
-
-def _send(
+def send_operations(
     space: Keyspace,
     operations: Sequence[WriteOperation],
     epoch: str,
-    required_format: int,
-    fence: Fence | None,
-    on_progress: OnProgress | None,
+    fence: Fence | None = None,
+    on_progress: OnProgress | None = None,
 ) -> set[str]:
     """Returns the keys that must go round again."""
     stale: set[str] = set()
@@ -130,7 +115,7 @@ def _send(
         if on_progress is not None:
             on_progress("Storing", number * OBJECTS_PER_CALL, len(operations))
         kind = Write if any(getattr(operation, "manifest", None) for operation in chunk) else Delete
-        request = kind(new_nonce(), epoch, chunk, fence.token if fence else None, required_format)
+        request = kind(new_nonce(), epoch, chunk, fence.token if fence else None)
         reply = space.send(request).data
         if reply.get("superseded"):
             raise Superseded

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from distq.admission.plans import Plan
-from distq.admission.proposals import Proposal, equivalence_hash
+from distq.admission.proposals import Proposal
 from distq.admission.sharing.preemption import Evictions
 from distq.cache.assumptions import Assumptions
 from distq.cache.gangs import arrival_of
@@ -105,7 +105,7 @@ class PendingCommit:
         for other in proposal.peers:
             members.append(Part(other, self._version(other), is_peer=True))
         decide.members, decide.blocked = members or None, proposal.blocked
-        decide.equivalence_hash = equivalence_hash(snapshot, proposal) or None
+        decide.gang_with_spares = proposal.key if proposal.has_spare_members else None
         decide.deletes_gang, decide.enqueue_gang = proposal.deletes_gang, proposal.defers_to
         decide.front, decide.promoted = proposal.front, proposal.promoted or None
         if proposal.lacks_capacity:

@@ -25,8 +25,6 @@ class Change:
     """What is stored."""
     new: Resource | None = None
     packed: bytes = b""
-    upgrades: bool = False
-    """An older release has stored it, and has left out what it did not understand."""
     revises: bool = False
     """Its decision changes, or is dropped, in the same write."""
 
@@ -42,14 +40,14 @@ class Change:
     def is_needed(self) -> bool:
         if self.new is None:
             return bool(self.row.version)
-        is_forced = bool(self.row.problems) or self.upgrades or self.revises
+        is_forced = bool(self.row.problems) or self.revises
         return self.packed != self.row.packed or is_forced
 
     @property
     def is_quiet(self) -> bool:
         """Whether it edits only what no decision reads."""
         is_same = self.new is not None and self.new == self.old
-        return is_same and not (self.row.problems or self.upgrades or self.revises)
+        return is_same and not (self.row.problems or self.revises)
 
     @property
     def result(self) -> str:
@@ -119,8 +117,6 @@ def diff(stored: Stored, manifests: Manifests) -> list[Change]:
         else Change(rows[key])
         for key, manifest in manifests.items()
     ]
-    for change in changes:
-        change.upgrades = change.old is not None and change.old.required_format > stored.format
     ended = {change.key for change in changes if change.ends_old}
     return changes + [
         Change(row)

@@ -20,9 +20,6 @@ class Stored(NamedTuple):
     epoch: str
     """From before any of the rows was read."""
     now: int
-    format: int
-    is_indexed: bool
-    """Whether the index of the throttles' selectors is complete."""
     rows: dict[str, Row]
     counted: bool
     shadow: bool
@@ -77,14 +74,7 @@ def _fetch_policies(space: Keyspace, prefixes: list[str]) -> Stored:
     while stored is None or "after" in page:
         page, blobs = space.send(FetchPolicies(prefixes, page["after"]))
         stored = stored or Stored(
-            page["epoch"],
-            page["now"],
-            page["format"],
-            page["indexed"],
-            {},
-            page["counted"],
-            page["shadow"],
-            page["head"],
+            page["epoch"], page["now"], {}, page["counted"], page["shadow"], page["head"]
         )
         stored.add(decode_rows(blobs))
     return stored

@@ -20,7 +20,6 @@ from distq.model.resource import ObservedDecision, Policy, Resource
 from distq.model.settings import SETTINGS_KEY, StoredSettings
 from distq.model.share import ClusterQueue, WorkloadPriorityClass
 from distq.model.workload import Workload
-from distq.redis.format import FIRST_FORMAT
 from distq.redis.keyspace import Keyspace
 from distq.store import focus
 from distq.store.changes import ChangeSet
@@ -65,8 +64,6 @@ class Informer:
         """Whether it has caught up since it last began to load."""
         self.unverified: set[str] | None = None
         """While the epoch is not counted: the keys whose charges may be wrong, or None for all."""
-        self.may_lack_options = True
-        """Whether the first release may have stored a throttle without reading its options."""
         self._policies: list[Resource] = []
         self._taken: list[str] = []
         """These two are what has changed since it last caught up."""
@@ -76,7 +73,6 @@ class Informer:
         self._most = 0
         # As of the last sync:
         self.now = 0
-        self.format = FIRST_FORMAT
         self.epoch = ""
         self.counted = True
         self.cursor = ""
@@ -175,7 +171,7 @@ class Informer:
         return str(entries[-1][0]) if entries else None
 
     def _note_head(self, page: dict[str, Any]) -> None:
-        self.format, self.epoch, self.counted = page["format"], page["epoch"], page["counted"]
+        self.epoch, self.counted = page["epoch"], page["counted"]
         self.cursor, self.sequence = page["cursor"], page["sequence"]
         self.snapshot.shadow, self.loaded = page["shadow"], True
         self.activations, self.usage = page["active"] or {}, page.get("usage") or {}
@@ -216,7 +212,7 @@ class Informer:
             return False
         self.now = stored.now
         self._take_rows([*stored.rows.values(), *fetch_rows(self.space, clusters)])
-        if stored.format <= FIRST_FORMAT or add_admissions(self.space, self.snapshot, stored.head):
+        if add_admissions(self.space, self.snapshot, stored.head):
             self.position = stored.head
         return True
 
@@ -225,7 +221,7 @@ class Informer:
 
     def _reload(self) -> None:
         self.snapshot, self.versions, self.loaded = Snapshot(), {}, False
-        self._ahead, self.undecodable_allocations, self.may_lack_options = {}, set(), True
+        self._ahead, self.undecodable_allocations = {}, set()
         self.unverified, self._own_runs, self._policies, self._taken = None, {}, [], []
         if self._most > _FEW:
             trim_memory()
@@ -245,7 +241,7 @@ class Informer:
             self._take_rows(decode_rows(blobs, parsed=self.parsed))
             if (cursor := page["next"]) == "0":
                 break
-        if page["format"] <= FIRST_FORMAT or add_admissions(self.space, self.snapshot, head):
+        if add_admissions(self.space, self.snapshot, head):
             self.position = start
 
     def _take_rows(self, rows: Iterable[Row]) -> None:

@@ -15,7 +15,6 @@ from distq.model.quantity import excess
 from distq.model.resource import Cluster, ObservedDecision, Policy, Resource
 from distq.model.settings import Settings, StoredSettings
 from distq.model.share import (
-    SHARES_FORMAT,
     ClusterQueue,
     CohortPolicy,
     KueuePolicy,
@@ -171,7 +170,7 @@ def _configuration(
 ) -> WriteConfiguration:
     old, new = change.old, change.new
     write = WriteConfiguration(change.key, change.row.version, _manifest(change))
-    write.mends = bool(change.row.problems) or change.upgrades
+    write.mends = bool(change.row.problems)
     if issubclass(kind, Policy):
         write.old_group, write.group = "policy", "policy" if new else None
         write.recount = write.mends or _changes_selection(old, new)
@@ -192,9 +191,7 @@ def _configuration(
         write.settings = _encode_settings(
             new.settings if isinstance(new, StoredSettings) else Settings()
         )
-    write.serves_shares = issubclass(kind, KueuePolicy) or (
-        issubclass(kind, StoredSettings) and stored.format >= SHARES_FORMAT
-    )
+    write.serves_shares = issubclass(kind, KueuePolicy | StoredSettings)
     if has_account(kind):
         write.account = _account_change(kind, old, new, stored.now)
     return write

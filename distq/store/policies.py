@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from distq.cache.snapshot import Snapshot
 from distq.limits.accounts import owner_of
-from distq.limits.selectors import EVERYTHING, Signature, buckets_for, buckets_of
+from distq.limits.selectors import Signature, buckets_for, buckets_of
 from distq.limits.throttles import Throttles
 from distq.model.resource import Resource
 from distq.model.throttle import Namespace, Throttle
 from distq.model.workload import Workload
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
-from distq.store.codec import Row, decode_rows, known_kind
+from distq.store.codec import decode_rows, known_kind
 from distq.store.fetch import Stored, fetch_all_policies, fetch_common, fetch_rows, snapshot_of
 from distq.store.partition import OBJECTS_PER_CALL
-from distq.store.requests import FetchBuckets, FetchSignatures, IndexSelectors
+from distq.store.requests import FetchBuckets, FetchSignatures
 
 
 def policies_for(space: Keyspace, workloads: Collection[Workload]) -> Snapshot:
@@ -49,11 +49,8 @@ def add_throttles(
         is_unknown |= key not in coming and bool(stored.rows[key].problems)
         if isinstance(namespace, Namespace):
             namespaces.put_namespace(namespace.name, namespace)
-    if is_unknown or not stored.is_indexed:
-        everything = fetch_all_policies(space)
-        stored.add(everything.rows.values())
-        if not everything.is_indexed:
-            _index(space, everything)
+    if is_unknown:
+        stored.add(fetch_all_policies(space).rows.values())
         return
 
     label_sets = [namespaces.lookup_labels(workload) for workload in workloads]
@@ -88,19 +85,3 @@ def _bucket_name(signature: Signature, values: tuple[str, ...]) -> str:
 
 def _is_throttle(key: str) -> bool:
     return (kind := known_kind(key)) is not None and issubclass(kind, Throttle)
-
-
-def _index(space: Keyspace, policies: Stored) -> None:
-    members = [member for row in policies.rows.values() for member in _members(row)]
-    batches, earlier = list(chunks(members)) or [[]], None
-    for batch in batches:
-        request = IndexSelectors(policies.epoch, batch, earlier, last=batch is batches[-1])
-        if not space.send(request).data:
-            return
-        earlier = batch[-1] if batch else None
-
-
-def _members(row: Row) -> Iterator[str]:
-    yield from selector_members(row.key, row.resource)
-    if row.resource is None and _is_throttle(row.key):
-        yield f"{_bucket_name(*EVERYTHING)} {row.key}"

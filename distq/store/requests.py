@@ -12,7 +12,6 @@ from typing import Literal
 from msgspec import Struct
 
 from distq.queue.requests import Ending, Tick
-from distq.redis.format import FIRST_FORMAT
 from distq.redis.request import Blob, Operation, Request
 from distq.redis.script import Script
 from distq.store.codec import EncodedAmounts, EncodedCharges
@@ -102,11 +101,6 @@ class Write(Request):
     epoch: str
     operations: Sequence[WriteOperation]
     fencing_token: str | None = None
-    format: int = FIRST_FORMAT
-
-    @property
-    def required_format(self) -> int:
-        return self.format
 
 
 class Delete(Write):
@@ -151,7 +145,7 @@ class Decide(Part, kw_only=True, tag_field="op", tag="decide"):
     """Capacity that it must leave to a waiter."""
     lacks_capacity: Sequence[str] | None = None
     """The kinds of cluster in whose wait queues it stands even if it is stored."""
-    equivalence_hash: str | None = None
+    gang_with_spares: str | None = None
     front: bool = False
     """If it must wait, it goes ahead of the others of its priority."""
     arrival: int | None = None
@@ -305,20 +299,6 @@ class Renewal(Struct):
 class RenewLimits(Request):
     script = Script(f"{_COMMANDS}.upkeep", idempotent=True)
     renewals: Sequence[Renewal]
-
-
-class FindOutdated(Request):
-    script = RenewLimits.script
-    keys: Sequence[str]
-
-
-class IndexSelectors(Request):
-    script = RenewLimits.script
-    epoch: str
-    members: Sequence[str]
-    earlier: str | None = None
-    """A member that the call before has added."""
-    last: bool = False
 
 
 class Isolate(Request):

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from distq.redis.format import FIRST_FORMAT
 from distq.redis.request import chunks
-from distq.store.apply import write_anew
 from distq.store.codec import encode_charges
 from distq.store.informer import Informer
 from distq.store.operations import throttle_account
 from distq.store.partition import OBJECTS_PER_CALL, new_nonce
-from distq.store.requests import Correction, FindOutdated, Recount, Renewal, RenewLimits
+from distq.store.requests import Correction, Recount, Renewal, RenewLimits
 
 
 def catch_up(informer: Informer) -> None:
-    """Sync; correct the ledger if throttles now select other workloads; and store options that an
-    older release left out, and the coming days of windows. Workers do this too, so a limit never
-    depends on the leader.
+    """Sync; correct the ledger if throttles now select other workloads; and store the coming days
+    of windows. Workers do this too, so a limit never depends on the leader.
     """
     informer.sync()
-    while not informer.counted or _store_options(informer) or _renew_windows(informer):
+    while not informer.counted or _renew_windows(informer):
         if not informer.counted and informer.is_partial:
             return  # That takes every workload, and is left to the leader.
         if not informer.counted:
@@ -49,19 +46,6 @@ def _recount(informer: Informer) -> None:
         # A failover may yet undo a correction, so those keys count as right only once read back.
         informer.unverified -= set(keys) - {correction.key for correction in wrong}
     informer.space.send(Recount(new_nonce(), informer.epoch, after, [], last=True))
-
-
-def _store_options(informer: Informer) -> bool:
-    if not informer.may_lack_options:
-        return False
-    batches = chunks(sorted(informer.snapshot.throttles.with_options), OBJECTS_PER_CALL)
-    outdated = [
-        key for keys in batches for key in informer.space.send(FindOutdated(keys)).data["keys"]
-    ]
-    if outdated:
-        write_anew(informer.space, outdated)
-    informer.may_lack_options = bool(outdated) or informer.format == FIRST_FORMAT
-    return bool(outdated)
 
 
 def _renew_windows(informer: Informer) -> bool:

@@ -76,7 +76,7 @@ def _file(snapshot: Snapshot, key: str, wait: Wait) -> None:
 
 
 def has_spare_members(key: str, wait: Wait) -> bool:
-    return wait.equivalence_hash == key
+    return wait.gang_with_spares == key
 
 
 def _least_of_any_members(

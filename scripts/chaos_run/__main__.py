@@ -21,7 +21,6 @@ from typing import NamedTuple
 import redis
 
 from chaos_run.actors.jobs import HORSE_KILLS
-from chaos_run.actors.workers import old_worker
 from chaos_run.checks import violations
 from chaos_run.faults import in_order
 from chaos_run.history import now, read_history
@@ -30,7 +29,6 @@ from chaos_run.switches import SWITCHES
 from chaos_run.tending import final_state
 
 _TIME_TO_DRAIN = 150
-_SWITCH_ON_AFTER = 0.2
 _COUNTED = {
     "ran": "keys run",
     "admitted": "admissions",
@@ -78,12 +76,8 @@ def perform(run: Run) -> Outcome:
 def _strike(scenario: Scenario, total: int) -> None:
     """The seed fixes which faults come, to whom and in what order. Their timing is the OS's."""
     processes = scenario.processes
-    for n, fault in enumerate(in_order(scenario.faults(), total, scenario.chance)):
+    for fault in in_order(scenario.faults(), total, scenario.chance):
         processes.pass_time(scenario.chance.uniform(0.05, 0.3))
-        if n == int(total * _SWITCH_ON_AFTER):
-            processes.is_upgrading = True
-            scenario.switch_on()
-            scenario.stage.upgraded.touch()
         fault()
         if fault.__name__ not in HORSE_KILLS:  # Those count once they have found a job.
             scenario.record("fault", name=fault.__name__)
@@ -98,7 +92,6 @@ def _drain(scenario: Scenario, seconds: float) -> None:
     while now() < min(busy_at + 2, give_up):
         with suppress(redis.RedisError):
             left = scenario.tend()
-        left += ["a worker of the first release"] * (old_worker in processes.roles)
         busy_at = now() if left else busy_at
         processes.pass_time(0.2)
     processes.stop(*processes.roles)

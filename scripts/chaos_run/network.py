@@ -1,7 +1,4 @@
-"""A TCP proxy on loopback, which gives each actor a link of its own to the Redis servers.
-
-The first release's workers import this, so it must not import distq.
-"""
+"""A TCP proxy on loopback, which gives each actor a link of its own to the Redis servers."""
 
 from __future__ import annotations
 

@@ -11,7 +11,6 @@ from itertools import count
 from multiprocessing.process import BaseProcess
 
 from chaos_run.actors.base import Role, play
-from chaos_run.actors.workers import old_worker, worker
 from chaos_run.history import Recorder, now
 from chaos_run.network import Network
 from chaos_run.stage import Stage
@@ -30,7 +29,6 @@ class Processes:
         self._names = (f"s{seed}n{n}" for n in count())
         self._frozen: dict[BaseProcess, float] = {}
         self._started_at: dict[int, float] = {}
-        self.is_upgrading = False
         # Children inherit this, until their own handlers are in place.
         for number in (DROP_REPLIES, SKEW_CLOCK):
             signal.signal(number, signal.SIG_IGN)
@@ -70,8 +68,6 @@ class Processes:
         self._record("struck", pid=self._running[position].pid, began=began)
 
     def _start(self, position: int) -> BaseProcess:
-        if self.roles[position] is old_worker and self.is_upgrading:
-            self.roles[position] = worker
         role, route = self.roles[position], self._network.routes[position]
         # A fork starts at once, so the dead are replaced before the next fault.
         arguments = role, self._stage, next(self._names), route

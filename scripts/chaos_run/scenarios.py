@@ -12,10 +12,9 @@ from local_redis import Cluster, Watched
 from redis.crc import key_slot
 
 import distq
-from chaos_run import first_release
 from chaos_run.actors import jobs, pods, policies, queues, workloads
 from chaos_run.actors.base import Role
-from chaos_run.actors.workers import old_worker, worker
+from chaos_run.actors.workers import worker
 from chaos_run.api_proxy import ApiProxy
 from chaos_run.clock import IS_MOVABLE, RedisClock
 from chaos_run.faults import Faults, actors, servers
@@ -47,8 +46,7 @@ class Scenario(ExitStack):
         self.stage = Stage(f"{url}?wait_replicas={int(self._durable)}", self._folder)
         self.client: Any = self.enter_context(distq.connect(self.stage.url))
         self._prepare()
-        older = old_worker if first_release.unpack(self._folder) else worker
-        roles = [*self.producers, *self.others, worker, worker, older]
+        roles = [*self.producers, *self.others, worker, worker, worker]
         self.network = self.enter_context(Network(ports, len(roles)))
         self.processes = Processes(self._seed, self.stage, roles, self.network)
         self.callback(self.processes.stop, *roles)
@@ -59,17 +57,13 @@ class Scenario(ExitStack):
         clock = [servers.ToClock(*common, self.clock, self.clock_jumps)] if self.clock else []
         return [*groups, *clock, *self._faults_to_redis()]
 
-    def switch_on(self) -> None:
-        """The features that the first release lacks. Its workers must then stop by themselves."""
-        distq.apply(self.client, [*policies.tenant_throttles(), *policies.shares()])
-
     def tend(self) -> list[str]:
         """After the faults: do what an operator would, and return what has yet to end."""
         tend(self.client, self.record)
         return what_is_left(self.client)
 
     def _prepare(self) -> None:
-        distq.apply(self.client, policies.first_throttles())
+        distq.apply(self.client, [*policies.throttles(), *policies.shares()])
 
     def _start_redis(self) -> tuple[str, list[int]]:
         environment = self.clock.environment if self.clock else {}
@@ -92,10 +86,10 @@ class OnSentinel(Scenario):
     others = (*[queues.consumer, queues.asyncio_consumer, queues.timekeeper] * 2, workloads.kubelet)
 
     def _prepare(self) -> None:
+        super()._prepare()
         # No cluster here reports its usage, so a reservation has to last as long as its binding.
         settings = distq.Settings(status_lag=86400)
-        manifests = [*policies.first_throttles(), *workloads.clusters()]
-        distq.apply(self.client, manifests, settings=settings)
+        distq.apply(self.client, workloads.clusters(), settings=settings)
 
 
 class OnCluster(OnSentinel):
@@ -126,10 +120,6 @@ class WithRq(Scenario):
     def faults(self) -> list[Faults]:
         return [*super().faults(), actors.ToRq(self.chance, self.processes, self._folder)]
 
-    def switch_on(self) -> None:
-        super().switch_on()
-        distq.apply(self.client, [jobs.gpu_pool()])
-
     def tend(self) -> list[str]:
         for fault in jobs.HORSE_KILLS:
             (self._folder / fault).unlink(missing_ok=True)
@@ -138,7 +128,8 @@ class WithRq(Scenario):
         return [*jobs.requeue_the_failed(self.client, self.record), *super().tend()]
 
     def _prepare(self) -> None:
-        distq.apply(self.client, [*policies.first_throttles(), jobs.cpu_pool()])
+        super()._prepare()
+        distq.apply(self.client, [jobs.cpu_pool(), jobs.gpu_pool()])
 
 
 class WithKubernetes(Scenario):
@@ -151,13 +142,6 @@ class WithKubernetes(Scenario):
         to_api = servers.ToApiServer(self.chance, self.processes, self._hub, self._proxy)
         return [*super().faults(), to_api]
 
-    def switch_on(self) -> None:
-        created = [self._hub.create(_in_default(each)) for each in policies.tenant_throttles()]
-        keys = {f"Throttle/default/{each['metadata']['name']}" for each in created}
-        # A Pod could otherwise reach distq before its throttle does.
-        while not keys <= distq.status(self.client).to_dict()["throttles"].keys():
-            self.processes.pass_time(0.1)
-
     def tend(self) -> list[str]:
         left = [each["metadata"]["name"] for each in self._hub.admin.list(pods.PODS)[0]]
         return [*left, *super().tend()]
@@ -165,7 +149,7 @@ class WithKubernetes(Scenario):
     def _prepare(self) -> None:
         self._hub = hub = self.enter_context(LocalKubernetes(self._folder))
         hub.start("throttle")
-        for throttle in policies.first_throttles():
+        for throttle in policies.throttles():
             hub.create(_in_default(throttle))
         self._proxy = self.enter_context(ApiProxy(hub.port, hub.authority))
         hub.write_kubeconfig(self.stage.kubeconfig, hub.new_token(), self._proxy.url)

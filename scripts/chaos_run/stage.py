@@ -12,11 +12,6 @@ class Stage:
     folder: Path
 
     @property
-    def upgraded(self) -> Path:
-        """Exists once the features that the first release lacks may be used."""
-        return self.folder / "upgraded"
-
-    @property
     def closing(self) -> Path:
         """Exists once the producers are gone."""
         return self.folder / "closing"

@@ -11,7 +11,7 @@ import distq
 from chaos_run.switches import SWITCHES
 from distq.model.settings import SettingsSpec
 from distq.redis.connection import OWN_OPTIONS
-from distq.redis.format import NEWEST_FORMAT
+from distq.redis.keyspace import FORMAT
 from tests.support import ROOT
 
 SOURCE = "".join(path.read_text() for path in (ROOT / "distq").rglob("*.py"))
@@ -53,7 +53,8 @@ def test_every_option_of_a_url_and_every_format_is_listed():
     assert set(re.findall(r"\| `(\w+)=\w+` \|", page("guides/redis.md"))) == set(OWN_OPTIONS)
     formats = re.findall(r"^\| (\d+) \|", page("guides/upgrading.md"), re.MULTILINE)
     fixtures = sorted(path.name[0] for path in (ROOT / "tests/store/formats").glob("*.json.gz"))
-    assert formats == fixtures == [str(n) for n in range(1, NEWEST_FORMAT + 1)]
+    assert formats == [str(n) for n in range(1, FORMAT + 1)]
+    assert fixtures in (formats, formats[:-1])  # The present one's is written for its release.
 
 
 def test_every_check_of_the_chaos_run_is_listed_with_its_switch():

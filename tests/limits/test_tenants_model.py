@@ -13,6 +13,7 @@ import pytest
 
 import distq
 from distq.admission.serving import serve
+from distq.bridges.rq.hooks import read_link
 from distq.store.informer import Informer
 from distq.store.requests import Commit
 from tests.builders import in_gang, pod, pod_group
@@ -87,7 +88,7 @@ class World:
 
     def end(self, unit):
         self.units.remove(unit)
-        if unit.job:
+        if unit.job and all(map(read_link, unit.job)):  # Only a released job has callbacks.
             self.scheduler.end_jobs(*unit.job)
             self.scheduler.new_worker(batch=0).step()  # A pop takes the notices in.
         else:

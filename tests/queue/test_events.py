@@ -2,6 +2,7 @@ import pytest
 
 import distq
 from distq.queue.requests import Notify
+from distq.redis.keyspace import FORMAT
 from distq.redis.script import link
 
 
@@ -61,7 +62,7 @@ def test_a_wake_up_in_mid_attempt_survives_any_number_of_other_events(real, cloc
                 script.sha,
                 len(keys),
                 *keys,
-                f'{{"request": {{"event": "change-{n}"}}, "newest_format": 1}}',
+                f'{{"request": {{"event": "change-{n}"}}, "format": {FORMAT}}}',
             )
         pipeline.execute()
         sizes.append(real.zcard(space.key("events")))

@@ -10,10 +10,8 @@ from rq.job import Job
 import distq
 from distq.bridges.rq.reconciling import Reconciler
 from distq.cache.snapshot import Snapshot
-from distq.manifests.parsing import parse_objects
 from distq.scheduler import requeuer
 from distq.store import codec
-from distq.store.policies import policies_for
 from distq.store.requests import Commit, Recount
 from tests.builders import namespace, pod, priority_class, throttle
 from tests.support import SteppedScheduler, just_before
@@ -101,15 +99,6 @@ def test_the_indexes_miss_nothing_that_a_plain_comparison_finds(real, clock, see
             }
             assert snapshot.ledger.held(key).keys() == wanted
     assert scheduler.violations() == []
-
-
-def test_the_index_is_made_again_after_an_older_release_has_changed_a_throttle(scheduler):
-    scheduler.apply(*(throttle(f"t{n}", match={"c": f"c{n}"}, pods=1) for n in range(9)))
-    scheduler.client.delete(P + "selectors")
-    scheduler.client.hset(P + "meta", "indexed", "earlier")
-    (manifest,) = parse_objects([pod("p", labels={"c": "c3"})]).values()
-    read = [len(policies_for(scheduler.space, [manifest.resource]).throttles.by_key) for _ in "12"]
-    assert read == [9, 1]
 
 
 @pytest.mark.parametrize(

@@ -145,5 +145,4 @@ def take(endpoint: Endpoint, item: Object, options: Options) -> Object | None:
         return body
     if not body["spec"].get("workloadAffinityGroups"):
         return None
-    # The first release does not know the flag, but it too leaves a suspended binding alone.
-    return body | {"isForeign": True, "spec": body["spec"] | {"suspension": {"scheduling": True}}}
+    return body | {"isForeign": True}

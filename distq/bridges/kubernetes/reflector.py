@@ -82,7 +82,6 @@ class Reflector:
         self._space.send(Register(self._options.mode, self._fence.token))
         stored = {key.partition("/")[0] for key in self._stored_keys()}
         self._in_use = {kind for kind in self._kinds if kind.key_kind() in stored}
-        self._health.listed |= stored  # The first release kept no record.
         self._missing = self._note(updates)
         if not stored:
             self._health.report_first_list(self._fence)

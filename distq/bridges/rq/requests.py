@@ -6,8 +6,6 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from distq.profiles.jobs.api import RQ_FORMAT
-from distq.redis.format import FIRST_FORMAT
 from distq.redis.request import Blob, Operation, Request
 from distq.redis.script import Script
 from distq.store.codec import EncodedCharges
@@ -61,12 +59,6 @@ class Submit(Request):
     jobs: list[NewJob]
     checked: bool = False
     """The caller has made sure that a throttle selects each."""
-    needs_newer_workers: bool = False
-    """RQ is to bring some of them to the intake, or they have fields that are new."""
-
-    @property
-    def required_format(self) -> int:
-        return RQ_FORMAT if self.needs_newer_workers else FIRST_FORMAT
 
 
 class Release(Request):

@@ -23,7 +23,6 @@ from distq.clock import epoch_millis
 from distq.errors import DistqError, InputError
 from distq.manifests.parsing import parse_objects
 from distq.manifests.shorthand import throttle
-from distq.redis.format import FIRST_FORMAT
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import Blob, chunks
 from distq.store.apply import write
@@ -123,14 +122,7 @@ def _has_to_wait(job: Job) -> bool:
 
 
 def _request(submissions: Sequence[Submission], checked: bool) -> Submit:
-    is_newer = any(
-        s.workload.required_format > FIRST_FORMAT
-        or s.at is not None
-        or s.job._dependency_ids
-        or s.job.repeats_left
-        for s in submissions
-    )
-    return Submit(new_nonce(), list(map(_new_job, submissions)), checked, is_newer)
+    return Submit(new_nonce(), list(map(_new_job, submissions)), checked)
 
 
 def _new_job(submission: Submission) -> NewJob:

@@ -20,8 +20,6 @@ PARENT_LABEL = "kubernetes-fleet.io/parent-CRP"
 LATEST_LABEL = "kubernetes-fleet.io/is-latest-snapshot"
 NAMESPACE, REPORTS_NAMESPACES = "namespace", "reports namespaces"
 
-_NAMESPACED_FORMAT = 3
-
 
 class Condition(Shape, frozen=True):
     type: str
@@ -158,10 +156,6 @@ class ResourcePlacement(ClusterResourcePlacement, frozen=True):
     kind: ClassVar[str] = "ResourcePlacement"
     namespaced: ClassVar[bool] = True
 
-    @property
-    def required_format(self) -> int:
-        return _NAMESPACED_FORMAT
-
 
 class FleetDecision(ObservedDecision, frozen=True):
     group: ClassVar[str] = GROUP
@@ -174,10 +168,6 @@ class FleetDecision(ObservedDecision, frozen=True):
         if self.namespaced:
             return f"{ResourcePlacement.kind}/{self.namespace}/{name}"
         return f"{ClusterResourcePlacement.kind}/{name}"
-
-    @property
-    def required_format(self) -> int:
-        return _NAMESPACED_FORMAT if self.namespaced else 1
 
 
 class PolicySnapshot(FleetDecision, frozen=True):

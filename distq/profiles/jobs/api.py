@@ -6,19 +6,15 @@ from collections.abc import Iterator
 from typing import Annotated, ClassVar
 
 from msgspec import Meta
-from msgspec.structs import replace
 
 from distq.model.gang import PodGroup
 from distq.model.quantity import PODS, UNIT, Amounts, Quantity, amounts_of
 from distq.model.resource import Cluster, Count, Facet, Int32, Resource, Shape
 from distq.model.selector import Selector
-from distq.model.share import SHARES_FORMAT
 from distq.model.taint import Taint, Toleration
 from distq.model.workload import Workload
 
 GROUP = "distq"
-RQ_FORMAT = 3
-"""The stored format that ``distq.Queue``, jobs that are not due, and a pool's devices need."""
 SCALES_FROM_ZERO = "distq/scales-from-zero"
 QUEUE, DEVICES, UNSERVED = "queue", "devices", "unserved"
 """Facets of a pool."""
@@ -73,10 +69,6 @@ class Pool(Cluster, frozen=True):
 
     spec: PoolSpec = PoolSpec()
     status: PoolStatus = PoolStatus()
-
-    @property
-    def required_format(self) -> int:
-        return RQ_FORMAT if self.spec.devices or self.spec.without else 1
 
     @property
     def is_unserved(self) -> bool:
@@ -149,12 +141,6 @@ class Job(Workload, frozen=True):
     spec: JobSpec = JobSpec()
 
     @property
-    def required_format(self) -> int:
-        if self.spec.preemptible or self.has_share:
-            return SHARES_FORMAT
-        return RQ_FORMAT if self.spec.queue or self.spec.at_front else 1
-
-    @property
     def preemptible(self) -> bool:
         return self.spec.preemptible
 
@@ -186,7 +172,3 @@ class Job(Workload, frozen=True):
 
     def requests(self) -> Amounts:
         return {name: quantity.millis for name, quantity in self.spec.requests.items()}
-
-    def equivalence_hash(self) -> str:
-        metadata = replace(self.metadata, name="", uid="", creation_timestamp=None)
-        return replace(self, metadata=metadata).digest()

@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from distq.model.decision import Decision
 from distq.model.quantity import PODS, UNIT, Amounts, Quantity, add_amounts, amounts_of
-from distq.model.resource import SUPPLIED_FORMAT, Cluster, Count, Facet, Int32, Shape
+from distq.model.resource import Cluster, Count, Facet, Int32, Shape
 from distq.model.selector import Requirement, Selector
 from distq.model.settings import Settings
 from distq.model.taint import Taint, Toleration
@@ -88,10 +88,6 @@ class KarmadaCluster(Cluster, frozen=True):
     status: ClusterStatus = ClusterStatus()
     serves_all: bool = False
     """For one that somebody has written by hand, with no status."""
-
-    @property
-    def required_format(self) -> int:
-        return SUPPLIED_FORMAT if self.serves_all else 1
 
     @cached_property
     def nodes(self) -> Nodes | None:

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 from distq.model.quantity import Amounts, Quantity, limits_of
 from distq.model.resource import (
-    SUPPLIED_FORMAT,
     Cluster,
     Facet,
     Int32,
@@ -83,10 +82,6 @@ class ManagedClusterSet(Resource, frozen=True):
     spec: SetSpec = SetSpec()
     takes_unlabelled: bool = False
     """For the set ``default``, where there is no hub to give its label to those that have none."""
-
-    @property
-    def required_format(self) -> int:
-        return SUPPLIED_FORMAT if self.takes_unlabelled else 1
 
 
 class ManagedClusterSetBinding(Resource, frozen=True):

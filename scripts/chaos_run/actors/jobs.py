@@ -38,7 +38,6 @@ SENTINEL: dict[str, Any] = {}
 _QUEUES = "cpu", "box"
 _MOST_OF_A_KIND = {"team": 10, "customer": 8, "rate": 6, "borrower": 5, "owner": 3}
 _TICK = 0.02
-_EARLY = "submitted while the first release ran"
 
 
 def cpu_pool() -> Manifest:
@@ -92,12 +91,9 @@ def job_producer(actor: Actor) -> None:
     for n in rounds(0.05):
         with suppress(redis.RedisError):
             actor.informer.sync()
-            workloads, is_upgraded = (
-                actor.informer.snapshot.workloads,
-                actor.stage.upgraded.exists(),
-            )
+            workloads = actor.informer.snapshot.workloads
             stored = Counter(key.rpartition("/")[2].partition("-")[0] for key in workloads)
-            kind = actor.chance.choice(list(_MOST_OF_A_KIND) if is_upgraded else ["team"])
+            kind = actor.chance.choice(list(_MOST_OF_A_KIND))
             if stored[kind] < _MOST_OF_A_KIND[kind]:
                 retries = actor.chance.choice([0, 0, 0, 1])
                 recent.append((f"{kind}-{actor.name}-{n}", _demand(actor, kind), retries))
@@ -124,28 +120,27 @@ def _submit(
     actor: Actor, job_id: str, demand: Demand, retries: int, *, is_new: bool = True
 ) -> None:
     chance, client, key, began = actor.chance, actor.client, _key(job_id), now()
-    is_upgraded, labels = actor.stage.upgraded.exists(), dict(demand.labels)
+    labels = dict(demand.labels)
     arguments = str(actor.stage.folder), demand.seconds * 2, chance.random() < 0.1 + retries / 2
-    retry = rq.Retry(retries, chance.choice([0, int(is_upgraded)])) if retries else None
+    retry = rq.Retry(retries, chance.choice([0, 1])) if retries else None
     own: dict[str, Any] = {"requests": demand.requests, "labels": labels}
     if share := labels.pop(policies.SHARE_LABEL, None):
         own |= {"share": share, "preemptible": True}
     options: dict[str, Any] = {"job_id": job_id, "retry": retry, "result_ttl": -1}
     actor.record("submitting", keys=[key], gang=None, size=1, **demand.facts())
     actor.record("may_run", key=key, times=1 + retries)
-    if is_upgraded and chance.random() < 0.5:
+    if chance.random() < 0.5:
         queue = distq.Queue("box" if share else "cpu", connection=client)
         queue.enqueue(work, args=arguments, meta={"distq": own}, **options)
     else:
-        meta = {} if is_upgraded else {_EARLY: own}
-        distq.submit(client, work, arguments, meta=meta, **own, **options)
+        distq.submit(client, work, arguments, **own, **options)
     if is_new:
         actor.record("must_run", key=key, began=began)
 
 
 def _meddle(actor: Actor, job_id: str, demand: Demand, retries: int) -> None:
     key, client = _key(job_id), actor.client
-    actions = ["delete", "cancel"] + ["requeue", "resubmit"] * 2 * actor.stage.upgraded.exists()
+    actions = ["delete", "cancel"] + ["requeue", "resubmit"] * 2
     action = actor.chance.choice(actions)
     # It may be running, or have ended already.
     with suppress(distq.InputError, InvalidJobOperation, NoSuchJobError):
@@ -159,12 +154,11 @@ def _meddle(actor: Actor, job_id: str, demand: Demand, retries: int) -> None:
             (cancel if action == "delete" else Job.fetch(job_id, client).cancel)()
 
 
-def _requeue(client: Client, record: Recorder, key: str) -> bool:
+def _requeue(client: Client, record: Recorder, key: str) -> None:
     began = now()
     record("may_run", key=key, times=1)
-    if requeued := bool(distq.requeue(client, key)):
+    if distq.requeue(client, key):
         record("must_run", key=key, began=began)
-    return requeued
 
 
 def delete_blocked(client: Client, record: Recorder) -> None:
@@ -188,11 +182,7 @@ def requeue_the_failed(client: Any, record: Recorder) -> list[str]:
     statuses = {job_id: client.hget(Job.key_for(job_id), "status") for job_id in failed}
     failed = [job_id for job_id in failed if statuses[job_id] != b"finished"]
     for job_id in failed:
-        if not _requeue(client, record, _key(job_id)):
-            # That release keeps nothing by which to requeue a job.
-            job = Job.fetch(job_id, client)
-            if job.get_status() in ("failed", "stopped") and (own := job.meta.get(_EARLY)):
-                distq.submit(client, work, job.args, job_id=job_id, result_ttl=-1, **own)
+        _requeue(client, record, _key(job_id))
     return [*failed, *scheduled]
 
 

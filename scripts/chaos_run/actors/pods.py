@@ -22,10 +22,11 @@ def pod_creator(actor: Actor) -> None:
     for n in rounds(0.15):
         with suppress(ApiError):
             stored = Counter(_name(each).partition("-")[0] for each in api.list(PODS)[0])
-            demands = {"team": policies.of_a_team(chance, chance.randint(2, 6))}
-            if actor.stage.upgraded.exists():
-                demands["customer"] = policies.of_a_customer(chance)
-                demands["rate"] = policies.under_a_rate("metered")
+            demands = {
+                "team": policies.of_a_team(chance, chance.randint(2, 6)),
+                "customer": policies.of_a_customer(chance),
+                "rate": policies.under_a_rate("metered"),
+            }
             for kind, demand in demands.items():
                 if stored[kind] < _MOST_OF_A_KIND[kind]:
                     name = f"{kind}-{actor.name}-{n}"

@@ -14,8 +14,7 @@ Manifest = dict[str, Any]
 SHARE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
-def first_throttles() -> list[Manifest]:
-    """The first release knows these."""
+def throttles() -> list[Manifest]:
     teams = [
         distq.throttle(team, selector={"team": team}, requests={"cpu": LIMITS[f"team {team}"]})
         for team in "ab"
@@ -23,15 +22,11 @@ def first_throttles() -> list[Manifest]:
     both = distq.throttle(
         "teams", selector="team", requests={"cpu": LIMITS["teams"]}, namespace=None
     )
-    return [*teams, both]
-
-
-def tenant_throttles() -> list[Manifest]:
     rates = [
         distq.throttle(_label(name), selector={"rate": _label(name)}, rate=f"{count}/{seconds}s")
         for name, (count, seconds) in RATES.items()
     ]
-    return [distq.throttle("each", per="customer", count=LIMITS["customer"]), *rates]
+    return [*teams, both, distq.throttle("each", per="customer", count=LIMITS["customer"]), *rates]
 
 
 def shares() -> list[Manifest]:

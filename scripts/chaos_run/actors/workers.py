@@ -1,8 +1,7 @@
-"""``distq worker``, of this release and of the first."""
+"""``distq worker``."""
 
 from __future__ import annotations
 
-from chaos_run import first_release
 from chaos_run.actors.base import Actor, until_it_works
 from chaos_run.limits import LEASE
 from distq.bridges.kubernetes.intake import Options
@@ -22,11 +21,3 @@ def worker(actor: Actor) -> None:
         kubernetes=Options(kubeconfig=str(kubeconfig)) if kubeconfig.exists() else None,
     )
     until_it_works(lambda: Process(actor.client, ["default"], config)).run()
-
-
-def old_worker(actor: Actor) -> None:
-    stage = actor.stage
-    arguments = ["worker", f"--lease={LEASE}", f"--redis={stage.url}&socket_timeout=1"]
-    if stage.kubeconfig.exists():
-        arguments += ["--kubernetes", f"--kubeconfig={stage.kubeconfig}"]
-    first_release.become(stage.folder, actor.route, arguments)

@@ -48,8 +48,7 @@ def workload_producer(actor: Actor) -> None:
             actor.informer.sync()
             names = (key.rpartition("/")[2] for key in actor.informer.snapshot.workloads)
             stored = Counter(name.partition("-")[0] for name in names)
-            kinds = list(_MOST_OF_A_KIND) if actor.stage.upgraded.exists() else ["team", "binding"]
-            if stored[kind := actor.chance.choice(kinds)] < _MOST_OF_A_KIND[kind]:
+            if stored[kind := actor.chance.choice(list(_MOST_OF_A_KIND))] < _MOST_OF_A_KIND[kind]:
                 (_apply_binding if kind == "binding" else _apply_pods)(
                     actor, kind, f"{kind}-{actor.name}-{n}"
                 )

@@ -36,12 +36,12 @@ class ToProcesses(_ToActors):
         self.processes.kill(self._victim(lambda role: role not in (*_OBSERVERS, jobs.rq_worker)))
 
     def freeze(self) -> None:
-        victim = self._victim(lambda role: role in (*_HOLDERS, workers.old_worker))
+        victim = self._victim(lambda role: role in _HOLDERS)
         past = self.chance.choice([LEASE, LEASE, LEASE, _PAST_A_LEADERS_TERM])
         self.processes.freeze(victim, past + self.chance.uniform(0.1, 0.6))
 
     def drop_replies(self) -> None:
-        unaffected = *_WITHOUT_REDIS, jobs.rq_worker, workers.old_worker
+        unaffected = *_WITHOUT_REDIS, jobs.rq_worker
         self.processes.signal(self._victim(lambda role: role not in unaffected), DROP_REPLIES)
 
     def skew_clock(self) -> None:

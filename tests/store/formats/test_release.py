@@ -1,19 +1,21 @@
-"""The last release's own code and today's share one Redis, until a newer format is needed."""
+"""What an older release's own code has stored opens, and that release then refuses it."""
 
 import json
 import subprocess
 import sys
+import tarfile
+from io import BytesIO
 from pathlib import Path
 
 import pytest
 from rq import Queue
 
 import distq
-from chaos_run import first_release
-from distq.bridges.registry import open_partition
-from distq.store.backlog import wait_until_settled
 from tests.builders import binding, gang, karmada_cluster, pod, throttle
 from tests.support import ROOT, SteppedScheduler, scheduled, wait_for
+
+RELEASES = {"0.1.0": "fb7da9f", "0.2.0": "768d092"}
+REFUSAL = "is stored in format 4, which is newer than this distq can read: upgrade distq"
 
 
 class Version:
@@ -22,9 +24,9 @@ class Version:
     def __init__(self, folder, url, spawn):
         self._folder, self._url, self._spawn = folder, url, spawn
 
-    def python(self, code, *arguments):
+    def python(self, source, *arguments, **options):
         start = f"import distq, json, sys; client = distq.connect({self._url!r}); "
-        return self._run("-c", start + code, *arguments).stdout
+        return self._run("-c", start + source, *arguments, **options)
 
     def cli(self, *arguments, **options):
         return self._run("-m", "distq", *arguments, "--redis", self._url, **options)
@@ -35,7 +37,7 @@ class Version:
     def worker(self):
         command = "-m", "distq", "worker", "--lease=2", "--redis", self._url
         process = self._spawn(*command, cwd=self._folder, stderr=subprocess.PIPE)
-        assert "working on" in process.stderr.readline()
+        assert any("working on" in line for line in process.stderr)
         return process
 
     def rq_worker(self):
@@ -48,18 +50,22 @@ class Version:
         return done
 
 
-@pytest.fixture(scope="session")
-def release_folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    if not first_release.unpack(folder):
-        pytest.skip(f"this copy does not have the commit {first_release.RELEASE}")
+@pytest.fixture(scope="session", params=RELEASES)
+def release_folder(request, tmp_path_factory):
+    command = "git", "archive", RELEASES[request.param], "distq"
+    try:
+        archive = subprocess.run(command, cwd=ROOT, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip(f"this copy does not have the history of {request.param}")
+    with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
+        files.extractall(folder := tmp_path_factory.mktemp("release"), filter="data")
     return folder
 
 
 @pytest.fixture
 def old(release_folder, url, spawn):
     old = Version(release_folder, url, spawn)
-    assert Path(old.python("print(distq.__file__)")).is_relative_to(release_folder)
+    assert Path(old.python("print(distq.__file__)").stdout).is_relative_to(release_folder)
     return old
 
 
@@ -68,123 +74,71 @@ def new(url, spawn):
     return Version(ROOT, url, spawn)
 
 
-@pytest.fixture(params=["upgrade", "rollback"])
-def versions(request, old, new):
-    return (old, new) if request.param == "upgrade" else (new, old)
-
-
-def assert_both_agree(*versions):
-    reports = {version.cli("status", "-o", "json").stdout for version in versions}
-    assert len(reports) == 1
-    for version in versions:
-        version.cli("check")
-
-
-def test_each_carries_on_what_the_other_wrote_and_decided(versions, real):
-    first, second = versions
-    worker = second.worker()
-    first.apply(
+def test_its_decisions_and_waiters_carry_on_and_it_is_refused(old, new, real):
+    worker = old.worker()
+    old.apply(
         throttle(match={"t": "y"}, pods=3),
         karmada_cluster("k", cpu=4),
         *(binding(name, 3) for name in ("placed", "crowded")),
         *gang("g", 2, labels={"t": "y"}),
         *(pod(name, labels={"t": "y"}, priority=-1) for name in "abc"),
     )
+    decisions = "distq:{partition:default}:decisions"
+    wait_for(lambda: all(real.hmget(decisions, "Pod/default/a", "ResourceBinding/default/placed")))
+
+    new.cli("check")
+    assert (worker.wait(60), REFUSAL in worker.stderr.read()) == (1, True)
+    for command in (["status"], ["delete", "Pod/a"]):
+        assert REFUSAL in old.cli(*command, code=1).stderr
+    old.cli("status", "--partition", "another")
+
+    new.worker()
     assert scheduled(real) == {"placed", "g0", "g1", "a"}
-    assert_both_agree(first, second)
-
-    worker.kill()
-    second.cli("delete", "Pod/a", "ResourceBinding/placed")
-    second.apply(throttle(match={"t": "y"}, pods=3), pod("d", labels={"t": "y"}, priority=-1))
-    first.worker()
+    new.cli("delete", "Pod/a", "ResourceBinding/placed")
     assert scheduled(real) == {"crowded", "g0", "g1", "b"}
-    assert_both_agree(first, second)
+    new.cli("check")
 
 
-def test_workers_of_both_run_jobs_of_both_within_one_limit(versions, real):
-    first, second = versions
-    first.apply(distq.pool("p", slots=2), distq.throttle("t", count=3))
-    for version in versions:
-        version.worker()
-        version.python("distq.submit_many(client, [{}] * 15, func='os.getpid')")
-    second.python("distq.submit_many(client, [{}] * 2, func='os.getpid', gang=distq.Gang('g', 2))")
-    queue = Queue("p", real)
-    assert (len(scheduled(real)), len(queue)) == (2, 2)
+def test_its_released_and_held_jobs_run(old, new, real):
+    old.apply(distq.pool("p", slots=2), distq.throttle("t", count=3))
+    worker, queue = old.worker(), Queue("p", real)
+    old.python("distq.submit_many(client, [{}] * 6, func='os.getpid')")
+    wait_for(lambda: len(queue) == 2)
+    worker.kill()
 
-    first.rq_worker()  # Its callbacks are that version's too.
-    wait_for(lambda: len(queue) > 2 or queue.finished_job_registry.count == 32)
-    assert queue.finished_job_registry.count == 32
+    new.worker()
+    new.rq_worker()
+    wait_for(lambda: queue.finished_job_registry.count == 6)
     wait_for(lambda: not distq.status(real).to_dict()["workloads"])
-    assert wait_until_settled(open_partition(real, "default"), 60).settled
-    assert_both_agree(first, second)
+    new.cli("check")
+    assert REFUSAL in old.python("distq.submit(client, 'os.getpid')", code=1).stderr
 
 
-def test_each_ends_the_leases_and_timers_that_the_other_began(versions):
-    first, second = versions
-    queues = """clock = distq.ManualClock(float(sys.argv[1]))
-ranked = distq.SchedulingQueue(client, "ranked", clock=clock)
-binder = distq.BinderQueue(client, "binder", clock=clock)
-"""
-    begin = """
-ranked.push_many({"parked": 3, "dirty": 2, "deferred": 1, "ready": 0})
-parked, dirty, deferred = ranked.pop_many(3, timeout=0)
-ranked.park(parked, wake_on=["event"])
-ranked.push("dirty", 2)
-ranked.push_backoff_if_not_present(deferred)
-binder.set_unit("unit", 2)
-binder.add("a", "unit")
-print(dirty._token)
-"""
-    go_on = """
-ranked.done_many([distq.Item(key, 0, 1, 0, 0, key, sys.argv[2]) for key in ("dirty", "deferred")])
-ranked.notify("event")
-binder.add("b", "unit")
-rounds = [ranked.pop_many(9, timeout=0)]
-clock.advance(1)
-ranked.flush()
-rounds += [ranked.pop_many(9, timeout=0), binder.pop_many(9, timeout=0)]
-print(json.dumps([[item.members or item.key for item in items] for items in rounds]))
-"""
-    token = first.python(queues + begin, 1000).strip()
-    rounds = json.loads(second.python(queues + go_on, 1000, token))
-    assert rounds == [["dirty", "ready"], ["parked", "deferred"], [["a", "b"]]]
+def test_its_queue_carries_on_and_it_is_refused(old, real, closing):
+    old.python("distq.SchedulingQueue(client, 'q').push_many({'low': 1, 'high': 2})")
+    queue = closing(distq.SchedulingQueue(real, "q"))
+    assert [item.key for item in queue.pop_many(9, timeout=0)] == ["high", "low"]
+    assert REFUSAL in old.python("distq.SchedulingQueue(client, 'q').push('a')", code=1).stderr
 
 
-def test_a_write_sees_the_throttles_that_the_release_has_added(old, real):
-    distq.apply(real, [throttle("first", pods=9)])
+def test_a_write_sees_the_throttles_that_it_has_stored(old, real):
     old.apply(throttle(match={"t": "y"}, pods=9))
-    for name in "ab":
-        distq.apply(real, [pod(name, labels={"t": "y"}, nodeName="n")])
+    distq.apply(real, [pod(name, labels={"t": "y"}, nodeName="n") for name in "ab"])
     usage = real.hget("distq:{partition:default}:usage", "Throttle/default/t")
     assert json.loads(usage) == {"used": {"pods": "2000"}}
 
 
-@pytest.mark.parametrize(
-    "feature",
-    [
-        {"objects": [distq.throttle("new", namespace="unused", **option)]}
-        for option in ({"per": "customer"}, {"rate": "1/s"}, {"windows": [{"count": 1}]})
-    ]
-    + [{"objects": [], "settings": distq.Settings(fair_by="customer")}],
-)
-def test_the_format_rises_only_when_a_feature_that_needs_it_is_first_used(old, real, feature):
-    worker = old.worker()
-    distq.apply(real, [throttle(pods=1), pod("a"), pod("b")], settings=distq.Settings())
-    assert scheduled(real) == {"a"}
-
-    distq.apply(real, **feature)
-    distq.delete(real, "Pod/a")
-    assert real.hget("distq:{partition:default}:meta", "format") == b"2"
-    assert (worker.wait(60), "upgrade distq" in worker.stderr.read()) == (1, True)
-    assert distq.status(real).to_dict()["workloads"]["Pod/default/b"]["state"] == "throttled"
-    old.cli("status", "--partition", "another")
-
-
-@pytest.mark.parametrize("raised", [False, True])
 @pytest.mark.parametrize("options", [{"rate": "1/m"}, {"per": "customer", "count": 1}])
-def test_options_that_the_release_stored_unread_apply(old, real, clock, options, raised):
+def test_a_throttles_options_apply_even_if_it_stored_them_unread(old, real, clock, options):
     old.apply(distq.throttle("t", **options))
     scheduler = SteppedScheduler(real, clock)
-    scheduler.store(*[distq.throttle("other", rate="5/s")] * raised)
     scheduler.apply(*(pod(name, labels={"customer": "acme"}) for name in "ab"))
     assert (scheduler.named("scheduled"), scheduler.violations()) == ({"a"}, [])
+
+
+def test_what_runs_is_recounted_under_those_options(old, real, clock):
+    running = pod("a", labels={"customer": "acme"}, nodeName="n")
+    old.apply(distq.throttle("t", per="customer", count=1), running)
+    scheduler = SteppedScheduler(real, clock)
+    scheduler.apply(pod("b", labels={"customer": "acme"}), pod("c", labels={"customer": "other"}))
+    assert (scheduler.named("throttled"), scheduler.violations()) == ({"b"}, [])

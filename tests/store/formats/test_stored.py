@@ -3,7 +3,6 @@
 import gzip
 import json
 import re
-from pathlib import Path
 
 import pytest
 from rq import Queue
@@ -20,38 +19,13 @@ from distq.redis.runtime import complete
 from distq.visibility.audit import audit
 from tests.bridges.rq.stepping import work
 from tests.builders import pod
+from tests.store.formats.fixtures import FIXTURES, load
 from tests.support import ROOT, SteppedScheduler
-
-FIXTURES = sorted(Path(__file__).parent.glob("*.json.gz"))
-
-
-def raw(value):
-    """Bytes are kept as Latin-1 text."""
-    if isinstance(value, dict):
-        return {raw(field): raw(text) for field, text in value.items()}
-    if isinstance(value, list):
-        return list(map(raw, value))
-    return value.encode("latin-1") if isinstance(value, str) else value
 
 
 @pytest.fixture(params=FIXTURES, ids=lambda path: path.name)
 def stored(request, client):
-    fixture = json.loads(gzip.decompress(request.param.read_bytes()))
-    for name, (kind, content) in fixture["keys"].items():
-        key, value = raw(name), raw(content)
-        match kind:
-            case "hash":
-                client.hset(key, mapping=value)
-            case "zset":
-                client.zadd(key, dict(value))
-            case "list":
-                client.rpush(key, *value)
-            case "set":
-                client.sadd(key, *value)
-            case "stream":
-                for entry_id, fields in value:
-                    client.xadd(key, fields, entry_id)
-    return fixture
+    return load(client, request.param)
 
 
 def drain(queue):

@@ -19,7 +19,7 @@ from distq.bridges.rq.hooks import read_link, report_end
 from distq.manifests.parsing import parse_objects
 from distq.queue.consumer import Consumer
 from distq.queue.requests import Notify
-from distq.redis.format import NEWEST_FORMAT
+from distq.redis.keyspace import FORMAT
 from distq.redis.runtime import complete
 from distq.store.apply import write
 from tests.builders import FAR_AHEAD, controller, in_share, pod, threshold, throttle
@@ -141,7 +141,7 @@ def main():
             for key in sorted(text.scan_iter())
             if not key.endswith(":recent")
         }
-    with gzip.open(Path(__file__).with_name(f"{NEWEST_FORMAT}.json.gz"), "xt") as file:
+    with gzip.open(Path(__file__).with_name(f"{FORMAT}.json.gz"), "xt") as file:
         json.dump({"keys": keys, "report": report}, file)
 
 

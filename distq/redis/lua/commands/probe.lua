@@ -1,3 +1,3 @@
--- probe: succeeds if Redis would take new work. The runner does all that this needs.
+-- probe: succeeds if the runner's own checks do: of the format, and that Redis would take new work.
 -- Resent  It has no effect.
 return { run = function() end }

@@ -2,8 +2,8 @@
 --
 -- ARGV[1] is the envelope, as JSON:
 --   request          what the command is given
---   newest_format    the highest stored format that the caller can read
---   required_format  the format that the request needs, unless that is the first
+--   format           the stored format that the caller reads and writes
+--   migrating        the position that the migration must be at, if the caller is one
 --   now              the time in ms, if the caller has a clock that stands in for the server's
 --   durable          a WAIT follows the script
 --   caller, number   who calls and for which time, if the script must not run twice

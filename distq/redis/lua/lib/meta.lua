@@ -1,12 +1,12 @@
 -- A keyspace's single values. They are read once, and written when the call is flushed.
 --
---   meta  hash  the format that the data requires, counters and settings
+--   meta  hash  the data's format, a migration's position, counters and settings
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local util = require("redis.lua.lib.util")
 
 local fields, changed = util.read_hash(K.meta), nil
-local meta = { FIRST_FORMAT = "1", fields = fields }
+local meta = { fields = fields }
 
 function meta.number(field)
   return tonumber(fields[field]) or 0
@@ -19,7 +19,7 @@ end
 
 call.on_flush(function()
   if changed then
-    fields.format = fields.format or meta.FIRST_FORMAT
+    fields.format = fields.format or call.envelope.format
     local flat = {}
     for field in pairs(changed) do
       local value = fields[field]

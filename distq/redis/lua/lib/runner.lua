@@ -1,4 +1,4 @@
--- Runs a command: on a format that the caller can read, and once however often it is sent.
+-- Runs a command: only on the caller's format, and once however often it is sent.
 --
 --   calls  hash  caller -> "<its last call's number> <when> <the reply>"
 local K = require("keys")
@@ -33,7 +33,7 @@ end
 -- these writes changes anything, but the first is never let through, and the second always.
 local function declare(effect)
   if effect == "adds" then
-    redis.call("HSETNX", K.meta, "format", meta.FIRST_FORMAT)
+    redis.call("HSETNX", K.meta, "format", string.format("%d", envelope.format))
   elseif effect == "moves" then
     redis.call("HDEL", K.meta, "")
   end
@@ -42,16 +42,18 @@ end
 local runner = {}
 
 function runner.run(command, effect)
-  local format, reply = meta.number("format"), call.reply
-  if format > envelope.newest_format then
+  local format, reply = tonumber(meta.fields.format) or envelope.format, call.reply
+  if format > envelope.format then
     return redis.error_reply("DISTQ_FORMAT " .. meta.fields.format)
+  end
+  -- A migration that has yet to begin is at the position that is the older format's number.
+  local position = meta.fields.migrating or (format < envelope.format and meta.fields.format) or nil
+  if position ~= envelope.migrating then
+    return redis.error_reply("DISTQ_MIGRATE " .. (position or ""))
   end
   reply[1] = envelope.caller and earlier_reply() or false
   if not reply[1] then
     declare(effect)
-    if (envelope.required_format or 0) > format then
-      meta.set("format", envelope.required_format)
-    end
     reply[1] = cjson.encode(command.run(envelope.request) or {})
     call.flush()
     if envelope.caller then

@@ -75,8 +75,8 @@ local function run(request)
   if last == reply.head then
     reply.active, reply.usage = util.read_hash(K.opened), request.usage and util.read_hash(K.usage)
     local now = util.int(reply.now)
-    reply.renewals = reply.format >= 2
-      and redis.call("ZRANGEBYSCORE", K.renewals, "-inf", now, "LIMIT", 0, RENEWALS_PER_CALL)
+    reply.renewals =
+      redis.call("ZRANGEBYSCORE", K.renewals, "-inf", now, "LIMIT", 0, RENEWALS_PER_CALL)
   end
   return reply
 end

@@ -53,8 +53,7 @@ local function is_current(batch, parts)
 end
 
 local function growth(part, allocation)
-  local more = amounts.growth(part.charges or NOTHING, allocation.held)
-  return ledger.HAS_OPTIONS and rates.with_admission(more) or more
+  return rates.with_admission(amounts.growth(part.charges or NOTHING, allocation.held))
 end
 
 -- What the parts would take, beyond what they hold.
@@ -113,9 +112,9 @@ local function admit(batch, decide, parts)
     batch.as_expected, batch.drifted = false, batch.is_latest and not fits
   end
 
-  if ledger.HAS_OPTIONS and stored then
+  if stored then
     rates.spend(requested)
-  elseif ledger.HAS_OPTIONS then
+  else
     rates.set_timer(requested, to_leave)
   end
 
@@ -124,7 +123,7 @@ local function admit(batch, decide, parts)
       stored and NOTHING or requested,
       decide.lacks_capacity,
       rank,
-      decide.equivalence_hash
+      decide.gang_with_spares
     )
   for i, part in ipairs(parts) do
     if i == 1 or (stored and part.decision) then

@@ -9,7 +9,7 @@ local POLICIES_PER_PAGE = 500
 
 local operations = {}
 
--- Adds indexed, and after if more follow.
+-- Adds after, if more follow.
 function operations.fetch_policies(request, reply)
   local keys = {}
   for _, prefix in ipairs(request.prefixes) do
@@ -18,7 +18,7 @@ function operations.fetch_policies(request, reply)
       keys[#keys + 1] = key
     end
   end
-  reply.after, reply.indexed = keys[POLICIES_PER_PAGE], selectors.is_complete()
+  reply.after = keys[POLICIES_PER_PAGE]
   return keys
 end
 

@@ -64,12 +64,8 @@ function operations.write_configuration(write)
     meta.set(field, value)
   end
   if write.recount then
-    local was_complete = selectors.is_complete()
     meta.set("epoch", log.nonce)
     selectors.update(write.old_selectors, write.selectors)
-    if was_complete then
-      selectors.mark_complete()
-    end
   end
   if write.serves_shares then
     wait_queues.activate_shares("policy_changed", true)

@@ -25,7 +25,7 @@ local types = {
 
 local account_types = {}
 
--- The first release stored no type, and a deleted account has none left. Those go by their names.
+-- An account that is deleted, or whose limits do not decode, has no `stored` type. It goes by name.
 function account_types.of(name, stored)
   return types[stored
     or string.find(name, "^%a*Throttle/") and "throttle"

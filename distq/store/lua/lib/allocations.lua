@@ -37,7 +37,7 @@ local function decode(text)
     wait = wait and {
       requested = wait.ask and checked(wait.ask),
       cluster_kinds = wait.rooms and { unpack(wait.rooms) },
-      equivalence_hash = wait.like,
+      gang_with_spares = wait.like,
       rank = wait.rank .. "",
       since = wait.since + 0,
       turn = wait.turn,
@@ -69,7 +69,7 @@ function allocations.save(key, allocation)
     wait = wait and {
       ask = wait.requested,
       rooms = wait.cluster_kinds,
-      like = wait.equivalence_hash,
+      like = wait.gang_with_spares,
       rank = wait.rank,
       since = wait.since,
       turn = wait.turn,

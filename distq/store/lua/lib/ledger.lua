@@ -21,14 +21,7 @@ local hooks = require("store.lua.lib.hooks")
 
 local NOTHING = {}
 
-local FORMAT = math.max(meta.number("format"), call.envelope.required_format or 0)
-
-local ledger = {
-  RATE = "@rate",
-  -- Whether a throttle may have values, a rate or windows. If not, the work for them is spared.
-  HAS_OPTIONS = FORMAT >= 2,
-  HAS_SHARES = FORMAT >= 3,
-}
+local ledger = { RATE = "@rate" }
 local accounts = {}
 
 local function decode_usage(account, text)
@@ -65,7 +58,7 @@ local function load_account(name, usage, schedule)
   if not (usage and pcall(decode_usage, account, usage)) then
     account.used, account.reserved, account.bad_usage = {}, {}, usage
   end
-  if not schedule and ledger.HAS_OPTIONS then
+  if not schedule then
     account.owner = string.match(name, "^(.+/.+)/")
     schedule = account.owner and redis.call("HGET", K.limits, account.owner)
   end

@@ -36,14 +36,14 @@ function limits.set(name, change)
   ledger.set_limits(name, change.schedule)
   if change.renew_at then
     redis.call("ZADD", K.renewals, util.int(change.renew_at), name)
-  elseif ledger.HAS_OPTIONS then
+  else
     redis.call("ZREM", K.renewals, name)
   end
   changed(name, change.may_have_increased)
 end
 
 function limits.is_renewal_due()
-  return ledger.HAS_OPTIONS and redis.call("ZCOUNT", K.renewals, "-inf", util.int(call.now)) > 0
+  return redis.call("ZCOUNT", K.renewals, "-inf", util.int(call.now)) > 0
 end
 
 -- One timer does for all rates, since whoever serves the waiters sets it again.

@@ -4,7 +4,6 @@
 local K = require("keys")
 local allocations = require("store.lua.lib.allocations")
 local amounts = require("store.lua.lib.amounts")
-local ledger = require("store.lua.lib.ledger")
 
 local preemptors = {}
 local total
@@ -19,7 +18,7 @@ end
 local function all_kept()
   if not total then
     total = {}
-    for _, key in ipairs(ledger.HAS_SHARES and redis.call("SMEMBERS", K.preemptors) or {}) do
+    for _, key in ipairs(redis.call("SMEMBERS", K.preemptors)) do
       local wait = allocations.load(key).wait
       add(total, wait and wait.preemption and wait.preemption.kept or {}, 1)
     end

@@ -38,7 +38,6 @@ end
 function rows.moment()
   return {
     now = call.now,
-    format = meta.number("format"),
     head = log.head(),
     cursor = log.cursor(),
     epoch = epoch.current(),

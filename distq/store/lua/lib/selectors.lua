@@ -1,27 +1,10 @@
 -- The throttles by what they select, so that a write need not read them all.
 --
 --   selectors  zset  "signature values throttle", in text order: see store/policies.py
---
--- The first release does not keep this up, but it raises the epoch whenever it would have to. So
--- `meta` has the epoch as of which the index is complete.
 local K = require("keys")
-local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
-local epoch = require("store.lua.lib.epoch")
 
 local selectors = {}
-
-function selectors.is_complete()
-  return (meta.fields.indexed or "") == epoch.current()
-end
-
-function selectors.mark_complete()
-  meta.set("indexed", epoch.current())
-end
-
-function selectors.has(member)
-  return redis.call("ZSCORE", K.selectors, member) ~= false
-end
 
 function selectors.update(removed, added)
   for _, member in ipairs(removed or {}) do

@@ -8,7 +8,7 @@
 --   lines   zset  "wait-queue rank key", in text order: best first
 --   opened  hash  wait queue -> "sequence cause", from its activation until it has been served
 --
--- An allocation's wait is {requested = what it needs of throttles, cluster_kinds, equivalence_hash,
+-- An allocation's wait is {requested = what it needs of throttles, cluster_kinds, gang_with_spares,
 -- rank, since, turn, preemption}.
 --
 -- Each share has a wait queue too. They lend to each other, so they are activated all together.
@@ -36,7 +36,6 @@ function wait_queues.ask_to_serve(key)
   state.enqueue(key, wait_queues.CONTROL_PRIORITY, entries.NEW, "line_opened")
 end
 
--- The first release drops a control key that it does not know, so "Line" is enqueued in any case.
 call.on_flush(function()
   if next(newly_active) then
     local line = entries.load(wait_queues.CONTROL_KEY)
@@ -104,7 +103,7 @@ end
 -- A throttle's own name stands for the wait queues of all its values.
 function wait_queues.activate_with_values(account, cause)
   local name = wait_queues.of_account(account)
-  activate(name, cause, ledger.HAS_OPTIONS and util.with_prefix(K.lines, name .. "/", 1)[1])
+  activate(name, cause, util.with_prefix(K.lines, name .. "/", 1)[1])
 end
 
 -- The name of the resource stands for those of all accounts with a rate.
@@ -159,7 +158,7 @@ function wait_queues.is_behind(requested, rank)
 end
 
 -- A wait for the accounts in `requested`, and for capacity on these kinds of cluster.
-function wait_queues.new_wait(requested, cluster_kinds, rank, equivalence_hash)
+function wait_queues.new_wait(requested, cluster_kinds, rank, gang_with_spares)
   local own, kinds, listed = {}, { unpack(cluster_kinds or {}) }, {}
   for _, kind in ipairs(kinds) do
     listed[kind] = true
@@ -176,13 +175,13 @@ function wait_queues.new_wait(requested, cluster_kinds, rank, equivalence_hash)
     requested = util.or_nil(own),
     cluster_kinds = util.or_nil(kinds),
     rank = rank,
-    equivalence_hash = equivalence_hash,
+    gang_with_spares = gang_with_spares,
   }
 end
 
 -- Those behind it may then be in a strict line.
 local function has_share(wait)
-  for account in pairs(ledger.HAS_SHARES and wait.requested or {}) do
+  for account in pairs(wait.requested or {}) do
     if string.find(account, "^ClusterQueue/") then
       return true
     end

@@ -1,8 +1,8 @@
 -- How current the partition's copy of the API server is, by the reflector's word.
 --
 --   listed  set     the kinds that have ever been listed whole
---   health  string  {stale = {kind: {since, error}}, warnings}, as JSON. It expires, since the next
---                   reflector may be of a release that would never replace it.
+--   health  string  {stale = {kind: {since, error}}, warnings}, as JSON. It expires unless the
+--                   reflector renews it.
 local K = require("keys")
 local meta = require("redis.lua.lib.meta")
 

@@ -54,8 +54,7 @@ local function store(new, record, link)
     records.close_gate(record)
   end
   local is_deferred = not due and new.has_dependencies and later.defer(record)
-  -- The first release's producers know a named job only by its link.
-  if due or is_deferred or link or new.serializer or (new.named and meta.number("format") < 3) then
+  if due or is_deferred or link or new.serializer then
     link = link or {}
     link.serializer, link.queue = new.serializer, new.record.queue
     link.gate = not new.record.ungated and records.INTAKE or nil

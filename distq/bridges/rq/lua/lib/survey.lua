@@ -12,7 +12,6 @@ local records = require("bridges.rq.lua.lib.records")
 local EVERY_MS = 450 -- A little less than a round.
 local QUEUES, CANCELLED, RUNNING = 20, 500, 1000
 local LATE_SECONDS = 2 -- RQ dates them by the caller's clock. Any later one is left to the checks.
-local QUEUES_FORMAT = 3 -- Before it, there is no distq.Queue.
 local STUCK_SECONDS = 1
 
 local survey = {}
@@ -119,9 +118,7 @@ function survey.run()
     rescue_ready(prefix, queue)
     rescue_scheduled(prefix, queue)
   end
-  if meta.number("format") >= QUEUES_FORMAT then
-    scan_held_jobs()
-  end
+  scan_held_jobs()
   return {
     number = meta.number("rq_surveys"),
     prefixes = util.or_nil(origins.prefixes()),
