@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from distq.redis.keyspace import Keyspace
 
 if TYPE_CHECKING:
+    from distq.admission.states import States
+    from distq.store.excerpt import Excerpt
     from distq.store.informer import Informer
+
+Object = dict[str, Any]
 
 
 class Stale(NamedTuple):
@@ -26,12 +30,29 @@ class Health(NamedTuple):
         return "; ".join(f"{kind} is stale: {s.error}" for kind, s in self.stale.items()) or None
 
 
+class Service(Protocol):
+    """Threads that a bridge adds to a replica. The watchdog suspends them while it is stalled."""
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def suspend(self, culprit: str | None, reason: str) -> None: ...
+
+    def resume(self) -> None: ...
+
+
+ServiceFactory = Callable[["Informer", float], Service]
+"""Takes the replica's informer, which holds the whole partition, and its lease in seconds."""
+
+
 class Bridge:
     """Override what you need, and add an instance to ``registry.py``.
 
     Every process that opens a partition imports every bridge, so import what is heavy late.
     """
 
+    name: ClassVar[str]
     lua_extension: ClassVar[str]
     """The Lua module that adds to the hooks in ``store/lua/lib/hooks.lua``. It runs inside the
     store's scripts, so what it records is stored together with the decision, or not at all.
@@ -51,6 +72,19 @@ class Bridge:
         Returns the milliseconds until the next call, or None if there is no need for one.
         """
         return None
+
+    def services(self, **options: Any) -> list[ServiceFactory]:
+        """Check the options that a worker was given for this bridge, and say what it is to run."""
+        return []
+
+    def render(
+        self, source: Informer | Excerpt, states: States, key: str, objects: list[Object]
+    ) -> list[Object]:
+        """Return a key's objects as the bridge's system would show them, given its decision.
+
+        The first is the key's own manifest, and the others record its decision.
+        """
+        return objects
 
     def queues(self, partition: Keyspace) -> dict[str, Keyspace]:
         """Its own queues of deliveries, by name. They are shown and audited with the partition."""

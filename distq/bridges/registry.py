@@ -12,6 +12,10 @@ from distq.store.partition import partition_keyspace
 BRIDGES: tuple[Bridge, ...] = (RqBridge(), KubernetesBridge())
 
 
+def bridge_named(name: str) -> Bridge:
+    return next(bridge for bridge in BRIDGES if bridge.name == name)
+
+
 def open_partition(client: Client, name: str, clock: Clock | None = None) -> Keyspace:
     return partition_keyspace(client, name, clock, (bridge.lua_extension for bridge in BRIDGES))
 

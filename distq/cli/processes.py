@@ -120,8 +120,9 @@ def worker(
       distq worker --partition "team-*"
       distq worker --shadow --kubeconfig hub.yaml
     """
-    from distq.bridges.kubernetes.intake import Options
+    from distq.bridges.registry import bridge_named
 
+    follows_a_hub = kubernetes or hub["shadow"]
     _run(
         url,
         ["shadow"] if hub["shadow"] and partitions == ["default"] else partitions,
@@ -131,7 +132,7 @@ def worker(
         stall_timeout=stall_timeout,
         metrics_address=metrics_address,
         metrics_port=metrics_port,
-        kubernetes=Options(**hub) if kubernetes or hub["shadow"] else None,
+        services=bridge_named("kubernetes").services(**hub) if follows_a_hub else (),
     )
 
 

@@ -40,7 +40,7 @@ class Process:
         self._patterns = list(filter(_PATTERN.search, partitions))
         names = [name for name in dict.fromkeys(partitions) if name not in self._patterns]
         self._has_several = bool(self._patterns) or len(names) > 1
-        if self._has_several and config.kubernetes is not None:
+        if self._has_several and config.services:
             raise InputError("a process that follows an API server takes one partition")
         # A wrong address or password is an error now; an outage later is not.
         for name in names or partitions[:1]:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-from distq.bridges.kubernetes.intake import Options
+from distq.bridges.interface import ServiceFactory
 from distq.bridges.registry import BRIDGES
-from distq.errors import DistqError
 from distq.heartbeat import working_for
 from distq.redis.keyspace import Keyspace
 from distq.scheduler.leader import Leader
@@ -19,9 +18,6 @@ from distq.scheduler.presence import Presence
 from distq.scheduler.watchdog import Watchdog
 from distq.scheduler.worker import Worker
 from distq.store.informer import Informer
-
-if TYPE_CHECKING:
-    from distq.bridges.kubernetes.controller import Controller
 
 log = logging.getLogger("distq")
 
@@ -34,7 +30,8 @@ class Config:
     stall_timeout: float
     metrics_address: str
     metrics_port: int | None
-    kubernetes: Options | None = None
+    services: Sequence[ServiceFactory] = ()
+    """What bridges run beside the worker: see ``Bridge.services``."""
 
 
 class Service(Protocol):
@@ -46,9 +43,9 @@ class Service(Protocol):
 class Replica:
     def __init__(self, space: Keyspace, config: Config, leads: Callable[[], int | None]) -> None:
         """``leads`` says how many partitions the process leads, if it serves several."""
-        hub, lease = config.kubernetes, config.lease
+        lease = config.lease
         self.informer = informer = Informer(
-            space.fail_fast(), warns=True, needs_all=hub is not None
+            space.fail_fast(), warns=True, needs_all=bool(config.services)
         )
         self.name, self._leads = space.name, leads
         self.worker = Worker(informer, BRIDGES, lease=lease) if config.works else None
@@ -56,15 +53,15 @@ class Replica:
         if config.leads:
             self.workers.append(Worker(informer, BRIDGES, lease=lease, only_control_keys=True))
             self.leader = Leader(informer, self.workers[-1])
-        controller = None if hub is None else _controller(informer, hub, lease)
-        parts = [part for part in (self.leader, self.worker, controller) if part is not None]
+        of_bridges = [make(informer, lease) for make in config.services]
+        parts = [part for part in (self.leader, self.worker, *of_bridges) if part is not None]
         self.watchdog = Watchdog(informer, parts, config.stall_timeout)
         # They stop in reverse order, so the watchdog covers the others' last steps.
         services: list[Service | None] = [
             self.watchdog,
             Presence(informer.space, self._describe),
             self.leader,
-            controller,
+            *of_bridges,
         ]
         self._services = [service for service in services if service is not None]
         self._stopping = threading.Event()
@@ -109,11 +106,3 @@ class Replica:
         if self.leader and self.leader.elector.candidate and leads is not None:
             fields |= {"candidate": self.leader.elector.candidate, "leads": leads}
         return fields | {"stalled": True} if self.watchdog.stall else fields
-
-
-def _controller(informer: Informer, options: Options, lease: float) -> Controller:
-    try:
-        from distq.bridges.kubernetes.controller import Controller
-    except ImportError:
-        raise DistqError("this needs the extra `kubernetes`: install distq[kubernetes]") from None
-    return Controller(informer, options, lease=lease)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import logging
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from distq.admission.states import States
-from distq.bridges.kubernetes.rendering import render
+from distq.bridges.interface import Object
+from distq.bridges.registry import BRIDGES
 from distq.cache.snapshot import Snapshot
 from distq.errors import NotFound
 from distq.manifests.kinds import kind_of, kind_of_key, kinds_called
@@ -27,8 +28,6 @@ from distq.visibility.shares import share_summaries
 from distq.visibility.status import read_failures
 
 log = logging.getLogger("distq")
-
-Object = dict[str, Any]
 
 
 class Listed(NamedTuple):
@@ -82,7 +81,10 @@ def list_objects(
         if kind_of_key(key).profile not in profiles and not is_wanted(bodies[key]):
             continue
         observed = [bodies[record] for record in snapshot.observed_keys(key) if record in bodies]
-        body, *records = render(source, states, key, bodies[key], observed)
+        objects = [bodies[key], *observed]
+        for bridge in BRIDGES:
+            objects = bridge.render(source, states, key, objects)
+        body, *records = objects
         if is_wanted(body):
             fields = limits.get(key) or _fields(snapshot, states, key, now)
             listed.append(Listed(key, body, records, fields))

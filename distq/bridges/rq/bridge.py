@@ -33,6 +33,7 @@ _STATUS_WORDS = {"deferred": "waits for other jobs", "scheduled": "waits for its
 
 
 class RqBridge(Bridge):
+    name = "rq"
     lua_extension = "bridges.rq.lua.lib.extension"
     control_key = "Jobs"
 
