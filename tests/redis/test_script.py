@@ -11,6 +11,7 @@ from lupa import lua51
 import distq
 import distq.bridges.kubernetes.requests
 import distq.bridges.rq.requests
+import distq.migrations.driver
 from distq.bridges.kubernetes.bridge import outbox_of
 from distq.bridges.registry import open_partition
 from distq.queue.requests import UNITS, Pop, Renew
