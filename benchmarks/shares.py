@@ -18,14 +18,13 @@ from rq.job import Job
 
 import distq
 from benchmarks.measure import longest_script_ms, redis_cpu, require, running, spread, yardstick
-from distq.admission.sharing.filing import share_lines
 from distq.bridges.registry import BRIDGES, open_partition
 from distq.scheduler.worker import Worker
 from distq.store.informer import Informer
 from distq.store.memory import collect_seldom
 from distq.store.upkeep import catch_up
 from distq.visibility.audit import audit
-from distq.waiting.indexing import wait_tree
+from distq.waiting.index import share_lines, wait_tree
 
 QUEUE, GPU = "kueue.x-k8s.io/queue-name", "nvidia.com/gpu"
 

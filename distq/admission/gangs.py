@@ -1,17 +1,18 @@
-"""The choice of the members that start it."""
+"""The choice of the members that start a gang."""
 
 from __future__ import annotations
 
-from distq.admission.checks import check_share, check_throttles, insufficient, rank, refusals
+from distq.admission.checks import check_share, check_throttles, insufficient, refusals
 from distq.admission.plans import Plan, make_plan
 from distq.cache.assumptions import Assumptions
 from distq.cache.gangs import GangState
 from distq.cache.snapshot import Snapshot
 from distq.model.gang import KUEUE_SIZE, KueuePodGroup
+from distq.waiting.ranks import rank
 
 
 def choose_members(snapshot: Snapshot, gang: GangState, now: int) -> tuple[list[Plan], list[Plan]]:
-    """Plans for as many members as it needs, or as can be placed; and for those that cannot be.
+    """Plans for as many members as are needed or can be placed, and for those that cannot be.
 
     Only so many are chosen, or spare members could keep the gang from starting.
     """
@@ -56,7 +57,7 @@ def _has_room(snapshot: Snapshot, gang: str, its_rank: str, plan: Plan, now: int
 
 
 def disagreement(snapshot: Snapshot, gang: GangState) -> str | None:
-    """What is wrong with how its members use Kueue's labels, if anything."""
+    """What is wrong with how a gang's members use Kueue's labels, if anything."""
     members = [snapshot.workloads[key] for key in gang.pending]
     if not any(member.has_share for member in members):
         return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from distq.admission.checks import ThrottleCheck
 from distq.cache.snapshot import Snapshot
 from distq.limits.accounts import owner_of, value_of
-from distq.model.quantity import PODS, UNIT
+from distq.model.quantity import PODS
 from distq.model.rate import RATE
 from distq.model.times import format_time
 
@@ -20,9 +20,9 @@ def account_name(snapshot: Snapshot, account: str) -> str:
 
 
 def rate_allows_at(snapshot: Snapshot, check: ThrottleCheck, now: int) -> int | None:
-    """When a rate that refuses it will have room, if nobody else takes that."""
-    wanted = (check.requested.get(RATE, 0) + check.nominated.get(RATE, 0)) // UNIT
-    at = snapshot.rate_allows_at(check.account, wanted, now) if wanted else None
+    """When a rate that refuses a request will have room, if nobody else takes that."""
+    wanted = check.requested.get(RATE, 0) + check.nominated.get(RATE, 0)
+    at = snapshot.rate_allows_at(check.account, {RATE: wanted}, now) if wanted else None
     return at if at is not None and at > now else None
 
 

@@ -13,7 +13,6 @@ from distq.admission.checks import (
     check_throttles,
     insufficient,
     nominations_on_clusters,
-    rank,
     refusals,
 )
 from distq.admission.gangs import choose_members, disagreement
@@ -24,7 +23,7 @@ from distq.model.decision import Decision
 from distq.model.quantity import Charges, add_charges
 from distq.waiting.availability import Nomination, kept_by
 from distq.waiting.nominations import has_long_waiters
-from distq.waiting.ranks import FRONT
+from distq.waiting.ranks import FRONT, rank
 
 _AS_IT_IS = nullcontext()
 
@@ -54,7 +53,7 @@ class Proposal:
     """It waits ahead of the others of its priority, as a started gang's missing member does."""
     nominations: Sequence[Nomination] = ()
     """Those on clusters, which it has left room for."""
-    turn_holders: Sequence[str] = ()
+    turn_recorders: Sequence[str] = ()
     """The waiters that record its tenant's turn, if it is served."""
     relies_on: list[str] = field(default_factory=list)
     """Objects that must not have changed: members that count as they are, or a job's pool."""

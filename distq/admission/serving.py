@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Collection, Generator, Hashable, Iterator
 from typing import NamedTuple
 
 from distq.admission.checks import check_waiter, refusals
@@ -13,16 +13,14 @@ from distq.admission.sharing.serving import ShareServing
 from distq.cache.gangs import share_of
 from distq.cache.snapshot import Snapshot
 from distq.heartbeat import Task
-from distq.limits.ledger import NO_ALLOCATION, Wait
 from distq.limits.local_queues import SHARES
 from distq.waiting import nominations
 from distq.waiting.availability import Availability
-from distq.waiting.clusters import eligible_clusters, known_bits
-from distq.waiting.indexing import has_spare_members, limit_changes, room_change, wait_tree
+from distq.waiting.index import WaitIndex, has_spare_members, wait_index
 from distq.waiting.tree import Found, Waiter
-from distq.waiting.turns import turn_holders
+from distq.waiting.turns import turn_recorders
 
-_MOST_CANDIDATES = 1000
+_MOST_WAITERS = 1000
 
 
 class ServeAgain(NamedTuple):
@@ -32,13 +30,14 @@ class ServeAgain(NamedTuple):
 def serve(
     snapshot: Snapshot, now: int, closed: Collection[str] = ()
 ) -> Generator[Proposal | Evictions | ServeAgain | str, None, None]:
-    """What to commit, each of which the caller assumes before it takes the next.
+    """Yield what to commit. The caller assumes each result before it takes the next.
 
-    A bare key is a waiter whose cycle raised. It keeps its place, and its turn passes on. Those who
-    stand in a ``closed`` wait queue are left to whoever serves that one.
+    A bare key is a waiter whose cycle raised. It keeps its place, and its turn passes on. Waiters
+    in a ``closed`` wait queue are left to whoever serves that one.
     """
-    waiters, availability = snapshot.ledger.waiters, Availability(snapshot, now, closed)
-    shares = ShareServing(snapshot, now)
+    waits, index = snapshot.ledger.waiters.waits, wait_index(snapshot)
+    availability = Availability(snapshot, now, closed)
+    shares = ShareServing(snapshot, now, availability)
     in_vain: list[str] = []
     offered: list[str] = []
     has_moved = False
@@ -46,9 +45,9 @@ def serve(
         if SHARES not in closed:
             yield from shares.begin()
         while True:
-            found = _best(snapshot, availability, now, "") if waiters.waits else None
-            offer = shares.best(availability)
-            if offer is not None and (found is None or offer.order < found.order):
+            found = _best(index, availability, now, with_shares=False) if waits else None
+            offer = shares.best()
+            if offer is not None and (found is None or offer.standing.order < found.order):
                 found = offer.found
                 if found is None or offer.preempts:
                     yield from _serve_offer(snapshot, shares, offer, now)
@@ -59,18 +58,18 @@ def serve(
                 break
             else:
                 offer = None
-            key = found.waiter.key
+            waiter, key = found.waiter, found.waiter.key
             if _is_behind_nominees(snapshot, availability, found, now):
                 continue
             result = _try(snapshot, key, now)
-            if result is None and _narrows_its_clusters(snapshot, found.waiter, now):
+            if result is None and _narrows_its_clusters(index, waiter, now):
                 availability.forget()
                 continue
             if isinstance(result, Proposal) and result.requested and not result.blocked:
-                result.turn_holders = _turn_holders(
-                    snapshot, availability, found.waiter, result, now
-                )
-                allocation = snapshot.ledger.allocations.get(key, NO_ALLOCATION)
+                if waiter.leaf.turns is not None:
+                    others = turn_recorders(snapshot, availability, waiter, result.requested, now)
+                    result.turn_recorders = [*others, key] if result.lacks_capacity else others
+                allocation = snapshot.ledger.allocation(key)
                 has_moved |= bool(allocation.held or allocation.reserved)
             (in_vain if result is None else offered).append(key)
             if result is not None:
@@ -78,51 +77,55 @@ def serve(
                 availability.forget()
                 if offer is not None:
                     shares.tried(offer, result)
-            if key in waiters.waits:
-                waiters.set_aside(key, "dormant", ())
+            if key in waits:
+                index.set_aside(key, "inadmissible")
         if (again_at := shares.again_at) is not None:
             yield ServeAgain(again_at)
     finally:
         # A waiter that has moved may have freed room, which those before it did not see.
-        for key in filter(waiters.waits.__contains__, [*offered, *(in_vain if has_moved else ())]):
-            waiters.bring_back(key)
-        for key in filter(waiters.aside.__contains__, in_vain):
-            _rest_until_a_change(snapshot, key, waiters.waits[key], now)
+        for key in filter(waits.__contains__, [*offered, *(in_vain if has_moved else ())]):
+            index.bring_back(key)
+        for key in in_vain:
+            if index.aside.get(key) == "inadmissible":
+                index.set_aside(key, "inadmissible", _changes_awaited(snapshot, key, now))
 
 
 def _serve_offer(
     snapshot: Snapshot, shares: ShareServing, offer: Offer, now: int
 ) -> Iterator[Proposal | Evictions | str]:
-    """One that may preempt, or that does not come from the wait tree."""
-    if not offer.preempts:
-        result = _try(snapshot, offer.key, now)
-        if result is not None or not shares.may_preempt_instead(offer):
-            if result is not None:
-                yield result
-            shares.tried(offer, result)
-            return
-    if (outcome := shares.preempt(offer)) is not None:
-        yield outcome
-    if isinstance(outcome, Evictions):
+    """Serve an offer that may preempt, or one of an untried workload."""
+    result = shares.preempt(offer) if offer.preempts else _try(snapshot, offer.key, now)
+    if result is not None:
+        yield result
+    if isinstance(result, Evictions):
         shares.preempted(offer)
+    elif not offer.preempts:
+        shares.tried(offer, result)
 
 
-def best_candidates(snapshot: Snapshot, now: int) -> list[str]:
+def best_waiters(snapshot: Snapshot, now: int) -> list[str]:
     """The best waiters that look as if they fit, found without running any plugin."""
-    waiters, availability, keys = snapshot.ledger.waiters, Availability(snapshot, now), list[str]()
-    while len(keys) < _MOST_CANDIDATES and (found := _best(snapshot, availability, now, None)):
+    index, availability, keys = wait_index(snapshot), Availability(snapshot, now), list[str]()
+    while len(keys) < _MOST_WAITERS and (
+        found := _best(index, availability, now, with_shares=True)
+    ):
         keys.append(found.waiter.key)
-        waiters.set_aside(found.waiter.key, "dormant", ())
+        index.set_aside(found.waiter.key, "inadmissible")
     for key in keys:
-        waiters.bring_back(key)
+        index.bring_back(key)
     return keys
 
 
 def _best(
-    snapshot: Snapshot, availability: Availability, now: int, share: str | None
+    index: WaitIndex, availability: Availability, now: int, *, with_shares: bool
 ) -> Found | None:
-    tree = wait_tree(snapshot, now)
-    return tree.first(tree.roots(share, with_dormant=False), availability.search)
+    tree = index.tree(now)
+    roots = [
+        root
+        for layout, root in tree.roots.items()
+        if not layout.inadmissible and (with_shares or not layout.in_share)
+    ]
+    return tree.first(roots, availability.search)
 
 
 def _is_behind_nominees(
@@ -143,7 +146,7 @@ def _is_behind_nominees(
 
 
 def _try(snapshot: Snapshot, key: str, now: int) -> Proposal | str | None:
-    """None unless it would get something, or wait for something else than before."""
+    """Run a waiter's cycle. None unless it gets something, or now waits for something else."""
     wait = snapshot.ledger.waiters.waits.get(key)
     try:
         with Task(key):
@@ -152,7 +155,7 @@ def _try(snapshot: Snapshot, key: str, now: int) -> Proposal | str | None:
             if not has_spare_members(key, wait) and refusals(check_waiter(snapshot, key, now)):
                 return None
             proposal = propose(snapshot, key, now)
-    except Exception:  # Its own cycle will record the error.
+    except Exception:  # The waiter's own cycle will record the error.
         return key
     if proposal.blocked:
         needs_room = bool(proposal.insufficient and not wait.cluster_kinds)
@@ -161,26 +164,16 @@ def _try(snapshot: Snapshot, key: str, now: int) -> Proposal | str | None:
     return proposal if is_progress else None
 
 
-def _narrows_its_clusters(snapshot: Snapshot, waiter: Waiter, now: int) -> bool:
-    """The room that it seemed to have may be on clusters that it cannot use."""
-    clusters = waiter.group.clusters
-    is_unknown = clusters is not None and known_bits(snapshot, clusters) is None
-    return is_unknown and eligible_clusters(snapshot, waiter, now) is not None
+def _narrows_its_clusters(index: WaitIndex, waiter: Waiter, now: int) -> bool:
+    """Run a waiter's filters, since the room that it seemed to have may be on other clusters."""
+    clusters = waiter.leaf.clusters
+    is_unknown = clusters is not None and index.known_clusters(clusters) is None
+    return is_unknown and index.eligible_clusters(waiter, now) is not None
 
 
-def _turn_holders(
-    snapshot: Snapshot, availability: Availability, waiter: Waiter, proposal: Proposal, now: int
-) -> list[str]:
-    if waiter.group.turns is None:
-        return []
-    still_waits = [waiter.key] if proposal.lacks_capacity else []
-    return turn_holders(snapshot, availability, waiter, proposal.requested, now) + still_waits
-
-
-def _rest_until_a_change(snapshot: Snapshot, key: str, wait: Wait, now: int) -> None:
-    waiters = snapshot.ledger.waiters
-    if waiters.aside[key] == "dormant":
-        freed = [room_change(snapshot, account, now) for account in wait.requested]
-        changes = [*freed, *wait.cluster_kinds, *limit_changes(snapshot, wait, now)]
-        changes += [SHARES] if share_of(snapshot, key) else []
-        waiters.set_aside(key, "dormant", changes)
+def _changes_awaited(snapshot: Snapshot, key: str, now: int) -> list[Hashable]:
+    """The changes after which an inadmissible waiter is worth another cycle."""
+    index, wait = wait_index(snapshot), snapshot.ledger.waiters.waits[key]
+    freed = [index.room_change(account, now) for account in wait.requested]
+    changes = [*freed, *wait.cluster_kinds, *index.limit_changes(wait, now)]
+    return [*changes, SHARES] if share_of(snapshot, key) else changes

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from distq.admission.checks import ThrottleCheck, check_waiter, nominations_on_clusters, refusals
 from distq.admission.messages import describe
-from distq.admission.sharing.holders import eviction_under_way
 from distq.admission.sharing.messages import being_evicted, share_refusal
+from distq.cache.candidates import eviction_under_way
 from distq.cache.gangs import GangState, is_placed, look_at_gang
 from distq.cache.snapshot import Snapshot
 from distq.model.decision import Decision

@@ -18,7 +18,7 @@ _sequence = count(2**47)
 
 
 class Assumptions:
-    """On exit it forgets all that was assumed and not confirmed."""
+    """A context that, on exit, forgets all that was assumed and not confirmed."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -44,7 +44,7 @@ class Assumptions:
             snapshot.ledger.set(key, allocation)
 
     def assume_admission(self, account: str, now: int) -> None:
-        """It is never confirmed: the stored one, with Redis's own time, comes with the log."""
+        """Never confirmed: the stored admission, with Redis's own time, comes with the log."""
         self._admissions.append((account, admission := (now, next(_sequence))))
         self.snapshot.ledger.admit(account, admission)
 
@@ -65,5 +65,5 @@ class Assumptions:
             self.assume(by, decisions.get(by), replace(ledger.allocation(by), wait=wait))
 
     def confirm(self, key: str) -> bool:
-        """It was stored, so it is not to be forgotten. Says whether anything was assumed."""
+        """Keep what was assumed for a key, which is now stored. Returns whether there was any."""
         return self._before.pop(key, None) is not None

@@ -16,12 +16,12 @@ def is_placed(snapshot: Snapshot, key: str) -> bool:
 
 
 def _is_present(snapshot: Snapshot, key: str, member: Workload) -> bool:
-    """One that is terminating still holds its quota, but its gang cannot count on it."""
+    """A terminating member still holds its quota, but its gang cannot count on it."""
     return member.counts(snapshot.settings) and not member.deleting and is_placed(snapshot, key)
 
 
 def is_left_to_gang(snapshot: Snapshot, key: str) -> bool:
-    """Whether a member has never had a cycle of its own. It is then queued by way of its gang."""
+    """Whether a member has never had a cycle of its own, and so is queued under its gang."""
     return (
         snapshot.workloads[key].gang is not None
         and key not in snapshot.decisions
@@ -50,7 +50,7 @@ def class_priority(snapshot: Snapshot, gang: str) -> int | None:
     try:
         return snapshot.priorities.of_class(name) if name else None
     except Misconfigured:
-        return None  # Its members' priorities are the best guess.
+        return None  # The members' priorities are the best guess.
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +67,7 @@ class GangState:
 
     @property
     def started(self) -> bool:
-        """From reaching minMember until its last member is gone, newcomers go alone."""
+        """From reaching minMember until its last member is gone, new members go alone."""
         reached = self.decision.state == "scheduled" and bool(self.placed)
         return self.min_member is not None and (reached or len(self.placed) >= self.min_member)
 
@@ -87,14 +87,17 @@ def look_at_gang(snapshot: Snapshot, key: str) -> GangState:
             placed.append(member_key)
         elif snapshot.is_schedulable(member_key):
             priorities[member_key] = snapshot.priority(member_key)
-    own, group = class_priority(snapshot, key), snapshot.gangs.get(key)
+    own, pod_group = class_priority(snapshot, key), snapshot.gangs.get(key)
     pending = sorted(priorities, key=lambda member: (-priorities[member], member))
-    least, in_waves = group.spec.min_member if group else None, bool(group and group.in_waves)
-    if group and group.is_implied:
+    least, in_waves = (
+        pod_group.spec.min_member if pod_group else None,
+        bool(pod_group and pod_group.in_waves),
+    )
+    if pod_group and pod_group.is_implied:
         sized = pending if in_waves else pending + placed
         least = max([1, *(snapshot.workloads[member].gang_size for member in sized)])
         if in_waves and (preempted := _preempted(snapshot, pending)):
-            # They start again as they were, less any that had finished.
+            # Preempted members start again as they were, less any that had finished.
             least, pending = min(least, len(preempted + _preempted(snapshot, placed))), preempted
         placed = [] if in_waves else placed
     priority = max(priorities.values(), default=0) if own is None else own
@@ -116,7 +119,7 @@ def arrival_of(snapshot: Snapshot, key: str) -> int:
 
 
 def share_of(snapshot: Snapshot, key: str) -> Share | None:
-    """That of a workload or a gang."""
+    """The share of a workload or a gang."""
     if not snapshot.shares.by_key:
         return None
     workload = snapshot.workloads.get(key) or next(
@@ -133,6 +136,6 @@ def queue_priority(snapshot: Snapshot, key: str) -> int:
 
 
 def is_missing_member(snapshot: Snapshot, key: str) -> bool:
-    """Whether its gang has started, and is short of its minimum without it."""
+    """Whether a workload's gang has started, and is short of its minimum without it."""
     gang = snapshot.workloads[key].gang
     return gang is not None and key in snapshot.decisions.get(gang, UNDECIDED).missing

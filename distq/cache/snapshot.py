@@ -13,22 +13,23 @@ from distq.clock import millis
 from distq.framework.capacity import Capacity
 from distq.framework.profile import Profile
 from distq.limits.accounts import owner_of
+from distq.limits.concurrency import ConcurrencyLimit
 from distq.limits.ledger import Ledger
+from distq.limits.limit import Limit
 from distq.limits.local_queues import SHARES, Shares, share_part
+from distq.limits.observer import Observer
+from distq.limits.rate import RateLimit
 from distq.limits.throttles import Throttles
 from distq.model.decision import UNDECIDED, Decision, Misconfigured
 from distq.model.gang import PodGroup
 from distq.model.priority import Priorities, PriorityClass
-from distq.model.quantity import UNIT, Amounts, Charges
-from distq.model.rate import RATE
+from distq.model.quantity import Amounts, Charges
 from distq.model.resource import Cluster, ObservedDecision, Resource
 from distq.model.settings import Settings, StoredSettings
 from distq.model.share import ClusterQueue, KueuePolicy, WorkloadPriorityClass
 from distq.model.throttle import Namespace, Throttle
 from distq.model.workload import Workload
 from distq.profiles import PROFILES
-from distq.waiting.share_lines import ShareLines
-from distq.waiting.watches import limits_of
 
 POLICY = "policy"
 """The event type of a change to who is admitted, other than by how much is available."""
@@ -48,10 +49,9 @@ class Snapshot:
         self.throttles = Throttles()
         self.gangs: dict[str, PodGroup] = {}
         self.members: dict[str, dict[str, Workload]] = {}
-        """By the gang that they name, which need not exist."""
-        self.ledger = Ledger(self._usage_changed, self._refile_in_share)
+        """Workloads by the gang that they name, which need not exist."""
+        self.ledger = Ledger(self._usage_changed)
         self.shares = Shares(self.ledger.usage, self.throttles.covers)
-        self.share_lines = ShareLines()
         self.profiles: dict[str, Profile[Any]] = {p.name: p(self.ledger) for p in PROFILES}
         self._capacities = {
             p.capacity.kind: p.capacity for p in self.profiles.values() if p.capacity
@@ -86,14 +86,14 @@ class Snapshot:
                 return frozenset()
             case PodGroup():
                 _assign(self.gangs, key, either if new else None)
-                self.refile(key)
+                self.reindex(key)
                 return frozenset()
             case ObservedDecision():
                 self._put_observed(key, old, new)
                 return frozenset()
             case Throttle():
                 self.throttles.put(key, either if new else None)
-                self.ledger.waiters.changed(limits_of(key))
+                self.ledger.observer.limits_changed(key)
                 if new and isinstance(old, Throttle) and old.selects_like(either):
                     return frozenset()
             case Namespace():
@@ -104,7 +104,7 @@ class Snapshot:
                 self.priorities.put_workload_class(key, either if new else None)
             case ClusterQueue():
                 self.shares.put(key, either if new else None)
-                self.ledger.waiters.changed(SHARES)
+                self.ledger.observer.room_freed(SHARES)
                 if new and isinstance(old, ClusterQueue) and old.selects_like(either):
                     return frozenset()
             case KueuePolicy():
@@ -112,8 +112,7 @@ class Snapshot:
             case StoredSettings():
                 self.settings = either.settings if new else Settings()
                 self.keep_room_after_ms = millis(self.settings.keep_room_after)
-                for waiter in {*self.ledger.waiters.waits, *self.share_lines.pending}:
-                    self.refile(waiter)
+                self.ledger.observer = Observer()  # The waiters are indexed anew.
                 return {POLICY}.union(*(p.configure(self.settings) for p in self.profiles.values()))
             case _:
                 return self._put_configuration(self.profiles[either.profile], old, new, now)
@@ -126,15 +125,15 @@ class Snapshot:
         if (is_affected := profile.needs_changed(old, new)) is not None:
             for key in self.ledger.waiters.waits:
                 if key in self.gangs or is_affected(self.workloads.get(key)):
-                    self.ledger.waiters.refile(key)
+                    self.reindex(key)
         if profile.capacity is not None and (event_types or not (old and new)):
-            self.ledger.waiters.clusters_changed(profile.capacity.kind)
+            self.ledger.observer.clusters_changed(profile.capacity.kind)
         elif isinstance(old, Cluster) and isinstance(new, Cluster) and profile.capacity:
             kind, names = profile.capacity.kind, {*old.limits, *new.limits}
             if any(old.size(name) != new.size(name) for name in names):
-                self.ledger.waiters.changed(limits_of(kind))
+                self.ledger.observer.limits_changed(kind)
             for change in (kind, profile.capacity.account(new.name)):
-                self.ledger.waiters.changed(change)
+                self.ledger.observer.room_freed(change)
         return event_types
 
     def _set_aside(self, key: str, row: UndecodableRow | None) -> Set[str]:
@@ -151,24 +150,13 @@ class Snapshot:
     def set_decision(self, key: str, decision: Decision | None) -> None:
         if key in self.resources and decision is not self.decisions.get(key):
             _assign(self.decisions, key, decision)
-            self.refile(key)
+            self.reindex(key)
             if key in self.workloads:
                 self._track(key, self.workloads[key].profile)
 
-    def refile(self, key: str) -> None:
-        """It has changed, so what was learnt about it as a waiter or a holder no longer holds."""
-        if key in self.ledger.waiters.waits:
-            self.ledger.waiters.refile(key)
-        self._refile_in_share(key)
-
-    def _refile_in_share(self, key: str) -> None:
-        if key not in self.share_lines.pending:
-            workload = self.workloads.get(key) or next(
-                iter(self.members.get(key, {}).values()), None
-            )
-            if not (workload and workload.has_share):
-                return
-        self.share_lines.unfiled.add(key)
+    def reindex(self, key: str) -> None:
+        """Forget what was worked out about a workload or gang as a waiter or a possible victim."""
+        self.ledger.observer.key_changed(key)
 
     @property
     def has_turns(self) -> bool:
@@ -178,41 +166,21 @@ class Snapshot:
         """None unless the account is a cluster's."""
         return self._capacities.get(account.partition("/")[0])
 
-    def limits_and_usage(self, account: str, now: int) -> tuple[Amounts, Amounts]:
-        """Of a throttle's account. A rate is among both, as if admissions were a resource."""
-        step, used = (
-            self.throttles.schedule(account, now).at(now),
-            self.ledger.usage(account),
-        )
-        if step.rate is None:
-            return step.limits, used
-        recent = self.ledger.admissions.count(account, now - step.rate.interval)
-        return step.with_rate, used | {RATE: recent * UNIT + used.get(RATE, 0)}
+    def limit(self, account: str, now: int) -> Limit:
+        """The limit of an account that has a wait queue: a share's or a throttle's."""
+        return self.shares.by_key.get(account) or self.throttle_limit(account, now)
 
-    def rate_allows_at(self, account: str, wanted: int, now: int) -> int | None:
-        """When the present rate has room for so many admissions, or None if it never has."""
-        rate, admissions = (
-            self.throttles.schedule(account, now).at(now).rate,
-            self.ledger.admissions,
+    def throttle_limit(self, account: str, now: int) -> ConcurrencyLimit:
+        step, ledger = self.throttles.schedule(account, now).at(now), self.ledger
+        limit = ConcurrencyLimit(
+            step.limits, ledger.usage(account), self.settings.throttled_on_equal
         )
-        if rate is not None and wanted > rate.admissions:
-            return None
-        if (
-            rate is None
-            or admissions.count(account, now - rate.interval) + wanted <= rate.admissions
-        ):
-            return now
-        return admissions.latest(account, rate.admissions - wanted + 1) + rate.interval
+        return RateLimit(limit, step.rate, ledger.admissions, account, now) if step.rate else limit
 
-    def next_expiry(self, account: str, now: int) -> int | None:
-        """When the oldest admission that the rate counts is too old to count."""
-        rate, admissions = (
-            self.throttles.schedule(account, now).at(now).rate,
-            self.ledger.admissions,
-        )
-        if rate is None or not (recent := admissions.count(account, now - rate.interval)):
-            return None
-        return admissions.latest(account, recent) + rate.interval
+    def rate_allows_at(self, account: str, request: Amounts, now: int) -> int | None:
+        """When a throttle's rate has room for the request, or None if it never has."""
+        limit = self.throttle_limit(account, now)
+        return limit.allows_at(request) if isinstance(limit, RateLimit) else now
 
     def observed_keys(self, owner: str) -> list[str]:
         return list(self._observed.get(owner, ()))
@@ -230,7 +198,7 @@ class Snapshot:
         try:
             return self.priorities.of(self.workloads[key])
         except Misconfigured:
-            return 0  # Its cycle will say what is wrong.
+            return 0  # The workload's cycle will say what is wrong.
 
     def current_decision(self, key: str) -> Decision:
         """The decision in force: distq's own, or else the one that came with the input."""
@@ -290,7 +258,7 @@ class Snapshot:
         return None
 
     def _undecodable_throttles(self, key: str) -> list[str]:
-        """Those that it stays charged to or, if it has no charges yet, that could select it."""
+        """The undecodable throttles that a workload is charged to, or else that could select it."""
         unknown = {
             k: row for k, row in self.undecodable_configuration.items() if row.is_a(Throttle)
         }
@@ -321,11 +289,11 @@ class Snapshot:
             capacity.refresh(account)
 
     def _put_workload(self, key: str, old: Resource | None, new: Resource | None) -> None:
-        self.refile(key)
+        self.reindex(key)
         if isinstance(old, Workload):
             self.index.remove(key, old)
             if gang := old.gang:
-                self.refile(gang)
+                self.reindex(gang)
                 del self.members[gang][key]
                 if not self.members[gang]:
                     del self.members[gang]
@@ -333,7 +301,7 @@ class Snapshot:
             self.index.add(key, new)
             if gang := new.gang:
                 self.members.setdefault(gang, {})[key] = new
-                self.refile(gang)
+                self.reindex(gang)
 
     def _put_observed(self, key: str, old: Resource | None, new: Resource | None) -> None:
         if isinstance(old, ObservedDecision):

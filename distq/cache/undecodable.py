@@ -18,10 +18,10 @@ UNDECODABLE = "Undecodable"
 
 class UndecodableRow(NamedTuple):
     kind: type[Resource] | None
-    """None if not even its key is one that distq knows."""
+    """None if not even the row's key is one that distq knows."""
     problem: str
     resource: Resource | None = None
-    """Its object, if the fault lies in another part of the row."""
+    """The row's object, if the fault lies in another part of the row."""
 
     @property
     def is_configuration(self) -> bool:
@@ -50,11 +50,11 @@ class UndecodableRow(NamedTuple):
         if issubclass(kind, Namespace) or (issubclass(kind, Throttle) and kind.namespaced):
             return workload.namespace == names[0]
         if issubclass(kind, PriorityClass):
-            return priority_source(workload) in (names[0], "")  # It may be the default class.
+            return priority_source(workload) in (names[0], "")  # The row may be the default class.
         if issubclass(kind, KueuePolicy):
             return workload.has_share
         if issubclass(kind, Policy):
             return True
-        # New work can do without it, but what is placed must not move for want of it.
+        # New work can do without the row, but what is placed must not move for want of it.
         relevant = names[0] in clusters if issubclass(kind, Cluster) else bool(clusters)
         return relevant and kind.profile == workload.profile

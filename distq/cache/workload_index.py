@@ -10,7 +10,7 @@ from distq.model.priority import priority_source
 from distq.model.selector import Selector
 from distq.model.workload import Workload
 
-# These are filed like labels, under keys that no selector can name.
+# These are indexed like labels, under keys that no selector can name.
 NAMESPACE, PRIORITY_CLASS = " namespace", " class"
 
 
@@ -46,13 +46,13 @@ class WorkloadIndex:
         return self._labels.get(label, {}).keys()
 
     def having_any(self, label: str) -> set[str]:
-        groups = self._labels.get(label, {}).values()
-        alone = {keys for keys in groups if isinstance(keys, str)}
-        alone.update(*[keys for keys in groups if not isinstance(keys, str)])
+        found = self._labels.get(label, {}).values()
+        alone = {keys for keys in found if isinstance(keys, str)}
+        alone.update(*[keys for keys in found if not isinstance(keys, str)])
         return alone
 
     def containing(self, text: str) -> set[str]:
-        """Those with a label whose value, without regard to case, has this in it."""
+        """The workloads with a label whose value, without regard to case, contains ``text``."""
         found = [
             (keys,) if isinstance(keys, str) else keys
             for label, values in self._labels.items()
@@ -63,7 +63,7 @@ class WorkloadIndex:
         return set(chain.from_iterable(found))
 
     def narrow(self, selector: Selector, per: str | None, namespaces: list[str]) -> Iterator[str]:
-        """No fewer than those in these namespaces which match, and have the label ``per``."""
+        """At least the workloads in these namespaces that match, and have the label ``per``."""
         choices: list[tuple[str, Collection[str]]] = [(NAMESPACE, namespaces)]
         if not selector.problem():
             present = [r.key for r in selector.match_expressions if r.operator == "Exists"]

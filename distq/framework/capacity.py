@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from distq.framework.cycle import Cycle, Filter
 from distq.framework.table import Bits, C, Rows, Table
+from distq.limits.capacity import CapacityLimit
 from distq.model.decision import Decision
 from distq.model.quantity import PODS, Amounts, Charges, excess
 from distq.model.workload import Workload
@@ -51,42 +52,40 @@ class Capacity(Generic[C]):
     def account(self, name: str) -> str:
         return f"{self.kind}/{name}"
 
+    def limit(self, cluster: C) -> CapacityLimit:
+        return CapacityLimit(f"{self.kind}/{cluster.name}", cluster, self._usage.taken)
+
     def free(self, resource: str, unlisted: int = PLENTY) -> NDArray[np.int64]:
-        def read(cluster: C) -> int:
-            limit = cluster.limits.get(resource)
-            taken = self._usage.taken(self.account(cluster.name), resource)
-            return unlisted if limit is None else min(max(limit - taken, 0), PLENTY)
+        def read(cluster: C) -> float:
+            room = self.limit(cluster).room(resource)
+            return unlisted if room == inf else min(max(room, 0), PLENTY)
 
         self._columns.add(column := ("free", resource, unlisted))
         return self.table.column(column, read, np.int64)
 
     def taken(self, cluster: C) -> Amounts:
-        """Of each resource that it limits."""
+        """How much is taken of each resource that the cluster limits."""
         taken = ((name, self._usage.taken(cluster.key, name)) for name in cluster.limits)
         return {name: amount for name, amount in taken if amount}
 
     def sizes(self, resource: str) -> NDArray[np.int64]:
-        def read(cluster: C) -> int:
-            size = cluster.size(resource)
-            return PLENTY if size is None else min(size, PLENTY)
+        def read(cluster: C) -> float:
+            return min(self.limit(cluster).room_when_empty(resource), PLENTY)
 
         return self.table.column(("size", resource), read, np.int64)
 
     def available(self, resource: str, rows: Rows) -> NDArray[np.int64]:
-        """As ``free``, but it knows which clusters have none of what they do not list."""
+        """As ``free``, but zero on clusters that have none of what they do not list."""
         if len(rows) > _FEW:
             return np.minimum(self.free(resource)[rows], self.sizes(resource)[rows])
         return np.array([self._available(row, resource) for row in rows.tolist()], np.int64)
 
-    def _available(self, row: int, resource: str) -> int:
-        cluster = self.table.at(row)
-        limit, size = cluster.limits.get(resource), cluster.size(resource)
-        taken = 0 if limit is None else self._usage.taken(self.account(cluster.name), resource)
-        free = PLENTY if limit is None else max(limit - taken, 0)
-        return min(free, PLENTY if size is None else size, PLENTY)
+    def _available(self, row: int, resource: str) -> float:
+        limit = self.limit(self.table.at(row))
+        return min(max(limit.room(resource), 0), limit.room_when_empty(resource), PLENTY)
 
     def copies(self, each: Amounts, rows: Rows, *, when_empty: bool = False) -> NDArray[np.float64]:
-        """How many times over each cluster has room for it."""
+        """How many times over each cluster has room for ``each``."""
         if len(rows) <= _FEW and not when_empty:
             return np.array([self._copies(row, each) for row in rows.tolist()], np.float64)
         copies = np.full(len(rows), np.inf)
@@ -114,8 +113,7 @@ class Capacity(Generic[C]):
 
     def fits(self, account: str, more: Amounts) -> bool:
         cluster = self.table.get(account.partition("/")[2])
-        limits, taken = cluster.limits if cluster else {}, self._usage.taken
-        return all(taken(account, r) + n <= limits[r] for r, n in more.items() if r in limits)
+        return cluster is None or not self.limit(cluster).short(more)
 
     def charges(self, clusters: Sequence[str], held: Amounts) -> Charges:
         if (
@@ -155,7 +153,7 @@ class Need(NamedTuple):
     """The same for workloads that the built-in filters allow the same clusters. None if unknown."""
     copies: int = 1
     in_all: int = 1
-    """How many copies it takes to place it in full, as a gang's member must be."""
+    """How many copies it takes to place the workload in full, as a gang's member must be."""
     spread: bool = False
     """Whether each copy needs a cluster of its own."""
 
@@ -166,7 +164,7 @@ def need_of_placement(
     """For a workload that ``filters`` places, and that takes each further cluster as it comes."""
     each, placed = _on_each_cluster(workload), len(previous.clusters)
     if not each or (placed and previous.held != workload.demand(previous)):
-        return None  # It may only need more where it is.
+        return None  # The workload may only need more where it is.
     missing = 1 if wanted is None else max(wanted - placed, 0)
     return Need(each, None if placed else choice, in_all=missing, spread=True)
 

@@ -54,5 +54,10 @@ def owner_of(account: str) -> str:
 
 
 def value_of(account: str) -> str | None:
-    """The label's value, if the account is that of one."""
+    """The label's value, if the account belongs to one value of a throttle's label."""
     return None if owner_of(account) == account else unquote(account.rpartition("/")[2])
+
+
+def is_per_value(account: object) -> bool:
+    """Whether this is the account of one value of a throttle's label, such as one customer's."""
+    return isinstance(account, str) and owner_of(account) != account

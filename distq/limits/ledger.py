@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import msgspec
 
+from distq.limits.observer import Observer
 from distq.limits.rate import Admission, Admissions
-from distq.model.quantity import Amounts, Charges, add_amounts, add_charges, growth
-from distq.waiting.waiters import Waiters
+from distq.model.quantity import Amounts, Charges, add_amounts, add_charges, excess, growth
 
 
 class Preemption(msgspec.Struct, frozen=True, gc=False):
@@ -17,22 +18,22 @@ class Preemption(msgspec.Struct, frozen=True, gc=False):
 
     kept: Charges
     victims: dict[str, str] = {}
-    """With the reasons. It has none if it counts on room that others are giving up anyway."""
+    """With the reasons. Empty if the preemptor counts on room that others are giving up anyway."""
 
 
 class Wait(msgspec.Struct, frozen=True, kw_only=True, gc=False):
-    """It is stored under the fields' older names."""
+    """What a waiter waits for, and its rank. Stored under the fields' older names."""
 
     requested: Charges = msgspec.field(default={}, name="ask")
-    """What it needs of its throttles, beyond what it holds."""
+    """What the waiter needs of its throttles and share, beyond what it holds."""
     cluster_kinds: tuple[str, ...] = msgspec.field(default=(), name="rooms")
-    """The kinds of cluster on which it needs room."""
+    """The kinds of cluster on which the waiter needs room."""
     gang_with_spares: str = msgspec.field(default="", name="like")
     """The waiter's own key if it has spare members, and so may fit with others than it chose."""
     rank: str
     since: int
     turn: int = 0
-    """The sequence number at which its tenant last had a turn. One waiter holds it for a group."""
+    """The sequence number of the tenant's last turn. One waiter records it for its like."""
     preemption: Preemption | None = None
 
     @property
@@ -41,24 +42,24 @@ class Wait(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Eviction(msgspec.Struct, frozen=True, gc=False):
-    """A victim's mark. It stays until the victim is admitted again."""
+    """A victim's mark, which stays until the victim is admitted again."""
 
     by: str
-    """Its preemptor, or a queue that is being drained."""
+    """The preemptor, or a queue that is being drained."""
     reason: str
     begun: bool = False
-    """A bridge is stopping it, and will not go back on that."""
+    """A bridge is stopping the victim, and will not go back on that."""
     refusal: str = ""
-    """Why it could not be evicted. It is then left alone ``until`` that time."""
+    """Why the victim could not be evicted. It is then left alone ``until`` that time."""
     until: int = 0
 
 
 class Allocation(msgspec.Struct, frozen=True, gc=False):
-    """What one workload or gang holds, and what it waits for. It is stored as its "claim"."""
+    """What one workload or gang holds, and what it waits for. Stored as its "claim"."""
 
     held: Charges = {}
     reserved: Charges = {}
-    """On clusters whose status does not show it yet."""
+    """Room on clusters whose status does not show the workload yet."""
     wait: Wait | None = None
     arrival: int = 0
     """For a workload that names a share: its place in line, which preemption does not change."""
@@ -71,11 +72,42 @@ NO_ALLOCATION = Allocation()
 _NOTHING: Amounts = {}
 
 
+class Waiters:
+    """The stored waits, and their totals. ``waiting/`` puts them in order."""
+
+    def __init__(self) -> None:
+        self.waits: dict[str, Wait] = {}
+        self.lengths: Counter[str] = Counter()
+        """The length of each wait queue."""
+        self.largest: Charges = {}
+        """No waiter asks more than this of an account."""
+        self.oldest: int | None = None
+        """Nobody has waited since before this."""
+
+    def set(self, key: str, wait: Wait | None) -> None:
+        old = self.waits.pop(key, None)
+        if wait is not None:
+            self.waits[key] = wait
+            for name in wait.wait_queues:
+                self.lengths[name] += 1
+            for account, amounts in wait.requested.items():
+                most = self.largest.setdefault(account, amounts)
+                if most != amounts and excess(amounts, most):
+                    self.largest[account] = most | {r: amounts[r] for r in excess(amounts, most)}
+            self.oldest = wait.since if self.oldest is None else min(self.oldest, wait.since)
+        elif not self.waits:
+            self.oldest = None
+        for name in old.wait_queues if old else ():
+            self.lengths[name] -= 1
+            if not self.lengths[name]:
+                del self.lengths[name]
+                self.largest.pop(name, None)
+
+
 class Ledger:
-    def __init__(
-        self, on_change: Callable[[str], None], on_allocation: Callable[[str], None]
-    ) -> None:
-        """They are told of each account whose usage changes, and each key whose allocation does."""
+    def __init__(self, on_change: Callable[[str], None]) -> None:
+        """``on_change`` is called with each account whose usage changes."""
+        self.observer = Observer()
         self.allocations: dict[str, Allocation] = {}
         self.used: Charges = {}
         self.reserved: Charges = {}
@@ -86,10 +118,10 @@ class Ledger:
         self.nominated: Charges = {}
         """The room that is kept for all the preemptors."""
         self.refused: set[str] = set()
-        """Those whose eviction was."""
+        """The workloads whose eviction was refused."""
         self.supposed: Charges | None = None
         self._kept: Charges = {}
-        self._on_change, self._on_allocation = on_change, on_allocation
+        self._on_change = on_change
 
     def allocation(self, key: str) -> Allocation:
         return self.allocations.get(key, NO_ALLOCATION)
@@ -98,7 +130,7 @@ class Ledger:
         return self.allocation(key).held
 
     def usage(self, account: str) -> Amounts:
-        """What is held, and what is kept for preemptors. Do not change it."""
+        """What is held, and what is kept for preemptors. Read-only."""
         used = self.used.get(account, _NOTHING)
         if account in self.nominated or (self.supposed and account in self.supposed):
             add_amounts(used := dict(used), self.nominated.get(account, _NOTHING))
@@ -107,7 +139,7 @@ class Ledger:
 
     @contextmanager
     def supposing_freed(self, charges: Charges) -> Iterator[None]:
-        """Meanwhile this much less counts as taken, and no room is kept for long waiters."""
+        """Within the block, this much less is taken, and no room is kept for long waiters."""
         outer = self.supposed
         self.supposed = {account: dict(amounts) for account, amounts in (outer or {}).items()}
         add_charges(self.supposed, charges, -1)
@@ -127,7 +159,7 @@ class Ledger:
 
     @contextmanager
     def keeping(self, kept: Charges) -> Iterator[None]:
-        """Meanwhile, exactly this room on clusters counts as taken besides what is allocated."""
+        """Within the block, exactly this room on clusters counts as taken too."""
         outer = self._kept
         self._keep(kept)
         try:
@@ -154,11 +186,13 @@ class Ledger:
             self._move(self.reserved, old.reserved, allocation.reserved)
         if old.wait is not None or allocation.wait is not None:
             self.waiters.set(key, allocation.wait)
+            for name in old.wait.wait_queues if old.wait else ():
+                self.observer.room_freed(name)  # Room may have been kept for the waiter.
             self._set_preemption(key, allocation.wait.preemption if allocation.wait else None)
         if old.eviction is not None or allocation.eviction is not None:
             is_refused = allocation.eviction and allocation.eviction.refusal
             (self.refused.add if is_refused else self.refused.discard)(key)
-        self._on_allocation(key)
+        self.observer.key_changed(key)
 
     def set_totals(self, account: str, used: Amounts, reserved: Amounts) -> None:
         """For a copy that has only some of the allocations: what all of them come to."""
@@ -168,7 +202,7 @@ class Ledger:
             else:
                 totals.pop(account, None)
         self._on_change(account)
-        self.waiters.changed(account)
+        self.observer.room_freed(account)
 
     def _set_preemption(self, key: str, new: Preemption | None) -> None:
         if (old := self.preemptions.get(key)) == new:
@@ -181,11 +215,11 @@ class Ledger:
 
     def admit(self, account: str, admission: Admission) -> None:
         self.admissions.add(account, admission)
-        self.waiters.nominees.clear()
+        self.observer.room_taken()
 
     def forget_admissions(self, account: str, first: Admission, last: Admission) -> None:
         self.admissions.remove(account, first, last)
-        self.waiters.changed(account)
+        self.observer.room_freed(account)
 
     def _move(self, totals: Charges, before: Charges, after: Charges) -> None:
         if before:
@@ -193,10 +227,10 @@ class Ledger:
         add_charges(totals, after)
         for account in before | after:
             self._on_change(account)
-        self.waiters.nominees.clear()
+        self.observer.room_taken()
         for account in growth(before, after) if before else ():
-            self.waiters.changed(account)
-            self.waiters.changed(account.partition("/")[0])
+            self.observer.room_freed(account)
+            self.observer.room_freed(account.partition("/")[0])
 
     def _move_holder(self, key: str, before: Charges, after: Charges) -> None:
         holders = self.holders

@@ -16,13 +16,13 @@ SHARES = ClusterQueue.kind
 """The name under which room that is freed in any share is announced."""
 
 REASONS = ("QueueNotFound", "QueueStopped", "InvalidQueue", "NamespaceNotSelected", "Unsupported")
-"""For which a workload is turned away by its share."""
+"""The reasons for which a share turns a workload away."""
 
 _EVERYTHING = Selector()
 
 
-def is_share(account: str) -> bool:
-    return account.startswith("ClusterQueue/")
+def is_share(account: object) -> bool:
+    return isinstance(account, str) and account.startswith("ClusterQueue/")
 
 
 def share_part(charges: Charges) -> tuple[str, Amounts] | None:
@@ -30,7 +30,7 @@ def share_part(charges: Charges) -> tuple[str, Amounts] | None:
 
 
 def throttles_part(charges: Charges) -> Charges:
-    """Of what a waiter requests, which is of no cluster."""
+    """The throttles' part of what a waiter requests, which never names a cluster."""
     return {account: amounts for account, amounts in charges.items() if not is_share(account)}
 
 
@@ -45,9 +45,9 @@ class Shares:
         self._cohorts: dict[str, Cohort] = {}
         self._objects: dict[str, KueuePolicy] = {}
         self._local_queues: dict[str, dict[str, LocalQueue]] = {}
-        """By their share."""
+        """The LocalQueues by their share."""
         self._resolved: dict[str, Share] = {}
-        """By LocalQueue, those that nothing is wrong with."""
+        """The share of each LocalQueue that is known to be valid."""
 
     def put(self, key: str, new: KueuePolicy | None) -> None:
         old = self._objects.pop(key, None)
@@ -82,7 +82,7 @@ class Shares:
         return found if isinstance(found, LocalQueue) else None
 
     def of(self, workload: Workload) -> Share | None:
-        """Whatever may be wrong with it."""
+        """The workload's share, even if that share turns it away."""
         key = workload.local_queue or ""
         if (share := self._resolved.get(key)) is not None:
             return share
@@ -90,7 +90,7 @@ class Shares:
         return self.by_key.get(local.share) if local else None
 
     def admitting(self, workload: Workload) -> Share:
-        """For a workload that names a share. Raises Misconfigured if that turns it away."""
+        """The share that a workload names. Raises Misconfigured if the share turns it away."""
         key = workload.local_queue or ""
         if (share := self._resolved.get(key)) is None:
             share = self._resolved[key] = self._resolve(key)
@@ -115,7 +115,7 @@ class Shares:
         return share
 
     def problem(self, share: Share) -> Misconfigured | None:
-        """Why it admits nothing at all."""
+        """Why a share admits nothing at all."""
         queue, cohort = share.queue, self._objects.get(share.cohort.key)
         flavors = sorted({f"{ResourceFlavor.kind}/{flavor}" for flavor, _ in queue.quotas})
         for part in filter(None, (queue, cohort, *map(self._objects.get, flavors))):
@@ -131,7 +131,7 @@ class Shares:
         return None if queue.spec.stop_policy == "None" else _stopped(queue)
 
     def local_queues_under(self, policy: KueuePolicy) -> Iterator[LocalQueue]:
-        """Those whose workloads an object bears on."""
+        """The LocalQueues whose workloads an object bears on."""
         keys = [policy.key]
         if isinstance(policy, LocalQueue):
             yield policy

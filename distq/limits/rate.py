@@ -1,12 +1,16 @@
-"""The recent admissions that rates count. ``store/lua/lib/admissions.lua`` has the stored ones."""
+"""A throttle's limit on admissions in an interval, and the recent admissions that it counts."""
 
 from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import KeysView
 
+from distq.limits.concurrency import ConcurrencyLimit, Verdict
+from distq.model.quantity import UNIT, Amounts
+from distq.model.rate import RATE, Rate
+
 Admission = tuple[int, int]
-"""Its time, and a number that tells it from others of that millisecond."""
+"""A time, and a number that tells apart the admissions of one millisecond."""
 
 
 class Admissions:
@@ -18,7 +22,7 @@ class Admissions:
         return self._by_account.keys()
 
     def add(self, account: str, admission: Admission) -> None:
-        """A second time changes nothing, as a reload may meet one again in the log."""
+        """Ignores a duplicate, as a reload may meet an admission again in the log."""
         admissions = self._by_account.setdefault(account, [])
         at = bisect_left(admissions, admission)
         if admissions[at : at + 1] != [admission]:
@@ -36,5 +40,43 @@ class Admissions:
         return len(admissions) - bisect_left(admissions, (after + 1,))
 
     def latest(self, account: str, number: int) -> int:
-        """The time of the latest one if ``number`` is 1, of the one before if 2, and so on."""
+        """The time of an admission, counting back from the latest, which is ``number`` 1."""
         return self._by_account[account][-number][0]
+
+
+class RateLimit(ConcurrencyLimit):
+    """A throttle with a rate. Admissions count as one more resource, which only time frees."""
+
+    __slots__ = ("_account", "_admissions", "_now", "_recent", "rate")
+
+    def __init__(
+        self, rest: ConcurrencyLimit, rate: Rate, admissions: Admissions, account: str, now: int
+    ) -> None:
+        self.rate, self._admissions, self._account, self._now = rate, admissions, account, now
+        self._recent = admissions.count(account, now - rate.interval)
+        used = rest.used | {RATE: self._recent * UNIT + rest.used.get(RATE, 0)}
+        super().__init__(rest.limits | {RATE: rate.admissions * UNIT}, used, bool(rest._margin))
+
+    def room(self, resource: str) -> float:
+        return (
+            self.limits[RATE] - self.used.get(RATE, 0)
+            if resource == RATE
+            else super().room(resource)
+        )
+
+    def frees_at(self, resource: str) -> int | None:
+        return self._expiry(self._recent) if resource == RATE and self._recent else None
+
+    def allows_at(self, request: Amounts) -> int | None:
+        """When the rate has room for the request's admissions, or None if it never has."""
+        spare = self.rate.admissions - request.get(RATE, 0) // UNIT
+        if spare < 0:
+            return None
+        return self._now if self._recent <= spare else self._expiry(spare + 1)
+
+    def _expiry(self, number: int) -> int:
+        return self._admissions.latest(self._account, number) + self.rate.interval
+
+    def _refusal(self, resource: str, total: int) -> Verdict:
+        is_for_rate = resource == RATE and total <= self.limits[RATE]
+        return "rate-limited" if is_for_rate else super()._refusal(resource, total)

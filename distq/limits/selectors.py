@@ -1,8 +1,8 @@
-"""How throttles are filed, so that a workload is compared only with those that may select it.
+"""How throttles are indexed, so that a workload is compared only with those that may select it.
 
-A selector's term is filed under the label values that it needs. Its *signature* is those labels'
+A selector's term is indexed under the label values that it needs. Its *signature* is those labels'
 keys. A workload looks up its own values, for each signature that begins with one of its keys. The
-same filing is kept in memory and in Redis.
+same index is kept in memory and in Redis.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The arithmetic of shares that lend to each other. ``store/lua/lib/cohorts.lua`` has its twin.
+"""The limit of a share, which lends to and borrows from its cohort. ``cohorts.lua`` is its twin.
 
 A share's amounts are of *flavored* resources, named "<resource>@<flavor>", since only quota of the
 same flavor is lent. A workload that cannot be preempted is charged each a second time, with a "!"
@@ -14,6 +14,7 @@ from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple
 
+from distq.limits.limit import Limit
 from distq.model.quantity import PODS, Amounts, add_amounts
 from distq.model.share import DEFAULT_FLAVOR, ClusterQueue
 
@@ -21,7 +22,7 @@ UNPREEMPTIBLE = "!"
 _UNCOUNTED_PODS = f"{PODS}@"
 
 DominantShare = tuple[bool, float]
-"""Whether it is infinite, and its figure in thousandths. An infinite one's is not weighted."""
+"""Whether the share is infinite, and its figure in thousandths, unweighted if infinite."""
 
 
 @lru_cache(maxsize=1024)
@@ -37,12 +38,12 @@ class Quota(NamedTuple):
     nominal: Amounts
     lends: Amounts
     most: Amounts
-    """Where it has a borrowing limit."""
+    """The most that the share may hold, of the resources with a borrowing limit."""
     reclaims: bool
 
     @classmethod
     def of(cls, queue: ClusterQueue) -> Quota:
-        """One that admits nothing lends nothing, but what it has borrowed still counts."""
+        """A queue that admits nothing lends nothing, but what it has borrowed still counts."""
         is_active = queue.spec.stop_policy == "None" and not queue.unsupported
         reclaims = is_active and queue.spec.preemption.reclaim_within_cohort != "Never"
         quota = cls({}, {}, {}, reclaims)
@@ -68,12 +69,14 @@ class Cohort:
         self.lent_in_all: Amounts = {}
         """By resource, whatever the flavor."""
         self.taken: Amounts = {}
-        """What its shares use beyond what they keep to themselves."""
+        """What the shares use beyond what they keep to themselves."""
         self.listed: Counter[str] = Counter()
         self.reclaimers = 0
+        self.revision = object()
+        """Replaced whenever a share joins, leaves or is edited."""
 
 
-class Share:
+class Share(Limit):
     def __init__(self, queue: ClusterQueue, cohort: Cohort) -> None:
         self.key, self.queue, self.cohort = queue.key, queue, cohort
         self.policy = queue.spec.preemption
@@ -81,9 +84,9 @@ class Share:
         self.quota = Quota.of(queue)
         self.nominal = self.quota.nominal
         self.usage: Amounts = {}
-        """It includes the room that is kept for its preemptors."""
-        self.holders: Any = None
-        """What ``admission/sharing/holders.py`` has worked out, until one of them changes."""
+        """Includes the room that is kept for preemptors."""
+        self.candidates: Any = None
+        """The cache of ``cache/candidates.py``."""
         self._keeps = {name: n - self.quota.lends[name] for name, n in self.nominal.items()}
         self._weight = queue.spec.fair_sharing.weight.nanos
         self._allows_unlisted = queue.allows_unlisted
@@ -100,6 +103,7 @@ class Share:
 
     def _contribute(self, sign: int) -> None:
         cohort = self.cohort
+        cohort.revision = object()
         cohort.reclaimers += sign * self.quota.reclaims
         for name, amount in self.quota.lends.items():
             add_amounts(cohort.lent, {name: amount}, sign)
@@ -129,17 +133,15 @@ class Share:
         """False too for the second charge of work that cannot be preempted."""
         if name in self.nominal:
             return True
-        if name[-1] == UNPREEMPTIBLE or name == _UNCOUNTED_PODS:
+        if name[-1] == UNPREEMPTIBLE or name == _UNCOUNTED_PODS or not is_flavored(name):
             return False
         return self.cohort.listed.get(name, 0) > 0 or not self._allows_unlisted
 
-    def room(self, name: str) -> float:
-        """How much more it may hold."""
-        return self._room(name, self.usage.get(name, 0), self.cohort.taken.get(name, 0))
+    def room(self, resource: str) -> float:
+        return self._room(resource, self.usage.get(resource, 0), self.cohort.taken.get(resource, 0))
 
-    def room_when_empty(self, name: str, taken_by_others: int = 0) -> float:
-        """If the others take nothing either, this is its *ceiling*."""
-        return self._room(name, 0, taken_by_others)
+    def room_when_empty(self, resource: str, taken_by_others: int = 0) -> float:
+        return self._room(resource, 0, taken_by_others)
 
     def _room(self, name: str, used: int, taken: int) -> float:
         cohort = self.cohort
@@ -157,7 +159,7 @@ class Share:
         return most[name] - used if name in most and most[name] - used < room else room
 
     def taken(self, name: str, *, without_borrowed: bool = False) -> int:
-        """Its part of the cohort's ``taken``."""
+        """This share's part of the cohort's ``taken``."""
         used = self.usage.get(name, 0)
         used = min(used, self.nominal.get(name, 0)) if without_borrowed else used
         return max(used - self._keeps.get(name, 0), 0)
@@ -170,15 +172,8 @@ class Share:
         finally:
             self.add(more, -1)
 
-    def short(self, request: Amounts) -> list[str]:
-        usage, taken, short = self.usage, self.cohort.taken, []
-        for name, amount in request.items():
-            if amount > self._room(name, usage.get(name, 0), taken.get(name, 0)):
-                short.append(name)
-        return short
-
     def unused(self, name: str) -> float:
-        """What is left of its guarantee. It is negative while it borrows."""
+        """What is left of the guarantee, which is negative while the share borrows."""
         if name in self.nominal or self.is_limited(name):
             return self.nominal.get(name, 0) - self.usage.get(name, 0)
         return inf
@@ -193,7 +188,7 @@ class Share:
         return {name: int(-left) for name in self.usage if (left := self.unused(name)) < 0}
 
     def dominant_share(self, more: Amounts | None = None, sign: int = 1) -> DominantShare:
-        """With ``more``, as it would be if it held that much more, or less."""
+        """With ``more``, the figure if the share held that much more, or less."""
         largest, usage, lent = 0.0, self.usage, self.cohort.lent_in_all
         more, nominal = more or {}, self.nominal
         for name in usage | more:

@@ -1,32 +1,19 @@
-"""kube-throttler's plugin: which throttles select a workload, and what each says to it."""
+"""Which throttles select a workload, by kube-throttler's rules, and their schedules of limits."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from distq.limits.accounts import owner_of, value_account
 from distq.limits.selectors import Signature, buckets_for, buckets_of, namespace_part
 from distq.model.quantity import Amounts
-from distq.model.rate import RATE
 from distq.model.schedule import Schedule, Step
 from distq.model.selector import Selector
 from distq.model.throttle import NAME_LABEL, Namespace, Options, Throttle
 from distq.model.workload import Workload
-
-Verdict = Literal[
-    "pod-requests-exceeds-threshold", "active", "insufficient", "rate-limited", "not-throttled"
-]
-VERDICTS: tuple[Verdict, ...] = (
-    "pod-requests-exceeds-threshold",
-    "active",
-    "insufficient",
-    "rate-limited",
-    "not-throttled",
-)
-"""From worst to best."""
 
 _UNLIMITED = Schedule([Step(0, {})])
 
@@ -37,7 +24,7 @@ class _Term(NamedTuple):
     pods: Selector
     malformed: str | None
     namespaces: Selector | None
-    """None if it covers all."""
+    """None if the term covers every namespace."""
 
 
 class Selection(NamedTuple):
@@ -54,11 +41,11 @@ class Throttles:
         self.by_key: dict[str, Throttle] = {}
         self.with_options: set[str] = set()
         self.rated: set[str] = set()
-        """Those that have a rate, at any time."""
+        """The throttles that have a rate, at any time."""
         self.fair_by: dict[str, str] = {}
-        """Those under which the values of a label take turns, with that label."""
+        """The throttles under which the values of a label take turns, with that label."""
         self.unknown_namespaces: set[str] = set()
-        """Their labels cannot be read, so every namespace selector is taken to match them."""
+        """Namespaces whose labels cannot be read. Every namespace selector matches them."""
         self._schedules: dict[str, Schedule] = {}
         self._terms: dict[str, list[_Term]] = {}
         self._problems: dict[str, str] = {}
@@ -69,9 +56,9 @@ class Throttles:
 
     def put(self, key: str, throttle: Throttle | None) -> None:
         if (old := self.by_key.pop(key, None)) is not None:
-            self._unfile(key, old)
+            self._remove(key, old)
         if throttle is not None:
-            self._file(key, throttle)
+            self._add(key, throttle)
 
     def put_namespace(self, name: str, namespace: Namespace | None) -> None:
         if namespace is None:
@@ -119,7 +106,7 @@ class Throttles:
         return Selection(accounts, problem)
 
     def lookup_labels(self, workload: Workload) -> dict[str, str]:
-        """What ``buckets_for`` takes."""
+        """The labels of a workload and of its namespace, as ``buckets_for`` takes them."""
         namespace = workload.namespace
         part = self._namespace_parts.get(namespace) or _part_by_name(namespace)
         return workload.labels | part
@@ -144,7 +131,7 @@ class Throttles:
                 nearby |= keys
         return nearby
 
-    def _file(self, key: str, throttle: Throttle) -> None:
+    def _add(self, key: str, throttle: Throttle) -> None:
         self.by_key[key], self._terms[key] = throttle, list(_terms(throttle))
         options = throttle.options
         if options != Options():
@@ -160,7 +147,7 @@ class Throttles:
             if signature := bucket.signature:
                 self._signatures.setdefault(signature[0], Counter())[signature] += 1
 
-    def _unfile(self, key: str, throttle: Throttle) -> None:
+    def _remove(self, key: str, throttle: Throttle) -> None:
         self.with_options.discard(key)
         self.rated.discard(key)
         for by_key in (self._schedules, self._terms, self._problems, self.fair_by):
@@ -192,29 +179,3 @@ def _terms(throttle: Throttle) -> Iterator[_Term]:
             yield _Term(
                 name, throttle.options.per, pods, pods.problem(), namespaces if narrows else None
             )
-
-
-def verdict_on(
-    limits: Amounts, used: Amounts, requested: Amounts, held: Amounts, on_equal: bool
-) -> tuple[Verdict, str | None]:
-    """The worst verdict on any resource that is ``requested``, and that resource.
-
-    ``held`` is the part of ``used`` that the workload has already.
-    """
-    refusals: list[tuple[Verdict, str]] = []
-    for resource, more in requested.items():
-        limit, in_use = limits.get(resource), used.get(resource, 0)
-        if limit is None:
-            continue
-        if held.get(resource, 0) + more > limit:
-            refusals.append(("pod-requests-exceeds-threshold", resource))
-        elif resource == RATE:
-            if in_use + more > limit:
-                refusals.append(("rate-limited", resource))
-        elif in_use >= limit:
-            refusals.append(("active", resource))
-        elif in_use + more + on_equal > limit:
-            refusals.append(("insufficient", resource))
-    if not refusals:
-        return "not-throttled", None
-    return min(refusals, key=lambda refusal: (VERDICTS.index(refusal[0]), refusal[1]))

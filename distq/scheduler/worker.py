@@ -12,10 +12,9 @@ from itertools import takewhile
 import redis
 
 from distq.admission.proposals import Proposal, propose
-from distq.admission.serving import ServeAgain, best_candidates, serve
-from distq.admission.sharing.filing import share_lines
+from distq.admission.serving import ServeAgain, best_waiters, serve
 from distq.admission.sharing.preemption import Evictions
-from distq.admission.sharing.serving import take_turn
+from distq.admission.sharing.serving import defer_to_cohort
 from distq.bridges.interface import Bridge
 from distq.clock import Duration, positive_millis
 from distq.errors import QueueClosed
@@ -33,7 +32,8 @@ from distq.store.informer import Informer
 from distq.store.partition import CONTROL_LEASE_MS, CONTROL_PRIORITY, served_by
 from distq.store.throughput import Throughput
 from distq.store.upkeep import catch_up
-from distq.waiting.indexing import tenant_of, wait_tree
+from distq.waiting.index import share_lines, wait_tree
+from distq.waiting.ranks import tenant_of
 from distq.waiting.turns import next_tenants
 
 log = logging.getLogger("distq")
@@ -267,7 +267,7 @@ class Worker:
             try:
                 with Task(item.key):
                     proposal = propose(snapshot, item.key, self._informer.now)
-                    take_turn(snapshot, proposal)
+                    defer_to_cohort(snapshot, proposal)
                 if self._informer.is_partial and self._meets_waiters(proposal):
                     proposal.blocked = proposal.takes_turn = True
             except Exception as error:  # It fails its own key, and not the batch.
@@ -289,7 +289,7 @@ class Worker:
         closed = set() if "" in self._serving else informer.activations.keys() - self._serving
         if item.attempts > _LAPSES_WHILE_SERVING:
             # Some waiter's cycle may be what kills workers. Under its own lease it will die alone.
-            commit.finish_serving(item, closed, best_candidates(snapshot, now), complete=True)
+            commit.finish_serving(item, closed, best_waiters(snapshot, now), complete=True)
             return
         again_at = None
         with closing(serve(snapshot, now, closed)) as results:
@@ -306,7 +306,7 @@ class Worker:
                 if commit.is_full:
                     break
         commit.finish_serving(item, closed, failed, complete=not commit.is_full, again_at=again_at)
-        has_newcomers = commit.is_full and bool(snapshot.share_lines.lines)
+        has_newcomers = commit.is_full and bool(share_lines(snapshot).lines)
         self._serves_on = self._serves_on + 1 if has_newcomers else 0
 
     def _send(self, commit: PendingCommit, meanwhile: Callable[[], None] | None = None) -> None:

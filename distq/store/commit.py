@@ -26,6 +26,7 @@ from distq.store.informer import Informer
 from distq.store.partition import new_nonce
 from distq.store.requests import Commit, Decide, EndLease, Evict, FinishServing, Part
 from distq.store.runs import Run
+from distq.waiting.index import wait_index
 from distq.waiting.nominations import has_long_waiters
 
 Result = Literal["stored", "waiting", "refused", "lost", "ended", "served", "evicting"]
@@ -132,13 +133,13 @@ class PendingCommit:
             self.items.append(item)
         else:
             decide.served_under, decide.served_for = item.key, self._cause(key)
-            decide.turn_holders = proposal.turn_holders or None
+            decide.turn_holders = proposal.turn_recorders or None
             is_waiter = key in snapshot.ledger.waiters.waits
             decide.is_newcomer = not is_waiter and key in snapshot.workloads
         self._operations.append(decide)
 
         if not proposal.blocked:
-            self.assumptions.assume_turn(proposal.turn_holders)
+            self.assumptions.assume_turn(proposal.turn_recorders)
             wait = snapshot.ledger.allocation(key).wait
             since = wait.since if wait else int(item.timestamp * 1000)
             for plan in proposal.plans:
@@ -175,7 +176,7 @@ class PendingCommit:
         }
         if snapshot.throttles.rated:
             again_at = min(
-                filter(None, [again_at, snapshot.ledger.waiters.watches.next_due]), default=None
+                filter(None, [again_at, wait_index(snapshot).watches.next_due]), default=None
             )
         waiters = [(k, snapshot.priority(k) if k in snapshot.workloads else 0) for k in failed]
         self.items.append(item)

@@ -178,7 +178,7 @@ class Informer:
         self.renewals = page["renewals"] or []
         affected = {key for policy in self._policies for key in affected_by(self.snapshot, policy)}
         for key in affected:
-            self.snapshot.refile(key)  # It may have another tenant or share now.
+            self.snapshot.reindex(key)  # The workload may have another tenant or share now.
         if self.changes is not None:
             self.changes.affected |= affected
         if self.touched is not None:

@@ -44,7 +44,7 @@ from distq.store.requests import (
     WriteWorkload,
 )
 from distq.store.revisions import revise
-from distq.waiting.indexing import tenant_of
+from distq.waiting.ranks import tenant_of
 
 log = logging.getLogger("distq")
 

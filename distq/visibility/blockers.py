@@ -16,7 +16,7 @@ from distq.limits.accounts import owner_of, value_of
 from distq.model.decision import Decision
 from distq.model.rate import RATE
 from distq.model.times import format_time
-from distq.waiting.indexing import tenant_of
+from distq.waiting.ranks import tenant_of
 from distq.waiting.turns import next_tenants, place_in_line
 
 Place = Callable[[str, str], int | None]

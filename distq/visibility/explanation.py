@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from distq.admission.dry_run import dry_run
-from distq.admission.sharing.holders import eviction_under_way
 from distq.admission.states import States
+from distq.cache.candidates import eviction_under_way
 from distq.cache.snapshot import Snapshot
 from distq.clock import epoch_millis
 from distq.errors import NotFound

@@ -23,7 +23,8 @@ class Fullness(NamedTuple):
 
 
 def fullness(snapshot: Snapshot, account: str, now: int) -> Fullness:
-    limits, used = snapshot.limits_and_usage(account, now)
+    throttle = snapshot.throttle_limit(account, now)
+    limits, used = throttle.limits, throttle.used
     each = (
         Fullness(used.get(name, 0) / limit if limit else 1, name, used.get(name, 0), limit)
         for name, limit in limits.items()
@@ -95,7 +96,7 @@ def account_summary(snapshot: Snapshot, account: str, now: int) -> Fields:
 def _rate(snapshot: Snapshot, account: str, now: int) -> Fields:
     if (rate := snapshot.throttles.schedule(account, now).at(now).rate) is None:
         return {}
-    recent = snapshot.limits_and_usage(account, now)[1][RATE] // UNIT
-    at = snapshot.rate_allows_at(account, 1, now)
+    recent = snapshot.throttle_limit(account, now).used[RATE] // UNIT
+    at = snapshot.rate_allows_at(account, {RATE: UNIT}, now)
     next_in = None if at is None else (at - now) / 1000
     return {"rate": {"limit": str(rate), "admitted": recent, "nextInSeconds": next_in}}

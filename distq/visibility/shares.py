@@ -6,9 +6,9 @@ from math import ceil
 from typing import Any
 
 from distq.admission.proposals import Proposal
-from distq.admission.sharing.holders import eviction_under_way
 from distq.admission.sharing.messages import by_whom
 from distq.admission.sharing.preemption import Preemptions
+from distq.cache.candidates import eviction_under_way
 from distq.cache.gangs import share_of
 from distq.cache.snapshot import Snapshot
 from distq.limits.share import Share, resource_of

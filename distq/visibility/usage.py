@@ -128,7 +128,8 @@ class Limits:
             )
         shown = next(iter(self.values.get(account, ())), account)
         summary, asked = account_summary(snapshot, shown, now), demand.get(shown, {})
-        limits, used = snapshot.limits_and_usage(shown, now)
+        throttle = snapshot.throttle_limit(shown, now)
+        limits, used = throttle.limits, throttle.used
         bars = [_bar(r, used.get(r, 0), n, n, asked.get(r, 0)) for r, n in limits.items()]
         is_own = owner_of(account) == account
         return Limit(

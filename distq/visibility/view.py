@@ -26,7 +26,7 @@ from distq.visibility.jobs import count_workers
 from distq.visibility.query import Query
 from distq.visibility.status import not_stored, read_failures, workload_key
 from distq.visibility.workloads import WorkloadList, WorkloadPage
-from distq.waiting.indexing import wait_tree
+from distq.waiting.index import wait_tree
 
 _SEVERITIES = ("error", "warning", "note")
 

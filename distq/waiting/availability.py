@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Hashable, Sequence
-from functools import lru_cache
+from math import inf
 from operator import floordiv
 from typing import NamedTuple
 
@@ -13,17 +13,18 @@ from numpy.typing import NDArray
 
 from distq.cache.snapshot import Snapshot
 from distq.framework.table import Bits
-from distq.limits.accounts import value_of
-from distq.limits.share import is_flavored
-from distq.model.quantity import Charges
+from distq.limits.accounts import is_per_value
+from distq.limits.local_queues import is_share
+from distq.model.quantity import Charges, add_charges
 from distq.model.rate import RATE
-from distq.waiting.clusters import capacity_of, known_bits
-from distq.waiting.indexing import limit_change, room_change
+from distq.waiting.clusters import capacity_of
+from distq.waiting.index import wait_index
 from distq.waiting.min_tree import Test, Vector
-from distq.waiting.tree import Clusters, Label, Layout, Node, Search
+from distq.waiting.tree import Clusters, Constraint, Found, Layout, Node, Search
 from distq.waiting.watches import limits_of
 
 _FEW_CLUSTERS = 16
+_FEW_SHARES = 4
 
 
 class Nomination(NamedTuple):
@@ -33,56 +34,89 @@ class Nomination(NamedTuple):
     key: str
     kept: Charges
     depends_on: tuple[Hashable, ...] = ()
-    """Changes that could end it, other than on the accounts where it is kept."""
+    """Changes that could end the nomination, other than on the accounts where room is kept."""
 
 
 class Availability:
-    """It knows only of the nominations that it is told of, and so errs towards "it may fit"."""
+    """Knows only of the nominations that it is told of, and so errs towards "it may fit"."""
 
-    def __init__(self, snapshot: Snapshot, now: int, closed: Collection[str] = ()) -> None:
-        """The wait queues in ``closed`` have nothing to give."""
-        self._snapshot, self._now, self._closed = snapshot, now, closed
-        self._nominations: dict[str, Sequence[Nomination]] = {}
-        self._tests: dict[tuple[Hashable, Layout], Test | None] = {}
-        self.search = Search(self.test, self.lasting)
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        now: int,
+        closed: Collection[str] = (),
+        freed: Callable[[], Charges] | None = None,
+    ) -> None:
+        """The ``closed`` wait queues have nothing to give. ``freed`` gives what preemption could
+        free, for those who may preempt.
+        """
+        self._snapshot, self._now, self._closed, self._freed = snapshot, now, closed, freed
+        self._index = wait_index(snapshot)
+        self.forget()
+
+    @property
+    def search(self) -> Search:
+        return Search(self.test, self.lasting)
 
     def forget(self) -> None:
-        """The snapshot has changed."""
-        self._nominations, self._tests = {}, {}
+        """Start afresh, because the snapshot has changed."""
+        self._nominations: dict[str, Sequence[Nomination]] = {}
+        self._tests: dict[tuple[Hashable, Layout], Test | None] = {}
+        self._shares_asked_for = 0
+        self._shares_reached: set[str] | None = None
 
     def note(self, wait_queue: str, nominations: Sequence[Nomination]) -> bool:
-        """Returns whether any of them is news."""
-        is_news = len(nominations) > len(self._nominations.get(wait_queue, ()))
+        """Returns whether any of the nominations is news."""
+        known = self._nominations
+        is_news = len(nominations) > len(known.get(wait_queue, ()))
         if is_news:
-            self._nominations[wait_queue] = nominations
-            self._tests = {}
+            self.forget()
+            self._nominations = known | {wait_queue: nominations}
         return is_news
 
     def test(self, node: Node) -> Test | None:
         label = node.label
-        if label is None:
-            return self.in_share(node.layout)
         if not isinstance(label, str | Clusters):
             return None
         if (label if isinstance(label, str) else label.kind) in self._closed:
-            return _nothing_fits
+            return nothing_fits
         return self._test(label, node.layout)
 
-    def in_share(self, layout: Layout) -> Test | None:
-        share = self._snapshot.shares.by_key.get(layout.share)
-        return None if share is None else within(share.room, layout.quota)
+    def still_fits(self, found: Found) -> bool:
+        """Whether a waiter passes the constraints on its path, other than its share."""
+        path = (node for node in found.waiter.leaf.path() if not is_share(node.label))
+        if self._freed:  # Such limits bind a preemptor as they are now.
+            path = (node for node in path if not is_per_value(node.label))
+        tests = filter(None, map(self.test, path))
+        return all(test(found.waiter.least, found.order) for test in tests)
+
+    def reaches(self, share: str) -> bool:
+        """False if the limits that shares have in common stop all of this share's waiters.
+
+        Once several shares have been asked for, one walk of the tree answers for all the rest.
+        """
+        self._shares_asked_for += 1
+        if self._shares_asked_for == _FEW_SHARES:
+            tree = self._index.tree(self._now)
+            self._shares_reached = {
+                reached
+                for layout, root in tree.roots.items()
+                if layout.in_share and (self._freed or not layout.inadmissible)
+                for reached in tree.shares_reached(root, self.test)
+            }
+        return self._shares_reached is None or share in self._shares_reached
 
     def lasting(self, node: Node, changes: list[Hashable]) -> Test | None:
-        snapshot, label, now = self._snapshot, node.label, self._now
-        if node.layout.share and not is_own_limit(label):
-            return None  # It stays in sight, since preemption may free that room.
+        index, label, now = self._index, node.label, self._now
+        if node.layout.in_share and not is_per_value(label):
+            return None  # The node stays awake, since preemption may free that room.
         if isinstance(label, str):
-            changes += (room_change(snapshot, label, now), limit_change(snapshot, label, now))
+            changes += (index.room_change(label, now), index.limit_change(label, now))
             for nomination in self._nominations.get(label, ()):
                 changes += nomination.depends_on
             return self._test(label, node.layout)
         if isinstance(label, Clusters):
-            capacity, bits = capacity_of(snapshot, label.kind), self._bits(label)
+            capacity, bits = capacity_of(self._snapshot, label.kind), self._bits(label)
             changes.append(limits_of(label.kind))
             if bits.bit_count() <= _FEW_CLUSTERS:
                 changes += map(capacity.account, capacity.table.names_at(capacity.table.rows(bits)))
@@ -92,34 +126,36 @@ class Availability:
             return self._on_clusters(label, node.layout, ())
         return None
 
-    def _test(self, label: str | Clusters, layout: Layout) -> Test | None:
+    def _test(self, label: Constraint, layout: Layout) -> Test | None:
         if (label, layout) not in self._tests:
             self._tests[label, layout] = (
-                self._on_throttle(label, layout)
+                self._on_account(label, layout)
                 if isinstance(label, str)
                 else self._on_clusters(label, layout, self._nominations.get(label.kind, ()))
             )
         return self._tests[label, layout]
 
-    def _on_throttle(self, account: str, layout: Layout) -> Test | None:
-        snapshot, nominations = self._snapshot, self._nominations.get(account)
-        limits, used = snapshot.limits_and_usage(account, self._now)
+    def _on_account(self, account: str, layout: Layout) -> Test | None:
+        limit, nominations = (
+            self._snapshot.limit(account, self._now),
+            self._nominations.get(account),
+        )
         nominee, kept = (
             (nominations[0].order, nominations[0].kept[account]) if nominations else ("", {})
         )
-        bounds, rate = [], layout.quota.index(RATE) + 1 if RATE in layout.quota else None
-        for position, name in enumerate(layout.quota, 1):
-            if name in limits:
-                exact_fit = snapshot.settings.throttled_on_equal and name != RATE
-                left = limits[name] - used.get(name, 0) - exact_fit
-                bounds.append((position, max(left, 0), max(left - kept.get(name, 0), 0)))
+        freed = self._freed().get(account, {}) if self._freed else {}
+        bounds = [
+            (position, name, max(room, 0), max(room - kept.get(name, 0), 0))
+            for position, name in enumerate(layout.quota, 1)
+            if (room := limit.room(name) + freed.get(name, 0)) != inf
+        ]
 
         def fits(least: Vector, order: str) -> bool:
             behind = order > nominee
-            for position, left, left_over in bounds:
+            for position, name, left, left_over in bounds:
                 if least[position] > (left_over if behind else left):
-                    if position == rate:
-                        room_change(snapshot, account, self._now)
+                    if name == RATE:
+                        self._index.watches.expect(account, limit.frees_at(name))
                     return False
             return True
 
@@ -137,25 +173,24 @@ class Availability:
 
         def fits(least: Vector, order: str) -> bool:
             if (ahead := bisect_left(nominees, order)) not in tests:
-                with ledger.keeping(kept_by(nominations[:ahead])):
+                kept = kept_by(nominations[:ahead])
+                if self._freed:
+                    freed = self._freed().items()
+                    add_charges(kept, {a: n for a, n in freed if self._snapshot.capacity(a)}, -1)
+                with ledger.keeping(kept):
                     tests[ahead] = _takes([capacity.available(name, rows) for name in layout.room])
             return tests[ahead](least[start:-1], least[-1])
 
         return fits
 
     def _bits(self, clusters: Clusters) -> Bits:
-        bits = known_bits(self._snapshot, clusters)
+        bits = self._index.known_clusters(clusters)
         return capacity_of(self._snapshot, clusters.kind).table.all if bits is None else bits
 
 
-def is_own_limit(label: Label | None) -> bool:
-    """Whether it is the account of one value of a throttle's label."""
-    return isinstance(label, str) and value_of(label) is not None
-
-
 def within(room: Callable[[str], float], names: tuple[str, ...]) -> Test:
-    """A test of the flavored ones among the amounts that follow a vector's first component."""
-    bounds = [(at, max(room(name), 0)) for at, name in flavored_positions(names)]
+    """A test that a vector's amounts of ``names`` are within ``room``."""
+    bounds = [(at, max(room(name), 0)) for at, name in enumerate(names, 1)]
 
     def fits(least: Vector, order: str) -> bool:
         for position, most in bounds:  # noqa: SIM110 (a generator would take twice as long)
@@ -166,13 +201,8 @@ def within(room: Callable[[str], float], names: tuple[str, ...]) -> Test:
     return fits
 
 
-@lru_cache(maxsize=1024)
-def flavored_positions(names: tuple[str, ...]) -> list[tuple[int, str]]:
-    return [(position, name) for position, name in enumerate(names, 1) if is_flavored(name)]
-
-
 def kept_by(nominations: Sequence[Nomination]) -> Charges:
-    """No two keep room on the same account."""
+    """All the room that is kept. No two nominations keep room on the same account."""
     return {account: kept for each in nominations for account, kept in each.kept.items()}
 
 
@@ -188,5 +218,5 @@ def _takes(columns: list[NDArray[np.int64]]) -> Callable[[Vector, int], bool]:
     return lambda each, copies: sum([min(map(floordiv, row, each)) for row in rows]) >= copies
 
 
-def _nothing_fits(least: Vector, order: str) -> bool:
+def nothing_fits(least: Vector, order: str) -> bool:
     return False

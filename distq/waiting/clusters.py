@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -14,13 +13,11 @@ from distq.cache.snapshot import Snapshot
 from distq.framework.capacity import PLENTY, Capacity, Need
 from distq.framework.extensions import user_filters
 from distq.framework.table import Bits, Rows
-from distq.heartbeat import Task
 from distq.model.decision import Misconfigured
 from distq.model.quantity import PODS, Amounts, Charges, add_amounts
-from distq.waiting.tree import Clusters, Waiter
 
 
-class Room(NamedTuple):
+class ClusterNeed(NamedTuple):
     """A waiter gets nothing unless its clusters can take so many ``copies`` of ``each``."""
 
     each: Amounts
@@ -33,15 +30,15 @@ class Room(NamedTuple):
     """If a gang's members differ, the smallest that would start it. The largest comes first."""
 
 
-def room_needed(snapshot: Snapshot, key: str, kind: str) -> Room | None:
-    """None if it cannot be told without a cycle."""
+def cluster_need(snapshot: Snapshot, key: str, kind: str) -> ClusterNeed | None:
+    """What a waiter needs on this kind of cluster, or None if only a cycle can tell."""
     if key in snapshot.gangs:
         return _for_gang(snapshot, key, kind)
     if (need := _need(snapshot, key, kind)) is None:
         return None
-    # Users' filters may read anything of a workload, so it then shares its choice with nobody.
+    # Users' filters may read anything of a workload, which then shares its choice with nobody.
     choice = None if user_filters(snapshot.workloads[key].kind) else need.choice
-    return Room(need.each, need.copies, choice, [key], need.copies)
+    return ClusterNeed(need.each, need.copies, choice, [key], need.copies)
 
 
 def _need(snapshot: Snapshot, key: str, kind: str) -> Need | None:
@@ -57,7 +54,7 @@ def _need(snapshot: Snapshot, key: str, kind: str) -> Need | None:
         return None
 
 
-def _for_gang(snapshot: Snapshot, key: str, kind: str) -> Room | None:
+def _for_gang(snapshot: Snapshot, key: str, kind: str) -> ClusterNeed | None:
     gang = look_at_gang(snapshot, key)
     pending = gang.pending[: gang.needed] if gang.in_waves else gang.pending
     needs = {member: need for member in pending if (need := _need(snapshot, member, kind))}
@@ -69,7 +66,7 @@ def _for_gang(snapshot: Snapshot, key: str, kind: str) -> Room | None:
         total: Amounts = {}
         for each in sizes:
             add_amounts(total, each)
-        return Room(total, 1, None, list(needs), 1)
+        return ClusterNeed(total, 1, None, list(needs), 1)
     largest = {name: max(e.get(name, 0) for e in sizes) for name in set[str]().union(*sizes)}
 
     def size(need: Need) -> float:
@@ -81,7 +78,7 @@ def _for_gang(snapshot: Snapshot, key: str, kind: str) -> Room | None:
     spread = all(need.spread for need in ordered)
     uneven = ordered[-required:] if sizes.count(sizes[0]) < len(sizes) else ()
     most_on_one = required if spread else bound.copies
-    return Room(bound.each, bound.copies, None, list(needs), most_on_one, uneven)
+    return ClusterNeed(bound.each, bound.copies, None, list(needs), most_on_one, uneven)
 
 
 def _tightest_bound(needs: list[Need], spare: int, size: Callable[[Need], float]) -> Need | None:
@@ -105,76 +102,38 @@ def capacity_of(snapshot: Snapshot, kind: str) -> Capacity[Any]:
     return capacity
 
 
-def known_bits(snapshot: Snapshot, clusters: Clusters) -> Bits | None:
-    if isinstance(clusters.choice, int):
-        return clusters.choice
-    return snapshot.ledger.waiters.tree.cluster_choices.get(clusters)
-
-
-def _learn_bits(snapshot: Snapshot, key: str, clusters: Clusters, room: Room, now: int) -> Bits:
-    """Run the filters, and remember the answer for all who share its choice."""
-    waiters = snapshot.ledger.waiters
-    together = key in snapshot.gangs and snapshot.gangs[key].in_waves
-    bits = -1 if together else 0
-    for member in room.members:
-        workload = snapshot.workloads[member]
-        with Task(key):
-            own = snapshot.profiles[workload.profile].eligible(
-                workload, snapshot.current_decision(member), now
-            )
-        bits = bits & own if together else bits | own
-    if clusters.choice is None:
-        waiters.eligible.setdefault(clusters.kind, {})[key] = bits
-        waiters.unfiled.add(key)
-    else:
-        waiters.tree.cluster_choices[clusters] = bits
-    return bits
-
-
-def eligible_clusters(snapshot: Snapshot, waiter: Waiter, now: int) -> Bits | None:
-    """Those that it could use, had they room, or None if that cannot be told."""
-    if (clusters := waiter.group.clusters) is None:
-        return None
-    if (bits := known_bits(snapshot, clusters)) is not None:
-        return bits
-    with suppress(Exception):  # Its own cycle will record a plugin's error.
-        if (room := room_needed(snapshot, waiter.key, clusters.kind)) is not None:
-            return _learn_bits(snapshot, waiter.key, clusters, room, now)
-    return None
-
-
-class Prospects:
+class ClusterFit:
     """How a waiter stands with the clusters that it is eligible for."""
 
-    def __init__(self, capacity: Capacity[Any], room: Room, bits: Bits) -> None:
-        self.capacity, self.bits, self._room = capacity, bits, room
+    def __init__(self, capacity: Capacity[Any], need: ClusterNeed, bits: Bits) -> None:
+        self.capacity, self.bits, self._need = capacity, bits, need
         self._rows: Rows = capacity.table.rows(bits)
-        self._now = capacity.copies(room.each, self._rows)
-        when_empty = capacity.copies(room.each, self._rows, when_empty=True)
-        self._ever = np.minimum(np.floor(when_empty), room.most_on_one)
-        self.is_hopeless = bool(self._ever.sum() < room.copies)
-        self.fits_when_empty = not self.is_hopeless and self._packs(when_empty=True)
+        self._now = capacity.copies(need.each, self._rows)
+        when_empty = capacity.copies(need.each, self._rows, when_empty=True)
+        self._ever = np.minimum(np.floor(when_empty), need.most_on_one)
+        self.is_oversized = bool(self._ever.sum() < need.copies)
+        self.fits_when_empty = not self.is_oversized and self._packs(when_empty=True)
         """Members that differ may fit in a way that is not found here, so both may be false."""
-        has_copies = np.minimum(np.floor(self._now), self._ever).sum() >= room.copies
+        has_copies = np.minimum(np.floor(self._now), self._ever).sum() >= need.copies
         self.is_short = not (has_copies and self._packs(when_empty=False))
 
     def to_keep(self, kept_for_others: Charges) -> Charges:
         """One copy is kept where it is nearest to fitting. For more, any cluster's room counts."""
-        capacity, room, kept = self.capacity, self._room, dict[str, Amounts]()
+        capacity, need, kept = self.capacity, self._need, dict[str, Amounts]()
         total: Amounts = {}
-        for need in room.uneven:
-            add_amounts(total, {name: n * need.in_all for name, n in need.each.items()})
+        for member in need.uneven:
+            add_amounts(total, {name: n * member.in_all for name, n in member.each.items()})
         for at in np.lexsort((capacity.table.rank[self._rows], -self._now)).tolist():
             account = capacity.account(capacity.table.names[self._rows[at]])
             if (total or self._ever[at]) and account not in kept_for_others:
-                kept[account] = total or {r: int(self._ever[at]) * n for r, n in room.each.items()}
-                if room.copies == 1 and len(room.uneven) <= 1:
+                kept[account] = total or {r: int(self._ever[at]) * n for r, n in need.each.items()}
+                if need.copies == 1 and len(need.uneven) <= 1:
                     break
         return kept
 
     def _packs(self, *, when_empty: bool) -> bool:
         """Whether members that differ fit, each on the first clusters that have room for it."""
-        capacity, rows, needs = self.capacity, self._rows, self._room.uneven
+        capacity, rows, needs = self.capacity, self._rows, self._need.uneven
         free = {
             name: capacity.sizes(name)[rows] if when_empty else capacity.available(name, rows)
             for name in {name for need in needs for name in need.each}

@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 Vector = tuple[int, ...]
 Test = Callable[[Vector, str], bool]
-"""Takes a vector and an order. If it fails, it must fail for all that is no smaller in either."""
+"""Takes a vector and an order. A test that fails must fail for all that is no smaller in either."""
 
 LAST = "~"
 """An order after all others."""
@@ -17,7 +17,7 @@ _WIDTH = 16
 
 
 class Entry(Protocol):
-    """Neither field may change while it is in a tree, and no two have the same order."""
+    """Neither field may change while the entry is in a tree, and orders are unique."""
 
     @property
     def order(self) -> str: ...
@@ -80,7 +80,7 @@ class MinTree(Generic[E]):
         self._is_inner = self._is_inner and bool(self._children)
 
     def passing(self, test: Test, before: str = LAST) -> Iterator[E]:
-        """In order. The tree must not change meanwhile."""
+        """Yield the entries that pass, in order. The tree must not change meanwhile."""
         for order, child in zip(self._orders, self._children, strict=True):
             if order >= before:
                 return
@@ -92,7 +92,7 @@ class MinTree(Generic[E]):
                 yield child
 
     def count(self, is_early: Callable[[str], bool] | None = None) -> int:
-        """How many entries it has, or how many come before the first order that is not early."""
+        """How many entries there are, or how many come before the first order that is not early."""
         early = len(self._orders)
         if is_early is not None:
             early = bisect_left(self._orders, True, key=lambda order: not is_early(order))
@@ -102,7 +102,7 @@ class MinTree(Generic[E]):
         return int(sum(child.count() for child in whole) + last.count(is_early))
 
     def _add(self, entry: E) -> MinTree[E] | None:
-        """Returns its second half, if it had to split."""
+        """Returns the tree's second half, if the tree had to split."""
         self._least = None
         children, orders = self._children, self._orders
         if self._is_inner:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from distq.limits.ledger import Wait
+from distq.cache.gangs import arrival_of
+from distq.cache.snapshot import Snapshot
+from distq.limits.accounts import owner_of
+from distq.limits.ledger import Wait
 
 PRIORITY_WIDTH = 10
 """A rank is text that sorts best first: this many digits for the priority, then the arrival."""
@@ -15,10 +15,36 @@ FRONT = "0" * 12
 
 
 def rank_of(priority: int, earlier: Wait | None, arrival: int = 0, *, front: bool = False) -> str:
-    """As ``wait_queues.lua`` has it. With no ``arrival``, a new one is the last of its priority."""
+    """The twin of ``wait_queues.lua``. With no arrival, a new waiter is last in its priority."""
     place = earlier.rank[PRIORITY_WIDTH:] if earlier else f"{arrival:012x}" if arrival else "~"
     return f"{2**31 - 1 - priority:0{PRIORITY_WIDTH}d}{FRONT if front else place}"
 
 
 def priority_in(rank: str) -> int:
     return 2**31 - 1 - int(rank[:PRIORITY_WIDTH])
+
+
+def rank(snapshot: Snapshot, key: str, priority: int, *, front: bool = False) -> str:
+    """The rank that a workload or gang has, or would get if it had to wait."""
+    wait = snapshot.ledger.allocation(key).wait
+    return rank_of(priority, wait, arrival_of(snapshot, key), front=front)
+
+
+def order_of(rank: str, key: str) -> str:
+    """Text that sorts waiters best first. A tenant's turn replaces the first copy of the rank."""
+    return rank + rank + key
+
+
+def tenant_of(snapshot: Snapshot, key: str) -> str | None:
+    """Whose turns a workload or gang takes, or None if it is simply served by age."""
+    if not snapshot.has_turns:
+        return None
+    label, by_throttle = snapshot.settings.fair_by, snapshot.throttles.fair_by
+    workload = snapshot.workloads.get(min(snapshot.members.get(key, ()), default=key))
+    if workload is None:
+        return None
+    if by_throttle:
+        selection = snapshot.throttles.selecting(workload, snapshot.settings.throttler_name)
+        keys = map(owner_of, selection.accounts)
+        label = next((by_throttle[key] for key in keys if key in by_throttle), label)
+    return None if label is None else workload.labels.get(label, workload.namespace)

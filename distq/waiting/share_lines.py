@@ -1,7 +1,7 @@
 """Who waits for each share.
 
-A *newcomer* is stored, but has had no cycle yet. It is offered room like any waiter, or a cohort
-would go to whichever team's work the workers happened to pop first.
+An *untried* workload is stored, but has had no cycle yet. It is offered room like any waiter, or a
+cohort would go to whichever team's work the workers happened to pop first.
 """
 
 from __future__ import annotations
@@ -9,68 +9,175 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import NamedTuple
 
-from distq.model.quantity import Amounts
-from distq.waiting.min_tree import MinTree, Vector
+from distq import heartbeat
+from distq.cache.candidates import note_holder_changed
+from distq.cache.gangs import arrival_of, holding_gang, look_at_gang, share_of
+from distq.cache.snapshot import Snapshot
+from distq.limits.local_queues import REASONS
+from distq.limits.share import DominantShare, Share
+from distq.model.decision import Decision, Misconfigured
+from distq.model.quantity import Amounts, add_amounts
+from distq.waiting.min_tree import LAST, MinTree, Vector
+from distq.waiting.ranks import order_of, rank_of, tenant_of
+
+_ADMITTED = Decision("scheduled", clusters=("",))
 
 
 class Pending(NamedTuple):
     order: str
-    """As a ``Waiter`` has it."""
     least: Vector
     key: str
     share: str
     request: Amounts
-    is_newcomer: bool
+    is_untried: bool
+
+
+class Standing(NamedTuple):
+    """How a share's request compares with others in its cohort. The best sorts first."""
+
+    borrows: bool
+    dominant_share: DominantShare
+    order: str
+
+    @classmethod
+    def of(cls, share: Share, request: Amounts, order: str, fair: bool) -> Standing:
+        figure = share.dominant_share(request) if fair else (False, 0.0)
+        return cls(share.would_borrow(request), figure, order)
 
 
 class Line:
-    def __init__(self, *, is_strict: bool) -> None:
-        self.length = 0
-        self.in_trees = 0
-        self.is_strict = is_strict
-        self.trees: dict[tuple[str, ...], MinTree[Pending]] = {}
-        """The newcomers by the resources that they request, or all if only the first may go."""
+    def __init__(self) -> None:
+        self.length = self.untried = 0
+        self.trees: dict[tuple[bool, tuple[str, ...]], MinTree[Pending]] = {}
+        """By whether the workloads are untried, and by the resources that they request."""
+        self.largest: Amounts = {}
+        """Nobody in the line requests more."""
+        self._best_case: tuple[Amounts, object, Standing] | None = None
 
-    def holds(self, pending: Pending) -> bool:
-        return self.is_strict or pending.is_newcomer
+    def add(self, pending: Pending) -> None:
+        at = pending.is_untried, tuple(pending.request)
+        (self.trees.get(at) or self.trees.setdefault(at, MinTree())).add(pending)
+        self._count(pending, 1)
+        for name, amount in pending.request.items():
+            if amount > self.largest.get(name, 0):
+                self.largest[name] = amount
+
+    def remove(self, pending: Pending) -> None:
+        at = pending.is_untried, tuple(pending.request)
+        self.trees[at].remove(pending)
+        if not self.trees[at]:
+            del self.trees[at]
+        self._count(pending, -1)
 
     def head(self) -> Pending:
         return min(map(MinTree.first, self.trees.values()))
 
+    def offered_before(self, share: Share) -> str:
+        """Only waiters before this order are offered room: in a strict share, the head alone."""
+        return f"{self.head().order} " if share.is_strict else LAST
+
+    def least(self) -> Amounts:
+        """Nobody in the line requests less."""
+        first, *others = (
+            dict(zip(names, tree.least[1:], strict=True)) for (_, names), tree in self.trees.items()
+        )
+        for other in others:
+            first = {name: min(n, other[name]) for name, n in first.items() if name in other}
+        return first
+
+    def best_case(self, share: Share, fair: bool) -> Standing:
+        """Nobody in the line stands better. Cached until the line, usage or cohort changes."""
+        known = self._best_case
+        if known is None or known[0] != share.usage or known[1] is not share.cohort.revision:
+            standing = Standing.of(share, self.least(), self.head().order, fair)
+            known = self._best_case = dict(share.usage), share.cohort.revision, standing
+        return known[2]
+
+    def _count(self, pending: Pending, sign: int) -> None:
+        self.length += sign
+        self.untried += sign * pending.is_untried
+        self._best_case = None
+
 
 class ShareLines:
-    """``admission/sharing/filing.py`` brings it up to date before each use."""
-
-    def __init__(self) -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
         self.lines: dict[str, Line] = {}
-        """By share. None is empty."""
+        """By share. No line is empty."""
         self.pending: dict[str, Pending] = {}
-        self.unfiled: set[str] = set()
+        self._snapshot = snapshot
+        self._stale = {key for key, workload in snapshot.workloads.items() if workload.has_share}
 
-    def add(self, pending: Pending, *, is_strict: bool) -> None:
-        line = self.lines.get(pending.share)
-        if line is None:
-            line = self.lines[pending.share] = Line(is_strict=is_strict)
-        line.length += 1
-        self.pending[pending.key] = pending
-        if line.holds(pending):
-            line.in_trees += 1
-            names = tuple(pending.request)
-            (line.trees.get(names) or line.trees.setdefault(names, MinTree())).add(pending)
+    def key_changed(self, key: str) -> None:
+        snapshot = self._snapshot
+        workload = snapshot.workloads.get(key) or next(
+            iter(snapshot.members.get(key, {}).values()), None
+        )
+        if (workload and workload.has_share) or key in self.pending:
+            self._stale.add(key)
 
-    def remove(self, key: str) -> None:
-        pending = self.pending.pop(key)
-        line = self.lines[pending.share]
-        line.length -= 1
-        if not line.length:
-            del self.lines[pending.share]
-        elif line.holds(pending):
-            line.in_trees -= 1
-            (tree := line.trees[names := tuple(pending.request)]).remove(pending)
-            if not tree:
-                del line.trees[names]
+    def refreshed(self) -> ShareLines:
+        if not self._stale:
+            return self
+        snapshot, stale, self._stale = self._snapshot, self._stale, set()
+        if snapshot.members:
+            workloads = filter(None, map(snapshot.workloads.get, stale))
+            stale.update([gang for workload in workloads if (gang := workload.gang)])
+        for key in stale:
+            heartbeat.beat()
+            if (old := self.pending.pop(key, None)) is not None:
+                self.lines[old.share].remove(old)
+                if not self.lines[old.share].length:
+                    del self.lines[old.share]
+            if (share := share_of(snapshot, key)) and (new := _pending(snapshot, share, key)):
+                self.pending[key] = new
+                (self.lines.get(share.key) or self.lines.setdefault(share.key, Line())).add(new)
+        return self
 
     def has_others(self, key: str, shares: Container[str]) -> bool:
-        """Whether anybody but ``key`` waits for one of these."""
+        """Whether anybody but ``key`` waits for one of these shares."""
         own = self.pending[key].share if key in self.pending else None
         return any(s in shares and line.length > (s == own) for s, line in self.lines.items())
+
+
+def _pending(snapshot: Snapshot, share: Share, key: str) -> Pending | None:
+    allocation = snapshot.ledger.allocation(key)
+    if allocation.held:
+        note_holder_changed(snapshot, share, key)
+    if (wait := allocation.wait) is not None:
+        rank, request = wait.rank, wait.requested.get(share.key, {})
+    elif not allocation.held and (found := _as_untried(snapshot, share, key)):
+        rank, request = found
+    else:
+        return None
+    return Pending(order_of(rank, key), (0, *request.values()), key, share.key, request, not wait)
+
+
+def _as_untried(snapshot: Snapshot, share: Share, key: str) -> tuple[str, Amounts] | None:
+    """A workload's or gang's rank and request, if these can be told without a cycle."""
+    if snapshot.has_turns and not share.is_strict and tenant_of(snapshot, key) is not None:
+        return None  # Turns are taken in the wait tree.
+    decision, front = snapshot.decisions.get(key), False
+    if key in snapshot.gangs:
+        gang = look_at_gang(snapshot, key)
+        faults = decision.memo.values() if decision else ()
+        if gang.started or gang.missing or any(reason not in REASONS for _, reason, _ in faults):
+            return None
+        members, priority = gang.pending[: gang.needed], gang.priority
+    elif decision and decision.reason not in REASONS:
+        return None
+    else:
+        if not snapshot.is_schedulable(key) or (snapshot.members and holding_gang(snapshot, key)):
+            return None
+        members, priority, front = [key], snapshot.priority(key), snapshot.workloads[key].goes_first
+    demand: Amounts = {}
+    for workload in map(snapshot.workloads.__getitem__, members):
+        try:
+            if not workload.is_single or snapshot.shares.admitting(workload) is not share:
+                return None
+        except Misconfigured:
+            return None
+        add_amounts(demand, workload.demand(_ADMITTED))
+    if not (demand and (arrival := arrival_of(snapshot, key))):
+        return None
+    request = share.charge_for(demand, preemptible=workload.preemptible)
+    return rank_of(priority, None, arrival, front=front), request

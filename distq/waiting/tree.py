@@ -1,73 +1,76 @@
 """The waiters as a tree, which finds the best one that fits without looking at those that cannot.
 
-Each node on a path is a *constraint*: a throttle's account, or a choice of clusters. The widely
-shared ones come first. The path ends in a *group*, whose waiters differ only in size and age. Every
-node knows its best waiter and the least that any asks for, so one test can rule out all below it.
+Each node on a path is a *constraint*: an account, or a choice of clusters. The widely shared ones
+come first. The path ends in a leaf, whose waiters differ only in size and age. Every node knows its
+best waiter and the least that any asks for, so one test can rule out all below it.
 
 Where a node has many siblings, as a customer's own limit does, testing each again and again would
 cost too much. Such a node *sleeps* once it is found blocked, until what blocked it changes.
 
-A tenant's turn moves all the waiters of a group at once. If it has very many groups, those that
-differ only in narrow constraints hang below one node, and share their turns.
+A tenant's turn moves all the waiters of a leaf at once. If a tenant has very many leaves, those
+that differ only in narrow constraints hang below one node, and share their turns.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from distq.limits.accounts import value_of
+from distq.limits.accounts import is_per_value
+from distq.limits.ledger import Wait
+from distq.limits.local_queues import is_share
 from distq.waiting.min_tree import LAST, MinTree, Test, Vector
-from distq.waiting.ranks import FRONT, PRIORITY_WIDTH
+from distq.waiting.ranks import FRONT, PRIORITY_WIDTH, order_of
 from distq.waiting.watches import Watches
 
-if TYPE_CHECKING:
-    from distq.limits.ledger import Wait
-
 _FEW_SIBLINGS = 8
-_FEW_GROUPS = 16
+_FEW_LEAVES = 16
 _RANK_WIDTH = PRIORITY_WIDTH + len(FRONT)
 
 
 class Layout(NamedTuple):
-    """A vector is the time since when it waits, its amounts of ``quota``, its amounts of ``room``
-    for one copy, and the number of copies.
+    """The waiters under one root, and what their vectors mean.
+
+    A vector is the time since when the waiter waits, its amounts of ``quota``, its amounts of
+    ``room`` for one copy, and the number of copies.
     """
 
     quota: tuple[str, ...]
     room: tuple[str, ...]
-    share: str = ""
-    """Each share's waiters have roots of their own. What they ask of it is part of ``quota``."""
+    in_share: bool
+    inadmissible: bool
+    """Such waiters are not offered room, though room may be kept for them."""
 
 
 class Clusters(NamedTuple):
     kind: str
     choice: str | int | None
-    """A hash of what selects them, or their bits, or None while it could be any."""
+    """A hash of what selects the clusters, or their bits, or None while it could be any."""
 
 
-class Group(NamedTuple):
+class Tenant(NamedTuple):
+    """A leaf's label. Tenants take turns within a priority."""
+
     priority: str
-    tenant: str | None
+    name: str | None
+    """None for waiters that are served by age alone."""
 
 
 class SharedTurns(NamedTuple):
-    group: Group
+    tenant: Tenant
 
 
 Constraint = str | Clusters
-Label = Constraint | Group | SharedTurns
+Label = Constraint | Tenant | SharedTurns
 
 
-class Filing(NamedTuple):
-    """Where a waiter belongs."""
+class Position(NamedTuple):
+    """Which leaf a waiter belongs in."""
 
     constraints: frozenset[Constraint]
     layout: Layout
-    group: Group
-    dormant: bool
-    """It is not offered room, though room may be kept for it."""
+    tenant: Tenant
 
 
 class Node:
@@ -75,12 +78,12 @@ class Node:
         "asleep",
         "children",
         "depth",
-        "filing",
         "label",
         "layout",
         "least",
         "order",
         "parent",
+        "position",
         "tree",
         "turns",
     )
@@ -90,32 +93,32 @@ class Node:
         self.depth: int = parent.depth + 1 if parent else 0
         self.children: dict[Hashable, Node] = {}
         self.tree: MinTree[Any] = MinTree()
-        """A group's waiters, or else the children that are awake."""
+        """A leaf's waiters, or else the children that are awake."""
         self.order = ""
-        """As its parent's tree has it. Empty if it is not in there."""
+        """The node's order in its parent's tree, or empty if it is not in that tree."""
         self.least: Vector = ()
         self.asleep = False
-        self.filing: Filing | None = None
-        """Only a group has one."""
+        self.position: Position | None = None
+        """Set only on a leaf."""
         self.turns: Turns | None = parent.turns if parent else None
-        """Those of the one tenant whose waiters are below it."""
+        """The turns of the one tenant whose waiters are below this node."""
 
     def in_turn(self, order: str) -> str:
-        """An order in its tree, among all. A waiter has arrived anew, in effect, when its tenant
-        last had a turn.
+        """Where an order of this node's tree stands among all waiters. In effect, a waiter arrived
+        anew when its tenant last had a turn.
         """
-        if self.turns is None or not self.turns.held:
+        if self.turns is None or not self.turns.recorded:
             return order
-        turn = f"{order[:PRIORITY_WIDTH]}{max(self.turns.held.values()):012x}"
+        turn = f"{order[:PRIORITY_WIDTH]}{max(self.turns.recorded.values()):012x}"
         return max(order[:_RANK_WIDTH], turn) + order[_RANK_WIDTH:]
 
     @property
     def clusters(self) -> Clusters | None:
-        """Those that a group waits for."""
+        """The clusters that the waiters below this node wait for."""
         return next((n.label for n in self.path() if isinstance(n.label, Clusters)), None)
 
     def path(self) -> Iterator[Node]:
-        """The nodes above it, but for the root."""
+        """The nodes above this one, except the root."""
         node = self.parent
         while node is not None and node.parent is not None:
             yield node
@@ -123,19 +126,19 @@ class Node:
 
 
 class Turns(NamedTuple):
-    group: Group
+    tenant: Tenant
     node: Node
-    """The topmost that they apply to."""
-    held: dict[str, int]
-    """The waiters that record one."""
+    """The topmost node that the turns apply to."""
+    recorded: dict[str, int]
+    """The waiters that record a turn, each with its sequence number."""
 
 
 class Waiter(NamedTuple):
     order: str
-    """Its rank twice, and its key. A turn replaces the first rank."""
+    """See ``order_of``."""
     least: Vector
     key: str
-    group: Node
+    leaf: Node
 
 
 class Found(NamedTuple):
@@ -147,7 +150,7 @@ class Search(NamedTuple):
     test: Callable[[Node], Test | None]
     """What a node demands of the waiters below it."""
     lasting: Callable[[Node, list[Hashable]], Test | None]
-    """The part of its demand that only a change can lift. It adds those changes to the list."""
+    """The part of a node's demand that only a change can lift. Lists those changes."""
     passed: Container[str] = ()
     """Waiters to pass over."""
 
@@ -155,42 +158,36 @@ class Search(NamedTuple):
 class WaitTree:
     def __init__(self, watches: Watches) -> None:
         self.waiters: dict[str, Waiter] = {}
-        self._roots: dict[str, dict[tuple[Layout, bool], Node]] = {}
-        """By share, and then by layout and by whether their waiters are dormant."""
+        self.roots: dict[Layout, Node] = {}
         self.nodes: dict[Constraint, dict[Node, None]] = {}
         self.cluster_choices: dict[Clusters, int | None] = {}
-        """Those that somebody waits for, with their bits once these are known."""
-        self.tenants: dict[Group, dict[Node, None]] = {}
-        """The topmost nodes of their turns."""
+        """The choices that somebody waits for, with their bits once these are known."""
+        self.tenants: dict[Tenant, dict[Node, None]] = {}
+        """For each tenant, the topmost nodes of its turns."""
         self._watches = watches
-        self._groups: dict[Filing, Node] = {}
+        self._leaves: dict[Position, Node] = {}
         self._sharing: Counter[Hashable] = Counter()
-        """How many groups each constraint has, each tenant, and each pair of the two."""
+        """How many leaves each constraint has, each tenant, and each pair of the two."""
         self._dirty: dict[int, set[Node]] = {}
 
-    def add(self, key: str, wait: Wait, filing: Filing, vector: Vector) -> None:
-        group = self._groups.get(filing) or self._new_group(filing)
-        group.tree.add(waiter := Waiter(wait.rank + wait.rank + key, vector, key, group))
+    def add(self, key: str, wait: Wait, position: Position, vector: Vector) -> None:
+        leaf = self._leaves.get(position) or self._new_leaf(position)
+        leaf.tree.add(waiter := Waiter(order_of(wait.rank, key), vector, key, leaf))
         self.waiters[key] = waiter
-        if wait.turn and group.turns is not None:
-            group.turns.held[key] = wait.turn
-        self.wake(group)
+        if wait.turn and leaf.turns is not None:
+            leaf.turns.recorded[key] = wait.turn
+        self.wake(leaf)
 
     def remove(self, key: str) -> None:
         if (waiter := self.waiters.pop(key, None)) is not None:
-            waiter.group.tree.remove(waiter)
-            if waiter.group.turns is not None:
-                waiter.group.turns.held.pop(key, None)
-            self.wake(waiter.group)
+            waiter.leaf.tree.remove(waiter)
+            if waiter.leaf.turns is not None:
+                waiter.leaf.turns.recorded.pop(key, None)
+            self.wake(waiter.leaf)
 
-    def roots(self, share: str | None = None, *, with_dormant: bool = True) -> list[Node]:
-        """Those of one share, or with "" those of the waiters that have none, or else all."""
-        chosen = self._roots.values() if share is None else [self._roots.get(share, {})]
-        return [n for roots in chosen for at, n in roots.items() if with_dormant or not at[1]]
-
-    def is_contested(self, constraint: Constraint, group: Group) -> bool:
-        """Whether anybody but this tenant waits for it."""
-        return self._sharing[constraint] > self._sharing[constraint, group.tenant]
+    def is_contested(self, constraint: Constraint, tenant: Tenant) -> bool:
+        """Whether anybody but this tenant waits for the constraint."""
+        return self._sharing[constraint] > self._sharing[constraint, tenant.name]
 
     def wake(self, node: Node) -> None:
         if node.asleep:
@@ -203,17 +200,29 @@ class WaitTree:
         return not self._dirty
 
     def settle(self) -> None:
-        """Carry changes up to the roots. It must precede a search."""
+        """Carry changes up to the roots, as is needed before a search."""
         while self._dirty:
             for node in self._dirty.pop(max(self._dirty)):
                 self._settle(node)
 
     def first(self, nodes: Iterable[Node], search: Search, before: str = LAST) -> Found | None:
-        """The best waiter below these nodes that passes all tests, if it comes ``before``."""
+        """The best waiter below these nodes that passes every test on its path, if ``before``."""
         best = None
         for node in nodes:
-            best = self._first(node, search, [], best.order if best else before) or best
+            above = list(filter(None, map(search.test, node.path())))
+            best = self._first(node, search, above, best.order if best else before) or best
         return best
+
+    def shares_reached(
+        self, node: Node, test: Callable[[Node], Test | None], tests: tuple[Test, ...] = ()
+    ) -> Iterator[str]:
+        """The shares below a node that have a waiter who may pass the constraints above them."""
+        if isinstance(node.label, str) and is_share(node.label):
+            yield node.label
+            return
+        tests += tuple(filter(None, [test(node)]))
+        for child in node.tree.passing(lambda least, order: all(t(least, order) for t in tests)):
+            yield from self.shares_reached(child, test, tests)
 
     def _first(self, node: Node, search: Search, tests: list[Test], before: str) -> Found | None:
         def passes(least: Vector, order: str) -> bool:
@@ -229,7 +238,7 @@ class WaitTree:
             return None
         if (own := search.test(node)) is not None:
             tests = [*tests, own]
-        if node.filing is not None:
+        if node.position is not None:
             waiter = next(
                 (w for w in node.tree.passing(passes) if w.key not in search.passed), None
             )
@@ -245,7 +254,7 @@ class WaitTree:
         return best
 
     def _falls_asleep(self, node: Node, search: Search) -> bool:
-        if node.filing is not None:
+        if node.position is not None:
             return False
         changes: list[Hashable] = []
         alone = Search(lambda below: search.lasting(below, changes), search.lasting)
@@ -267,40 +276,42 @@ class WaitTree:
             node.order, node.least = order, least
             if order:
                 parent.tree.add(node)
-            if node.asleep:  # That makes nobody fit, so a parent may sleep on.
+            if node.asleep:  # Falling asleep makes nobody fit, so a parent may sleep on.
                 self._dirty.setdefault(parent.depth, set()).add(parent)
         if not node.tree and not node.children:
             self._drop(node)
         if parent is not None and not node.asleep:
             self.wake(parent)
 
-    def _new_group(self, filing: Filing) -> Node:
-        def breadth(constraint: Constraint) -> tuple[int, bool, str]:
-            is_own = isinstance(constraint, str) and value_of(constraint) is not None
-            return -self._sharing[constraint], is_own, str(constraint)
+    def _new_leaf(self, position: Position) -> Node:
+        def breadth(constraint: Constraint) -> tuple[int, bool, bool, str]:
+            narrow = is_per_value(constraint), is_share(constraint)
+            return -self._sharing[constraint], *narrow, str(constraint)
 
-        layout, root, label = filing.layout, (filing.layout, filing.dormant), filing.group
-        roots = self._roots.setdefault(layout.share, {})
-        node = roots.get(root) or roots.setdefault(root, Node(None, None, layout))
-        own = 0 if label.tenant is None else self._sharing[label]
-        for constraint in sorted(filing.constraints, key=breadth):
-            if node.turns is None and own > max(_FEW_GROUPS, self._sharing[constraint]):
-                node = self._child(node, SharedTurns(label))
+        constraints, layout, tenant = position
+        node = self.roots.get(layout) or self.roots.setdefault(layout, Node(None, None, layout))
+        own = 0 if tenant.name is None else self._sharing[tenant]
+        is_above_share = layout.in_share  # Each share keeps its own turns.
+        for constraint in sorted(constraints, key=breadth):
+            is_narrow = own > max(_FEW_LEAVES, self._sharing[constraint])
+            if is_narrow and node.turns is None and not is_above_share:
+                node = self._child(node, SharedTurns(tenant))
             node = self._child(node, constraint)
-        self._sharing.update(_shared(filing))
-        group = self._groups[filing] = self._child(node, label)
-        group.filing = filing
-        return group
+            is_above_share &= not is_share(constraint)
+        self._sharing.update(_shared(position))
+        leaf = self._leaves[position] = self._child(node, tenant)
+        leaf.position = position
+        return leaf
 
     def _child(self, parent: Node, label: Label) -> Node:
         if label in parent.children:
             return parent.children[label]
         node = parent.children[label] = Node(label, parent, parent.layout)
-        if isinstance(label, Group | SharedTurns):
-            group = label if isinstance(label, Group) else label.group
-            if node.turns is None and group.tenant is not None:
-                node.turns = Turns(group, node, {})
-                self.tenants.setdefault(group, {})[node] = None
+        if isinstance(label, Tenant | SharedTurns):
+            tenant = label if isinstance(label, Tenant) else label.tenant
+            if node.turns is None and tenant.name is not None:
+                node.turns = Turns(tenant, node, {})
+                self.tenants.setdefault(tenant, {})[node] = None
         else:
             self.nodes.setdefault(label, {})[node] = None
             if isinstance(label, Clusters):
@@ -310,30 +321,33 @@ class WaitTree:
     def _drop(self, node: Node) -> None:
         label = node.label
         if node.parent is None or label is None:
-            roots = self._roots.get(share := node.layout.share, {})
-            for at in [at for at, root in roots.items() if root is node]:
-                _discard(self._roots, share, at)
+            if self.roots.get(node.layout) is node:
+                del self.roots[node.layout]
             return
         del node.parent.children[label]
         if node.turns is not None and node.turns.node is node:
-            _discard(self.tenants, node.turns.group, node)
+            _discard(self.tenants, node.turns.tenant, node)
             node.turns = None
         if isinstance(label, str | Clusters):
             _discard(self.nodes, label, node)
             if isinstance(label, Clusters) and label not in self.nodes:
                 del self.cluster_choices[label]
-        elif node.filing is not None:
-            del self._groups[node.filing]
-            for name in _shared(node.filing):
+        elif node.position is not None:
+            del self._leaves[node.position]
+            for name in _shared(node.position):
                 self._sharing[name] -= 1
                 if not self._sharing[name]:
                     del self._sharing[name]
 
 
-def _shared(filing: Filing) -> list[Hashable]:
-    if (tenant := filing.group.tenant) is None:
-        return [*filing.constraints]
-    return [*filing.constraints, filing.group, *((each, tenant) for each in filing.constraints)]
+def _shared(position: Position) -> list[Hashable]:
+    if (tenant := position.tenant.name) is None:
+        return [*position.constraints]
+    return [
+        *position.constraints,
+        position.tenant,
+        *((each, tenant) for each in position.constraints),
+    ]
 
 
 def _discard(index: dict[Any, dict[Any, Any]], name: Hashable, entry: Hashable) -> None:

@@ -41,7 +41,7 @@ class Watches:
         return list(self._watchers.get(change, ()))
 
     def expect(self, change: Hashable, at: int | None) -> None:
-        """Time alone brings this change."""
+        """Note that time alone brings this change ``at`` that time."""
         if at is not None and at < self._due.get(change, at + 1):
             self._due[change] = at
             heapq.heappush(self._timers, (at, next(self._ties), change))

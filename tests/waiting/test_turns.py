@@ -4,6 +4,7 @@ import pytest
 
 import distq
 from distq.admission import serving
+from distq.waiting.index import wait_index
 from tests.builders import (
     binding,
     crp,
@@ -369,13 +370,13 @@ def test_gangs_that_cannot_start_yet_are_not_tried(scheduler, sort, cycles_while
     assert cycles_while_serving == []
 
 
-def test_a_status_report_that_changes_no_size_leaves_hopeless_waiters_alone(scheduler):
+def test_a_status_report_that_changes_no_size_leaves_oversized_waiters_alone(scheduler):
     scheduler.apply(karmada_cluster("x", 4), binding("never", 1, 5), settings=IMPATIENT)
     scheduler.advance(10)
     scheduler.apply(binding("small", 1))
     snapshot, busier = scheduler.worker._informer.snapshot, karmada_cluster("x", 4)
     busier["status"]["resourceSummary"]["allocated"] = {"cpu": 1}
     scheduler.apply(busier)
-    assert snapshot.ledger.waiters.aside == {"ResourceBinding/default/never": "hopeless"}
+    assert wait_index(snapshot).aside == {"ResourceBinding/default/never": "oversized"}
     scheduler.apply(karmada_cluster("x", 9))
     assert scheduler.named("scheduled") == {"small", "never"}

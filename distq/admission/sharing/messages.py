@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from math import inf
 
-from distq.admission.checks import check_share, rank
-from distq.admission.sharing.filing import share_lines
-from distq.admission.sharing.large import Nominees
+from distq.admission.checks import check_share
 from distq.admission.sharing.victims import FAIR_SHARING, OWN_QUEUE, RECLAMATION, WHILE_BORROWING
 from distq.cache.gangs import queue_priority
 from distq.cache.snapshot import Snapshot
 from distq.limits.ledger import Eviction
 from distq.limits.share import UNPREEMPTIBLE, Share, resource_of
 from distq.model.quantity import Amounts, Charges, format_amount
+from distq.waiting.index import share_lines
+from distq.waiting.nominations import CohortNominations
+from distq.waiting.ranks import order_of, rank
 
 _NAMED = 3
 
@@ -59,13 +60,13 @@ def share_refusal(
     if check.short:
         reason, message = _shortage(snapshot, share, check.requested, check.short)
         return reason, before + message + _obstacle(snapshot, share, now)
-    own = share_lines(snapshot).pending.get(key)
-    order = own.order if own else 2 * rank(snapshot, key, queue_priority(snapshot, key)) + key
-    line = snapshot.share_lines.lines.get(share.key)
-    if line and line.is_strict and (head := line.head()).order < order:
+    lines = share_lines(snapshot)
+    own, line = lines.pending.get(key), lines.lines.get(share.key)
+    order = own.order if own else order_of(rank(snapshot, key, queue_priority(snapshot, key)), key)
+    if line and share.is_strict and (head := line.head()).order < order:
         return "StrictFIFO", f"{before}{share.key} is StrictFIFO, and {head.key} comes first"
-    nominees = Nominees(snapshot, share.cohort, now, ledger.preemptions)
-    if nominee := nominees.stopping(share, order, check.requested):
+    nominations = CohortNominations(snapshot, share.cohort, now, ledger.preemptions)
+    if nominee := nominations.stopping(share, order, check.requested):
         return "insufficient", f"{before}room is kept for {nominee.key}, which has waited long"
     return None
 
@@ -73,7 +74,7 @@ def share_refusal(
 def _shortage(
     snapshot: Snapshot, share: Share, request: Amounts, short: list[str]
 ) -> tuple[str, str]:
-    too_large = [name for name in short if request[name] > share.room_when_empty(name)]
+    too_large = share.too_large({name: request[name] for name in short})
     name = (too_large or short)[0]
     resource, flavored = resource_of(name), name.removesuffix(UNPREEMPTIBLE)
 
@@ -105,7 +106,7 @@ def _shortage(
 
 
 def _obstacle(snapshot: Snapshot, share: Share, now: int) -> str:
-    """Why work that it might preempt is left alone."""
+    """Why work that the share might preempt is left alone."""
     if not (share.quota.reclaims or share.policy.within_cluster_queue != "Never"):
         return ""
     for key in sorted(snapshot.ledger.refused):

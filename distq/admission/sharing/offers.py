@@ -1,4 +1,8 @@
-"""Whose turn it is in a cohort. Each share *offers* its first waiter that fits or may preempt."""
+"""Whose turn it is in a cohort. Each share *offers* its first waiter that fits or may preempt.
+
+Shares are asked in the order of their best cases, and only while one could beat the best offer.
+So a hand-over asks few of them, however many wait.
+"""
 
 from __future__ import annotations
 
@@ -7,37 +11,34 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from distq.admission.sharing.filing import share_lines
-from distq.admission.sharing.large import Nominee, Nominees
 from distq.admission.sharing.preemption import Preemptions
 from distq.cache.snapshot import Snapshot
-from distq.limits.share import Cohort, DominantShare, Share
+from distq.limits.accounts import is_per_value
+from distq.limits.share import Cohort, Share, is_flavored
 from distq.model.quantity import Amounts, excess
-from distq.waiting.availability import Availability, flavored_positions, is_own_limit, within
-from distq.waiting.indexing import wait_tree
-from distq.waiting.min_tree import LAST, Test, Vector
+from distq.waiting.availability import Availability, Nomination, within
+from distq.waiting.index import share_lines, wait_tree
+from distq.waiting.min_tree import Test, Vector
+from distq.waiting.nominations import CohortNominations
 from distq.waiting.ranks import priority_in
-from distq.waiting.share_lines import Line
+from distq.waiting.share_lines import Line, Standing
 from distq.waiting.tree import Found, Node, Search
 
 # After so many searches for victims in vain, a share tries only for its guarantee, and then stops.
 _FAILURES, _MOST_FAILURES = 8, 40
-_NO_SHARE = (False, 0.0)
 
 TestFor = Callable[[tuple[str, ...]], Test]
 
 
 class Offer(NamedTuple):
-    """The best one sorts first."""
+    """The best offer sorts first."""
 
-    borrows: bool
-    dominant_share: DominantShare
-    order: str
+    standing: Standing
     key: str
     share: Share
     request: Amounts
     found: Found | None
-    """None unless it comes from the wait tree."""
+    """None for an untried workload, which is not in the wait tree."""
     preempts: bool
 
 
@@ -45,9 +46,9 @@ class Offer(NamedTuple):
 class _Learnt:
     """What rules out some of a share's waiters, for as long as it is being served."""
 
-    nominees: list[Nominee] = field(default_factory=list)
+    nominations: list[Nomination] = field(default_factory=list)
     failures: list[tuple[Node | None, Amounts]] = field(default_factory=list)
-    """What could not be had by preemption: by those in one group, or by anybody."""
+    """What could not be had by preemption: by the waiters of one leaf, or by anybody."""
     is_over: bool = False
 
 
@@ -55,45 +56,59 @@ class CohortOffers:
     def __init__(
         self,
         snapshot: Snapshot,
+        now: int,
+        availability: Availability,
         preemptions: Preemptions,
         cohort: Cohort,
-        now: int,
-        passed: set[str],
+        best_cases: list[tuple[Standing, Share]],
+        excluded: frozenset[str],
     ) -> None:
         self.preemptions = preemptions
-        self._snapshot, self._cohort, self._now, self._passed = snapshot, cohort, now, passed
-        self._nominees = Nominees(snapshot, cohort, now, frozenset(passed))
+        self.outdated: set[Share] = set()
+        self._snapshot, self._cohort, self._now = snapshot, cohort, now
+        self._availability = availability
+        self._after_preemption = Availability(snapshot, now, freed=preemptions.freeable)
+        self._nominations = CohortNominations(snapshot, cohort, now, excluded)
+        self._unasked = sorted(best_cases, reverse=True)
+        self._passed = set(excluded)
         self._offers: dict[Share, Offer] = {}
         self._learnt: dict[Share, _Learnt] = {}
         self._largest: Amounts = {}
         """No offer that fits is for more."""
-        self.outdated: set[Share] = set()
 
-    def best(self, availability: Availability) -> Offer | None:
+    def best(self) -> Offer | None:
         while True:
             while self.outdated:
-                share = self.outdated.pop()
-                self._offers.pop(share, None)
-                if (offer := self._offer(share, availability)) is not None:
-                    self._offers[share] = offer
-            if not self._offers:
-                return None
-            best = min(self._offers.values())
-            if best.preempts or not (
-                nominee := self._nominees.stopping(best.share, best.order, best.request)
-            ):
+                self._ask(self.outdated.pop())
+            best = min(self._offers.values(), default=None)
+            while self._unasked and (best is None or self._unasked[-1][0] < best.standing):
+                if offer := self._ask(self._unasked.pop()[1]):
+                    best = min(best or offer, offer)
+            if best is None or best.preempts:
+                return best
+            nomination = self._nominations.stopping(best.share, best.standing.order, best.request)
+            if nomination is None:
                 return best
             learnt = self._learn(best.share)
-            learnt.is_over = nominee in learnt.nominees
-            learnt.nominees.append(nominee)
+            learnt.is_over = nomination in learnt.nominations
+            learnt.nominations.append(nomination)
+
+    def is_stale(self, offer: Offer) -> bool:
+        """Whether others have taken the room on a throttle or pool since the offer was made."""
+        availability = self._after_preemption if offer.preempts else self._availability
+        return offer.found is not None and not availability.still_fits(offer.found)
+
+    def withdraw_stale(self) -> None:
+        self.outdated.update(offer.share for offer in self._offers.values() if self.is_stale(offer))
 
     def taken(self, offer: Offer) -> None:
-        """It was admitted, or room is now kept for it."""
+        """Note that the offered waiter was admitted, or that room is now kept for it."""
         self._passed.add(offer.key)
         self.outdated.add(offer.share)
-        if self._nominees.admitted(offer.share, offer.key):
+        self._after_preemption.forget()
+        if self._nominations.admitted(offer.share, offer.key):
             for share, learnt in self._learnt.items():
-                learnt.nominees = [each for each in learnt.nominees if each.key != offer.key]
+                learnt.nominations = [each for each in learnt.nominations if each.key != offer.key]
                 self.outdated.add(share)
         lent, taken = self._cohort.lent, self._cohort.taken
         for name, most in self._largest.items():
@@ -111,94 +126,92 @@ class CohortOffers:
 
     def cannot_preempt(self, offer: Offer, *, nor_can_larger: bool) -> None:
         self.pass_over(offer)
-        # What stops one that has more limits than its share says nothing of those with other ones.
-        group = offer.found and offer.found.waiter.group
-        group = group if group and group.filing and group.filing.constraints else None
+        # What stops a waiter with limits besides its share says nothing of those with other ones.
+        leaf = offer.found and offer.found.waiter.leaf
+        leaf = leaf if leaf and leaf.position and len(leaf.position.constraints) > 1 else None
         request = offer.request if nor_can_larger else {"": 1}
-        self._learn(offer.share).failures.append((group, request))
+        self._learn(offer.share).failures.append((leaf, request))
 
     def _learn(self, share: Share) -> _Learnt:
         self.outdated.add(share)
         return self._learnt.setdefault(share, _Learnt())
 
-    def _offer(self, share: Share, availability: Availability) -> Offer | None:
+    def _ask(self, share: Share) -> Offer | None:
         line = share_lines(self._snapshot).lines.get(share.key)
-        if line is None:
+        if line is None or (offer := self._offer(share, line)) is None:
+            self._offers.pop(share, None)
             return None
-        if (learnt := self._learnt.get(share)) is None and line.in_trees == line.length:
+        self._offers[share] = offer
+        return offer
+
+    def _offer(self, share: Share, line: Line) -> Offer | None:
+        if (learnt := self._learnt.get(share)) is None and line.untried == line.length:
             order, _, key, _, request, _ = line.head()
             if key not in self._passed and not share.short(request):
                 return self._make(share, order, key, request, None, False)
-        if (learnt := learnt or _Learnt()).is_over:
+        if learnt and learnt.is_over:
             return None
-        if line.is_strict:
-            return self._head(share, line, learnt)
-        fitting = self._first(share, line, self._fit(share, learnt), availability, LAST, False)
-        if len(learnt.failures) >= _MOST_FAILURES or not self.preemptions.is_possible(share):
+        fitting = None
+        if line.untried or self._availability.reaches(share.key):
+            fits = self._fits(share, learnt.nominations if learnt else [])
+            fitting = self._first(share, line, fits, line.offered_before(share), False)
+        if not self.preemptions.is_possible(share):
             return fitting
-        before, hope = fitting.order if fitting else LAST, self._hope(share, learnt)
-        return self._first(share, line, hope, availability, before, True) or fitting
+        failures = learnt.failures if learnt else []
+        before = fitting.standing.order if fitting else line.offered_before(share)
+        head = line.head().order
+        if (
+            head >= before
+            or len(failures) >= _MOST_FAILURES
+            or not self.preemptions.is_worth_trying(share, line, line.least(), priority_in(head))
+            or not (line.untried or self._after_preemption.reaches(share.key))
+        ):
+            return fitting
 
-    def _head(self, share: Share, line: Line, learnt: _Learnt) -> Offer | None:
-        order, least, key, _, request, _ = line.head()
-        if key in self._passed:
-            return None
-        if self._fit(share, learnt)(tuple(request))(least, order):
-            return self._make(share, order, key, request, None, False)
-        may_preempt = self.preemptions.is_worth_trying(share, request, priority_in(order))
-        return self._make(share, order, key, request, None, True) if may_preempt else None
+        def may_preempt(names: tuple[str, ...], least: Vector, order: str) -> bool:
+            request = _request(names, least)
+            if len(failures) >= _FAILURES and share.would_borrow(request):
+                return False
+            is_worth_it = self.preemptions.is_worth_trying(share, line, request, priority_in(order))
+            return is_worth_it and not _has_failed(failures, None, request)
 
-    def _fit(self, share: Share, learnt: _Learnt) -> TestFor:
+        return self._first(share, line, lambda n: partial(may_preempt, n), before, True) or fitting
+
+    def _fits(self, share: Share, nominations: list[Nomination]) -> TestFor:
         def test_for(names: tuple[str, ...]) -> Test:
             has_room = within(share.room, names)
-            if not learnt.nominees:
+            if not nominations:
                 return has_room
-            tests = [has_room, *(nominee.test(share, names) for nominee in learnt.nominees)]
+            tests = [has_room, *(self._nominations.test(n, share, names) for n in nominations)]
             return lambda least, order: all(test(least, order) for test in tests)
 
         return test_for
 
-    def _hope(self, share: Share, learnt: _Learnt) -> TestFor:
-        def test(names: tuple[str, ...], least: Vector, order: str) -> bool:
-            request = _request(names, least)
-            if len(learnt.failures) >= _FAILURES and share.would_borrow(request):
-                return False
-            is_hopeful = self.preemptions.is_worth_trying(share, request, priority_in(order))
-            return is_hopeful and not _has_failed(learnt, None, request)
-
-        return lambda names: partial(test, names)
-
     def _first(
-        self,
-        share: Share,
-        line: Line,
-        test_for: TestFor,
-        availability: Availability,
-        before: str,
-        preempts: bool,
+        self, share: Share, line: Line, test_for: TestFor, before: str, preempts: bool
     ) -> Offer | None:
-        """The first newcomer or waiter that passes."""
+        """An offer of the line's first untried workload or waiter that passes the tests."""
         best = None
-        for names, newcomers in line.trees.items():
-            for each in newcomers.passing(test_for(names), before):
+        for (is_untried, names), pending in line.trees.items():
+            for each in pending.passing(test_for(names), before) if is_untried else ():
                 if each.key not in self._passed:
                     best, before = each, each.order
                     break
 
         def test(node: Node) -> Test | None:
-            if node.label is None:
-                return test_for(node.layout.quota)
-            if not preempts or is_own_limit(node.label):
-                return availability.test(node)
-            if node.filing is None or (learnt := self._learnt.get(share)) is None:
-                return None
             names = node.layout.quota
-            return lambda least, order: not _has_failed(learnt, node, _request(names, least))
+            if node.label == share.key:
+                return test_for(names)
+            if not preempts or (is_per_value(node.label) and not share.is_strict):
+                return self._availability.test(node)
+            if node.position is None or (learnt := self._learnt.get(share)) is None:
+                return self._after_preemption.test(node)
+            return lambda least, _: not _has_failed(learnt.failures, node, _request(names, least))
 
         tree = wait_tree(self._snapshot, self._now)
-        roots = tree.roots(share.key, with_dormant=preempts)
-        search = Search(test, availability.lasting, self._passed)
-        if roots and (found := tree.first(roots, search, before)):
+        nodes = [n for n in tree.nodes.get(share.key, ()) if preempts or not n.layout.inadmissible]
+        search = Search(test, self._availability.lasting, self._passed)
+        if found := tree.first(nodes, search, before):
             key = found.waiter.key
             request = self._snapshot.ledger.waiters.waits[key].requested.get(share.key, {})
             return self._make(share, found.order, key, request, found, preempts)
@@ -213,21 +226,21 @@ class CohortOffers:
         found: Found | None,
         preempts: bool,
     ) -> Offer:
-        borrows, is_fair = share.would_borrow(request), self._snapshot.settings.fair_sharing
-        figure = share.dominant_share(request) if is_fair else _NO_SHARE
         if not preempts:
             for name, amount in request.items():
                 if amount > self._largest.get(name, 0):
                     self._largest[name] = amount
-        return Offer(borrows, figure, order, key, share, request, found, preempts)
+        standing = Standing.of(share, request, order, self._snapshot.settings.fair_sharing)
+        return Offer(standing, key, share, request, found, preempts)
 
 
 def _request(names: tuple[str, ...], least: Vector) -> Amounts:
-    return {
-        name: least[position] for position, name in flavored_positions(names) if least[position]
-    }
+    """The part of a vector that is requested of a share."""
+    return {name: least[at] for at, name in enumerate(names, 1) if least[at] and is_flavored(name)}
 
 
-def _has_failed(learnt: _Learnt, group: Node | None, request: Amounts) -> bool:
-    """Whether one ahead of it could not even have less."""
-    return any(where is group and not excess(less, request) for where, less in learnt.failures)
+def _has_failed(
+    failures: list[tuple[Node | None, Amounts]], leaf: Node | None, request: Amounts
+) -> bool:
+    """Whether a waiter further ahead could not even have less."""
+    return any(where is leaf and not excess(less, request) for where, less in failures)

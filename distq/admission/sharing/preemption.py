@@ -8,15 +8,17 @@ from functools import cached_property, partial
 from math import inf
 
 from distq.admission.proposals import Proposal, propose
-from distq.admission.sharing.filing import share_lines
-from distq.admission.sharing.holders import Holder, counted_on_until, held_by, holders_of
-from distq.admission.sharing.victims import Victims, VictimSearch, is_hopeless
-from distq.cache.gangs import arrival_of
+from distq.admission.sharing.victims import Victims, VictimSearch, is_beyond_preemption
+from distq.cache.candidates import Candidate, candidates_in, counted_on_until, held_by
+from distq.cache.gangs import arrival_of, share_of
 from distq.cache.snapshot import Snapshot
 from distq.clock import millis
 from distq.limits.share import Cohort, DominantShare, Share
 from distq.model.quantity import Amounts, Charges, add_charges
 from distq.model.rate import RATE
+from distq.waiting.clusters import capacity_of
+from distq.waiting.index import share_lines
+from distq.waiting.share_lines import Line
 
 _POOLS_TRIED = 8
 
@@ -28,24 +30,25 @@ class Evictions:
     key: str
     """The preemptor, or a queue that is being drained."""
     victims: dict[str, str]
-    """With the reasons. A gang is here as its members."""
+    """Each victim with the reason. A gang is listed as its members."""
     kept: Charges | None = None
     """The room to keep for a preemptor."""
     leaving: list[str] = field(default_factory=list)
-    """Others whose room it counts on, since they are about to end."""
+    """Others whose room the preemptor counts on, since they are about to end."""
 
 
 class Preemptions:
-    """One cohort's, while it is being served."""
+    """The preemptions in one cohort, while that is being served."""
 
     def __init__(self, snapshot: Snapshot, cohort: Cohort, now: int) -> None:
         self._snapshot, self._cohort, self._now = snapshot, cohort, now
         self._fair = snapshot.settings.fair_sharing
-        self.just_admitted: set[str] = set()
-        """They can be victims only in a later commit."""
+        self._just_admitted: set[str] = set()
+        """Workloads that can be victims only in a later commit."""
         self.again_at: float = inf
         """When time alone may give another answer."""
-        self.has_failed = False
+        self._has_failed = False
+        self._freeable: Charges | None = None
 
     @cached_property
     def leaving(self) -> dict[str, float]:
@@ -66,23 +69,51 @@ class Preemptions:
         self.again_at = min([self.again_at, *self.leaving.values()])
 
     def admitted(self, keys: Iterable[str]) -> None:
-        self.just_admitted.update(keys)
+        self._just_admitted.update(keys)
         self.__dict__.pop("_borrowers", None)
 
     @cached_property
     def _borrowers(self) -> list[tuple[DominantShare, Share]]:
-        """The one with the highest share first."""
-        over = ((s.dominant_share(), s) for s in self._cohort.shares.values() if s.borrowed())
+        """The shares that borrow, the highest dominant share first."""
+        in_use = (s for s in self._cohort.shares.values() if any(s.usage.values()))
+        over = ((s.dominant_share(), s) for s in in_use if s.borrowed())
         return sorted(over, key=lambda borrower: borrower[0], reverse=True)
 
+    def freeable(self) -> Charges:
+        """The most that preemption could free on throttles and pools."""
+        if self._freeable is None:
+            self._freeable = held_by(self._snapshot, self.leaving)
+            for share in self._cohort.shares.values():
+                if self._may_lose_work(share):
+                    for candidate in self._evictable(share):
+                        add_charges(self._freeable, candidate.charges)
+        return self._freeable
+
+    def _may_lose_work(self, share: Share) -> bool:
+        if share.key not in self._snapshot.ledger.holders:
+            return False
+        return share.policy.within_cluster_queue != "Never" or bool(share.borrowed())
+
+    @property
+    def has_missed_victims(self) -> bool:
+        """Whether what was just admitted may be what a search for victims lacked."""
+        if self._has_failed or self._freeable is None:
+            return self._has_failed and bool(self._just_admitted)
+        shares = (share_of(self._snapshot, key) for key in self._just_admitted)
+        return any(map(self._may_lose_work, filter(None, shares)))
+
     def is_possible(self, share: Share) -> bool:
-        """For any of the share's waiters."""
+        """Whether any of the share's waiters might preempt."""
         if share.policy.within_cluster_queue != "Never":
             return True
         return share.quota.reclaims and any(s is not share for _, s in self._borrowers[:2])
 
-    def is_worth_trying(self, share: Share, request: Amounts, priority: int) -> bool:
-        """It is quick, and never turns true for a larger request or a lower priority."""
+    def is_worth_trying(self, share: Share, line: Line, request: Amounts, priority: int) -> bool:
+        """A quick test, which never turns true for a larger request or a lower priority."""
+        if not share.short(line.largest) and (
+            not share.quota.reclaims or share.would_borrow(request)
+        ):
+            return False  # Room on a throttle or a pool is taken back only for a guarantee.
         policy = share.policy
         highest = next((figure for figure, s in self._borrowers if s is not share), None)
         if share.quota.reclaims and highest is not None:
@@ -94,12 +125,12 @@ class Preemptions:
                 may_borrow = policy.borrow_within_cohort.policy != "Never"
                 is_in_reach = may_borrow or not share.would_borrow(request)
             if is_in_reach:
-                return not is_hopeless(share, request, fair=self._fair)
+                return not is_beyond_preemption(share, request, fair=self._fair)
         if policy.within_cluster_queue == "Never":
             return False
-        lowest = next((h.priority for h in self._holders(share)), inf)
+        lowest = next((h.priority for h in self._candidates(share)), inf)
         is_above = priority - (policy.within_cluster_queue == "LowerPriority") >= lowest
-        return is_above and not is_hopeless(share, request, fair=self._fair)
+        return is_above and not is_beyond_preemption(share, request, fair=self._fair)
 
     def could_start_once_left(self, key: str) -> bool:
         ledger = self._snapshot.ledger
@@ -111,30 +142,32 @@ class Preemptions:
         return bool(proposal.share) and not proposal.blocked
 
     def plan(self, key: str) -> Evictions | None:
-        """For one that cannot start now."""
+        """The evictions that would let a blocked waiter start, if there are any."""
         snapshot, leaving = self._snapshot, list(self.leaving)
         with snapshot.ledger.supposing_freed(self._held_by_leaving):
             proposal = propose(snapshot, key, self._now)
             if proposal.share and not proposal.blocked and leaving:
                 return Evictions(key, {}, proposal.requested, leaving)
             for victims in self._choices(proposal) if proposal.blocked else ():
-                reasons = {member: why for holder, why in victims for member in holder.members}
+                reasons = {
+                    member: why for candidate, why in victims for member in candidate.members
+                }
                 with snapshot.ledger.supposing_freed(held_by(snapshot, reasons)):
                     afterwards = propose(snapshot, key, self._now)
                 if afterwards.share and not afterwards.blocked:
                     return Evictions(key, reasons, afterwards.requested, leaving)
-        self.has_failed = True
+        self._has_failed = True
         return None
 
     def _choices(self, proposal: Proposal) -> Iterator[Victims]:
-        """Kueue's first. It knows nothing of throttles or pools, so others follow that do."""
+        """Yield sets of victims: Kueue's choice, then choices that mind throttles and pools."""
         if proposal.share is None:
             return
         snapshot, key = self._snapshot, proposal.key
         share, request, short = proposal.share
-        if is_hopeless(share, request, fair=self._fair):
+        if is_beyond_preemption(share, request, fair=self._fair):
             return
-        # One that has been preempted only takes back its guarantee, so no chain can close.
+        # A workload that has been preempted only takes back its guarantee, so no chain can close.
         members = [plan.key for plan in proposal.plans]
         was_victim = any(snapshot.ledger.allocation(member).eviction for member in members)
         search = partial(
@@ -143,40 +176,40 @@ class Preemptions:
             request=request,
             priority=proposal.priority,
             short=short or [name for name in request if share.is_limited(name)],
-            is_newer=lambda holder: _is_newer(snapshot, holder, key, members[0]),
+            is_newer=lambda candidate: _is_newer(snapshot, candidate, key, members[0]),
             only_reclaims=was_victim or not short,
         )
         if short:
-            if (victims := search(holders=self._evictable).run(fair=self._fair)) is None:
+            if (victims := search(evictable=self._evictable).find(fair=self._fair)) is None:
                 return
             yield victims
         elif not share.quota.reclaims or share.would_borrow(request):
             return
-        for lacking in _lacking_elsewhere(snapshot, proposal):
+        for lacking in _lacking_elsewhere(snapshot, proposal, self._now):
             nearby_first = partial(self._nearby_first, lacking)
-            if victims := search(holders=nearby_first, elsewhere=lacking).run(fair=self._fair):
+            if victims := search(evictable=nearby_first, elsewhere=lacking).find(fair=self._fair):
                 yield victims
 
-    def _holders(self, share: Share) -> list[Holder]:
+    def _candidates(self, share: Share) -> list[Candidate]:
         share_lines(self._snapshot)
-        return holders_of(self._snapshot, share)
+        return candidates_in(self._snapshot, share)
 
-    def _evictable(self, share: Share) -> Iterator[Holder]:
+    def _evictable(self, share: Share) -> Iterator[Candidate]:
         least_run = millis(self._snapshot.settings.min_run_time)
-        for holder in self._holders(share):
-            if any(m in self.leaving or m in self.just_admitted for m in holder.members):
+        for candidate in self._candidates(share):
+            if any(m in self.leaving or m in self._just_admitted for m in candidate.members):
                 continue
-            safe_until = holder.admitted_at + least_run if least_run else 0
-            safe_until = max(safe_until, refused_until(self._snapshot, holder.members))
+            safe_until = candidate.admitted_at + least_run if least_run else 0
+            safe_until = max(safe_until, refused_until(self._snapshot, candidate.members))
             if safe_until > self._now:
                 self.again_at = min(self.again_at, safe_until)
             else:
-                yield holder
+                yield candidate
 
-    def _nearby_first(self, lacking: Charges, share: Share) -> list[Holder]:
+    def _nearby_first(self, lacking: Charges, share: Share) -> list[Candidate]:
         return sorted(
-            holder._replace(is_last_resort=not lacking.keys() <= holder.charges.keys())
-            for holder in self._evictable(share)
+            candidate._replace(is_last_resort=not lacking.keys() <= candidate.charges.keys())
+            for candidate in self._evictable(share)
         )
 
 
@@ -185,38 +218,29 @@ def refused_until(snapshot: Snapshot, keys: Iterable[str]) -> int:
     return max((mark.until for mark in marks if mark), default=0)
 
 
-def _is_newer(snapshot: Snapshot, holder: Holder, preemptor: str, member: str) -> bool:
-    theirs, own = (snapshot.workloads[key].created_at for key in (holder.members[0], member))
+def _is_newer(snapshot: Snapshot, candidate: Candidate, preemptor: str, member: str) -> bool:
+    theirs, own = (snapshot.workloads[key].created_at for key in (candidate.members[0], member))
     if theirs is not None and own is not None:
         return theirs > own
     arrival = arrival_of(snapshot, preemptor)
-    return 0 < arrival < snapshot.ledger.allocation(holder.members[0]).arrival
+    return 0 < arrival < snapshot.ledger.allocation(candidate.members[0]).arrival
 
 
-def _lacking_elsewhere(snapshot: Snapshot, proposal: Proposal) -> list[Charges]:
-    """What it lacks on its throttles and on a pool, for each of the pools that lack least."""
+def _lacking_elsewhere(snapshot: Snapshot, proposal: Proposal, now: int) -> list[Charges]:
+    """What a proposal lacks on its throttles and a pool, for each pool that lacks least."""
     on_throttles: Charges = {}
     for check in proposal.refusals:
         if check.resource == RATE or check.verdict == "pod-requests-exceeds-threshold":
             return []
-        spare = int(snapshot.settings.throttled_on_equal)
-        on_throttles[check.account] = {
-            name: lacks
-            for name, amount in check.requested.items()
-            if name in check.limits and name != RATE
-            if (lacks := check.used.get(name, 0) + amount + spare - check.limits[name]) > 0
-        }
+        lacking = snapshot.throttle_limit(check.account, now).lacking(check.requested)
+        on_throttles[check.account] = {name: n for name, n in lacking.items() if name != RATE}
     ranking = proposal.plans[0].outcome.ranking
     if len(proposal.insufficient) != 1 or ranking is None:
         return [on_throttles] if on_throttles and not proposal.insufficient else []
     need, pools = proposal.requested[proposal.insufficient[0]], list[tuple[float, Charges]]()
+    capacity = capacity_of(snapshot, proposal.insufficient[0])
     for pool in map(ranking.table.at, ranking.rows.tolist()):
-        missing = {
-            name: lacks
-            for name, amount in need.items()
-            if name in pool.limits
-            if (lacks := snapshot.ledger.taken(pool.key, name) + amount - pool.limits[name]) > 0
-        }
+        missing = capacity.limit(pool).lacking(need)
         if missing and any(
             _is_evictable(snapshot, k) for k in snapshot.ledger.holders.get(pool.key, ())
         ):

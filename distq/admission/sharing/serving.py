@@ -4,25 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from math import inf
+from operator import itemgetter
 
 from distq.admission.proposals import Proposal, propose
-from distq.admission.sharing.filing import share_lines
-from distq.admission.sharing.holders import counted_on_until
 from distq.admission.sharing.offers import CohortOffers, Offer
 from distq.admission.sharing.preemption import Evictions, Preemptions, refused_until
+from distq.cache.candidates import counted_on_until
 from distq.cache.gangs import share_of
 from distq.cache.snapshot import Snapshot
 from distq.heartbeat import Task
-from distq.limits.share import Cohort
+from distq.limits.share import Cohort, Share
 from distq.waiting.availability import Availability
+from distq.waiting.index import share_lines, wait_tree
+from distq.waiting.min_tree import LAST
+from distq.waiting.share_lines import Standing
 
 _MOST_PREEMPTORS = 500
-"""Every commit reads what is kept for them."""
+"""Every commit reads what is kept for the preemptors."""
 _DRAINED_AT_ONCE = 200
 
 
-def take_turn(snapshot: Snapshot, proposal: Proposal) -> None:
-    """In a cycle of its own, one that has company in its cohort only joins the line."""
+def defer_to_cohort(snapshot: Snapshot, proposal: Proposal) -> None:
+    """In a cycle of its own, a workload only joins the line if others wait in its cohort."""
     if proposal.share is not None:
         company = proposal.share.share.cohort.shares
         if share_lines(snapshot).has_others(proposal.key, company):
@@ -32,8 +35,11 @@ def take_turn(snapshot: Snapshot, proposal: Proposal) -> None:
 class ShareServing:
     """The caller assumes each result before it asks for the next."""
 
-    def __init__(self, snapshot: Snapshot, now: int) -> None:
-        self._snapshot, self._now = snapshot, now
+    def __init__(self, snapshot: Snapshot, now: int, availability: Availability) -> None:
+        self._snapshot, self._now, self._availability = snapshot, now, availability
+        self._excluded: frozenset[str] = frozenset()
+        self._unasked: list[tuple[str, list[tuple[Standing, Share]]]] = []
+        """For each cohort that has made no offer yet, its first order and its best cases."""
         self._preemptions: dict[Cohort, Preemptions] = {}
         self._cohorts: dict[Cohort, CohortOffers] = {}
         self._best: dict[Cohort, tuple[str, Offer]] = {}
@@ -45,8 +51,7 @@ class ShareServing:
         """When to serve again, even if nothing happens."""
         times = [self._again_at]
         for each in self._preemptions.values():
-            # What was admitted may be what a search for victims was missing.
-            times.append(self._now if each.has_failed and each.just_admitted else each.again_at)
+            times.append(self._now if each.has_missed_victims else each.again_at)
         return None if min(times) == inf else int(min(times))
 
     def begin(self) -> Iterator[Proposal | Evictions | str]:
@@ -57,48 +62,72 @@ class ShareServing:
             try:
                 with Task(key):
                     proposal = self._go_on(key)
-            except Exception:  # Its own cycle will record the error.
+            except Exception:  # The waiter's own cycle will record the error.
                 yield key
             else:
                 yield from filter(None, [proposal])
         # A victim never comes back ahead of its preemptor.
         victims = {victim for each in preemptors.values() for victim in each.victims}
         gangs = (w.gang for w in filter(None, map(snapshot.workloads.get, victims)))
-        passed = {*preemptors, *victims, *filter(None, gangs)}
-        for share in map(snapshot.shares.by_key.get, share_lines(snapshot).lines):
-            if share is not None:
-                if (cohort := share.cohort) not in self._cohorts:
-                    own = self._preemptions_in(cohort)
-                    self._cohorts[cohort] = CohortOffers(snapshot, own, cohort, self._now, passed)
-                self._cohorts[cohort].outdated.add(share)
-        self._outdated = set(self._cohorts)
+        self._excluded = frozenset({*preemptors, *victims, *filter(None, gangs)})
+        by_cohort: dict[Cohort, list[tuple[Standing, Share]]] = {}
+        for share, best_case in self._best_cases():
+            by_cohort.setdefault(share.cohort, []).append((best_case, share))
+        firsts = ((min([case.order for case, _ in cases]), cases) for cases in by_cohort.values())
+        self._unasked = sorted(firsts, key=itemgetter(0), reverse=True)
 
-    def best(self, availability: Availability) -> Offer | None:
+    def _best_cases(self) -> Iterator[tuple[Share, Standing]]:
+        snapshot = self._snapshot
+        tree = wait_tree(snapshot, self._now) if snapshot.has_turns else None
+        for key, line in share_lines(snapshot).lines.items():
+            if (share := snapshot.shares.by_key.get(key)) is not None:
+                case = line.best_case(share, snapshot.settings.fair_sharing)
+                if tree and not line.untried:  # Only the tree knows of turns.
+                    orders = [node.tree.order for node in tree.nodes.get(key, ()) if node.tree]
+                    case = Standing(*case[:2], min(orders, default=case.order))
+                yield share, case
+
+    def best(self) -> Offer | None:
         """Cohorts come in the order of their best offers' ranks."""
-        while self._outdated:
-            self._best.pop(cohort := self._outdated.pop(), None)
-            if (offer := self._cohorts[cohort].best(availability)) is not None:
-                self._best[cohort] = offer.order, offer
-        return min(self._best.values())[1] if self._best else None
+        while True:
+            while self._outdated:
+                self._best.pop(cohort := self._outdated.pop(), None)
+                if (offer := self._cohorts[cohort].best()) is not None:
+                    self._best[cohort] = offer.standing.order, offer
+            order, best = min(self._best.values(), default=(LAST, None))
+            if self._unasked and self._unasked[-1][0] < order:
+                self._ask(self._unasked.pop()[1])
+            elif best is not None and self._cohorts[best.share.cohort].is_stale(best):
+                self._offers(best).withdraw_stale()
+            else:
+                return best
+
+    def _ask(self, best_cases: list[tuple[Standing, Share]]) -> None:
+        self._outdated.add(cohort := best_cases[0][1].cohort)
+        preemptions = self._preemptions_in(cohort)
+        self._cohorts[cohort] = CohortOffers(
+            self._snapshot,
+            self._now,
+            self._availability,
+            preemptions,
+            cohort,
+            best_cases,
+            self._excluded,
+        )
 
     def look_again(self, offer: Offer) -> None:
         self._offers(offer).outdated.add(offer.share)
 
     def tried(self, offer: Offer, result: Proposal | str | None) -> None:
-        """It looked as if it fitted."""
+        """Note the result of the cycle for an offer that looked as if it fitted."""
         offers = self._offers(offer)
         if isinstance(result, Proposal) and result.share and not result.blocked:
             offers.preemptions.admitted([plan.key for plan in result.plans])
             offers.taken(offer)
         elif isinstance(result, Proposal) and not (result.blocked or result.lacks_capacity):
-            offers.taken(offer)  # It has left the line.
+            offers.taken(offer)  # The waiter has left the line.
         else:
             offers.pass_over(offer)
-
-    def may_preempt_instead(self, offer: Offer) -> bool:
-        """A strict line's first is offered by its share's room alone, and may lack other room."""
-        preemptions = self._offers(offer).preemptions
-        return offer.share.is_strict and preemptions.is_possible(offer.share)
 
     def preempt(self, offer: Offer) -> Proposal | Evictions | str | None:
         snapshot, offers, key = self._snapshot, self._offers(offer), offer.key
@@ -106,13 +135,13 @@ class ShareServing:
         try:
             with Task(key):
                 if key not in snapshot.ledger.waiters.waits:
-                    # It joins the wait queues first, which has them served again.
+                    # An untried workload joins the wait queues first, which has them served again.
                     offers.end_share(offer)
-                    take_turn(snapshot, proposal := propose(snapshot, key, self._now))
+                    defer_to_cohort(snapshot, proposal := propose(snapshot, key, self._now))
                     return proposal
                 if len(snapshot.ledger.preemptions) < _MOST_PREEMPTORS:
                     evictions = offers.preemptions.plan(key)
-        except Exception:  # Its own cycle will record the error.
+        except Exception:  # The waiter's own cycle will record the error.
             offers.pass_over(offer)
             return key
         if evictions is None:

@@ -9,12 +9,12 @@ from functools import partial
 from itertools import chain, takewhile
 from math import inf
 
-from distq.admission.sharing.holders import Holder
+from distq.cache.candidates import Candidate
 from distq.limits.share import DominantShare, Share
 from distq.model.quantity import Amounts, Charges, add_amounts, add_charges, growth
 
-Victims = list[tuple[Holder, str]]
-"""Each with its reason."""
+Victims = list[tuple[Candidate, str]]
+"""Each victim with the reason for evicting it."""
 
 OWN_QUEUE = "InClusterQueue"
 RECLAMATION = "InCohortReclamation"
@@ -22,8 +22,8 @@ WHILE_BORROWING = "InCohortReclaimWhileBorrowing"
 FAIR_SHARING = "InCohortFairSharing"
 
 
-def is_hopeless(share: Share, request: Amounts, *, fair: bool) -> bool:
-    """Whether no preemption could give it room."""
+def is_beyond_preemption(share: Share, request: Amounts, *, fair: bool) -> bool:
+    """Whether no preemption could make room for the request."""
     policy = share.policy
     may_borrow = policy.borrow_within_cohort.policy != "Never" or (fair and share.quota.reclaims)
     return any(
@@ -36,23 +36,23 @@ def is_hopeless(share: Share, request: Amounts, *, fair: bool) -> bool:
 
 @dataclass
 class VictimSearch:
-    """It takes candidates out of the shares' usage as it goes, and puts them all back."""
+    """The search takes candidates out of the shares' usage as it goes, and puts them all back."""
 
     share: Share
     request: Amounts
     priority: int
     short: list[str]
     """The resources that a candidate must hold one of."""
-    holders: Callable[[Share], Iterable[Holder]]
-    """Those of a share that may be evicted now, in order."""
-    is_newer: Callable[[Holder], bool]
+    evictable: Callable[[Share], Iterable[Candidate]]
+    """A share's candidates that may be evicted now, in order."""
+    is_newer: Callable[[Candidate], bool]
     only_reclaims: bool = False
     elsewhere: Charges = field(default_factory=dict)
     """What the victims must also free on throttles and on a pool."""
     _removed: Victims = field(default_factory=list)
     _freed: Charges = field(default_factory=dict)
 
-    def run(self, *, fair: bool) -> Victims | None:
+    def find(self, *, fair: bool) -> Victims | None:
         share = self.share
         if self.only_reclaims and share.would_borrow(self.request):
             return None
@@ -69,16 +69,16 @@ class VictimSearch:
     def _is_over(self, share: Share) -> bool:
         return any(share.unused(name) < 0 for name in self.short)
 
-    def _candidates(self, share: Share) -> Iterator[Holder]:
+    def _candidates(self, share: Share) -> Iterator[Candidate]:
         policy: str = self.share.policy.reclaim_within_cohort
         if share is self.share:
             policy = "Never" if self.only_reclaims else self.share.policy.within_cluster_queue
-        for holder in () if policy == "Never" else self.holders(share):
-            is_allowed = policy == "Any" or holder.priority < self.priority
-            if policy == "LowerOrNewerEqualPriority" and holder.priority == self.priority:
-                is_allowed = self.is_newer(holder)
-            if is_allowed and any(name in holder.amounts for name in self.short):
-                yield holder
+        for candidate in () if policy == "Never" else self.evictable(share):
+            is_allowed = policy == "Any" or candidate.priority < self.priority
+            if policy == "LowerOrNewerEqualPriority" and candidate.priority == self.priority:
+                is_allowed = self.is_newer(candidate)
+            if is_allowed and any(name in candidate.amounts for name in self.short):
+                yield candidate
 
     def _attempt(self, search: Callable[[], bool], *, strict: bool = False) -> Victims | None:
         """Remove until the goal is reached, then spare all who can be, the last removed first."""
@@ -96,15 +96,15 @@ class VictimSearch:
             while self._removed:
                 self._move(self._removed.pop()[0], 1)
 
-    def _move(self, holder: Holder, sign: int) -> None:
-        self.share.cohort.shares[holder.share].add(holder.amounts, sign)
+    def _move(self, candidate: Candidate, sign: int) -> None:
+        self.share.cohort.shares[candidate.share].add(candidate.amounts, sign)
         if self.elsewhere:
-            add_charges(self._freed, holder.charges, -sign)
+            add_charges(self._freed, candidate.charges, -sign)
 
-    def _remove(self, holder: Holder, reason: str, *, strict: bool = False) -> bool:
-        """Returns whether that was enough."""
-        self._removed.append((holder, reason))
-        self._move(holder, -1)
+    def _remove(self, candidate: Candidate, reason: str, *, strict: bool = False) -> bool:
+        """Returns whether enough has now been removed."""
+        self._removed.append((candidate, reason))
+        self._move(candidate, -1)
         return self._is_reached(strict)
 
     def _is_reached(self, strict: bool) -> bool:
@@ -135,20 +135,20 @@ class VictimSearch:
         return None
 
     def _walk(self, others: list[Share], cheap_below: float, *, strict: bool) -> bool:
-        def while_over(other: Share) -> Iterator[Holder]:
+        def while_over(other: Share) -> Iterator[Candidate]:
             return takewhile(lambda _: self._is_over(other), self._candidates(other))
 
         foreign = heapq.merge(*map(while_over, others if strict or cheap_below > -inf else ()))
-        for holder in chain(foreign, self._candidates(self.share)):
-            if holder.share == self.share.key:
+        for candidate in chain(foreign, self._candidates(self.share)):
+            if candidate.share == self.share.key:
                 reason = OWN_QUEUE
-            elif holder.priority < cheap_below:
+            elif candidate.priority < cheap_below:
                 reason = WHILE_BORROWING
             elif strict:
                 reason = RECLAMATION
             else:
                 continue
-            if self._remove(holder, reason, strict=strict):
+            if self._remove(candidate, reason, strict=strict):
                 return True
         return False
 
@@ -159,9 +159,9 @@ class VictimSearch:
         is_entitled = all(self.request[name] <= own.unused(name) for name in self.short)
         rest = {share: self._candidates(share) for share in (own, *others)}
         heads = {share: head for share in rest if (head := next(rest[share], None))}
-        deferred: dict[Share, Holder] = {}
+        deferred: dict[Share, Candidate] = {}
         while (share := self._pick(heads)) is not None:
-            chosen: Holder | None = heads.pop(share)
+            chosen: Candidate | None = heads.pop(share)
             if chosen and share is not own and not is_entitled:
                 first, chosen = chosen, self._first_fair(share, chain([chosen], rest[share]))
                 if chosen is not first:
@@ -173,16 +173,18 @@ class VictimSearch:
                 if (head := next(rest[share], None)) is not None:
                     heads[share] = head
         while (share := self._pick(deferred)) is not None:
-            holder = deferred.pop(share)
-            if share.dominant_share() > self._share_of(own) and self._remove(holder, FAIR_SHARING):
+            candidate = deferred.pop(share)
+            if share.dominant_share() > self._share_of(own) and self._remove(
+                candidate, FAIR_SHARING
+            ):
                 return True
         return False
 
     def _share_of(self, share: Share) -> DominantShare:
         return share.dominant_share(self.request if share is self.share else None)
 
-    def _pick(self, heads: dict[Share, Holder]) -> Share | None:
-        def order(share: Share) -> tuple[bool, float, bool, bool, Holder]:
+    def _pick(self, heads: dict[Share, Candidate]) -> Share | None:
+        def order(share: Share) -> tuple[bool, float, bool, bool, Candidate]:
             is_infinite, figure = self._share_of(share)
             return (
                 not is_infinite,
@@ -195,19 +197,19 @@ class VictimSearch:
         eligible = [share for share in heads if share is self.share or share.borrowed()]
         return min(eligible, key=order) if eligible[1:] else next(iter(eligible), None)
 
-    def _first_fair(self, share: Share, candidates: Iterable[Holder]) -> Holder | None:
-        """The first without which its queue would have no less than the preemptor's."""
+    def _first_fair(self, share: Share, candidates: Iterable[Candidate]) -> Candidate | None:
+        """The first candidate without which its queue has no less than the preemptor's."""
         own = self._share_of(self.share)
         if share.dominant_share() < own:
             return None
         return next((c for c in candidates if share.dominant_share(c.amounts, -1) >= own), None)
 
     def _invites_reprisal(self, victims: Victims, began: dict[str, DominantShare]) -> bool:
-        """Sparing its own queue's work may have left it above a victim's queue, which could then
-        take the room back. Kueue does not look.
+        """Sparing its own work may have left the preemptor's queue above a victim's, which could
+        then take the room back. Kueue does not look.
         """
         more = dict(self.request)
-        for holder, reason in victims:
-            add_amounts(more, holder.amounts if reason == OWN_QUEUE else {}, -1)
+        for candidate, reason in victims:
+            add_amounts(more, candidate.amounts if reason == OWN_QUEUE else {}, -1)
         ends_at = self.share.dominant_share(more)
         return any(why == FAIR_SHARING and began[v.share] < ends_at for v, why in victims)

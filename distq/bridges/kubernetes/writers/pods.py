@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 
-from distq.admission.sharing.holders import eviction_under_way
 from distq.admission.states import States
 from distq.bridges.kubernetes.intake import GATE, has_gate
 from distq.bridges.kubernetes.protocol import ApiError
@@ -12,6 +11,7 @@ from distq.bridges.kubernetes.requests import CountInFlight
 from distq.bridges.kubernetes.writers import evictions
 from distq.bridges.kubernetes.writers.context import SyncContext, Write, condition
 from distq.bridges.kubernetes.writers.events import record_once
+from distq.cache.candidates import eviction_under_way
 from distq.cache.snapshot import Snapshot
 from distq.model.decision import Decision
 from distq.store.partition import new_nonce

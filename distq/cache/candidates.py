@@ -1,4 +1,4 @@
-"""The work that holds a share's quota, as preemption sees it."""
+"""Candidates for preemption: the work that holds a share's quota and may be evicted."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ STUCK_AFTER_MS = 60_000
 """How long after its grace period a terminating workload is no longer counted on to end."""
 
 
-class Holder(NamedTuple):
-    """A workload, or all of a gang. They sort in the order in which they are preempted."""
+class Candidate(NamedTuple):
+    """A workload, or all of a gang. Candidates sort in the order in which they are preempted."""
 
     is_last_resort: bool
     priority: int
     newness: tuple[int, int]
-    """Less for one that was admitted later, or else arrived later."""
+    """Less for a candidate that was admitted later, or else arrived later."""
     key: str
     members: tuple[str, ...]
     share: str
@@ -39,34 +39,36 @@ class Holder(NamedTuple):
 
 class _Known(NamedTuple):
     size: int
-    by_key: dict[str, Holder]
-    ranked: list[Holder]
+    by_key: dict[str, Candidate]
+    ranked: list[Candidate]
 
 
-def holders_of(snapshot: Snapshot, share: Share) -> list[Holder]:
-    """Those that can be preempted, best victim first. The share's lines must be up to date."""
+def candidates_in(snapshot: Snapshot, share: Share) -> list[Candidate]:
+    """A share's candidates, best victim first. The share lines must be up to date."""
     keys = snapshot.ledger.holders.get(share.key, {})
-    if share.holders is None or share.holders.size != len(keys):
+    if share.candidates is None or share.candidates.size != len(keys):
         units: dict[str, list[str]] = {}
         for key in keys:
             if (workload := snapshot.workloads.get(key)) and not workload.deleting:
                 units.setdefault(workload.gang or key, []).append(key)
-        found = filter(None, (_holder(snapshot, share, *unit) for unit in units.items()))
+        found = filter(None, (_candidate(snapshot, share, *unit) for unit in units.items()))
         ranked = sorted(found)
-        share.holders = _Known(len(keys), {holder.key: holder for holder in ranked}, ranked)
-    known: _Known = share.holders
+        share.candidates = _Known(
+            len(keys), {candidate.key: candidate for candidate in ranked}, ranked
+        )
+    known: _Known = share.candidates
     return known.ranked
 
 
-def note_change(snapshot: Snapshot, share: Share, key: str) -> None:
-    """Something about one of its holders has changed."""
-    if share.holders is not None:
-        now = None if snapshot.workloads[key].deleting else _holder(snapshot, share, key, [key])
-        if now is None or now != share.holders.by_key.get(key):
-            share.holders = None
+def note_holder_changed(snapshot: Snapshot, share: Share, key: str) -> None:
+    """Drop the share's cached candidates, unless this holder's change leaves them as they are."""
+    if share.candidates is not None:
+        now = None if snapshot.workloads[key].deleting else _candidate(snapshot, share, key, [key])
+        if now is None or now != share.candidates.by_key.get(key):
+            share.candidates = None
 
 
-def _holder(snapshot: Snapshot, share: Share, key: str, members: list[str]) -> Holder | None:
+def _candidate(snapshot: Snapshot, share: Share, key: str, members: list[str]) -> Candidate | None:
     if not all(snapshot.workloads[member].preemptible for member in members):
         return None
     priority = max(map(snapshot.priority, members))
@@ -75,7 +77,7 @@ def _holder(snapshot: Snapshot, share: Share, key: str, members: list[str]) -> H
     admitted_at = min(_admitted_at(snapshot, member) for member in members)
     newness = -admitted_at, -snapshot.ledger.allocation(members[0]).arrival
     charges = held_by(snapshot, members) if members[1:] else snapshot.ledger.held(members[0])
-    return Holder(False, priority, newness, key, tuple(sorted(members)), share.key, charges)
+    return Candidate(False, priority, newness, key, tuple(sorted(members)), share.key, charges)
 
 
 def _admitted_at(snapshot: Snapshot, key: str) -> int:
@@ -101,7 +103,7 @@ def eviction_under_way(snapshot: Snapshot, key: str) -> Eviction | None:
 
 
 def counted_on_until(snapshot: Snapshot, key: str, now: int) -> float | None:
-    """For a holder that is about to end: until when it is expected to. None for any other."""
+    """Until when a holder that is about to end is expected to do so. None for any other."""
     workload = snapshot.workloads.get(key)
     if workload is None or not snapshot.ledger.held(key):
         return None
