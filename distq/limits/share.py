@@ -83,6 +83,7 @@ class Share(Limit):
         self.is_strict = queue.spec.queueing_strategy == "StrictFIFO"
         self.quota = Quota.of(queue)
         self.nominal = self.quota.nominal
+        self.may_preempt = self.quota.reclaims or self.policy.within_cluster_queue != "Never"
         self.usage: Amounts = {}
         """Includes the room that is kept for preemptors."""
         self.candidates: Any = None
@@ -137,26 +138,28 @@ class Share(Limit):
             return False
         return self.cohort.listed.get(name, 0) > 0 or not self._allows_unlisted
 
-    def room(self, resource: str) -> float:
-        return self._room(resource, self.usage.get(resource, 0), self.cohort.taken.get(resource, 0))
-
-    def room_when_empty(self, resource: str, taken_by_others: int = 0) -> float:
-        return self._room(resource, 0, taken_by_others)
-
-    def _room(self, name: str, used: int, taken: int) -> float:
+    def room(self, resource: str, used: int | None = None, taken: int = 0) -> float:
+        """With ``used``, the room if the share used that much and its cohort had ``taken``."""
+        if resource == _UNCOUNTED_PODS:
+            return inf
         cohort = self.cohort
-        if name not in self.nominal:
-            if name[-1] == UNPREEMPTIBLE:
-                name = name.removesuffix(UNPREEMPTIBLE)
+        if used is None:
+            used, taken = self.usage.get(resource, 0), cohort.taken.get(resource, 0)
+        if resource not in self.nominal:
+            if resource[-1] == UNPREEMPTIBLE:
+                name = resource.removesuffix(UNPREEMPTIBLE)
                 may_be_reclaimed = cohort.reclaimers > self.quota.reclaims and self.is_limited(name)
                 return self.nominal.get(name, 0) - used if may_be_reclaimed else inf
-            if not self.is_limited(name):
+            if not self.is_limited(resource):
                 return inf
             if not self._allows_unlisted:
                 return 0
-        own, most = self._keeps.get(name, 0) - used, self.quota.most
-        room = (own if own > 0 else 0) + cohort.lent.get(name, 0) - taken
-        return most[name] - used if name in most and most[name] - used < room else room
+        own, most = self._keeps.get(resource, 0) - used, self.quota.most
+        room = (own if own > 0 else 0) + cohort.lent.get(resource, 0) - taken
+        return min(room, most[resource] - used) if resource in most else room
+
+    def room_when_empty(self, resource: str, taken_by_others: int = 0) -> float:
+        return self.room(resource, 0, taken_by_others)
 
     def taken(self, name: str, *, without_borrowed: bool = False) -> int:
         """This share's part of the cohort's ``taken``."""
@@ -174,13 +177,14 @@ class Share(Limit):
 
     def unused(self, name: str) -> float:
         """What is left of the guarantee, which is negative while the share borrows."""
-        if name in self.nominal or self.is_limited(name):
+        if self.is_limited(name):
             return self.nominal.get(name, 0) - self.usage.get(name, 0)
         return inf
 
     def would_borrow(self, request: Amounts) -> bool:
-        for name, amount in request.items():  # noqa: SIM110 (a generator would take twice as long)
-            if amount > self.unused(name):
+        usage, nominal = self.usage, self.nominal
+        for name, amount in request.items():
+            if usage.get(name, 0) + amount > nominal.get(name, 0) and self.is_limited(name):
                 return True
         return False
 

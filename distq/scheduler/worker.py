@@ -33,19 +33,37 @@ from distq.store.partition import CONTROL_LEASE_MS, CONTROL_PRIORITY, served_by
 from distq.store.throughput import Throughput
 from distq.store.upkeep import catch_up
 from distq.waiting.index import share_lines, wait_tree
-from distq.waiting.ranks import tenant_of
-from distq.waiting.turns import next_tenants
+from distq.waiting.turns import alternating, next_tenants
 
 log = logging.getLogger("distq")
 
 BATCH = 200
 _LAPSES_WHILE_SERVING = 2
-_RUN_BATCH_FACTOR, _MOSTLY_RUNS = 2.5, 0.75
-_SERVES_IN_A_ROW = 32
 _IDLE_SYNC, _UNTIL_COUNTED = 2.0, 0.02
 _SECONDS_WITHOUT_A_LEADER, _SECONDS_WITH_A_LEADER = 5, 30
 _NOTE_TURNS_EVERY_MS, _TURNS_NOTED = 1000, 3
 _AFTER_A_BRIDGES_ERROR_MS = 500
+
+
+class _BatchSize:
+    """How many keys to pop, given how the last batch went."""
+
+    _SERVES_IN_A_ROW = 32
+    _BULK_FACTOR, _MOSTLY = 2.5, 0.75
+
+    def __init__(self, usual: int) -> None:
+        self._usual, self._serves = usual, 0
+        self.unplaced_in_bulk = 0
+        self.has_more_to_serve = False
+
+    def next(self) -> int:
+        self._serves = self._serves + 1 if self.has_more_to_serve else 0
+        was_mostly_bulk = self.unplaced_in_bulk > self._MOSTLY * max(self._usual, BATCH)
+        self.unplaced_in_bulk, self.has_more_to_serve = 0, False
+        if self._serves % self._SERVES_IN_A_ROW:
+            return 1  # Serving spares a share's untried workloads their own cycles.
+        # Most of a bulk's cost is for each account, so many Pods go better together.
+        return int(self._usual * (self._BULK_FACTOR if was_mostly_bulk else 1))
 
 
 class Worker:
@@ -70,22 +88,17 @@ class Worker:
         self._informer = informer
         self._bridges = bridges
         self._by_control_key = {b.control_key: b for b in bridges if b.control_key}
-        self._batch = batch
+        self._batch_size = _BatchSize(batch)
         self.throughput = Throughput(informer.space)
         self._contended = False
-        self._in_runs = 0
-        """The last batch's ``unplaced_in_runs``."""
         self._consumer = Consumer(informer.space, positive_millis(lease, "lease"))
         self._consumer.at_least = CONTROL_PRIORITY if only_control_keys else None
-        self._uncounted_since: float | None = None
         control_lease = min(self._consumer.leases.lease_ms, CONTROL_LEASE_MS)
         self._control_leases = Leases(informer.space, control_lease)
         self._serving: set[str] = set()
         """What the control keys in the present batch are for."""
         self._just_served: dict[str, bool] = {}
-        """Since it last caught up, each with whether that left nothing for its own cycle to do."""
-        self._serves_on = 0
-        """For how many batches in a row the shares have had more to serve than a commit takes."""
+        """The keys served since the last catching up, and whether each needs no cycle now."""
 
     @property
     def cycles(self) -> int:
@@ -123,19 +136,13 @@ class Worker:
         complete(self._consumer.leases.abandon(culprit, reason))
 
     def resume(self) -> None:
-        """Its next pop is all that it takes."""
+        """Does nothing, as the next pop is all that a worker needs to resume."""
 
     def step(self, timeout: float | None = 0) -> int:
         """Work on one batch, and return its size."""
-        # Serving spares a share's newcomers their own cycles, so meanwhile few others are popped.
-        is_serving = self._serves_on % _SERVES_IN_A_ROW
-        # Most of a run's cost is for each account, so many Pods go better together.
-        was_mostly_runs = self._in_runs > _MOSTLY_RUNS * max(self._batch, BATCH)
-        batch = self._batch * (_RUN_BATCH_FACTOR if was_mostly_runs else 1)
         if self._consumer.at_least is None:
             self._consumer.below = CONTROL_PRIORITY if self._informer.is_partial else None
-        items = complete(self._consumer.pop(1 if is_serving else int(batch), timeout))
-        self._in_runs = 0
+        items = complete(self._consumer.pop(self._batch_size.next(), timeout))
         self._stand_in_after(self._consumer.urgent_for)
         with self._holding(items), self._consumer.leases.forgiving(items):
             if left := deque(item for item in items if item.key not in self._by_control_key):
@@ -154,7 +161,6 @@ class Worker:
         """Control keys come first, and have shorter leases."""
         control = list(takewhile(self._is_control, items))
         self._serving = {name for item in items if (name := served_by(item.key)) is not None}
-        self._serves_on = self._serves_on if control else 0
         sooner = (self._consumer.leases.lease_ms - self._control_leases.lease_ms) / 1000
         for item in control:
             item._deadline -= sooner
@@ -170,8 +176,7 @@ class Worker:
         Redis runs each commit while the next is being decided.
         """
         try:
-            if not self._catch_up(items):
-                return
+            self._catch_up(items)
         except redis.RedisError as error:
             log.warning("could not read the change log: %s", error)
             commit = PendingCommit(self._informer)
@@ -183,8 +188,11 @@ class Worker:
         self._note_turns()
         self._just_served = {}
         if self._informer.snapshot.has_turns:
-            self._alternate_tenants(items)
-        upcoming: list[PendingCommit] = []  # The one that is to be sent next, if any.
+            by_key = {item.key: item for item in items}
+            keys = alternating(self._informer.snapshot, {i.key: i.priority for i in items})
+            items.clear()
+            items.extend(map(by_key.__getitem__, keys))
+        upcoming: list[PendingCommit] = []  # The commit that is to be sent next, if any.
         with ExitStack() as assumptions:
 
             def decide_next() -> None:
@@ -196,46 +204,33 @@ class Worker:
 
             decide_next()
             while upcoming:
-                # Conflicts come in runs, and each would waste what was decided meanwhile.
+                # Conflicts come in streaks, and each would waste what was decided meanwhile.
                 self._send(upcoming.pop(), meanwhile=None if self._contended else decide_next)
                 if upcoming and self._contended:
                     items.extendleft(reversed(upcoming.pop().items))
 
-    def _catch_up(self, items: deque[Item]) -> bool:
-        """Returns False if it is to be tried again."""
-        informer = self._informer
+    def _catch_up(self, items: deque[Item]) -> None:
+        """Bring the snapshot up to date, and have a partial one hold what the items need."""
+        informer, began = self._informer, time.monotonic()
         catch_up(informer)
-        if not informer.is_partial or self._consumer.closed:
-            return True
-        if not informer.counted:
-            self._uncounted_since = self._uncounted_since or time.monotonic()
-            self._stand_in_after(time.monotonic() - self._uncounted_since)
-            informer.lock.release()  # This process may be about to lead.
-            time.sleep(_UNTIL_COUNTED)
-            informer.lock.acquire()
-            return False
-        self._uncounted_since = None
-        if not informer.focus_on([item.key for item in items]):
-            informer.hold_all_for_a_while()
-            return False
-        return True
+        while informer.is_partial and not self._consumer.closed:
+            if not informer.counted:
+                self._stand_in_after(time.monotonic() - began)
+                informer.lock.release()  # This process may be about to lead.
+                time.sleep(_UNTIL_COUNTED)
+                informer.lock.acquire()
+            elif informer.focus_on([item.key for item in items]):
+                return
+            else:
+                informer.hold_all_for_a_while()
+            catch_up(informer)
 
     def _stand_in_after(self, seconds: float) -> None:
-        """Something that takes the whole partition has been left to the leader for so long."""
+        """Load the whole partition, if work that needs it has waited too long for the leader."""
         if seconds > _SECONDS_WITHOUT_A_LEADER and (
             seconds > _SECONDS_WITH_A_LEADER or not read_backlog(self._informer.space).leader
         ):
             self._informer.hold_all_for_a_while()
-
-    def _alternate_tenants(self, items: deque[Item]) -> None:
-        """So that room which is free already is shared out in turns too."""
-        earlier, rounds = Counter[tuple[int, str | None]](), {}
-        for item in items:
-            tenant = item.priority, tenant_of(self._informer.snapshot, item.key)
-            rounds[item] = -item.priority, earlier[tenant]
-            earlier[tenant] += 1
-        items.clear()
-        items.extend(sorted(rounds, key=rounds.__getitem__))
 
     def _note_turns(self) -> None:
         snapshot, now = self._informer.snapshot, self._informer.now
@@ -270,14 +265,14 @@ class Worker:
                     defer_to_cohort(snapshot, proposal)
                 if self._informer.is_partial and self._meets_waiters(proposal):
                     proposal.blocked = proposal.takes_turn = True
-            except Exception as error:  # It fails its own key, and not the batch.
+            except Exception as error:  # The error fails its own key, and not the batch.
                 log.warning("%s: %s", item.key, error, exc_info=item.attempts == 1)
                 commit.fail(item, str(error) or repr(error))
             else:
                 commit.decide(item, proposal)
 
     def _meets_waiters(self, proposal: Proposal) -> bool:
-        """Room may be kept for one of them, which only whoever serves them can tell."""
+        """Whether others wait for this room. Only a whole snapshot shows if it is kept for them."""
         lines = self._informer.waiting.wait_queues
         return bool(lines) and any(
             a in lines or a.partition("/")[0] in lines for a in proposal.requested
@@ -288,7 +283,7 @@ class Worker:
         snapshot, now = informer.snapshot, informer.now
         closed = set() if "" in self._serving else informer.activations.keys() - self._serving
         if item.attempts > _LAPSES_WHILE_SERVING:
-            # Some waiter's cycle may be what kills workers. Under its own lease it will die alone.
+            # Some waiter's cycle may be what kills workers. Under its own lease it fails alone.
             commit.finish_serving(item, closed, best_waiters(snapshot, now), complete=True)
             return
         again_at = None
@@ -306,8 +301,7 @@ class Worker:
                 if commit.is_full:
                     break
         commit.finish_serving(item, closed, failed, complete=not commit.is_full, again_at=again_at)
-        has_newcomers = commit.is_full and bool(share_lines(snapshot).lines)
-        self._serves_on = self._serves_on + 1 if has_newcomers else 0
+        self._batch_size.has_more_to_serve = commit.is_full and bool(share_lines(snapshot).lines)
 
     def _send(self, commit: PendingCommit, meanwhile: Callable[[], None] | None = None) -> None:
         leases = self._consumer.leases
@@ -319,7 +313,7 @@ class Worker:
             leases.forgive((item for item in commit.items if item.key in lost), if_held_at=began)
         leases.ended(commit.items)
         self._contended = conflicts > 0
-        self._in_runs += 0 if conflicts else commit.unplaced_in_runs
+        self._batch_size.unplaced_in_bulk += 0 if conflicts else commit.unplaced_in_bulk
         self.conflicts += conflicts
         self.results.update(results)
         for bridge in self._bridges if destinations else ():
@@ -327,7 +321,7 @@ class Worker:
 
     def _reconcile(self, item: Item) -> None:
         try:
-            if self._informer.is_partial:  # It has only just become so.
+            if self._informer.is_partial:  # The informer became partial after this key was popped.
                 complete(self._consumer.leases.end([item], HAND_BACK))
                 return
             with Task(item.key):

@@ -21,11 +21,11 @@ from distq.queue.item import Item
 from distq.queue.limiter import ExponentialBackoff
 from distq.queue.requests import Ending
 from distq.redis.request import Blob
+from distq.store.bulk import Bulk
 from distq.store.codec import encode_charges, pack_decision
 from distq.store.informer import Informer
 from distq.store.partition import new_nonce
 from distq.store.requests import Commit, Decide, EndLease, Evict, FinishServing, Part
-from distq.store.runs import Run
 from distq.waiting.index import wait_index
 from distq.waiting.nominations import has_long_waiters
 
@@ -39,16 +39,16 @@ _MAX_UNSCHEDULABLE_MS = 300_000
 _RECHECK_ONE_WAITER_EVERY_MS = 1000
 
 _KEYS_PER_COMMIT = 50
-"""A key of a run counts half. With accounts it counts nothing, as those are best shared by many."""
+"""A key in a bulk counts half, or nothing if it has accounts, which are best shared by many."""
 _FULL = 400  # Workloads and accounts, together. A gang is never split, and may go beyond it.
 _LEAVING_PER_UNIT = 4
-_IN_A_RUN = 0.25  # What anything costs there, by comparison.
+_IN_BULK = 0.25  # What anything costs in a bulk, by comparison.
 _CHARGES_PER_UNIT = 8  # Most of an account's cost is that of reading and writing it, once.
 
 
 class Committed(NamedTuple):
     results: list[Result]
-    """One for each operation, or for each key of a run."""
+    """A result for each operation, or for each key of a bulk."""
     lost: set[str]
     """The keys whose leases had passed on."""
     conflicts: int
@@ -62,35 +62,70 @@ class Committed(NamedTuple):
 class PendingCommit:
     def __init__(self, informer: Informer) -> None:
         self.items: list[Item] = []
-        """Those whose leases it ends."""
+        """The items whose leases this commit ends."""
         self.assumptions = Assumptions(informer.snapshot)
-        """What later cycles take its results to be. Those that come true are confirmed."""
+        """What later cycles take the results to be. Results that come true are confirmed."""
         self._informer = informer
-        self._operations: list[Decide | Run | Evict | FinishServing | EndLease] = []
+        self._operations: list[Decide | Bulk | Evict | FinishServing | EndLease] = []
         self._accounts: set[str] = set()
         self._size = 0.0
-        self._keys_in_runs = self.unplaced_in_runs = 0
-        """The second counts those that are charged to throttles, and go to no cluster."""
-        self._accounts_in_runs: set[str] = set()
+        self._keys_in_bulk = self.unplaced_in_bulk = 0
+        """The second counts the keys that are charged to throttles, and go to no cluster."""
+        self._accounts_in_bulk: set[str] = set()
         self._waits: dict[str, int] = {}
 
     @property
     def is_full(self) -> bool:
-        size = self._size + len(self._accounts) + _IN_A_RUN * len(self._accounts_in_runs)
-        in_runs = self._keys_in_runs
-        others = len(self.items) - in_runs + (0 if self._accounts_in_runs else in_runs / 2)
+        size = self._size + len(self._accounts) + _IN_BULK * len(self._accounts_in_bulk)
+        in_bulk = self._keys_in_bulk
+        others = len(self.items) - in_bulk + (0 if self._accounts_in_bulk else in_bulk / 2)
         return size >= _FULL or others >= _KEYS_PER_COMMIT
 
     def decide(self, item: Item, proposal: Proposal) -> bool:
         """``item`` is the proposal's own key, or the control key if a waiter is being served.
 
-        Returns whether it is a newcomer that is thereby done with the queue.
+        Returns whether an untried workload was served, and so is done with the queue.
         """
         snapshot, key = self._informer.snapshot, proposal.key
         if item.key == key and self._is_simple(proposal):
-            self._add_to_run(item, proposal)
+            self._add_to_bulk(item, proposal)
             return False
-        decide = Decide(key, self._version(key), token=item._token, priority=proposal.priority)
+        self._operations.append(decide := self._as_operation(item, proposal))
+        wait = snapshot.ledger.allocation(key).wait
+        if item.key == key:
+            self.items.append(item)
+            decide.may_displace = self._may_displace(proposal)
+        else:
+            decide.served_under, decide.served_for = item.key, self._cause(key)
+            decide.is_untried = wait is None and key in snapshot.workloads
+        if proposal.blocked:
+            return False
+        self.assumptions.assume_turn(proposal.turn_recorders)
+        for plan in proposal.plans:
+            self._assume(plan, wait.since if wait else int(item.timestamp * 1000))
+        if proposal.decision is not None:
+            self.assumptions.assume(key, proposal.decision, NO_ALLOCATION)
+        return decide.is_untried and decide.ending is None
+
+    def _as_operation(self, item: Item, proposal: Proposal) -> Decide:
+        snapshot, key = self._informer.snapshot, proposal.key
+        decide = Decide(
+            key,
+            self._version(key),
+            token=item._token,
+            priority=proposal.priority,
+            blocked=proposal.blocked,
+            front=proposal.front,
+            takes_turn=proposal.takes_turn,
+            withdraws=proposal.withdraws,
+            has_preempted=proposal.has_preempted,
+            enqueue_gang=proposal.defers_to,
+            deletes_gang=proposal.deletes_gang,
+            turn_recorders=proposal.turn_recorders or None,
+            may_preempt=proposal.share is not None and proposal.share.share.may_preempt,
+            arrival=(arrival_of(snapshot, key) or None) if snapshot.shares.by_key else None,
+            ending_if_waiting=self._waiting(item, None) if proposal.requested else None,
+        )
         members: list[Part] = []
         if proposal.decision is not None:
             self._set_decision(decide, proposal.decision, item)
@@ -98,6 +133,8 @@ class PendingCommit:
                 self._set_plan(Part(p.key, self._version(p.key)), p, item) for p in proposal.plans
             ]
             decide.independent = [(k, snapshot.priority(k)) for k in proposal.independent]
+            decide.gang_with_spares = key if proposal.has_spare_members else None
+            decide.promoted = proposal.promoted or None
         elif proposal.plans:
             self._set_plan(decide, proposal.plans[0], item)
             decide.started_gang = snapshot.workloads[key].gang
@@ -105,49 +142,21 @@ class PendingCommit:
             members.append(Part(other, self._version(other)))
         for other in proposal.peers:
             members.append(Part(other, self._version(other), is_peer=True))
-        decide.members, decide.blocked = members or None, proposal.blocked
-        decide.gang_with_spares = proposal.key if proposal.has_spare_members else None
-        decide.deletes_gang, decide.enqueue_gang = proposal.deletes_gang, proposal.defers_to
-        decide.front, decide.promoted = proposal.front, proposal.promoted or None
+        decide.members = members or None
         if proposal.lacks_capacity:
             decide.lacks_capacity = proposal.lacks_capacity
             decision = proposal.decision or proposal.plans[0].decision
             decide.ending = self._waiting(item, decision.recheck_at)
-        if proposal.requested:
-            decide.ending_if_waiting = self._waiting(item, None)
         if has_long_waiters(snapshot, self._informer.now):
             decide.nominated = encode_charges(proposal.nominated) or None
-            contested = snapshot.ledger.waiters.lengths
-            decide.may_displace = item.key == key and any(
-                a in contested for a in proposal.requested
-            )
-        if (share := proposal.share and proposal.share.share) is not None:
-            decide.may_preempt = (
-                share.quota.reclaims or share.policy.within_cluster_queue != "Never"
-            )
-        if snapshot.shares.by_key:
-            decide.arrival = arrival_of(snapshot, key) or None
-        decide.takes_turn, decide.withdraws = proposal.takes_turn, proposal.withdraws
-        decide.has_preempted = proposal.has_preempted
-        if item.key == key:
-            self.items.append(item)
-        else:
-            decide.served_under, decide.served_for = item.key, self._cause(key)
-            decide.turn_holders = proposal.turn_recorders or None
-            is_waiter = key in snapshot.ledger.waiters.waits
-            decide.is_newcomer = not is_waiter and key in snapshot.workloads
-        self._operations.append(decide)
+        return decide
 
-        if not proposal.blocked:
-            self.assumptions.assume_turn(proposal.turn_recorders)
-            wait = snapshot.ledger.allocation(key).wait
-            since = wait.since if wait else int(item.timestamp * 1000)
-            for plan in proposal.plans:
-                self._note_wait(plan, since)
-                plan.assume(self.assumptions)
-            if proposal.decision is not None:
-                self.assumptions.assume(key, proposal.decision, NO_ALLOCATION)
-        return decide.is_newcomer and not proposal.blocked and decide.ending is None
+    def _may_displace(self, proposal: Proposal) -> bool:
+        """Whether the proposal takes room that a long waiter may be waiting for."""
+        snapshot = self._informer.snapshot
+        return has_long_waiters(snapshot, self._informer.now) and any(
+            account in snapshot.ledger.waiters.lengths for account in proposal.requested
+        )
 
     def evict(self, item: Item, evictions: Evictions) -> None:
         """``item`` is the control key."""
@@ -201,19 +210,19 @@ class PendingCommit:
             informer.furthest,
             informer.seen,
             informer.sequence,
-            [each.operation() if isinstance(each, Run) else each for each in self._operations],
+            [each.operation() if isinstance(each, Bulk) else each for each in self._operations],
         )
         reply = informer.space.send(request, meanwhile=meanwhile).data
         lost, conflicts, destinations = set[str](), 0, dict[str, str]()
-        results, stored, in_runs = list[Result](), list[str](), list[str]()
+        results, stored, in_bulk = list[Result](), list[str](), list[str]()
         as_assumed, uncertain = list[str](), set[str]()
         for operation, result in zip(self._operations, reply["results"], strict=True):
-            if isinstance(operation, Run):
+            if isinstance(operation, Bulk):
                 each = [result] * len(operation.keys) if result == "stored" else result
                 own = [
                     key for key, its in zip(operation.keys, each, strict=True) if its == "stored"
                 ]
-                (in_runs if result == "stored" else as_assumed).extend(own)
+                (in_bulk if result == "stored" else as_assumed).extend(own)
                 lost.update(k for k, its in zip(operation.keys, each, strict=True) if its == "lost")
                 if operation.destinations:
                     destinations |= {
@@ -245,56 +254,54 @@ class PendingCommit:
         confirm = self.assumptions.confirm
         known = [key for key in as_assumed if key not in uncertain and confirm(key)]
         # All else comes back with the log.
-        informer.run_ahead(reply["head"], nonce, known, list(filter(confirm, in_runs)))
+        informer.run_ahead(reply["head"], nonce, known, list(filter(confirm, in_bulk)))
         waits = [self._waits.pop(key) for key in stored if key in self._waits]
         return Committed(results, lost, conflicts, destinations, waits)
 
     def _is_simple(self, proposal: Proposal) -> bool:
-        """Whether it may be part of a run."""
+        """Whether a proposal may be stored in bulk."""
         if proposal.blocked or proposal.decision or proposal.share or not proposal.plans:
             return False
         snapshot, plan = self._informer.snapshot, proposal.plans[0]
-        outcome, lines = plan.outcome, snapshot.ledger.waiters.lengths
         return not (
             proposal.lacks_capacity
             or proposal.peers
             or proposal.front
-            or outcome.unreserve
+            or plan.outcome.unreserve
             or plan.decision.unsatisfied
             or plan.decision.recheck_at is not None
             or plan.key in snapshot.ledger.allocations
             or (snapshot.members and snapshot.workloads[plan.key].gang)
             or (snapshot.throttles.rated and any(RATE in r for r in plan.requested.values()))
-            or (
-                has_long_waiters(snapshot, self._informer.now)
-                and (proposal.nominated or any(account in lines for account in plan.requested))
-            )
+            or (proposal.nominations and proposal.nominated)
+            or self._may_displace(proposal)
         )
 
-    def _add_to_run(self, item: Item, proposal: Proposal) -> None:
-        run, plan = self._operations[-1] if self._operations else None, proposal.plans[0]
+    def _add_to_bulk(self, item: Item, proposal: Proposal) -> None:
+        bulk, plan = self._operations[-1] if self._operations else None, proposal.plans[0]
         if not (
-            isinstance(run, Run) and run.attempts == item.attempts and run.token == item._token
+            isinstance(bulk, Bulk) and bulk.attempts == item.attempts and bulk.token == item._token
         ):
-            run = Run(item._token, item.attempts, self._waiting(item, None))
-            self._operations.append(run)
+            bulk = Bulk(item._token, item.attempts, self._waiting(item, None))
+            self._operations.append(bulk)
         versions = self._informer.versions
-        run.add(plan, versions[plan.key], proposal.priority)
+        bulk.add(plan, versions[plan.key], proposal.priority)
         for other in proposal.relies_on:
-            run.relies_on[other] = versions.get(other, "")
+            bulk.relies_on[other] = versions.get(other, "")
         self.items.append(item)
-        self._keys_in_runs += 1
+        self._keys_in_bulk += 1
         if plan.requested:
-            self._accounts_in_runs.update(plan.requested)
-            self.unplaced_in_runs += not plan.decision.clusters
-        self._size += _IN_A_RUN * (1 + len(plan.requested) / 2)
-        self._note_wait(plan, int(item.timestamp * 1000))
-        plan.assume(self.assumptions)
+            self._accounts_in_bulk.update(plan.requested)
+            self.unplaced_in_bulk += not plan.decision.clusters
+        self._size += _IN_BULK * (1 + len(plan.requested) / 2)
+        self._assume(plan, int(item.timestamp * 1000))
 
-    def _note_wait(self, plan: Plan, since: int) -> None:
+    def _assume(self, plan: Plan, since: int) -> None:
+        """Assume a plan, and note how long its workload has waited if it is now scheduled."""
         before = self._informer.snapshot.decisions.get(plan.key, UNDECIDED)
         if plan.decision.state == "scheduled" != before.state:
             self._waits[plan.key] = max(self._informer.now - min(since, before.since or since), 0)
+        plan.assume(self.assumptions)
 
     def _version(self, key: str) -> str:
         self._size += 1

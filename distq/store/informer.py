@@ -22,12 +22,12 @@ from distq.model.share import ClusterQueue, WorkloadPriorityClass
 from distq.model.workload import Workload
 from distq.redis.keyspace import Keyspace
 from distq.store import focus
+from distq.store.bulk import rows_in_bulk
 from distq.store.changes import ChangeSet
 from distq.store.codec import Parsed, Row, decode_admission, decode_rows, known_kind
 from distq.store.fetch import add_admissions, fetch_all_policies, fetch_rows
 from distq.store.memory import trim_memory
 from distq.store.requests import FetchRows, ReadChanges, Scan
-from distq.store.runs import rows_of_run
 
 log = logging.getLogger("distq")
 
@@ -69,7 +69,7 @@ class Informer:
         """These two are what has changed since it last caught up."""
         self._warns = warns
         self._ahead: dict[str, list[str]] = {}
-        self._own_runs: dict[str, list[str]] = {}
+        self._own_bulks: dict[str, list[str]] = {}
         self._most = 0
         # As of the last sync:
         self.now = 0
@@ -105,8 +105,8 @@ class Informer:
                     self.hold_all_for_a_while()
             while self.position is None:
                 self._reload()
-            own_runs = dict.fromkeys(self._own_runs, True)
-            request = ReadChanges(self.position, with_usage, self._ahead, own_runs)
+            own_bulks = dict.fromkeys(self._own_bulks, True)
+            request = ReadChanges(self.position, with_usage, self._ahead, own_bulks)
             request.kinds = focus.CONFIGURATION if self.is_partial else None
             page, blobs = self.space.send(request, durable=durable)
             self.now = page["now"]
@@ -144,29 +144,29 @@ class Informer:
     def hold_all_for_a_while(self) -> None:
         self._whole_until = time.monotonic() + _A_WHILE
 
-    def run_ahead(self, entry_id: str, version: str, keys: list[str], in_runs: list[str]) -> None:
+    def run_ahead(self, entry_id: str, version: str, keys: list[str], in_bulk: list[str]) -> None:
         """The snapshot has these keys as a commit stored them, so the next sync need not fetch
         them. It does make sure that the log still has that commit's entry.
         """
         self._ahead.setdefault(entry_id, []).extend(keys)
-        self.versions.update(dict.fromkeys([*keys, *in_runs], version))
-        if in_runs:
-            self._own_runs[entry_id] = in_runs
+        self.versions.update(dict.fromkeys([*keys, *in_bulk], version))
+        if in_bulk:
+            self._own_bulks[entry_id] = in_bulk
 
     def _take_page(self, entries: list[Any], blobs: list[bytes]) -> str | None:
-        """Returns its last entry's id. Runs are as they were stored, and other rows as they are."""
-        of_runs, in_runs = iter(blobs), dict[str, list[str]]()
+        """Returns the last entry's id. Bulks are as they were stored, other rows as they are."""
+        parts, in_bulk = iter(blobs), dict[str, list[str]]()
         for entry_id, _, count, at in entries:
-            keys = in_runs[entry_id] = list(self._own_runs.get(entry_id, ()))
+            keys = in_bulk[entry_id] = list(self._own_bulks.get(entry_id, ()))
             for _ in range(count // 2):
                 stamps = entry_id.partition("-")[2].encode(), at.encode()
-                run = rows_of_run(next(of_runs), next(of_runs), *stamps)
-                self._take_rows(rows := list(decode_rows(list(run), whole=False)))
+                bulk = rows_in_bulk(next(parts), next(parts), *stamps)
+                self._take_rows(rows := list(decode_rows(list(bulk), whole=False)))
                 keys += (row.key for row in rows)
-        self._take_rows(decode_rows(list(of_runs), whole=False, parsed=self.parsed))
+        self._take_rows(decode_rows(list(parts), whole=False, parsed=self.parsed))
         for entry_id, text, _, _ in entries:
             logged = msgspec.json.decode(text)
-            logged["touched"] = [*logged["touched"], *in_runs[entry_id]]
+            logged["touched"] = [*logged["touched"], *in_bulk[entry_id]]
             self._take_entry(entry_id, logged)
         return str(entries[-1][0]) if entries else None
 
@@ -188,7 +188,7 @@ class Informer:
         elif self.unverified is not None:
             # A row may have been charged under a policy that came and went between two syncs.
             self.unverified.update(affected, self._taken)
-        self._ahead, self._own_runs, self._policies, self._taken = {}, {}, [], []
+        self._ahead, self._own_bulks, self._policies, self._taken = {}, {}, [], []
 
     def _must_hold_all(self) -> bool:
         return self.needs_all or time.monotonic() < self._whole_until
@@ -222,7 +222,7 @@ class Informer:
     def _reload(self) -> None:
         self.snapshot, self.versions, self.loaded = Snapshot(), {}, False
         self._ahead, self.undecodable_allocations = {}, set()
-        self.unverified, self._own_runs, self._policies, self._taken = None, {}, [], []
+        self.unverified, self._own_bulks, self._policies, self._taken = None, {}, [], []
         if self._most > _FEW:
             trim_memory()
         self._most = 0

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from distq.queue.requests import Ending, Tick
 from distq.redis.request import Blob, Operation, Request
@@ -156,13 +156,13 @@ class Decide(Part, kw_only=True, tag_field="op", tag="decide"):
     """``Proposal`` explains these three."""
     may_preempt: bool = False
     """So if it joins its share's wait queue, that is served."""
-    is_newcomer: bool = False
+    is_untried: bool = field(default=False, name="is_newcomer")
     """It is served before its own cycle, which it then no longer needs."""
     served_under: str | None = None
     """For a waiter: the control key under whose lease it is decided."""
     served_for: str | None = None
     """And why its wait queue was activated."""
-    turn_holders: Sequence[str] | None = None
+    turn_recorders: Sequence[str] | None = field(default=None, name="turn_holders")
     """The waiters that record its tenant's turn."""
     may_displace: bool = False
     """It may block a nominee, so that room elsewhere is no longer kept for that."""
@@ -177,8 +177,8 @@ class Decide(Part, kw_only=True, tag_field="op", tag="decide"):
     """Members that wait, and need a cycle to go to the front."""
 
 
-class DecideRun(Operation):
-    """Decisions of the simplest sort. It comes to as many ``Decide``: see ``runs.lua``."""
+class DecideInBulk(Operation, tag="decide_run"):
+    """Decisions of the simplest sort, with the effect of as many ``Decide``: see ``runs.lua``."""
 
     token: str
     index: Blob
@@ -240,7 +240,7 @@ class Commit(Request):
     """How many changes the log had when the worker last caught up."""
     sequence: int
     """The queue's sequence number at that time."""
-    operations: Sequence[Decide | DecideRun | Evict | FinishServing | EndLease]
+    operations: Sequence[Decide | DecideInBulk | Evict | FinishServing | EndLease]
 
 
 # The leader's and the watchdog's.
@@ -361,8 +361,8 @@ class ReadChanges(Request):
     usage: bool = False
     ahead: dict[str, list[str]] = {}
     """Later entries that the reader counts on, each with the keys whose rows it knows already."""
-    own_runs: dict[str, bool] = {}
-    """Those of them whose runs it knows."""
+    own_bulks: dict[str, bool] = field(default={}, name="own_runs")
+    """The entries among those whose bulks the reader has already."""
     kinds: dict[str, bool] | None = None
     """As they are in keys. It wants no rows of any others."""
 

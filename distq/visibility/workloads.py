@@ -73,12 +73,12 @@ class WorkloadList:
         self.snapshot, self._failures, self._settings = snapshot, failures, snapshot.settings
         self._now, self._states = now, States(snapshot, now, failures)
         self._classes: dict[_Class, list[str]] = {}
-        self._filed: dict[str, tuple[_Class, tuple[str, ...]]] = {}
+        self._classified: dict[str, tuple[_Class, tuple[str, ...]]] = {}
         self._reviewed: dict[str, None] = {}
         self._reviews_due = 0
         self._histories: dict[str, deque[Change]] = {}
         for key in sorted(listed_keys(snapshot)):
-            self._file(key)
+            self._classify(key)
 
     @property
     def is_current(self) -> bool:
@@ -95,10 +95,10 @@ class WorkloadList:
         for gang in touched & snapshot.members.keys():
             touched |= snapshot.members[gang].keys()
         for key in sorted(touched):
-            filed = self._filed.get(key)
-            if (state := self._file(key)) is None:
+            was = self._classified.get(key)
+            if (state := self._classify(key)) is None:
                 self._histories.pop(key, None)
-            elif self._filed[key] != filed:
+            elif self._classified[key] != was:
                 self._remember(key, state)
         if has_changed:
             self._reviews_due = len(self._reviewed)
@@ -106,16 +106,16 @@ class WorkloadList:
             self.review()
 
     def review(self) -> None:
-        """For a moment. If there are few, ``update`` does this. Filing a key puts it last."""
+        """Review keys for a moment, each of which then goes last. ``update`` does so for few."""
         deadline = time.monotonic() + _REVIEW_SECONDS
         self._reviews_due = min(self._reviews_due, len(self._reviewed))
         while self._reviews_due and time.monotonic() < deadline:
             for key in list(islice(self._reviewed, min(self._reviews_due, _REVIEWED_TOGETHER))):
-                self._file(key)
+                self._classify(key)
             self._reviews_due = max(self._reviews_due - _REVIEWED_TOGETHER, 0)
 
     def row(self, key: str) -> WorkloadRow | None:
-        if (state := self._file(key)) is None:
+        if (state := self._classify(key)) is None:
             return None
         workload, (kind, *namespace, name) = self.snapshot.workloads.get(key), key.split("/", 2)
         waited = 0
@@ -173,23 +173,23 @@ class WorkloadList:
         return self._histories.get(key, ())
 
     def _ranges(self, query: Query) -> Iterator[tuple[_Class, list[str], int, int]]:
-        kinds, wanted = query.kinds(), query.by_text(self.snapshot, self._filed)
+        kinds, wanted = query.kinds(), query.by_text(self.snapshot, self._classified)
         for each, keys in self._classes.items():
             if kinds is None or each.kind in kinds:
                 keys = keys if wanted is None else list(filter(wanted.__contains__, keys))
                 prefix = f"{each.kind}/{query.namespace}/" if query.namespace else ""
                 yield each, keys, bisect_left(keys, prefix), bisect_left(keys, prefix + _LAST)
 
-    def _file(self, key: str) -> Decision | None:
+    def _classify(self, key: str) -> Decision | None:
         """Returns its state, or None if it is not listed."""
         state = self._state(key) if is_listed(self.snapshot, key) else None
-        old, new = self._filed[key][0] if key in self._filed else None, None
+        old, new = self._classified[key][0] if key in self._classified else None, None
         if state is None:
-            self._filed.pop(key, None)
+            self._classified.pop(key, None)
         else:
             shown = shown_state(key, state.state, state.reason)
             new = _Class(state.state, shown, key.partition("/")[0])
-            self._filed[key] = old if old == new and old else new, state.clusters
+            self._classified[key] = old if old == new and old else new, state.clusters
         if old != new and old is not None:
             del self._classes[old][bisect_left(self._classes[old], key)]
         if old != new and new is not None:

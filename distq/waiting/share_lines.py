@@ -21,6 +21,7 @@ from distq.waiting.min_tree import LAST, MinTree, Vector
 from distq.waiting.ranks import order_of, rank_of, tenant_of
 
 _ADMITTED = Decision("scheduled", clusters=("",))
+_NO_SHARE = False, 0.0
 
 
 class Pending(NamedTuple):
@@ -41,7 +42,7 @@ class Standing(NamedTuple):
 
     @classmethod
     def of(cls, share: Share, request: Amounts, order: str, fair: bool) -> Standing:
-        figure = share.dominant_share(request) if fair else (False, 0.0)
+        figure = share.dominant_share(request) if fair else _NO_SHARE
         return cls(share.would_borrow(request), figure, order)
 
 
@@ -52,6 +53,8 @@ class Line:
         """By whether the workloads are untried, and by the resources that they request."""
         self.largest: Amounts = {}
         """Nobody in the line requests more."""
+        self._head: Pending | None = None
+        self._least: Amounts | None = None
         self._best_case: tuple[Amounts, object, Standing] | None = None
 
     def add(self, pending: Pending) -> None:
@@ -70,7 +73,8 @@ class Line:
         self._count(pending, -1)
 
     def head(self) -> Pending:
-        return min(map(MinTree.first, self.trees.values()))
+        self._head = self._head or min(map(MinTree.first, self.trees.values()))
+        return self._head
 
     def offered_before(self, share: Share) -> str:
         """Only waiters before this order are offered room: in a strict share, the head alone."""
@@ -78,15 +82,16 @@ class Line:
 
     def least(self) -> Amounts:
         """Nobody in the line requests less."""
-        first, *others = (
-            dict(zip(names, tree.least[1:], strict=True)) for (_, names), tree in self.trees.items()
-        )
-        for other in others:
-            first = {name: min(n, other[name]) for name, n in first.items() if name in other}
-        return first
+        if self._least is None:
+            trees = self.trees.items()
+            each = [dict(zip(names, tree.least[1:], strict=True)) for (_, names), tree in trees]
+            self._least = {r: n for r in each[0] if (n := min([e.get(r, 0) for e in each]))}
+        return self._least
 
     def best_case(self, share: Share, fair: bool) -> Standing:
         """Nobody in the line stands better. Cached until the line, usage or cohort changes."""
+        if self.untried == self.length:  # An offer then costs no more than a better bound would.
+            return Standing(False, _NO_SHARE, self.head().order)
         known = self._best_case
         if known is None or known[0] != share.usage or known[1] is not share.cohort.revision:
             standing = Standing.of(share, self.least(), self.head().order, fair)
@@ -96,7 +101,7 @@ class Line:
     def _count(self, pending: Pending, sign: int) -> None:
         self.length += sign
         self.untried += sign * pending.is_untried
-        self._best_case = None
+        self._head = self._least = self._best_case = None
 
 
 class ShareLines:
@@ -108,11 +113,12 @@ class ShareLines:
         self._stale = {key for key, workload in snapshot.workloads.items() if workload.has_share}
 
     def key_changed(self, key: str) -> None:
-        snapshot = self._snapshot
-        workload = snapshot.workloads.get(key) or next(
-            iter(snapshot.members.get(key, {}).values()), None
-        )
-        if (workload and workload.has_share) or key in self.pending:
+        if key in self.pending:
+            self._stale.add(key)
+            return
+        workloads, members = self._snapshot.workloads, self._snapshot.members
+        workload = workloads.get(key) or next(iter(members.get(key, {}).values()), None)
+        if workload and workload.has_share:
             self._stale.add(key)
 
     def refreshed(self) -> ShareLines:
@@ -149,7 +155,9 @@ def _pending(snapshot: Snapshot, share: Share, key: str) -> Pending | None:
         rank, request = found
     else:
         return None
-    return Pending(order_of(rank, key), (0, *request.values()), key, share.key, request, not wait)
+    # A gang with spare members may ask for less, with other members.
+    least = [0] * len(request) if wait and wait.gang_with_spares == key else request.values()
+    return Pending(order_of(rank, key), (0, *least), key, share.key, request, not wait)
 
 
 def _as_untried(snapshot: Snapshot, share: Share, key: str) -> tuple[str, Amounts] | None:

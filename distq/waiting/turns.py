@@ -6,6 +6,7 @@ often on one pool does not keep a tenant at the back for another.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -18,7 +19,7 @@ from distq.waiting.availability import Availability, nothing_fits
 from distq.waiting.clusters import capacity_of
 from distq.waiting.index import wait_index, wait_tree
 from distq.waiting.min_tree import LAST, Test
-from distq.waiting.ranks import PRIORITY_WIDTH, order_of
+from distq.waiting.ranks import PRIORITY_WIDTH, order_of, tenant_of
 from distq.waiting.tree import Clusters, Constraint, Node, Search, Tenant, Waiter, WaitTree
 
 
@@ -70,6 +71,16 @@ def _latest(node: Node) -> Iterator[Waiter]:
     if node.position is not None and node.tree:
         yield node.tree.last()
         yield from node.tree.passing(lambda least, order: True)
+
+
+def alternating(snapshot: Snapshot, priorities: dict[str, int]) -> list[str]:
+    """New keys in the order of their tenants' turns, so that free room is shared out in turns."""
+    earlier, rounds = Counter[tuple[int, str | None]](), {}
+    for key, priority in priorities.items():
+        tenant = priority, tenant_of(snapshot, key)
+        rounds[key] = -priority, earlier[tenant]
+        earlier[tenant] += 1
+    return sorted(rounds, key=rounds.__getitem__)
 
 
 def next_tenants(

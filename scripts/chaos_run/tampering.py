@@ -15,7 +15,7 @@ from chaos_run.history import Recorder, now
 from distq.queue.requests import EndLeases, Pop, Renew
 from distq.redis.keyspace import Keyspace, Reply
 from distq.redis.request import Request
-from distq.store.requests import Commit, Decide, DecideRun, Evict
+from distq.store.requests import Commit, Decide, DecideInBulk, Evict
 
 DROP_REPLIES, SKEW_CLOCK = signal.SIGUSR1, signal.SIGUSR2
 
@@ -49,7 +49,7 @@ def queue_name(space: Keyspace) -> str:
 def _charged(request: Request) -> list[str]:
     keys = []
     for operation in request.operations if isinstance(request, Commit) else ():
-        if isinstance(operation, DecideRun):
+        if isinstance(operation, DecideInBulk):
             keys += json.loads(operation.index.value)[0]
         elif isinstance(operation, Decide) and operation.charges:
             keys.append(operation.key)
@@ -70,7 +70,7 @@ def _events(request: Request, reply: Any) -> list[tuple[str, dict[str, Any]]]:
         accepted = [lease for n, lease in enumerate(leases) if n not in reply["lost"]]
     elif isinstance(request, Commit):
         for operation, result in zip(request.operations, reply["results"], strict=True):
-            if isinstance(operation, DecideRun):
+            if isinstance(operation, DecideInBulk):
                 keys, sizes = json.loads(operation.index.value)
                 results = [result] * len(keys) if result == "stored" else result
                 each = list(zip(keys, results, sizes[1::2], strict=True))

@@ -107,7 +107,7 @@ def _shortage(
 
 def _obstacle(snapshot: Snapshot, share: Share, now: int) -> str:
     """Why work that the share might preempt is left alone."""
-    if not (share.quota.reclaims or share.policy.within_cluster_queue != "Never"):
+    if not share.may_preempt:
         return ""
     for key in sorted(snapshot.ledger.refused):
         mark = snapshot.ledger.allocation(key).eviction

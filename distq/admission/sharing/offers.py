@@ -66,7 +66,7 @@ class CohortOffers:
         self.preemptions = preemptions
         self.outdated: set[Share] = set()
         self._snapshot, self._cohort, self._now = snapshot, cohort, now
-        self._availability = availability
+        self._availability, self._lines = availability, share_lines(snapshot)
         self._after_preemption = Availability(snapshot, now, freed=preemptions.freeable)
         self._nominations = CohortNominations(snapshot, cohort, now, excluded)
         self._unasked = sorted(best_cases, reverse=True)
@@ -137,7 +137,7 @@ class CohortOffers:
         return self._learnt.setdefault(share, _Learnt())
 
     def _ask(self, share: Share) -> Offer | None:
-        line = share_lines(self._snapshot).lines.get(share.key)
+        line = self._lines.refreshed().lines.get(share.key)
         if line is None or (offer := self._offer(share, line)) is None:
             self._offers.pop(share, None)
             return None
@@ -152,7 +152,9 @@ class CohortOffers:
         if learnt and learnt.is_over:
             return None
         fitting = None
-        if line.untried or self._availability.reaches(share.key):
+        if not share.short(line.least()) and (
+            line.untried or self._availability.reaches(share.key)
+        ):
             fits = self._fits(share, learnt.nominations if learnt else [])
             fitting = self._first(share, line, fits, line.offered_before(share), False)
         if not self.preemptions.is_possible(share):

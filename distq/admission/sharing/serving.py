@@ -97,7 +97,7 @@ class ShareServing:
             order, best = min(self._best.values(), default=(LAST, None))
             if self._unasked and self._unasked[-1][0] < order:
                 self._ask(self._unasked.pop()[1])
-            elif best is not None and self._cohorts[best.share.cohort].is_stale(best):
+            elif best and best.found and self._cohorts[best.share.cohort].is_stale(best):
                 self._offers(best).withdraw_stale()
             else:
                 return best

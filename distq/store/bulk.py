@@ -1,4 +1,4 @@
-"""Runs of simple decisions, which ``runs.lua`` stores all at once."""
+"""Simple decisions, which ``runs.lua`` stores in bulk."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from distq.model.quantity import Charges, add_charges
 from distq.queue.requests import Ending
 from distq.redis.request import Blob
 from distq.store.codec import encode_charges, pack_decision
-from distq.store.requests import DecideRun
+from distq.store.requests import DecideInBulk
 
 _NOW = b"\1"
 """Stands for Redis's time in an allocation. JSON never has this byte."""
@@ -22,7 +22,7 @@ _encode = msgspec.json.Encoder().encode
 _decode_index = msgspec.json.Decoder(tuple[list[str], list[int]]).decode
 
 
-class Run:
+class Bulk:
     def __init__(self, token: str, attempts: int, ending_if_waiting: Ending) -> None:
         self.token, self.attempts, self._ending_if_waiting = token, attempts, ending_if_waiting
         self.keys: list[str] = []
@@ -56,8 +56,8 @@ class Run:
         if outcome.destination is not None:
             self.destinations[plan.key] = outcome.destination
 
-    def operation(self) -> DecideRun:
-        return DecideRun(
+    def operation(self) -> DecideInBulk:
+        return DecideInBulk(
             self.token,
             Blob(_encode((self.keys, list(map(len, self._blobs))))),
             Blob(b"".join(self._blobs)),
@@ -73,8 +73,8 @@ class Run:
         )
 
 
-def rows_of_run(index: bytes, rows: bytes, version: bytes, time: bytes) -> Iterator[bytes]:
-    """As ``decode_rows`` takes them, without their manifests."""
+def rows_in_bulk(index: bytes, rows: bytes, version: bytes, time: bytes) -> Iterator[bytes]:
+    """The rows of a bulk, without their manifests, as ``decode_rows`` takes them."""
     keys, sizes = _decode_index(index)
     ends, start = accumulate(sizes), 0
     for key, middle, end in zip(keys, ends, ends, strict=True):
