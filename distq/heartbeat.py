@@ -42,7 +42,7 @@ def beat() -> None:
 
 @contextmanager
 def working_for(partition: str) -> Iterator[None]:
-    """Meanwhile this thread's tasks concern no other partition's watchdog."""
+    """Within the block, this thread's tasks concern no other partition's watchdog."""
     _partitions[get_ident()] = partition
     try:
         yield

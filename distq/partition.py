@@ -84,7 +84,7 @@ def delete(
 
 
 def keys_in(space: Keyspace, objects: Objects) -> list[str]:
-    """Those of the manifests that distq reads, and of the sources among them that are stored."""
+    """The keys of the manifests that distq reads, and of the stored sources among them."""
     if not (stored := StoredSources(space)).has_sources:
         return list(parse_objects(objects))
     manifests = read_input(objects, new_names=True)

@@ -22,7 +22,7 @@ class DryRun(NamedTuple):
     state: Decision
     outcome: Outcome
     proposal: Proposal
-    """Its own or, if ``gang`` holds it, the gang's."""
+    """The workload's own proposal or, if ``gang`` holds it, the gang's."""
     gang: GangState | None
 
 

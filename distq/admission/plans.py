@@ -28,11 +28,11 @@ class Plan:
     decision: Decision
     charges: Charges
     accounts: list[str]
-    """Those of the throttles that select it."""
+    """The accounts of the throttles that select the workload."""
     requested: Charges
-    """The room that it takes beyond what it has."""
+    """The room that the workload takes beyond what it has."""
     lacks_capacity: tuple[str, ...]
-    """The kinds of cluster on which more room would improve it."""
+    """The kinds of cluster on which more room would improve the decision."""
     made_at: int
 
     def assume(self, assumptions: Assumptions) -> None:

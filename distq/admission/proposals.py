@@ -30,7 +30,7 @@ _AS_IT_IS = nullcontext()
 
 @dataclass(slots=True)
 class Proposal:
-    """With nothing but a key, it takes the key out of the queue and of any wait queue."""
+    """A proposal with nothing but a key takes the key out of the queue and any wait queue."""
 
     key: str
     priority: int = 0
@@ -41,24 +41,24 @@ class Proposal:
     insufficient: list[str] = field(default_factory=list)
     share: ShareCheck | None = None
     blocked: bool = False
-    """A throttle or its share refuses it, a cluster is crowded, or it has to take its turn."""
+    """A limit refuses the request, or the workload has to take its turn."""
     takes_turn: bool = False
-    """It waits even if it fits, until its cohort is served."""
+    """The workload waits even if it fits, until its cohort is served."""
     withdraws: bool = False
-    """It gives up the room that is kept for it as a preemptor."""
+    """The preemptor gives up the room that is kept for it."""
     has_preempted: bool = False
-    """Its victims have ended, so it need not leave room for other preemptors."""
+    """The preemptor's victims have ended, so it need not leave room for other preemptors."""
     lacks_capacity: tuple[str, ...] = ()
     front: bool = False
-    """It waits ahead of the others of its priority, as a started gang's missing member does."""
+    """The workload waits at the front of its priority, as a started gang's missing member does."""
     nominations: Sequence[Nomination] = ()
-    """Those on clusters, which it has left room for."""
+    """The nominations on clusters that the cycle has left room for."""
     turn_recorders: Sequence[str] = ()
-    """The waiters that record its tenant's turn, if it is served."""
+    """The waiters that record the tenant's turn, if this waiter is served."""
     relies_on: list[str] = field(default_factory=list)
     """Objects that must not have changed: members that count as they are, or a job's pool."""
     peers: Sequence[str] = ()
-    """See ``Outcome``. Any cycle of theirs that is under way is refused."""
+    """See ``Outcome``. Any cycle of a peer that is under way is refused."""
     # Only for gangs:
     decision: Decision | None = None
     has_spare_members: bool = False
@@ -82,7 +82,7 @@ class Proposal:
 
     @property
     def nominated(self) -> Charges:
-        """The room that it must leave, on the accounts that it takes from."""
+        """The room to leave to nominees, on the accounts that the proposal takes from."""
         on_throttles = {check.account: check.nominated for check in self.checks if check.nominated}
         on_clusters = kept_by(self.nominations)
         return on_throttles | {a: kept for a, kept in on_clusters.items() if a in self.requested}
@@ -116,7 +116,7 @@ def propose(snapshot: Snapshot, key: str, now: int) -> Proposal:
 def _leaving_room(
     snapshot: Snapshot, proposal: Proposal, workloads: Sequence[str], now: int
 ) -> AbstractContextManager[None]:
-    """Meanwhile the room on clusters that is kept for others is taken, so cycles look elsewhere."""
+    """A context in which room kept on clusters for others is taken, so cycles look elsewhere."""
     if has_long_waiters(snapshot, now):
         profiles = {snapshot.profiles[snapshot.workloads[key].profile] for key in workloads}
         kinds = sorted(profile.capacity.kind for profile in profiles if profile.capacity)
@@ -144,7 +144,7 @@ def _checked(snapshot: Snapshot, proposal: Proposal, now: int) -> Proposal:
         return proposal
     proposal.insufficient = insufficient(snapshot, proposal.requested)
     if accounts:
-        its_rank = ""  # It matters only for nominations.
+        its_rank = ""  # The rank matters only for nominations.
         if has_long_waiters(snapshot, now):
             its_rank = rank(snapshot, proposal.key, proposal.priority, front=proposal.front)
         proposal.checks = check_throttles(
@@ -204,6 +204,6 @@ def _for_gang(snapshot: Snapshot, proposal: Proposal, gang: GangState, now: int)
         for key in gang.pending
         if key not in starting and not snapshot.ledger.allocation(key).wait
     ]
-    # Those who would take more capacity must wait for it, which takes a cycle of their own.
+    # Members that would take more capacity must wait for it, which takes a cycle of their own.
     proposal.independent += [plan.key for plan in chosen if plan.lacks_capacity]
     return _checked(snapshot, proposal, now)

@@ -19,7 +19,7 @@ RequeueAction = Literal["cycle", "serve"]
 
 
 def watched(snapshot: Snapshot, key: str, event_types: Set[str]) -> Set[str]:
-    """Those of the event types that could matter to a workload or gang. It is cheap."""
+    """The event types that could matter to a workload or gang. This is a cheap test."""
     decision = snapshot.decisions.get(key)
     if key in snapshot.gangs:
         started = (
@@ -49,7 +49,7 @@ def requeue_action(snapshot: Snapshot, key: str, now: int) -> RequeueAction | No
 def _by_proposing(snapshot: Snapshot, key: str, now: int) -> RequeueAction | None:
     wait, proposal = snapshot.ledger.allocation(key).wait, propose(snapshot, key, now)
     if wait and proposal.share and priority_in(wait.rank) != proposal.priority:
-        return "cycle"  # Its priority says whom it may preempt.
+        return "cycle"  # A waiter's priority says whom it may preempt.
     if proposal.blocked:
         return None if wait and proposal.quota_requested == wait.requested else "cycle"
     if wait and proposal.requested:

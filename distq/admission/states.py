@@ -122,7 +122,7 @@ class States:
 def throttled(
     snapshot: Snapshot, key: str, current: Decision, refusing: list[ThrottleCheck], now: int
 ) -> Decision:
-    """Its old decision stands."""
+    """The state of a workload that throttles refuse, whose old decision stands."""
     members = snapshot.members.get(key, {}).values()
     counted_as = next(iter(members), snapshot.workloads.get(key, Workload)).counted_as
     message = "; ".join(describe(snapshot, check, now, counted_as) for check in refusing)

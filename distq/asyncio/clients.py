@@ -19,7 +19,7 @@ from distq.redis.twins import twins
 
 async def connect(url: str, **options: Any) -> AsyncClient:
     """As ``distq.connect``, with the same URLs and options."""
-    # That checks the options, and finds out whether the server is part of a cluster.
+    # The blocking call checks the options, and finds out whether the server is part of a cluster.
     twin = await asyncio.to_thread(connection.connect, url, **options)
     _, addresses, service, settings = connection.parse(url)
     settings = connection.TIMEOUTS | options | settings | {"retry": Retry(NoBackoff(), 0)}

@@ -114,7 +114,7 @@ class _Loop:
     def __del__(self) -> None:
         if (abandon := self._leave()) is None or self._task is None:
             return
-        with suppress(RuntimeError):  # Its loop has been closed, and the lease will lapse.
+        with suppress(RuntimeError):  # The loop has been closed, and the lease will lapse.
             if asyncio.get_running_loop() is self._task.get_loop():
                 ASYNCIO.start_clean_up(abandon)
 

@@ -33,7 +33,7 @@ class _Signal:
             if (task := asyncio.current_task()) and task.get_loop() is waiter.get_loop():
                 _resolve(waiter)
                 return
-        with suppress(RuntimeError):  # Its loop has been closed.
+        with suppress(RuntimeError):  # The loop has been closed.
             waiter.get_loop().call_soon_threadsafe(_resolve, waiter)
 
     async def wait(self, seconds: float = math.inf) -> bool:

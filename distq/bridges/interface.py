@@ -61,7 +61,7 @@ class Bridge:
     """A key that its Lua enqueues in order to have ``reconcile`` called."""
 
     def deliver(self, partition: Keyspace, destinations: Mapping[str, str]) -> None:
-        """These workloads were just admitted, and some may be this bridge's.
+        """Deliver the workloads that were just admitted, if they are this bridge's.
 
         It is only the quick way. The worker may die first, so ``reconcile`` must find them too.
         """
@@ -87,7 +87,7 @@ class Bridge:
         return objects
 
     def queues(self, partition: Keyspace) -> dict[str, Keyspace]:
-        """Its own queues of deliveries, by name. They are shown and audited with the partition."""
+        """The bridge's queues of deliveries by name, to show and audit with the partition."""
         return {}
 
     def delete_unstored(self, partition: Keyspace, keys: Sequence[str]) -> set[str]:
@@ -95,15 +95,15 @@ class Bridge:
         return set()
 
     def whereabouts(self, partition: Keyspace, key: str) -> str | None:
-        """What it knows of a key that the partition lacks, in words that follow the key."""
+        """What the bridge knows of a key that the partition lacks, in words that follow the key."""
         return None
 
     def health(self, partition: Keyspace) -> Health:
-        """It is shown in the report, the metrics and the readiness probe."""
+        """The bridge's health, for the report, the metrics and the readiness probe."""
         return Health({}, [])
 
     def violations(self, informer: Informer) -> Iterable[str]:
-        """Its part of the audit, where that needs a snapshot."""
+        """The bridge's part of the audit, where that needs a snapshot."""
         return ()
 
     def counters(self, partition: Keyspace) -> Iterable[tuple[str, str, int]]:

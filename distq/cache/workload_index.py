@@ -10,7 +10,7 @@ from distq.model.priority import priority_source
 from distq.model.selector import Selector
 from distq.model.workload import Workload
 
-# These are indexed like labels, under keys that no selector can name.
+# Namespaces and classes are indexed like labels, under keys that no selector can name.
 NAMESPACE, PRIORITY_CLASS = " namespace", " class"
 
 

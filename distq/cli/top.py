@@ -180,7 +180,7 @@ def _fullest(bars: list[Bar]) -> list[str]:
 
 
 def _cluster(row: ClusterRow) -> list[str]:
-    """Its waiters are those for any of its kind."""
+    """A cluster's row, which counts the waiters for any cluster of its kind."""
     return [row.key + " (no RQ worker)" * row.unserved, *_fullest(row.bars), str(row.waiting)]
 
 

@@ -48,7 +48,7 @@ class Prioritizer(NamedTuple):
     """Takes the cycle and all feasible rows, so that it can normalise. Never called with none."""
     weight: int = 1
     drifts: bool = False
-    """Its scores move with other decisions, which is no reason to decide again."""
+    """The scores move with other decisions, which is no reason to decide again."""
     covers: Callable[[Any], Bits] | None = None
     """The clusters that it has an opinion on, if not all. The others score zero."""
 

@@ -30,7 +30,7 @@ class Outcome:
     lacks_capacity: bool = False
     """More room on the clusters could improve the decision."""
     reserve: Charges = field(default_factory=dict)
-    """What it adds to clusters that report their own usage; ``unreserve`` is what it takes away."""
+    """What the decision adds to clusters that report their usage. ``unreserve`` takes away."""
     unreserve: Charges = field(default_factory=dict)
     overcommit: bool = False
     """The reservation is made even where there is no room."""
@@ -51,7 +51,7 @@ class Profile(Generic[W]):
     kinds: ClassVar[tuple[type[Resource], ...]]
     event_types: ClassVar[frozenset[str]] = frozenset()
     served_event_types: ClassVar[frozenset[str]] = frozenset()
-    """Those that can only give a waiter room, which serving its wait queue takes care of."""
+    """The event types that can only give a waiter room, which serving takes care of."""
     is_self_contained: ClassVar[bool] = False
     """Whether a cycle needs only the workload, the policies, the clusters and their usage."""
     tracks_all: ClassVar[bool] = False
@@ -73,7 +73,7 @@ class Profile(Generic[W]):
         """Take in a change to one of its workloads, if others' cycles have to know of it."""
 
     def peer_groups(self, workload: W) -> list[str]:
-        """Its cycle reads the other workloads whose manifests have one of these as a value."""
+        """A workload's cycle reads the others whose manifests have one of these as a value."""
         return []
 
     def revised(

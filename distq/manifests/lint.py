@@ -63,7 +63,7 @@ def ignored_fields(value: Any, shape: type[Shape], path: str = "") -> Iterator[s
 def _is_all_known(value: dict[str, Any], shape: type[Shape]) -> bool:
     """The usual case, which needs no paths."""
     left: list[tuple[Any, type[Shape]]] = [(value, shape)]
-    for item, its_shape in left:  # It grows meanwhile.
+    for item, its_shape in left:  # The list grows meanwhile.
         known, inner = _known(its_shape)
         for each in item if type(item) is list else (item,):
             if type(each) is not dict or not known.issuperset(each):

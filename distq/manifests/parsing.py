@@ -38,7 +38,7 @@ class Manifest:
     resource: Resource | None
     """None for a kind that distq does not read."""
     warnings: tuple[str, ...] = ()
-    """Those that are yet to be reported."""
+    """The warnings that are yet to be reported."""
 
     @property
     def title(self) -> str:
@@ -185,7 +185,7 @@ def checked(kind: type[R], body: dict[str, Any], *, namespaced: bool) -> R:
             metadata["namespace"] = metadata.get("namespace") or "default"
         else:
             metadata.pop("namespace", None)
-    if prefix := generate_name(body):  # It gets its name later.
+    if prefix := generate_name(body):  # The object gets its name later.
         body = body | {"metadata": (metadata := metadata | {"name": prefix})}
     try:
         resource = convert(kind, body)

@@ -29,7 +29,7 @@ def is_kustomization(file: Path) -> bool:
 
 
 def patches_of(kustomization: Path, data: bytes) -> list[Path]:
-    """They look like manifests, but are only parts of one."""
+    """A kustomization's patch files, which look like manifests but are only parts of one."""
     entries: list[Any] = []
     with suppress(ValueError, RecursionError, AttributeError, TypeError):
         entries = [e for each in documents(data) for n in _PATCH_LISTS for e in each.get(n) or ()]
@@ -51,7 +51,7 @@ def looks_like_manifest(data: bytes) -> bool:
 
 
 def is_template(file: Path, data: bytes, error: Exception) -> bool:
-    """Whether it belongs to a chart, or has failed to be read only for its {{ actions }}."""
+    """Whether a file belongs to a chart, or is unreadable only for its {{ actions }}."""
     text = text_of(data, "replace")
     charts = (folder.parent for folder in file.absolute().parents if folder.name == "templates")
     if file.name.startswith("values") and (file.parent / "Chart.yaml").exists():

@@ -14,7 +14,7 @@ State = Literal[
 
 
 class Decision(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """This is stored in Redis: a new field needs a default, and none may be renamed."""
+    """A decision is stored in Redis: a new field needs a default, and none may be renamed."""
 
     state: State = "pending"
     reason: str = ""
@@ -29,7 +29,7 @@ class Decision(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     since: int | None = None
     """Since when it has been left wanting."""
     held: Amounts = {}
-    """What it takes from each throttle that selects it."""
+    """What the workload takes from each throttle that selects it."""
     memo: dict[str, Any] = {}
     """What the profile needs in order to carry on from here."""
     missing: tuple[str, ...] = ()

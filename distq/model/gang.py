@@ -30,7 +30,7 @@ class PodGroup(Resource, frozen=True):
     in_waves: ClassVar[bool] = False
     """Members always wait for a full wave, which is placed as one. Nobody ever goes alone."""
     is_implied: ClassVar[bool] = False
-    """It is stored with its first member and goes with its last. They say how large it is."""
+    """The gang comes with its first member and goes with its last. The members give its size."""
 
     spec: PodGroupSpec = PodGroupSpec()
 
@@ -77,7 +77,7 @@ def home_namespace(member: Metadata) -> str:
 
 
 def implied_manifest(gang: str) -> dict[str, Any] | None:
-    """That of one of Kueue's pod groups, which have no object of their own."""
+    """The manifest of one of Kueue's pod groups, which have no object of their own."""
     kind, namespace, name = gang.split("/", 2)
     if kind != KueuePodGroup.key_kind():
         return None

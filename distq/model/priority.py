@@ -25,9 +25,9 @@ class PriorityClass(Policy, frozen=True):
 
 
 def priority_source(workload: Workload) -> int | str:
-    """Its priority, or the name of the class that gives it, which is "" for the default class.
+    """A workload's priority, or the name of the class that gives it ("" for the default class).
 
-    It is the kind's own field, else its class, else the annotation, else the default class.
+    The kind's own field comes first, else its class, else the annotation, else the default class.
     API servers fill the own field with zero, so a zero gives way to the annotation.
     A WorkloadPriorityClass comes before all these, and is named by its key.
     """

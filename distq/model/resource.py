@@ -141,7 +141,7 @@ class Cluster(Resource, frozen=True, dict=True, gc=True):
 
     @property
     def is_unserved(self) -> bool:
-        """Whether it is passed over for now, because nothing there would run the work."""
+        """Whether the cluster is passed over for now, because nothing there would run the work."""
         return False
 
     def reported_usage(self) -> Amounts | None:

@@ -23,7 +23,7 @@ KarmadaFeature = Literal[
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """They are stored with a partition's objects, so that its replicas cannot disagree."""
+    """A partition's options, stored with its objects so that its replicas cannot disagree."""
 
     throttler_name: str = "kube-throttler"
     """Throttles with another ``spec.throttlerName`` are ignored."""

@@ -109,7 +109,7 @@ class ClusterQueue(KueuePolicy, frozen=True):
 
     @property
     def quotas(self) -> list[tuple[str, ResourceQuota]]:
-        """Each with its flavor's name."""
+        """The queue's quotas, each with its flavor's name."""
         flavors = (flavor for group in self.spec.resource_groups for flavor in group.flavors[:1])
         return [(flavor.name, quota) for flavor in flavors for quota in flavor.resources]
 

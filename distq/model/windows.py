@@ -35,7 +35,7 @@ class WindowSpec(Shape, frozen=True, forbid_unknown_fields=True):
 
 class Window(NamedTuple):
     days: frozenset[int]
-    """Those on which it begins. Monday is 0."""
+    """The days on which the window begins. Monday is 0."""
     start: timedelta
     length: timedelta
     zone: tzinfo

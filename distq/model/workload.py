@@ -30,7 +30,7 @@ class Workload(Resource, frozen=True, kw_only=True):
     counted_as: ClassVar[str] = PODS
     """What messages call the things that a throttle's count is of."""
     is_single: ClassVar[bool] = False
-    """Whether it is always one replica, so that what it would hold is known without a cycle."""
+    """Whether the kind is always one replica, so that its demand is known without a cycle."""
 
     left_to_kueue: bool = False
     """Set by the reflector if distq does not act in Kueue's place. Kueue's labels are then void."""
@@ -43,12 +43,12 @@ class Workload(Resource, frozen=True, kw_only=True):
 
     @property
     def running(self) -> bool:
-        """Whether it runs already, so that it is charged without being asked."""
+        """Whether the workload runs already, so that it is charged without being asked."""
         return False
 
     @property
     def paused(self) -> str | None:
-        """Why it is not to be scheduled for now, as a reason. It keeps what it has."""
+        """The reason why the workload is not to be scheduled for now. It keeps what it has."""
         return "Terminating" if self.deleting else "KindNotListed" if self.held_for else None
 
     @property
@@ -57,7 +57,7 @@ class Workload(Resource, frozen=True, kw_only=True):
 
     @property
     def goes_first(self) -> bool:
-        """Whether it waits ahead of the others of its priority."""
+        """Whether the workload waits ahead of the others of its priority."""
         return False
 
     @property

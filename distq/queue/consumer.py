@@ -36,7 +36,7 @@ class Consumer:
         self.on_block: Callable[[], None] = lambda: None
         self.below: int | None = None
         self.at_least: int | None = None
-        """These two are as in ``Pop``."""
+        """``Pop`` explains ``below`` and ``at_least``."""
         self.urgent_for = 0.0
         """In seconds, as of the last pop."""
         self._space = space
@@ -147,7 +147,7 @@ class Consumer:
         return items
 
     async def _confirmed(self, items: list[Item]) -> list[Item]:
-        """Those that are still ours. An outage may have held the reply up past their lease.
+        """The items that are still ours. An outage may have held the reply up past their lease.
 
         It also tells Redis that a key which was leased alone has reached its worker.
         """

@@ -93,7 +93,7 @@ class Elector:
                 except Exception as error:
                     if (
                         self._stopped
-                    ):  # Its owner may have closed the client, which raises anything.
+                    ):  # The client's owner may have closed it, which raises anything.
                         break
                     if not isinstance(error, redis.RedisError | DistqError):
                         raise

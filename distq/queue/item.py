@@ -17,7 +17,7 @@ class Item:
     attempts: int
     """How often the key was popped since it was last added, this time included."""
     timestamp: float
-    """When it last became ready."""
+    """When the key last became ready."""
     initial_attempt_timestamp: float
     """When the first of those attempts began."""
     _id: str = field(repr=False)
@@ -37,7 +37,7 @@ class Item:
 
     @property
     def _failures(self) -> int:
-        """Those in a row, before this attempt."""
+        """The failures in a row, before this attempt."""
         return max(self.attempts - 1 - self._healthy, 0)
 
     @property

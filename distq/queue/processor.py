@@ -28,9 +28,9 @@ from distq.redis.runtime import Background, Signal
 log = logging.getLogger("distq")
 
 _LOOK_AHEAD = 0.005
-"""It leases ahead for so many seconds, at the handlers' latest pace."""
+"""Keys are leased ahead for so many seconds, at the handlers' latest pace."""
 _LONGEST_IN_BUFFER = 0.02
-"""What it has leased ahead goes back after that, should they have slowed down."""
+"""Keys that were leased ahead go back after so long, should the handlers have slowed down."""
 _MOST_AHEAD = 500
 _SUSPECT_LAPSES = 2
 """While a key with so many runs, no other starts. If it kills the process, it takes few along."""
@@ -101,7 +101,7 @@ class Processor:
             for runner in list(self._runners):
                 assert runner.background is not None
                 runner.background.cancel()
-            # It goes on even if this is cancelled again, since only it can hand the keys back.
+            # The exchange outlives a second cancellation, since only it can hand the keys back.
             await self._runtime.join(self._runtime.spawn(self._exchange, "distq-process"))
             raise
         finally:
@@ -125,7 +125,7 @@ class Processor:
                     self._stop(error)
                 elif not failing:
                     log.warning("Redis failed, and will be tried again: %s", error)
-                if self._ends():  # Their leases will lapse.
+                if self._ends():  # The remaining leases will lapse.
                     self._leases.stop_holding([*self._finished, *self._unstarted])
                     self._finished.clear()
                     self._unstarted.clear()

@@ -31,7 +31,7 @@ class Ending(Struct, frozen=True, omit_defaults=True, gc=False):
     cause: str | None = None
     """What to count the move under, if not a failed attempt."""
     timer: str | None = None
-    """Likewise for the move that the time-out brings."""
+    """What to count the move under that the time-out brings."""
     ignore_dirty: bool = False
     """Otherwise a key that was added during the lease is ready again at once."""
     healthy: bool = False
@@ -51,7 +51,7 @@ class RateLimit(Struct, omit_defaults=True):
 class Push(Request):
     script = Script(f"{_COMMANDS}.push", "adds")
     keys: Sequence[str]
-    """They must be distinct."""
+    """The keys must be distinct."""
     priorities: Sequence[int] | None = None
     after: int = 0
     group: str | None = None
@@ -73,13 +73,13 @@ class Pop(Request):
     finished: list[str] = []
     """Leases to end first, each as its key and then its token."""
     failing: list[str] = []
-    """Those of their keys whose count of failures is kept."""
+    """The finished keys whose count of failures is kept."""
     forgiven: list[tuple[str, str]] = []
     """The keys and tokens of leases that an outage kept this caller from renewing or ending."""
     below: int | None = None
     """Keys of this priority and above are left to whoever waits on the list ``urgent``."""
     at_least: int | None = None
-    """It takes only such keys. Neither goes with groups."""
+    """Only keys of at least this priority are taken. Neither option goes with groups."""
 
 
 class EndLeases(Request):
@@ -214,7 +214,7 @@ class SetUnit(Request):
 
 
 class UnsetUnit(SetUnit):
-    """One that stores nothing new, and so is let through by a full Redis."""
+    """A ``SetUnit`` that stores nothing new, and so is let through by a full Redis."""
 
     script = Script(f"{_COMMANDS}.set_unit")
 

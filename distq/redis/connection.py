@@ -80,7 +80,7 @@ def parse(url: str) -> tuple[str, list[Address], str, dict[str, Any]]:
         hosts = [parse(f"redis://{host}")[3] for host in parts["hosts"].split(",")]
         addresses = [(host["host"], host.get("port", port)) for host in hosts]
         rest = parse(f"{parts['scheme']}://{parts['login'] or ''}{path}{parts['query'] or ''}")
-    except (ValueError, KeyError):  # Their text may quote a part of the password.
+    except (ValueError, KeyError):  # These errors may quote a part of the password.
         raise InputError(f"expected a URL such as {_EXAMPLES}") from None
     if topology == "sentinel" and not service:
         raise InputError("a Sentinel's URL names the service: redis+sentinel://host/service")
@@ -118,7 +118,7 @@ def _through_sentinel(addresses: list[Address], service: str, settings: dict[str
     sentinel = redis.Sentinel(addresses, sentinel_kwargs=own, **settings)
     client: redis.Redis = sentinel.master_for(service)
     client.connection_pool.make_connection()
-    for watcher in sentinel.sentinels:  # If it knows the service, a failover is worth waiting for.
+    for watcher in sentinel.sentinels:  # A known service's failover is worth waiting for.
         with suppress(redis.RedisError):
             options_of(client).reached = bool(watcher.sentinel_get_master_addr_by_name(service))
             break

@@ -81,7 +81,7 @@ class Executor:
         self._client, self._runtime = client, runtime
         self.transport = runtime.transport(client, key)
         self._options = options_of(client)
-        # It could not have been made otherwise.
+        # A cluster's client cannot be made without reaching a server.
         self._options.reached |= isinstance(client, redis.RedisCluster)
 
     @property

@@ -128,7 +128,7 @@ class _Listener:
                     if broken:
                         await transport.close(broken)
                     await runtime.sleep(jittered(OUTAGE_PAUSE / 5))
-        finally:  # If it is cancelled, a token on its way is lost, until others poll.
+        finally:  # On cancellation, a token on its way is lost, until others poll.
             if connection:
                 await transport.close(connection)
 

@@ -13,7 +13,7 @@ FAILURES = (redis.RedisError, exceptions.RedisClusterException)
 _PASSING = (
     redis.ConnectionError,
     redis.TimeoutError,
-    exceptions.ReadOnlyError,  # It was demoted.
+    exceptions.ReadOnlyError,  # The server was demoted.
     exceptions.AskError,  # The slot is moving, or has moved.
     exceptions.TryAgainError,
     exceptions.ClusterError,

@@ -42,7 +42,7 @@ class Script:
 
     @cached_property
     def repeatable(self) -> bool:
-        """Whether it may run twice. Other calls are numbered, so that they cannot."""
+        """Whether the script may run twice. Other calls are numbered, so that they cannot."""
         return self.idempotent or self.effect == "reads"
 
 

@@ -21,7 +21,7 @@ twins: weakref.WeakKeyDictionary[Any, Client] = weakref.WeakKeyDictionary()
 
 
 def blocking_twin(client: Client | AsyncClient) -> Client:
-    """It is made on first use. To make one for a cluster takes a round trip."""
+    """A client's blocking twin, made on first use. For a cluster that takes a round trip."""
     if not isinstance(client, AsyncClient):
         return client
     if client not in twins:

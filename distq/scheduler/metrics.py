@@ -113,7 +113,7 @@ def _staleness(space: Keyspace) -> Iterator[Metric]:
 
 
 def _partition(replica: Replica) -> list[Metric]:
-    """One that has stalled, or holds only a part, leaves these to the leader and the others."""
+    """A partition's metrics. A stalled or partial replica leaves them to the others."""
     informer = replica.informer
     while not informer.lock.acquire(timeout=0.1):
         if replica.watchdog.stall:

@@ -88,7 +88,7 @@ class Process:
             log.warning("stopped without Redis, which does not answer: leases will lapse")
             return False
         for replica in running:
-            replica.stop()  # It may have been started just as the signal came.
+            replica.stop()  # The replica may have started just as the signal came.
         return bool(running)
 
     def _add(self, name: str) -> None:

@@ -56,7 +56,7 @@ class Replica:
         of_bridges = [make(informer, lease) for make in config.services]
         parts = [part for part in (self.leader, self.worker, *of_bridges) if part is not None]
         self.watchdog = Watchdog(informer, parts, config.stall_timeout)
-        # They stop in reverse order, so the watchdog covers the others' last steps.
+        # Services stop in reverse order, so the watchdog covers the others' last steps.
         services: list[Service | None] = [
             self.watchdog,
             Presence(informer.space, self._describe),

@@ -25,7 +25,7 @@ _MOST_RESYNCS = 3
 
 
 class Requeuer:
-    """It compares each decision with the present, and never replays history. So a new leader
+    """Compares each decision with the present, and never replays history. So a new leader
     needs only the cursor, and looking at a workload once too often queues nothing.
     """
 

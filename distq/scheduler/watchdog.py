@@ -44,7 +44,7 @@ class Watchdog:
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="distq-watchdog", daemon=True)
         self.has_passed_on = False
-        """Whether it has stalled, and the others can go on without it."""
+        """Whether this process has stalled, and the others can go on without it."""
 
     def start(self) -> None:
         self._thread.start()
@@ -92,7 +92,7 @@ class Watchdog:
         for part in self._parts:
             try:
                 part.suspend(task.key if version else None, reason)
-            except (redis.RedisError, DistqError) as error:  # Its leases will lapse.
+            except (redis.RedisError, DistqError) as error:  # This process's leases will lapse.
                 log.warning("could not hand back the leases: %s", error)
         self.has_passed_on = True
 

@@ -26,7 +26,7 @@ class SourceMetadata(Metadata, frozen=True):
 
 
 class Source(Resource, frozen=True, kw_only=True):
-    """As it is, it stands for a kind of which distq reads only the metadata."""
+    """The base class, which itself stands for a kind of which distq reads only the metadata."""
 
     metadata: SourceMetadata
     api_version: str

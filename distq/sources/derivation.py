@@ -42,7 +42,7 @@ class Record(msgspec.Struct, omit_defaults=True):
     made: list[str] = []
     given: list[str] = []
     outcome: dict[str, Any] = {}
-    """What it called for when it was last looked at: a binding, or a number of Pods."""
+    """What the source called for when it was last looked at: a binding, or a number of Pods."""
 
     def first_workload(self, own_key: str) -> str:
         if not (self.made or self.given):
@@ -176,7 +176,7 @@ class Derivation:
                 self.records[key] = Record(manifest.body, own, list(given), outcome)
         gone = (k for k in (*old.made, *old.given) if k not in given and k not in made)
         changes: dict[str, Manifest | None] = {k: None for k in gone if k not in self._changes}
-        if isinstance(manifest and manifest.resource, PodSource):  # It is a Pod or has a binding.
+        if isinstance(manifest and manifest.resource, PodSource):  # Is a Pod, or has a binding.
             return changes | {key: None} | made
         return changes | {k: m for k, m in made.items() if k not in self._changes}
 

@@ -25,7 +25,7 @@ _CONTROLLERS = {
 
 
 def is_suspended(controller: Controller) -> bool:
-    """One that names a queue of Kueue's is suspended only until it is admitted."""
+    """A controller that names a queue of Kueue's is suspended only until it is admitted."""
     has_queue = (
         QUEUE_LABEL in controller.labels or QUEUE_LABEL in controller.template.metadata.labels
     )
@@ -33,7 +33,7 @@ def is_suspended(controller: Controller) -> bool:
 
 
 def new_pods(source: Manifest, wanted: int, is_taken: Callable[[str], bool]) -> dict[str, Manifest]:
-    """Their uid follows the template, so that an edit of that replaces them."""
+    """The new Pods' uid follows the template, so that an edit of that replaces them."""
     controller, pods = source.resource, dict[str, Manifest]()
     assert isinstance(controller, Controller)
     first = parse_manifest(_pod(controller, source.body, wanted), source.read_from, controller.key)

@@ -53,7 +53,7 @@ def read_input(
 
 
 def as_source(manifest: Manifest, cluster_scoped: Collection[str] = ()) -> Manifest:
-    """It is left as it is if it has no name."""
+    """Read a manifest as a source, or leave it as it is if it has no name."""
     body = manifest.body
     if not _has_name(body):
         return manifest
@@ -70,7 +70,7 @@ def as_source(manifest: Manifest, cluster_scoped: Collection[str] = ()) -> Manif
     try:
         source = checked(kind, kept, namespaced=not is_scoped)
     except ValueError as error:
-        if kind is Source:  # It is none of distq's business, unless a policy was meant to claim it.
+        if kind is Source:  # An unknown kind matters only if a policy was meant to claim it.
             return replace(manifest, warnings=(f"it is skipped: {error}",))
         raise InputError(f"{manifest.read_from}: {manifest.title}: {error}") from None
     if isinstance(source, Controller) and source.spec.template is None:
@@ -92,7 +92,7 @@ def stored_source(body: dict[str, Any]) -> Manifest:
 
 
 def source_keys(text: str) -> list[str]:
-    """Those that a user may mean by it. A known kind may be in any case, and lack its group."""
+    """The keys that a user may mean. A known kind may be in any case, and lack its group."""
     kind, *names = text.split("/")
     if not (1 <= len(names) <= 2 and all(map(is_name, (kind, *names)))):
         return []

@@ -171,14 +171,14 @@ def _encode_quota(queue: ClusterQueue) -> dict[str, object]:
 
 
 def decode_decision(packed: bytes) -> Decision | None:
-    """None if it does not decode."""
+    """None if the stored decision does not decode."""
     with suppress(ValueError, msgspec.DecodeError):
         return _decisions.decode(packed)
     return None
 
 
 def decode_allocation(text: bytes) -> Allocation:
-    """It is empty if it does not decode."""
+    """An empty allocation if the text does not decode."""
     with suppress(ValueError, msgspec.DecodeError):
         return _allocations.decode(text)
     return NO_ALLOCATION
@@ -195,7 +195,7 @@ class Usage(NamedTuple):
 
 
 def decode_usage(text: str | bytes | None) -> Usage | None:
-    """None if it does not decode."""
+    """None if the stored usage does not decode."""
     try:
         columns = _usage.decode(text or "{}")
     except msgspec.DecodeError:

@@ -26,7 +26,7 @@ class Change:
     new: Resource | None = None
     packed: bytes = b""
     revises: bool = False
-    """Its decision changes, or is dropped, in the same write."""
+    """The object's decision changes, or is dropped, in the same write."""
 
     @property
     def key(self) -> str:
@@ -45,7 +45,7 @@ class Change:
 
     @property
     def is_quiet(self) -> bool:
-        """Whether it edits only what no decision reads."""
+        """Whether the change edits only what no decision reads."""
         is_same = self.new is not None and self.new == self.old
         return is_same and not (self.row.problems or self.revises)
 

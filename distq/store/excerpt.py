@@ -39,7 +39,7 @@ class Excerpt:
         self.counted = stored.counted
         """Whether the stored usage is that of the present throttles."""
         self.rows: dict[str, Row] = stored.rows
-        """Those that were asked for, stored or not."""
+        """The rows that were asked for, stored or not."""
         self._profiles: set[str] = set()
         self._gangs: set[str] = set()
         self._lengths: dict[str, int] = {}
@@ -47,7 +47,7 @@ class Excerpt:
             add_admissions(space, self.snapshot, None)
 
     def add(self, keys: Iterable[str]) -> None:
-        """These rows, and their observed decisions."""
+        """Add the keys' rows, and their observed decisions."""
         wanted = [key for key in dict.fromkeys(keys) if key not in self.rows]
         for row in fetch_rows(self.space, wanted):
             self.rows[row.key] = row
@@ -87,7 +87,7 @@ class Excerpt:
         self.add_totals()
 
     def is_limited(self, key: str) -> bool:
-        """Whether it is a workload that a throttle or a share bears on."""
+        """Whether the key is a workload that a throttle or a share bears on."""
         accounts = self._accounts_of(key) if key in self.snapshot.workloads else ()
         return any("/" in account for account in accounts)
 
@@ -104,7 +104,7 @@ class Excerpt:
         named = (snapshot.workloads[key].gang for key in keys if key in snapshot.workloads)
         gangs = {*filter(None, named), *filter(snapshot.gangs.__contains__, keys)} - self._gangs
         self._gangs |= gangs
-        self.add(gangs)  # One that goes in waves brings its members along.
+        self.add(gangs)  # A gang that goes in waves brings its members along.
         sought = [g for g in gangs if not (g in snapshot.gangs and snapshot.gangs[g].in_waves)]
         self._add_naming([unquote(gang.split("/", 2)[2]) for gang in sought])
         for name in {w.profile for w in snapshot.workloads.values()} - self._profiles:
@@ -140,7 +140,7 @@ class Excerpt:
         self.add(member.partition(" ")[2] for member in page.get("members", ()))
 
     def _add_holders(self, key: str, accounts: list[str], for_cycle: bool) -> None:
-        """Their allocations, and the whole rows of those that may be looked at more closely."""
+        """Add the accounts' holders: allocations, and whole rows for those looked at closely."""
         snapshot, ledger = self.snapshot, self.snapshot.ledger
         is_contested = has_long_waiters(snapshot, self.now)
         if is_contested:

@@ -34,7 +34,7 @@ class Waiting(NamedTuple):
     """What a partial informer knows of the waiters."""
 
     wait_queues: Set[str] = frozenset()
-    """Those of its workloads that have any."""
+    """The wait queues of the batch's workloads that have any waiters."""
     at_most: int = 0
 
 

@@ -57,16 +57,16 @@ class Informer:
         self.changes: ChangeSet | None = None
         """Collected only while somebody has put one here."""
         self.touched: set[str] | None = None
-        """Likewise: the keys whose rows have changed, or that a changed policy bears on."""
+        """The keys whose rows or policies have changed. Collected only while this is a set."""
         self.parsed: Parsed = {}
         """What this process has just stored itself, and so need not parse again."""
         self.loaded = False
-        """Whether it has caught up since it last began to load."""
+        """Whether the informer has caught up since it last began to load."""
         self.unverified: set[str] | None = None
         """While the epoch is not counted: the keys whose charges may be wrong, or None for all."""
         self._policies: list[Resource] = []
         self._taken: list[str] = []
-        """These two are what has changed since it last caught up."""
+        """The policies and keys that have changed since the last catching up."""
         self._warns = warns
         self._ahead: dict[str, list[str]] = {}
         self._own_bulks: dict[str, list[str]] = {}
@@ -269,7 +269,7 @@ class Informer:
             self.undecodable_allocations.add(key)
         else:
             self.undecodable_allocations.discard(key)
-        if row.version and not row.packed:  # Its object is the same as before.
+        if row.version and not row.packed:  # The row's object is the same as before.
             row.resource = before.resource if before else self.snapshot.resources.get(key)
             if before and not before.resource:
                 return

@@ -145,13 +145,13 @@ def _workload(change: Change, snapshot: Snapshot) -> WriteWorkload:
         write.charges = encode_charges(charges)
     if snapshot.is_schedulable(key):
         if "decision" in (change.row.problems or ()) and not change.ends_old:
-            # It may well be running, so it keeps what it holds until it is decided again.
+            # The workload may be running, so it keeps what it holds until it is decided again.
             write.charges = encode_charges(change.row.allocation.held)
         write.priority = snapshot.priority(key)
         if key in snapshot.decisions:
             write.queue = "recheck"
         elif not is_left_to_gang(snapshot, key):
-            # One that another scheduler has placed is charged early, and queued in its turn.
+            # Work that another scheduler has placed is charged early, and queued in its turn.
             write.queue = "defer" if write.charges else "add"
             write.tenant = tenant_of(snapshot, key)
     if workload is not None and workload.has_share and workload.counts(snapshot.settings):
@@ -212,7 +212,7 @@ def _changes_selection(old: Resource | None, new: Resource | None) -> bool:
 
 
 def _is_charged_as_observed(owner: str, snapshot: Snapshot, stored: Stored) -> bool:
-    """Whether it is a workload that was stored before, and has no decision of distq's yet."""
+    """Whether the owner is a workload that was stored before, with no decision of distq's yet."""
     undecided = owner in snapshot.workloads and owner not in snapshot.decisions
     return undecided and bool(stored.rows[owner].version)
 
@@ -248,7 +248,7 @@ def _account_change(
 
 
 def _encode_settings(settings: Settings) -> dict[str, str]:
-    """Those that Lua reads."""
+    """The settings that Lua reads."""
     return {
         "on_equal": "1" if settings.throttled_on_equal else "0",
         "require_throttle": "1" if settings.require_throttle else "0",

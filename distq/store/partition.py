@@ -25,7 +25,7 @@ def served_by(key: str) -> str | None:
 def partition_keyspace(
     client: Client, name: str, clock: Clock | None, extensions: Iterable[str]
 ) -> Keyspace:
-    """Its queue has the same hash tag, so that one script can change both.
+    """A partition's keys. Its queue has the same hash tag, so that one script can change both.
 
     Every process must give the same ``extensions``, so call ``open_partition`` instead.
     """

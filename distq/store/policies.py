@@ -64,7 +64,7 @@ def add_throttles(
         reply = space.send(FetchBuckets(chunk))
         stored.add(decode_rows(reply.blobs))
         stored.add(fetch_rows(space, reply.data["more"] or []))
-    # One that does not decode stays charged, even if the workload's labels have changed.
+    # An undecodable throttle stays charged, even if the workload's labels have changed.
     rows = (stored.rows[w.key] for w in workloads if w.key in stored.rows)
     charged = {owner_of(account) for row in rows for account in row.allocation.held}
     stored.add(

@@ -23,7 +23,7 @@ class Drift(NamedTuple):
     account: str
     column: str
     stored: Amounts | None
-    """None if it does not decode."""
+    """None if the stored usage does not decode."""
     allocated: Amounts
 
     def __str__(self) -> str:

@@ -56,14 +56,14 @@ class WriteConfiguration(Operation):
     settings: dict[str, str] | None = None
     """Fields of the partition's ``meta``."""
     recount: bool = False
-    """It may change what throttles select, so it raises the epoch."""
+    """The write may change what throttles select, so it raises the epoch."""
     old_selectors: Sequence[str] = ()
     selectors: Sequence[str] = ()
     """With ``recount``, a throttle's members of the index of selectors, before and after."""
     mends: bool = False
-    """It replaces a row that does not decode."""
+    """The write replaces a row that does not decode."""
     serves_shares: bool = False
-    """It may change whom a share admits or evicts."""
+    """The write may change whom a share admits or evicts."""
 
 
 class WriteWorkload(Operation):
@@ -78,9 +78,9 @@ class WriteWorkload(Operation):
     reset: bool = False
     """Drop its decision and reservations, as the workload is gone or replaced."""
     charges: EncodedCharges = {}
-    """What it holds from now on, whether or not that fits."""
+    """What the workload holds from now on, whether or not that fits."""
     gangs: list[Ranked] = []
-    """Those that it is or was a member of. They are enqueued."""
+    """The gangs that the workload is or was a member of, which are enqueued."""
     implied_gang: tuple[str, Blob] | None = None
     """A key and a manifest, to store unless it is there."""
     has_share: bool = False
@@ -119,17 +119,17 @@ class Part(Struct, omit_defaults=True, gc=False):
     version: str
     decision: Blob | None = None
     charges: EncodedCharges | None = None
-    """What it holds from now on."""
+    """What the workload holds from now on."""
     reserve: EncodedCharges | None = None
     unreserve: EncodedCharges | None = None
     overcommit: bool = False
-    """It reserves even what is not available."""
+    """Reserve even what is not available."""
     destination: str | None = None
-    """Where a bridge is to take it."""
+    """Where a bridge is to take the workload."""
     ending: Ending | None = None
-    """How it is parked once it is stored. Without this it leaves the queue."""
+    """How the key is parked once stored. Without this it leaves the queue."""
     is_peer: bool = False
-    """It gets a new version all the same, so that any cycle of its own is then refused."""
+    """A peer gets a new version all the same, so that any cycle of its own is then refused."""
 
 
 class Decide(Part, kw_only=True, tag_field="op", tag="decide"):
@@ -139,35 +139,35 @@ class Decide(Part, kw_only=True, tag_field="op", tag="decide"):
     priority: int
     members: Sequence[Part] | None = None
     blocked: bool = False
-    """The worker expects that it must wait, and has decided the rest of its batch accordingly."""
+    """The worker expects the key to wait, and has decided the rest of its batch accordingly."""
     ending_if_waiting: Ending | None = None
     nominated: EncodedCharges | None = None
-    """Capacity that it must leave to a waiter."""
+    """Room that the decision must leave to a nominee."""
     lacks_capacity: Sequence[str] | None = None
-    """The kinds of cluster in whose wait queues it stands even if it is stored."""
+    """The kinds of cluster in whose wait queues the key stands even if it is stored."""
     gang_with_spares: str | None = None
     front: bool = False
-    """If it must wait, it goes ahead of the others of its priority."""
+    """A key that must wait goes ahead of the others of its priority."""
     arrival: int | None = None
-    """Its place among those of its priority, if that was settled when it was stored."""
+    """The key's place among those of its priority, if that was settled when it was stored."""
     takes_turn: bool = False
     withdraws: bool = False
     has_preempted: bool = False
     """``Proposal`` explains these three."""
     may_preempt: bool = False
-    """So if it joins its share's wait queue, that is served."""
+    """The share may preempt, so its wait queue is served if the key joins it."""
     is_untried: bool = field(default=False, name="is_newcomer")
-    """It is served before its own cycle, which it then no longer needs."""
+    """The workload is served before its own cycle, which it then no longer needs."""
     served_under: str | None = None
     """For a waiter: the control key under whose lease it is decided."""
     served_for: str | None = None
-    """And why its wait queue was activated."""
+    """Why the waiter's wait queue was activated."""
     turn_recorders: Sequence[str] | None = field(default=None, name="turn_holders")
-    """The waiters that record its tenant's turn."""
+    """The waiters that record the tenant's turn."""
     may_displace: bool = False
-    """It may block a nominee, so that room elsewhere is no longer kept for that."""
+    """The decision may block a nominee, so that room elsewhere is no longer kept for that."""
     started_gang: str | None = None
-    """The gang whose start lets it go alone."""
+    """The gang whose start lets this member go alone."""
     enqueue_gang: str | None = None
     deletes_gang: bool = False
     """Unless a member has come meanwhile."""
@@ -183,12 +183,12 @@ class DecideInBulk(Operation, tag="decide_run"):
     token: str
     index: Blob
     rows: Blob
-    """These two are [keys, sizes] as JSON, and each key's decision and allocation."""
+    """``index`` is [keys, sizes] as JSON, and ``rows`` has each key's decision and allocation."""
     versions: list[str]
     priorities: list[int]
     used: EncodedCharges | None = None
     reserved: EncodedCharges | None = None
-    """These two are its totals."""
+    """``used`` and ``reserved`` are the totals of all the decisions."""
     reservers: dict[str, list[int]] | None = None
     """For each cluster, the positions from 1 of those who reserve on it."""
     overcommits: dict[str, bool] | None = None
@@ -205,7 +205,7 @@ class Evict(Operation):
     token: str
     served_under: str
     victims: Sequence[tuple[str, str, str]]
-    """Each one's key and version, and the reason."""
+    """Each victim's key and version, and the reason."""
     kept: EncodedCharges | None = None
     leaving: Sequence[str] = ()
 
@@ -287,7 +287,7 @@ class Recount(Request):
     corrections: Sequence[Correction]
     last: bool = False
     repairs: bool = False
-    """It is to be made although the epoch has been counted."""
+    """Make the corrections although the epoch has been counted."""
 
 
 class Renewal(Struct):
@@ -305,7 +305,7 @@ class Isolate(Request):
     script = Script(f"{_COMMANDS}.isolate")
     key: str
     versions: dict[str, str]
-    """Its own and, for a gang, its members'."""
+    """The key's own version and, for a gang, its members'."""
     priority: int
     reason: str
 
@@ -362,7 +362,7 @@ class ReadChanges(Request):
     ahead: dict[str, list[str]] = {}
     """Later entries that the reader counts on, each with the keys whose rows it knows already."""
     own_bulks: dict[str, bool] = field(default={}, name="own_runs")
-    """The entries among those whose bulks the reader has already."""
+    """The entries of ``ahead`` whose bulks the reader has already."""
     kinds: dict[str, bool] | None = None
     """As they are in keys. It wants no rows of any others."""
 
@@ -454,7 +454,7 @@ class AuditPart(Request):
 class AuditUndecided(Request):
     script = AuditPart.script
     workloads: Sequence[tuple[str, str, str]]
-    """Each one's key, its version, and the key of its gang or else its own again."""
+    """Each workload's key, its version, and the key of its gang or else its own again."""
 
 
 # Sources.

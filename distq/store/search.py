@@ -32,7 +32,7 @@ def keys_of(
     namespace: str | None = None,
     name: str | None = None,
 ) -> list[str]:
-    """Those with accounts have an index of their own. Any other kind takes a look at every key."""
+    """Kinds with accounts have an index of their own. Any other takes a look at every key."""
     keys = set[str]()
     for kind in kinds:
         parts = [kind.key_kind(), *[namespace][: kind.namespaced], name]

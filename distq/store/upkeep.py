@@ -19,7 +19,7 @@ def catch_up(informer: Informer) -> None:
     informer.sync()
     while not informer.counted or _renew_windows(informer):
         if not informer.counted and informer.is_partial:
-            return  # That takes every workload, and is left to the leader.
+            return  # A recount takes every workload, and is left to the leader.
         if not informer.counted:
             _recount(informer)
         informer.sync()

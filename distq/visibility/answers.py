@@ -20,7 +20,7 @@ _REST = 40  # So that an answer that is asked for all the time takes a fortieth 
 
 
 class Answer(msgspec.Struct, rename="camel", kw_only=True):
-    """Its fields are public as JSON: add to them, but never rename one."""
+    """An answer's fields are public as JSON: add to them, but never rename one."""
 
 
 class Page(Answer, Generic[T], kw_only=True):

@@ -23,7 +23,7 @@ class Catalog(NamedTuple):
     """A program's queue has its own name. A partition's is "@name", and a bridge's "@name/its"."""
     partitions: list[str]
     shadows: list[str]
-    """Those of them that only look on at a hub."""
+    """The partitions that only look on at a hub."""
 
 
 class KeyRow(Answer, kw_only=True):
@@ -31,7 +31,7 @@ class KeyRow(Answer, kw_only=True):
     priority: int
     attempts: int
     seconds: float
-    """Its age if it is ready, waiting or dead, and otherwise the time that is left."""
+    """The key's age if it is ready, waiting or dead, and otherwise the time that is left."""
     holder: str | None
     reason: str | None
 
@@ -47,7 +47,7 @@ class QueueRow(Answer, kw_only=True):
 
 
 def read_catalog(client: Client) -> Catalog:
-    """It takes a look at the name of every key in Redis."""
+    """List the queues and partitions, which takes a look at the name of every key in Redis."""
     queues, partitions = set[str](), set[str]()
     for found in client.scan_iter("distq:{*}:*meta", count=1000):
         key = found if isinstance(found, str) else found.decode(errors="replace")

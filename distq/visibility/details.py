@@ -67,7 +67,7 @@ class Details(Answer, kw_only=True):
     waiting: Fields | None = None
     sharing: Fields | None = None
     throttles: Fields = {}
-    """These three are as in the explanation, but without a gang's members or others' shares."""
+    """``waiting``, ``sharing`` and ``throttles`` are the explanation's, less members and peers."""
     warnings: list[str] = []
     full_clusters: list[FullCluster] = []
     funnel: list[Step] = []
@@ -131,7 +131,7 @@ def _scores(explained: Fields, row: WorkloadRow) -> list[Score]:
 def _full_clusters(
     snapshot: Snapshot, row: WorkloadRow, explained: Fields
 ) -> Iterator[FullCluster]:
-    """Those that it could use if they had room."""
+    """The clusters that a workload could use if they had room."""
     capacity = snapshot.profiles[snapshot.workloads[row.key].profile].capacity
     gang = snapshot.workloads[row.key].gang
     waits = filter(None, map(snapshot.ledger.waiters.waits.get, (row.key, gang or row.key)))

@@ -93,7 +93,7 @@ def explained(
 
     states = States(snapshot, now, {})
     state, outcome, proposal, gang = dry_run(snapshot, key, now, states)
-    is_held = outcome.destination is not None  # It starts only when a worker releases it.
+    is_held = outcome.destination is not None  # A job starts only when a worker releases it.
     if has_workers is not None and is_held and state.state == "scheduled":
         worker = (
             "no distq worker has got to it yet" if has_workers else "no distq worker is running"

@@ -33,7 +33,7 @@ def fullness(snapshot: Snapshot, account: str, now: int) -> Fullness:
 
 
 def throttles_in_force(snapshot: Snapshot, now: int) -> Iterator[tuple[str, list[str]]]:
-    """Each one's key and, if it has ``per``, the accounts of its active values, fullest first."""
+    """Each throttle's key and, with ``per``, the accounts of its active values, fullest first."""
     ledger, values = snapshot.ledger, dict[str, list[str]]()
     for account in {*ledger.used, *ledger.admissions.accounts, *ledger.waiters.lengths}:
         if (key := owner_of(account)) != account:

@@ -36,7 +36,7 @@ class Listed(NamedTuple):
     records: list[Object]
     """The other objects that hold its decision."""
     fields: Object
-    """Its entry in the report, if it has one."""
+    """The object's entry in the report, if it has one."""
 
 
 def list_objects(
@@ -73,7 +73,7 @@ def list_objects(
             )
         )
     ]
-    if isinstance(source, Excerpt):  # It has others too, which these depend on.
+    if isinstance(source, Excerpt):  # An excerpt also has the objects that these depend on.
         keys = [key for key in keys if name in (None, snapshot.resources[key].name)]
     bodies = {row.key: row.manifest() for row in fetch_rows(space, keys) if row.resource}
     listed, limits = [], throttle_summaries(snapshot, now) | share_summaries(snapshot)

@@ -52,7 +52,7 @@ class Problem(Answer, kw_only=True):
     workload: str | None = None
     state: str | None = None
     queue: str | None = None
-    """These three say where to look."""
+    """``workload``, ``state`` and ``queue`` say where to look."""
 
 
 class Sample(Answer, kw_only=True):

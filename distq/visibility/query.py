@@ -69,7 +69,7 @@ class Query(Paging, kw_only=True):
         return found
 
     def keys_among(self, snapshot: Snapshot, keys: Collection[str]) -> list[str]:
-        """Those that pass all but the filters on their states."""
+        """The keys that pass all but the filters on their states."""
         kinds, wanted = self.kinds(), self.by_text(snapshot, keys)
         return [
             key

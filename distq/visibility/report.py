@@ -56,7 +56,7 @@ def make_report(
         if state.state in exact and shown_state(key, state.state, state.reason) in shown:
             workloads[key] = summary(state)
     throttles = throttle_summaries(snapshot, now)
-    if query.namespace:  # Those of other namespaces cannot bear on these workloads.
+    if query.namespace:  # Other namespaces cannot bear on these workloads.
         own = "ClusterThrottle/", f"Throttle/{query.namespace}/"
         throttles = {key: each for key, each in throttles.items() if key.startswith(own)}
     fields = {"version": 1, "workloads": dict(sorted(workloads.items())), "throttles": throttles}

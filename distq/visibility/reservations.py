@@ -13,7 +13,7 @@ _HOLDERS_SHOWN = 3
 
 
 def reservations(snapshot: Snapshot, ranking: Ranking | None, now: int) -> dict[str, Any]:
-    """Those on the clusters that passed a workload's filters."""
+    """The reservations on the clusters that passed a workload's filters."""
     ledger, lag = snapshot.ledger, millis(snapshot.settings.status_lag)
     if ranking is None or not ledger.reserved:
         return {}

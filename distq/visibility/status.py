@@ -31,7 +31,7 @@ def report_on(informer: Informer, query: Query | None = None) -> Report:
 
 
 def explain_stored(space: Keyspace, key: str) -> Explanation:
-    """It reads only what the answer depends on, unless the usage is yet to be counted."""
+    """Explain a key, reading only what the answer depends on unless usage is yet to be counted."""
     key, has_workers = workload_key(space, key), read_backlog(space).leader
     (excerpt := Excerpt(space)).add_workload(key, for_cycle=True)
     if not excerpt.rows[key].version:

@@ -81,11 +81,11 @@ class ClusterRow(Answer, kw_only=True):
     workers: int | None = None
     busy_workers: int | None = None
     unserved: bool = False
-    """It is passed over, as it has no RQ worker."""
+    """The pool is passed over, as it has no RQ worker."""
 
 
 class Ranked(NamedTuple):
-    """These sort fullest first."""
+    """An account's sort key, fullest first."""
 
     emptiness: float
     fewest_waiting: int
@@ -93,7 +93,7 @@ class Ranked(NamedTuple):
 
 
 class Limits:
-    """Their order as of one moment. A row is made only when it is asked for."""
+    """The limits in their order at one moment. A row is made only when it is asked for."""
 
     def __init__(self, snapshot: Snapshot, now: int) -> None:
         self._snapshot, self._now = snapshot, now

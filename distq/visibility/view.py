@@ -115,7 +115,7 @@ class View:
         key, fields = workload_key(self.space, key), dict[str, Any]()
         with self._current() as workloads:
             if (row := workloads.row(key)) is None:
-                self._explained(key)  # It says why not.
+                self._explained(key)  # Raises, and says why not.
                 raise NotFound(f"{key} not found")
             with suppress(CycleFails, NotFound):
                 fields = self._explained(key)
@@ -165,7 +165,7 @@ class View:
             raise not_stored(self.space, key)
         gang = key in self._snapshot.workloads and self._snapshot.workloads[key].gang
         for reason, message in filter(None, map(self._failures().get, (key, gang or key))):
-            if reason == "Dead":  # It would do to this process what it did to the workers.
+            if reason == "Dead":  # The cycle would harm this process as it did the workers.
                 raise CycleFails(f"{key} is dead, so its cycle is not run here: {message}")
         has_workers = read_backlog(self.space).leader
         try:

@@ -28,7 +28,7 @@ from distq.waiting.min_tree import LAST, Test
 from distq.waiting.ranks import PRIORITY_WIDTH, order_of
 from distq.waiting.tree import Clusters, Constraint, Found, Node, Search
 
-# These bound the work for one decision. A waiter beyond them is reached as those ahead leave.
+# Bounds on the work for one decision. A waiter beyond them is reached as those ahead leave.
 _LEAVES_LOOKED_AT = 16
 _CHOICES_LOOKED_AT = 16
 HOLDERS_LOOKED_AT = 8

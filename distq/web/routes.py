@@ -38,7 +38,7 @@ class Call(NamedTuple):
 
 
 class Route(NamedTuple):
-    """It is a POST, and takes its arguments as a JSON body, if it ``changes`` anything."""
+    """A route that ``changes`` anything is a POST, and takes its arguments as a JSON body."""
 
     path: str
     takes: type[Answer]
@@ -55,7 +55,7 @@ class Server(Answer, kw_only=True):
     version: str
     allows_changes: bool
     simulated: bool
-    """It shows a finished run, in which time stands still."""
+    """The dashboard shows a finished simulation, in which time stands still."""
     partition: str
     """The one that is shown if none is named."""
     partitions: list[str]
@@ -149,7 +149,7 @@ def queues(call: Call, query: NameQuery) -> Page[QueueRow]:
     names = sorted(partitions.catalog().queues, key=lambda name: name.startswith("@"))
     page, rows = query.page_of(list(filter(query.finds, names))), []
     for name in page.items:
-        with suppress(NotFound):  # It has gone since the catalog was read.
+        with suppress(NotFound):  # Deleted since the catalog was read.
             rows.append(queue_row(partitions.client, name, 0, partitions.clock))
     return Page(items=rows, total=page.total, next=page.next)
 

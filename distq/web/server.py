@@ -19,7 +19,7 @@ _TOKEN = re.compile(r"[!-~]{16,}")
 
 
 class Server:
-    """It listens once it is made. Port 0 takes any free one."""
+    """A server that listens as soon as it is made. Port 0 takes any free port."""
 
     def __init__(
         self,

@@ -19,7 +19,7 @@ _MATTERS_ONLY_TO: dict[Kind, set[Kind]] = {
 
 
 def needed(unlisted: Iterable[Kind], in_use: Collection[Kind]) -> set[Kind]:
-    """Those that some decision could depend on, given the kinds that have objects."""
+    """The unlisted kinds that some decision could depend on, given the kinds that have objects."""
     return {
         kind
         for kind in unlisted

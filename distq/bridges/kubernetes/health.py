@@ -52,7 +52,7 @@ class HubHealth:
             self._stranded.add(key)
 
     def look_for_estimators(self, api: Api) -> None:
-        """They show only if their Services are on the hub itself, and the role may list those."""
+        """Estimators show only if their Services are on the hub, and the role may list those."""
         with suppress(ApiError):
             if KarmadaCluster.kind in self.listed:
                 services = api.list(Endpoint("v1", "Service").path("karmada-system"))[0]

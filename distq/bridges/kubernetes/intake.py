@@ -120,7 +120,7 @@ def has_gate(pod: Object) -> bool:
 
 
 def scheduler_of(endpoint: Endpoint, item: Object) -> str | None:
-    """None unless it is one of Karmada's bindings."""
+    """The scheduler that one of Karmada's bindings names. None for any other object."""
     if not endpoint.api_version.startswith("work.karmada.io/"):
         return None
     return str(item["spec"].get("schedulerName") or "default-scheduler")

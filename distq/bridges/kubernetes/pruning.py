@@ -35,7 +35,7 @@ def pruned(kind: type[Resource], item: Object) -> Object:
     elif issubclass(kind, Workload | ObservedDecision | Throttle | PodGroup):
         _add(body, item, _FOR_BINDINGS if issubclass(kind, ResourceBinding) else _FOR_WRITES)
         if "status" in item:
-            body["status"] = item["status"]  # It is written back whole.
+            body["status"] = item["status"]  # The status is written back whole.
     return body
 
 

@@ -156,7 +156,7 @@ class Reflector:
             affected.update(_affected(manifest.resource) if manifest else ())
         if manifests:
             write(self._space, manifests, fence=self._fence)
-        # This is how a write that raced, or an edit by somebody else, is put right.
+        # Another look puts right a write that raced, or an edit by somebody else.
         for keys in () if self._options.shadow else chunks(sorted(affected)):
             outbox_of(self._space).send(RequeueAfter(keys, _ECHO_MS))
 

@@ -69,5 +69,5 @@ class Revoke(Request):
     timeout: int
     epoch: str
     charges: EncodedCharges
-    """What it still holds."""
+    """What the workload still holds."""
     unreserve: EncodedCharges

@@ -102,7 +102,7 @@ class Syncer:
                     self._recorder.record,
                 )
                 try:
-                    # If it has changed since, what changed it has asked for another sync.
+                    # If the row has changed since, what changed it has asked for another sync.
                     current = informer.versions.get(item.key) == row.version
                     with Task(item.key):
                         writes.append(writer(context, snapshot, states) if current else None)
@@ -119,7 +119,7 @@ class Syncer:
                 write()
         except LeaseLost:
             return
-        except Exception as error:  # It fails its own key, and not the batch.
+        except Exception as error:  # The error fails its own key, and not the batch.
             reason = None
             if not (isinstance(error, ApiError) and error.is_stale and item.attempts < 4):
                 reason = str(error)[:1000]

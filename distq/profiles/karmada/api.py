@@ -87,11 +87,11 @@ class KarmadaCluster(Cluster, frozen=True):
     spec: ClusterSpec = ClusterSpec()
     status: ClusterStatus = ClusterStatus()
     serves_all: bool = False
-    """For one that somebody has written by hand, with no status."""
+    """Set for a cluster that somebody has written by hand, with no status."""
 
     @cached_property
     def nodes(self) -> Nodes | None:
-        """None unless it has resource models."""
+        """The cluster's nodes, or None unless it has resource models."""
         modelings, counts = self.status.resource_summary.allocatable_modelings, Counter[int]()
         if not (modelings and self.spec.resource_models):
             return None
@@ -266,7 +266,7 @@ class BindingSpec(Shape, frozen=True):
 
     @property
     def has_replicas(self) -> bool:
-        """Whether they are assigned to its clusters. Otherwise each cluster gets all of it."""
+        """Whether replicas are assigned to clusters. Otherwise each cluster gets them all."""
         is_counted = self.replicas > 0 or self.replica_requirements is not None
         return is_counted and len(self.components) <= 1
 
@@ -276,7 +276,7 @@ class BindingSpec(Shape, frozen=True):
 
     @property
     def is_one_set(self) -> bool:
-        """Whether it has components, and wants them all on exactly one cluster."""
+        """Whether the binding has components, and wants them all on exactly one cluster."""
         constraints = self.placement.spread_constraints if self.placement else ()
         return bool(self.components) and any(
             (c.spread_by_field, c.min_groups, c.max_groups) == ("cluster", 1, 1)

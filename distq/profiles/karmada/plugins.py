@@ -53,7 +53,7 @@ class Unschedulable(Exception):
 
 
 class InsufficientCapacity(Unschedulable):
-    """It could be met if the clusters had more room."""
+    """The placement could be met if the clusters had more room."""
 
 
 def affine(table: Table[KarmadaCluster], affinity: ClusterAffinity) -> Bits:

@@ -73,7 +73,7 @@ class Karmada(Profile[ResourceBinding]):
     def revised(
         self, stored: Decision, old: Resource, new: Resource | None, *, by_hub: bool
     ) -> Decision | None:
-        """Its write named the old version of the binding, so it can no longer land."""
+        """Revise a decision whose write named the binding's old version, and so cannot land."""
         if not (by_hub and isinstance(old, ResourceBinding) and isinstance(new, ResourceBinding)):
             return stored
         is_edited = old.spec != new.spec and old.spec.clusters == new.spec.clusters
@@ -86,7 +86,7 @@ class Karmada(Profile[ResourceBinding]):
         if isinstance(old, KarmadaCluster):
             resized = replace(old.status, resource_summary=new.status.resource_summary)
             if replace(old, status=resized) == new:
-                return frozenset()  # Those who wait for room are served from their wait queue.
+                return frozenset()  # Waiters for room are served from their wait queue.
         return {_MEMBERSHIP}
 
     def current_decision(

@@ -11,7 +11,7 @@ from distq.profiles.ocm.sets import ClusterSets
 
 
 class Relabelling:
-    """It holds only while the sets and their bindings stay as they are."""
+    """A change of labels, which holds only while the sets and their bindings stay as they are."""
 
     def __init__(self, old: ManagedCluster, new: ManagedCluster, sets: ClusterSets) -> None:
         self._labels, self._sets = (old.labels, new.labels), sets

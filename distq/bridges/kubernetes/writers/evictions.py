@@ -34,7 +34,7 @@ def prepare(context: SyncContext, snapshot: Snapshot, mark: Eviction) -> Write |
     )
 
     def write() -> None:
-        # It would be evicted in vain if another victim cannot be.
+        # This pod would be evicted in vain if another victim cannot be.
         if all(_evict(context, other, dry_run=True) for other in others) and _evict(context, pod):
             record_once(context, "Preempted", f"it {being_evicted(mark)}", alarming=False)
 
@@ -46,7 +46,7 @@ def _evict(context: SyncContext, pod: Workload, *, dry_run: bool = False) -> boo
     try:
         context.evict(pod.namespace, pod.name, pod.metadata.uid, dry_run=dry_run)
     except ApiError as error:
-        if error.is_stale:  # That pod has gone.
+        if error.is_stale:  # The pod has gone.
             return True
         if not 400 <= error.status < 500 and context.item.attempts < _TRIES:
             raise

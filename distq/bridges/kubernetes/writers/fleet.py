@@ -122,7 +122,7 @@ def _write(context: SyncContext, state: Decision, policy: Object, rejected: dict
 
 
 def _release_deleted(context: SyncContext) -> None:
-    """Their picks ended when the deletion was stored, so nothing is left to wait for."""
+    """Release deleted bindings at once: their picks ended when the deletion was stored."""
     for binding in _bindings(context):
         if "deletionTimestamp" in binding["metadata"]:
             _set_finalizer(context, binding, _BINDING_FINALIZER, False)

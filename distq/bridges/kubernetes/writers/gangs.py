@@ -26,7 +26,7 @@ def prepare(context: SyncContext, snapshot: Snapshot, states: States) -> Write |
 
     def write() -> None:
         if not gang.started:
-            context.requeue_after(gang.pending, 0)  # Their Events say what the gang waits for.
+            context.requeue_after(gang.pending, 0)  # Members' Events say what the gang waits for.
             if left is not None and left > 0:
                 context.requeue_after([gang.key], left)
         status = context.body.get("status", {})

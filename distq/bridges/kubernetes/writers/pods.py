@@ -42,7 +42,7 @@ def _lift(context: SyncContext, priority: int) -> None:
         context.patch(context.body, {"spec": {"schedulingGates": others or None}})
     except ApiError as error:
         if not 400 <= error.status < 500:
-            raise  # It may yet land, so it stays in flight.
+            raise  # The write may yet land, so it stays in flight.
         in_flight = context.space.send(CountInFlight(context.key, change=-1)).data["in_flight"]
         if not error.is_refusal or context.item.attempts < _TRIES:
             raise

@@ -39,7 +39,7 @@ class Estimator:
         self._total = 0.0
 
     def cost(self, node: Node, variables: Mapping[str, Any]) -> float:
-        """It stops counting once that is more than the limit."""
+        """An expression's cost. Counting stops once the cost is over the limit."""
         self._total = 0.0
         try:
             self._visit(node, {name: Known([value]) for name, value in variables.items()}, 1)
@@ -72,7 +72,7 @@ class Estimator:
         return self._visit(loop.result, {**scope, loop.accumulator: end}, times)
 
     def _call(self, function: str, sizes: list[Size]) -> tuple[Size, float]:
-        """Its result, and what it costs besides the operation itself."""
+        """The size of a call's result, and what the call costs besides the operation itself."""
         if function in _SELECTING:
             return sizes[0].at(sizes[1]), _TO_READ * sizes[1].length
         if function in _PASSING_ON:
@@ -142,7 +142,7 @@ def _called(function: Callable[..., Any], sizes: list[Size]) -> Size | None:
             return None
     results = []
     for arguments in calls:
-        with suppress(Exception):  # It is an error in CEL too, which has no size.
+        with suppress(Exception):  # The failure is an error in CEL too, which has no size.
             results.append(function(*arguments))
     return Known(results)
 

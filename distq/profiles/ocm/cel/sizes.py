@@ -33,7 +33,7 @@ class Size:
 
 
 class Known(Size):
-    """It is one of these values, from the expression's text or from the cluster."""
+    """A value that is one of a known few, from the expression's text or from the cluster."""
 
     def __init__(self, values: Sequence[Any]) -> None:
         self.values = values
