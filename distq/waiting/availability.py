@@ -63,7 +63,8 @@ class Availability:
         self._nominations: dict[str, Sequence[Nomination]] = {}
         self._tests: dict[tuple[Hashable, Layout], Test | None] = {}
         self._shares_asked_for = 0
-        self._shares_reached: set[str] | None = None
+        self.shares_reached: set[str] | None = None
+        """The shares for which ``reaches`` is true, once that is known."""
 
     def note(self, wait_queue: str, nominations: Sequence[Nomination]) -> bool:
         """Returns whether any of the nominations is news."""
@@ -98,13 +99,13 @@ class Availability:
         self._shares_asked_for += 1
         if self._shares_asked_for == _FEW_SHARES:
             tree = self._index.tree(self._now)
-            self._shares_reached = {
+            self.shares_reached = {
                 reached
                 for layout, root in tree.roots.items()
                 if layout.in_share and (self._freed or not layout.inadmissible)
                 for reached in tree.shares_reached(root, self.test)
             }
-        return self._shares_reached is None or share in self._shares_reached
+        return self.shares_reached is None or share in self.shares_reached
 
     def lasting(self, node: Node, changes: list[Hashable]) -> Test | None:
         index, label, now = self._index, node.label, self._now

@@ -235,7 +235,7 @@ class CohortNominations:
 
     @cached_property
     def _guaranteed_in_use(self) -> Callable[[str], int]:
-        shares = self._cohort.shares.values()
+        shares = [share for share in self._cohort.shares.values() if any(share.usage.values())]
         return cache(lambda name: sum(s.taken(name, without_borrowed=True) for s in shares))
 
 

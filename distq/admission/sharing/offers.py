@@ -70,6 +70,7 @@ class CohortOffers:
         self._after_preemption = Availability(snapshot, now, freed=preemptions.freeable)
         self._nominations = CohortNominations(snapshot, cohort, now, excluded)
         self._unasked = sorted(best_cases, reverse=True)
+        self._reached: set[str] | None = None
         self._passed = set(excluded)
         self._offers: dict[Share, Offer] = {}
         self._learnt: dict[Share, _Learnt] = {}
@@ -84,6 +85,8 @@ class CohortOffers:
             while self._unasked and (best is None or self._unasked[-1][0] < best.standing):
                 if offer := self._ask(self._unasked.pop()[1]):
                     best = min(best or offer, offer)
+                elif self._availability.shares_reached not in (None, self._reached):
+                    self._drop_unreached()
             if best is None or best.preempts:
                 return best
             nomination = self._nominations.stopping(best.share, best.standing.order, best.request)
@@ -135,6 +138,19 @@ class CohortOffers:
     def _learn(self, share: Share) -> _Learnt:
         self.outdated.add(share)
         return self._learnt.setdefault(share, _Learnt())
+
+    def _drop_unreached(self) -> None:
+        """Leave out all shares that a common limit stops and that cannot preempt."""
+        reached = self._reached = self._availability.shares_reached
+        assert reached is not None
+        lines, may_preempt = self._lines.lines, self.preemptions.is_possible
+        self._unasked = [
+            (case, share)
+            for case, share in self._unasked
+            if share.key in reached
+            or (share.key in lines and lines[share.key].untried)
+            or may_preempt(share)
+        ]
 
     def _ask(self, share: Share) -> Offer | None:
         line = self._lines.refreshed().lines.get(share.key)

@@ -106,7 +106,8 @@ class Preemptions:
         """Whether any of the share's waiters might preempt."""
         if share.policy.within_cluster_queue != "Never":
             return True
-        return share.quota.reclaims and any(s is not share for _, s in self._borrowers[:2])
+        borrowers = self._borrowers if share.quota.reclaims else []
+        return bool(borrowers) and (len(borrowers) > 1 or borrowers[0][1] is not share)
 
     def is_worth_trying(self, share: Share, line: Line, request: Amounts, priority: int) -> bool:
         """A quick test, which never turns true for a larger request or a lower priority."""
