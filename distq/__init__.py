@@ -7,7 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from distq.bridges.rq.changing import requeue, set_priority
     from distq.bridges.rq.drafting import Gang
     from distq.bridges.rq.hooks import assigned
     from distq.bridges.rq.queue import Queue
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     from distq.manifests.files import load
     from distq.manifests.shorthand import pool, share, throttle
     from distq.model.settings import Settings
-    from distq.partition import apply, delete
+    from distq.partition import apply, delete, requeue, set_priority
     from distq.queue.blocking import BinderQueue, SchedulingQueue, WorkQueue
     from distq.queue.collector import QueueCollector
     from distq.queue.item import Item
@@ -72,7 +71,6 @@ __all__ = [
 
 # Imported on first use: a queue's user needs no numpy, and `distq --help` no redis.
 _HOMES = {
-    "bridges.rq.changing": ["requeue", "set_priority"],
     "bridges.rq.drafting": ["Gang"],
     "bridges.rq.hooks": ["assigned"],
     "bridges.rq.queue": ["Queue"],
@@ -93,7 +91,7 @@ _HOMES = {
     "framework.extensions": ["cluster_filter", "prioritizer"],
     "redis.connection": ["connect"],
     "visibility.status": ["status"],
-    "partition": ["apply", "delete"],
+    "partition": ["apply", "delete", "requeue", "set_priority"],
 }
 
 if not TYPE_CHECKING:

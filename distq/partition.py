@@ -8,7 +8,7 @@ from typing import Any
 
 import redis
 
-from distq.bridges.registry import BRIDGES, open_partition
+from distq.bridges.registry import open_partition
 from distq.errors import InputError
 from distq.manifests.kinds import aliases, checked_key
 from distq.manifests.parsing import Objects, parse_objects
@@ -17,10 +17,11 @@ from distq.redis.keyspace import Client, Keyspace
 from distq.sources.api import CLUSTER_POLICY, KNOWN_KINDS, Source
 from distq.sources.derivation import Changes
 from distq.sources.reading import read_input, source_keys
-from distq.store.apply import write
+from distq.store.apply import edit, write
 from distq.store.fetch import fetch_rows
 from distq.store.partition import DEFAULT_PARTITION
 from distq.store.sources import StoredSources, write_derived
+from distq.tasks import changing
 
 
 def apply(
@@ -58,7 +59,9 @@ def apply_parsed(
     def store(objects: Changes) -> dict[str, str]:
         return write(space, objects, by_user=True, **options)
 
-    return write_derived(space, manifests, store) if derive else store(manifests)
+    results = write_derived(space, manifests, store) if derive else store(manifests)
+    changing.catch_up(space)
+    return results
 
 
 def delete(
@@ -72,15 +75,42 @@ def delete(
     doomed = dict.fromkeys(
         stored_key(space, key) for key in ([keys] if isinstance(keys, str) else keys)
     )
-    results = write(space, doomed)
-    for key in doomed:
+    found = changing.cancel(space, list(filter(changing.is_task_key, doomed)))
+    others = [key for key in doomed if key not in found]
+    results = write(space, dict.fromkeys(others)) if others else {}
+    for key in others:
         for other in aliases(key):
             if results[key] == "absent":
                 results[key] = write(space, {other: None})[other]
-    absent = [key for key in doomed if results[key] == "absent"]
-    elsewhere = {key for bridge in BRIDGES for key in bridge.delete_unstored(space, absent)}
-    elsewhere |= _delete_sources(space, [key for key in absent if key not in elsewhere])
-    return [key for key in doomed if results[key] == "deleted" or key in elsewhere]
+    found.update(key for key in others if results[key] == "deleted")
+    found |= _delete_sources(space, [key for key in others if key not in found])
+    if others:
+        changing.catch_up(space)
+    return [key for key in doomed if key in found]
+
+
+def requeue(
+    client: Client, keys: str | Iterable[str], *, partition: str = DEFAULT_PARTITION
+) -> list[str]:
+    """Have jobs that have ended run again, under their quotas. Returns the keys of those that will.
+
+    A job that has not ended is left as it is, and so is one whose record RQ no longer has.
+    """
+    return changing.requeue(open_partition(client, partition), changing.task_keys(keys))
+
+
+def set_priority(
+    client: Client, keys: str | Iterable[str], priority: int, *, partition: str = DEFAULT_PARTITION
+) -> list[str]:
+    """Change jobs' priority. A held one keeps its age. Returns the keys of those that exist."""
+    space, wanted = open_partition(client, partition), changing.task_keys(keys)
+
+    def with_priority(key: str, manifest: dict[str, Any]) -> dict[str, Any]:
+        return manifest | {"spec": manifest.get("spec", {}) | {"priority": priority}}
+
+    changed = set(changing.set_priority(space, wanted, priority))
+    changed.update(edit(space, [key for key in wanted if key not in changed], with_priority))
+    return [key for key in wanted if key in changed]
 
 
 def keys_in(space: Keyspace, objects: Objects) -> list[str]:

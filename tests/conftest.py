@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
+from functools import cache, cached_property
 
 import fakeredis
 import pytest
@@ -12,6 +13,7 @@ import redis
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 from local_redis import local_redis
+from lupa import lua51
 from msgspec.structs import replace
 
 import distq
@@ -32,6 +34,20 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 collect_seldom()
+
+
+class CompilesOnce(lua51.LuaRuntime):
+    """fakeredis compiles a script anew for each call, which is a third of a test's time."""
+
+    @cached_property
+    def compiled(self):
+        return cache(self.compile)
+
+    def execute(self, source, *arguments, **options):
+        return self.compiled(source, **options)(*arguments)
+
+
+lua51.LuaRuntime = CompilesOnce
 
 
 def pytest_addoption(parser):
@@ -128,7 +144,9 @@ def scheduler(client, clock):
     scheduler = SteppedScheduler(client, clock)
     yield scheduler
     assert scheduler.violations() == []
-    assert state_of(scheduler.worker._informer) == state_of(Informer(scheduler.space))
+    fresh = Informer(scheduler.space)
+    fresh.with_tasks = False
+    assert state_of(scheduler.worker._informer) == state_of(fresh)
 
 
 def state_of(informer):

@@ -7,11 +7,14 @@ from unittest import mock
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
+import msgspec
 import redis
 
 import distq
 from distq.bridges.registry import BRIDGES, open_partition
-from distq.bridges.rq.hooks import read_link, report_end
+from distq.bridges.rq import hooks
+from distq.bridges.rq.requests import Look as LookAtJobs
+from distq.bridges.rq.requests import ReportEnd
 from distq.manifests.parsing import parse_objects
 from distq.queue.elector import flush
 from distq.queue.requests import Look
@@ -82,11 +85,20 @@ class SteppedScheduler:
         queue._space = self.space
         return queue
 
-    def end_jobs(self, *jobs):
-        """As their callbacks do when they succeed."""
-        for job in jobs:
-            job.set_status("finished")
-            report_end(self.client, read_link(job), "ok")
+    def callbacks(self):
+        """Meanwhile, jobs' callbacks in this process go by this partition's clock."""
+
+        def send(connection, link, request):
+            return self.space.send(msgspec.convert(request, LookAtJobs | ReportEnd)).data
+
+        return mock.patch.object(hooks, "_send", send)
+
+    def end_jobs(self, *jobs, outcome="finished"):
+        """As their callbacks do."""
+        with self.callbacks():
+            for job in jobs:
+                job.set_status(outcome)
+                hooks.report_end(job, hooks.read_link(job), outcome)
 
     def report(self):
         return report_on(Informer(self.space)).to_dict()

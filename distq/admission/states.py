@@ -21,6 +21,8 @@ Failures = dict[str, tuple[str, str]]
 
 UNDELIVERED = "DeliveryFailed"
 
+PAUSED = "the partition is paused"
+
 _QUEUED = Decision("pending", "Queued", "no worker has tried it yet")
 
 
@@ -107,6 +109,8 @@ class States:
             return throttled(self._snapshot, key, current, refusing, self._now)
         if wait and (refusal := share_refusal(self._snapshot, key, wait.requested, self._now)):
             return replace(current, state="throttled", reason=refusal[0], message=refusal[1])
+        if self._snapshot.paused and (wait or current.state == "pending"):
+            return replace(current, state="pending", reason=_QUEUED.reason, message=PAUSED)
         if wait and not wait.cluster_kinds:
             message = "there is room now, and its line is about to be served"
             return replace(current, state="throttled", reason="insufficient", message=message)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from distq.redis.keyspace import Keyspace
 
 if TYPE_CHECKING:
     from distq.admission.states import States
+    from distq.model.workload import Workload
     from distq.store.excerpt import Excerpt
     from distq.store.informer import Informer
+    from distq.tasks.reading import End
 
 Object = dict[str, Any]
 
@@ -28,6 +30,20 @@ class Health(NamedTuple):
     @property
     def problem(self) -> str | None:
         return "; ".join(f"{kind} is stale: {s.error}" for kind, s in self.stale.items()) or None
+
+
+class Remains(NamedTuple):
+    """What a runner still has of a task that has ended."""
+
+    status: str = ""
+    description: str = ""
+    error: str = ""
+
+
+class WorkerCount(NamedTuple):
+    registered: int
+    alive: int
+    busy: int
 
 
 class Service(Protocol):
@@ -60,18 +76,8 @@ class Bridge:
     control_key: ClassVar[str | None] = None
     """A key that its Lua enqueues in order to have ``reconcile`` called."""
 
-    def deliver(self, partition: Keyspace, destinations: Mapping[str, str]) -> None:
-        """Deliver the workloads that were just admitted, if they are this bridge's.
-
-        It is only the quick way. The worker may die first, so ``reconcile`` must find them too.
-        """
-
-    def reconcile(self, informer: Informer) -> int | None:
-        """Called by the one worker that holds the control key, without the informer's lock.
-
-        Returns the milliseconds until the next call, or None if there is no need for one.
-        """
-        return None
+    def reconcile(self, informer: Informer) -> None:
+        """Called by the one worker that holds the control key, without the informer's lock."""
 
     def services(self, **options: Any) -> list[ServiceFactory]:
         """Check the options that a worker was given for this bridge, and say what it is to run."""
@@ -90,9 +96,16 @@ class Bridge:
         """The bridge's queues of deliveries by name, to show and audit with the partition."""
         return {}
 
-    def delete_unstored(self, partition: Keyspace, keys: Sequence[str]) -> set[str]:
-        """The partition has none of these keys. Delete any that are to come, and return those."""
-        return set()
+    def count_workers(self, partition: Keyspace, queues: Sequence[str]) -> list[WorkerCount]:
+        """Count the processes that run tasks, for each queue. A bridge with none returns []."""
+        return []
+
+    def failed(self, partition: Keyspace) -> Iterable[Workload]:
+        """Return the tasks that have failed and could be requeued, oldest first."""
+        return ()
+
+    def remains(self, partition: Keyspace, ends: Sequence[End]) -> dict[End, Remains]:
+        return {}
 
     def whereabouts(self, partition: Keyspace, key: str) -> str | None:
         """What the bridge knows of a key that the partition lacks, in words that follow the key."""
@@ -101,10 +114,6 @@ class Bridge:
     def health(self, partition: Keyspace) -> Health:
         """The bridge's health, for the report, the metrics and the readiness probe."""
         return Health({}, [])
-
-    def violations(self, informer: Informer) -> Iterable[str]:
-        """The bridge's part of the audit, where that needs a snapshot."""
-        return ()
 
     def counters(self, partition: Keyspace) -> Iterable[tuple[str, str, int]]:
         """A name, a description and a value for each of its metrics."""

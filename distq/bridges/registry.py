@@ -17,7 +17,8 @@ def bridge_named(name: str) -> Bridge:
 
 
 def open_partition(client: Client, name: str, clock: Clock | None = None) -> Keyspace:
-    return partition_keyspace(client, name, clock, (bridge.lua_extension for bridge in BRIDGES))
+    extensions = "tasks.lua.lib.extension", *(bridge.lua_extension for bridge in BRIDGES)
+    return partition_keyspace(client, name, clock, extensions)
 
 
 def delivery_queues(partition: Keyspace) -> dict[str, Keyspace]:

@@ -43,6 +43,7 @@ class Snapshot:
         self.decisions: dict[str, Decision] = {}
         self.settings = Settings()
         self.keep_room_after_ms = millis(self.settings.keep_room_after)
+        self.paused = False
         self.shadow = False
         """The partition only looks on, so the input's decisions are always the ones in force."""
         self.priorities = Priorities()

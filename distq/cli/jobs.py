@@ -31,12 +31,13 @@ def requeue(
       distq requeue Job/default/report-7
       distq requeue -l customer=acme
     """
-    from distq.bridges.rq.changing import job_keys, requeue
-    from distq.visibility.selection import FAILED, selected_keys
+    from distq.partition import requeue
+    from distq.tasks.changing import task_keys
+    from distq.visibility.selection import selected_keys
 
     _require_some(keys, selector)
-    space, named = options.open_space(url, partition), job_keys(keys)
-    selected = selected_keys(space, selector, namespace, stored=None, registries=FAILED)
+    space, named = options.open_space(url, partition), task_keys(keys)
+    selected = selected_keys(space, selector, namespace, among=None)
     done = requeue(space.client, [*named, *selected], partition=partition)
     _report(done, "requeued", named, "not ended, or not found")
 
@@ -60,17 +61,18 @@ def set_priority(
       distq set-priority Job/default/report-7 100
       distq set-priority -l kind=backfill -5
     """
-    from distq.bridges.rq.changing import job_keys, set_priority
+    from distq.partition import set_priority
     from distq.profiles.jobs.api import Job
-    from distq.visibility.selection import NOT_DUE, selected_keys
+    from distq.tasks.changing import task_keys
+    from distq.visibility.selection import selected_keys
 
     numbers = [word for word in words if word.removeprefix("-").isdecimal()]
     if len(numbers) != 1:
         raise click.UsageError("Give one PRIORITY, which is a whole number.")
     keys = [word for word in words if word not in numbers]
     _require_some(keys, selector)
-    space, named = options.open_space(url, partition), job_keys(keys)
-    selected = selected_keys(space, selector, namespace, stored=Job, registries=NOT_DUE)
+    space, named = options.open_space(url, partition), task_keys(keys)
+    selected = selected_keys(space, selector, namespace, among=Job)
     priority = int(numbers[0])
     done = set_priority(space.client, [*named, *selected], priority, partition=partition)
     _report(done, f"has the priority {priority}", named, "not found")

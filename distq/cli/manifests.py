@@ -169,13 +169,13 @@ def delete(
     from distq.manifests.files import read_files
     from distq.model.workload import Workload
     from distq.partition import delete, keys_in, stored_key
-    from distq.visibility.selection import NOT_DUE, selected_keys
+    from distq.visibility.selection import selected_keys
 
     if not keys and not files and selector is None:
         raise click.UsageError("Give a KEY, --file or --selector.")
     space = options.open_space(url, partition)
     wanted = [*(stored_key(space, key) for key in keys), *keys_in(space, read_files(files))]
-    selected = selected_keys(space, selector, namespace, stored=Workload, registries=NOT_DUE)
+    selected = selected_keys(space, selector, namespace, among=Workload)
     deleted = delete(space.client, [*wanted, *selected], partition=partition)
     for key in deleted:
         click.echo(f"{key} deleted")

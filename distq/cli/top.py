@@ -86,6 +86,9 @@ def _draw(text: str) -> None:
 
 def _view(space: Keyspace, seen: Activity, before: Activity, seconds: float, height: int) -> str:
     from distq.store.excerpt import Excerpt
+    from distq.tasks.reading import held_tenants
+    from distq.visibility.limits import below_own_limits
+    from distq.visibility.overview import TURNS_SHOWN
 
     def rate(now: int, then: int) -> str:
         return f"{max(now - then, 0) / seconds:,.1f}"
@@ -107,8 +110,9 @@ def _view(space: Keyspace, seen: Activity, before: Activity, seconds: float, hei
     head += [] if seen.processes else ["No workers."]
     if undecodable := sorted(excerpt.snapshot.undecodable):
         head.append(printable(f"Rows that do not decode: {some(undecodable)}"))
-    if seen.turns:
-        head.append(printable(f"Next in turn: {', '.join(seen.turns)}"))
+    of_tasks = below_own_limits(excerpt.snapshot, excerpt.now, held_tenants(space))
+    if turns := [*dict.fromkeys(of_tasks + seen.turns)][:TURNS_SHOWN]:
+        head.append(printable(f"Next in turn: {', '.join(turns)}"))
 
     cycles = {process.name: process.cycles for process in before.processes}
     processes = [

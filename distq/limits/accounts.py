@@ -16,7 +16,7 @@ from distq.model.share import ClusterQueue
 from distq.model.throttle import ClusterThrottle, Throttle
 
 AccountType = Literal["throttle", "cluster", "share"]
-"""``store/lua/lib/account_types.lua`` says how the commit treats each."""
+"""``limits/lua/lib/account_types.lua`` says how the commit treats each."""
 
 _SLASHES_IN_KEY = {Throttle.kind: 2, ClusterThrottle.kind: 1}
 

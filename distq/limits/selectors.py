@@ -1,18 +1,19 @@
 """How throttles are indexed, so that a workload is compared only with those that may select it.
 
 A selector's term is indexed under the label values that it needs. Its *signature* is those labels'
-keys. A workload looks up its own values, for each signature that begins with one of its keys. The
-same index is kept in memory and in Redis.
+keys. A workload looks up its own values, for each signature that begins with one of its keys. This
+index is in memory, and ``rules.py`` describes the one in Redis.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from distq.model.selector import Selector
 from distq.model.throttle import NAME_LABEL, Throttle
 
+V = TypeVar("V")
 Signature = tuple[str, ...]
 
 _OF_NAMESPACE = "~"  # No valid key starts with it, and it sorts last.
@@ -34,9 +35,7 @@ def buckets_of(throttle: Throttle) -> set[Bucket]:
             if throttle.namespaced
             else needed_values(term.namespace_selector)
         )
-        needed = needed_values(term.pod_selector) | {
-            _OF_NAMESPACE + key: values for key, values in namespaces.items()
-        }
+        needed = needed_values(term.pod_selector) | namespace_part(namespaces)
         # With more than one list, the combinations would multiply.
         widest = max(needed, key=lambda key: (len(needed[key]), key), default=None)
         signature = tuple(sorted(k for k in needed if k == widest or len(needed[k]) == 1))
@@ -54,7 +53,7 @@ def needed_values(selector: Selector) -> dict[str, Sequence[str]]:
     return {**listed, **{key: [value] for key, value in selector.match_labels.items()}}
 
 
-def namespace_part(labels: Mapping[str, str]) -> dict[str, str]:
+def namespace_part(labels: Mapping[str, V]) -> dict[str, V]:
     """A namespace's labels, to be looked up together with its workloads' own."""
     return {_OF_NAMESPACE + key: value for key, value in labels.items()}
 

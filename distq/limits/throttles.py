@@ -132,7 +132,7 @@ class Throttles:
         return nearby
 
     def _add(self, key: str, throttle: Throttle) -> None:
-        self.by_key[key], self._terms[key] = throttle, list(_terms(throttle))
+        self.by_key[key], self._terms[key] = throttle, list(terms_of(throttle))
         options = throttle.options
         if options != Options():
             self.with_options.add(key)
@@ -170,7 +170,7 @@ def _part_by_name(namespace: str) -> dict[str, str]:
     return namespace_part({NAME_LABEL: namespace} if namespace else {})
 
 
-def _terms(throttle: Throttle) -> Iterator[_Term]:
+def terms_of(throttle: Throttle) -> Iterator[_Term]:
     for term in throttle.spec.selector.selector_terms:
         namespaces = term.namespace_selector
         if throttle.namespaced or not namespaces.problem():

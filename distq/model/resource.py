@@ -65,6 +65,10 @@ class Resource(Shape, frozen=True):
         """A mistake for which it is refused, unless an API server has stored it already."""
         return None
 
+    def rule(self) -> dict[str, Any] | None:
+        """For a cluster that runs tasks: what a script needs to know of it."""
+        return None
+
     def objection(self, stored: Resource | None) -> str | None:
         """Why a user may not apply it to a partition that has ``stored`` under its key."""
         return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from distq.model.decision import Decision, Misconfigured
 from distq.model.gang import KUEUE_SIZE, MEMBER_LABELS, gang_of, home_namespace
@@ -99,6 +99,15 @@ class Workload(Resource, frozen=True, kw_only=True):
     def started_at(self) -> int | None:
         """If its own manifest says so."""
         return None
+
+    def task_spec(self) -> dict[str, Any]:
+        """For a kind that may be a task: the manifest as a script reads and stores it."""
+        return {}
+
+    @classmethod
+    def manifest_of_task(cls, key: str, spec: dict[str, Any]) -> dict[str, Any]:
+        """Return the manifest that has this ``task_spec``."""
+        raise ValueError(f"a {cls.kind} cannot be a task")
 
     def requests(self) -> Amounts:
         """What one replica asks for."""

@@ -95,7 +95,8 @@ class Admin:
                 self.space.send(Push(chunk, [priority] * len(chunk)))
 
     def set_paused(self, paused: bool) -> None:
-        self.space.send(SetPaused(paused))
+        while self.space.send(SetPaused(paused)).data["more"]:
+            pass
 
     def act_on_keys(self, action: Action, keys: Sequence[str]) -> Affected:
         stored = [prefix + key for key in keys for prefix in ("um" if self.has_units else [""])]

@@ -35,8 +35,15 @@ def flush(space: Keyspace, tick: type[Tick] = Tick) -> None:
 
 async def fire_timers(space: Keyspace, tick: type[Tick] = Tick) -> None:
     """Fire every timer that is due, leader or not."""
-    while (await space.call(tick())).data["more"]:
+    while (reply := await _send_tick(space, tick()))["more"] or reply.get("has_backlog"):
         pass
+
+
+async def _send_tick(space: Keyspace, tick: Tick) -> dict[str, Any]:
+    reply: dict[str, Any] = (await space.call(tick)).data
+    for warning in reply.get("warnings", ()):
+        log.warning("%s", warning)
+    return reply
 
 
 class Elector:
@@ -124,7 +131,7 @@ class Elector:
             await self._space.call(Resign(self.candidate, successor))
         if self.eligible:
             candidacy = Candidacy(self.candidate, TERM_MS, _LONGEST_SLEEP_MS)
-            reply = (await self._space.call(self._tick(candidacy))).data
+            reply = await _send_tick(self._space, self._tick(candidacy))
         else:
             await self._resign()
         self._set_leading(reply["leading"])

@@ -116,6 +116,13 @@ class Keyspace:
     def key(self, name: str) -> bytes:
         return (self._prefix + name).encode()
 
+    def address_of(self, script: Script) -> tuple[str, str, int]:
+        """Return the hash, the key and the format by which a script that declares no keys can be
+        called without this class.
+        """
+        program, (key,) = self._program(script)
+        return program.sha.decode(), key.decode(), FORMAT
+
     def probe(self) -> None:
         """Raise unless Redis takes new work, and keeps it as durably as was asked for."""
         self.send(Probe(), durable=True)

@@ -4,8 +4,8 @@ Redis, which has no ``require`` of its own.
 A module is named by its path in the package, such as ``queue.lua.lib.state``, and returns a table.
 The module ``keys`` is made here: ``K.ready`` is the keyspace's key named ``ready``.
 
-Redis runs each module's body again for every call. One that is only required inside a function is
-loaded when that is reached, so a call does not pay for the features that it does not use.
+Redis runs a module's body again in every call that requires it. So a module that is required inside
+a function costs nothing until that is reached, and two modules may require each other in that way.
 """
 
 from __future__ import annotations
@@ -17,16 +17,23 @@ from functools import cache, cached_property
 from importlib.resources import files
 from typing import Literal, NamedTuple
 
-_RUNNER = "redis.lua.lib.runner"
+_DISPATCH = "redis.lua.lib.dispatch"
 _REQUIRE = re.compile(r'\brequire\("([\w.]+)"\)')
-_REQUIRE_AT_TOP = re.compile(r'^(?:local \w+ = )?require\("([\w.]+)"\)', re.MULTILINE)
+_UNREAD = re.compile(r'^local K = require\("keys"\)\n|^ +', re.MULTILINE)
 _COMMENT = re.compile(r"^\s*--.*\n", re.MULTILINE)
 _KEY = re.compile(r"\bK\.(\w+)")
 
-_LOAD_LATE = """local function late(n)
-  if type(modules[n]) == "function" then modules[n] = modules[n]() end
-  return modules[n]
-end"""
+_PROGRAM = """local KEYS, modules, load = KEYS, {{}}, nil
+local PREFIX = string.sub(KEYS[1], 1, -#"meta" - 1)
+local function require(n)
+local module = modules[n]
+if not module then module = load(n) modules[n] = module end
+return module
+end
+load = function(n)
+{bodies}end
+{extensions}return require(1).run(require(2), "{effect}")
+"""
 
 Effect = Literal["reads", "moves", "adds"]
 """A full Redis refuses what adds work. It still moves the work that it has, and so can drain."""
@@ -39,6 +46,8 @@ class Script:
     module: str
     effect: Effect = "moves"
     idempotent: bool = False
+    declares_keys: bool = True
+    """Redis Cluster needs that. Otherwise it is quicker to pass just one, and derive the rest."""
 
     @cached_property
     def repeatable(self) -> bool:
@@ -58,35 +67,29 @@ class Program(NamedTuple):
 @cache
 def link(script: Script, extensions: tuple[str, ...] = ()) -> Program:
     """``extensions`` are modules that add to hooks. A script that runs no hooks leaves them out."""
-    modules: dict[str, str] = {}
-    roots = [_RUNNER, script.module]
-    for name in roots:
-        _load(name, modules)
-    if any(name.endswith(".hooks") for name in modules):
-        roots += extensions
-        for name in extensions:
-            _load(name, modules)
-    eager = {"keys", *roots}
-    for name, text in reversed(modules.items()):
-        eager.update(_REQUIRE_AT_TOP.findall(text) if name in eager else ())
+    modules = {name: read_module(name) for name in (_DISPATCH, script.module)}
+    _add_required(modules)
+    extensions = extensions if any(name.endswith(".hooks") for name in modules) else ()
+    modules |= {name: read_module(name) for name in extensions}
+    _add_required(modules)
 
     # With one key that never exists, a cluster says "try again" for all of a slot's migration.
     # Otherwise the script might start, and fail half-way at a key that it had just emptied.
-    keys = (*dict.fromkeys(_KEY.findall("".join(modules.values()))), "absent")
-    fields = ", ".join(f"{name} = KEYS[{number}]" for number, name in enumerate(keys, 1))
-    modules = {"keys": f"return {{ {fields} }}\n"} | modules
-
-    # A slot in one list for each module, so that no number of them comes near Lua's 200 locals.
-    slots = {name: f"modules[{number}]" for number, name in enumerate(modules, 1)}
-    lines = [f"local modules = {{ {'0, ' * len(modules)}}}", _LOAD_LATE]
-    values = {
-        name: slots[name] if name in eager else f"late({n})" for n, name in enumerate(modules, 1)
-    }
+    keys = (*dict.fromkeys(["meta", *_KEY.findall("".join(modules.values()))]), "absent")
+    if script.declares_keys:
+        values = {name: f"KEYS[{number}]" for number, name in enumerate(keys, 1)}
+    else:
+        values, keys = {name: f'(PREFIX .. "{name}")' for name in keys}, keys[:1]
+    numbers = {name: number for number, name in enumerate(modules, 1)}
+    bodies = []
     for name, text in modules.items():
-        body = _REQUIRE.sub(lambda match: values[match[1]], text)
-        lines.append(f"{slots[name]} = (function() -- {name}\n{body}end){'()' * (name in eager)}")
-    lines.append(f"return {slots[_RUNNER]}.run({slots[script.module]}, '{script.effect}')\n")
-    source = "\n".join(lines).encode()
+        body = _REQUIRE.sub(lambda match: f"require({numbers[match[1]]})", _UNREAD.sub("", text))
+        bodies.append(f"-- {name}\n{_KEY.sub(lambda match: values[match[1]], body)}")
+    source = _PROGRAM.format(
+        bodies=_choice_among(bodies, 1),
+        extensions="".join(f"require({numbers[name]})\n" for name in extensions),
+        effect=script.effect,
+    ).encode()
     return Program(
         script, keys, source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
     )
@@ -97,10 +100,21 @@ def read_module(name: str) -> str:
     return _COMMENT.sub("", text)
 
 
-def _load(name: str, modules: dict[str, str]) -> None:
-    """Add a module after those that it requires."""
-    if name != "keys" and name not in modules:
-        text = read_module(name)
-        for required in _REQUIRE.findall(text):
-            _load(required, modules)
-        modules[name] = text
+def _add_required(modules: dict[str, str]) -> None:
+    texts = list(modules.values())
+    for text in texts:  # The list grows meanwhile.
+        for name in _REQUIRE.findall(text):
+            if name != "keys" and name not in modules:
+                modules[name] = read_module(name)
+                texts.append(modules[name])
+
+
+def _choice_among(bodies: list[str], first: int) -> str:
+    """Return Lua that runs the body numbered ``n``. A function for each would have to be made anew
+    in every call, whether or not it is used.
+    """
+    if len(bodies) == 1:
+        return bodies[0]
+    half = len(bodies) // 2
+    lower, upper = _choice_among(bodies[:half], first), _choice_among(bodies[half:], first + half)
+    return f"if n < {first + half} then\n{lower}else\n{upper}end\n"

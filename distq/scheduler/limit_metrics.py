@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -10,10 +11,17 @@ from distq.cache.snapshot import Snapshot
 from distq.limits.accounts import value_of
 from distq.model.quantity import PODS, UNIT, Amounts
 from distq.profiles.jobs.api import Pool
-from distq.visibility.limits import account_summary, fullness, most_used, throttles_in_force
+from distq.visibility.limits import (
+    account_summary,
+    below_own_limits,
+    fullness,
+    most_used,
+    throttles_in_force,
+)
 from distq.visibility.shares import dominant_share, figures
 from distq.visibility.usage import cluster_usage, clusters_of
-from distq.waiting.turns import next_tenants, tenants_waiting
+from distq.waiting.index import wait_tree
+from distq.waiting.turns import next_tenants
 
 _NAMED = 10
 
@@ -42,25 +50,31 @@ _SHARE_GAUGES = {
 InForce = list[tuple[str, list[str]]]
 
 
-def limit_metrics(snapshot: Snapshot, now: int) -> Iterator[Metric]:
-    in_force = list(throttles_in_force(snapshot, now))
+def limit_metrics(
+    snapshot: Snapshot, now: int, held: Counter[str], tenants: list[str]
+) -> Iterator[Metric]:
+    """``held`` and ``tenants`` are of the held tasks, which the snapshot leaves out."""
+    waiters = snapshot.ledger.waiters.lengths + held
+    in_force = list(throttles_in_force(snapshot, now, waiters))
     yield from _upstreams(snapshot, now, in_force, "throttle", ["namespace", "name", "uid"])
     yield from _upstreams(snapshot, now, in_force, "clusterthrottle", ["name", "uid"])
-    yield from _options(snapshot, now, in_force)
+    yield from _options(snapshot, now, in_force, waiters)
     yield from _shares(snapshot)
     yield from _pools(snapshot)
-    yield GaugeMetricFamily(
-        "distq_tenants_waiting", "Tenants that wait for turns", tenants_waiting(snapshot, now)
-    )
+    waiting = {*tenants, *(tenant.name for tenant in wait_tree(snapshot, now).tenants)}
+    yield GaugeMetricFamily("distq_tenants_waiting", "Tenants that wait for turns", len(waiting))
     turns = GaugeMetricFamily(
         "distq_tenant_turn", "1 for the next in turn, and so on", labels=["tenant"]
     )
-    for place, tenant in enumerate(next_tenants(snapshot, now, _NAMED), 1):
+    first = below_own_limits(snapshot, now, tenants) + next_tenants(snapshot, now, _NAMED)
+    for place, tenant in enumerate([*dict.fromkeys(first)][:_NAMED], 1):
         turns.add_metric([tenant], place)
     yield turns
 
 
-def _options(snapshot: Snapshot, now: int, in_force: InForce) -> Iterator[Metric]:
+def _options(
+    snapshot: Snapshot, now: int, in_force: InForce, waiters: Counter[str]
+) -> Iterator[Metric]:
     gauges = {
         name: GaugeMetricFamily(f"distq_{name}", text, labels=["throttle", *labels])
         for name, (text, labels) in _OPTION_GAUGES.items()
@@ -76,9 +90,9 @@ def _options(snapshot: Snapshot, now: int, in_force: InForce) -> Iterator[Metric
             gauges["throttle_values"].add_metric([key], len(values))
             gauges["throttle_values_full"].add_metric([key], sum(share >= 1 for share in shares))
             for account, share in zip(values[:_NAMED], shares, strict=False):
-                labels, waiters = [key, value_of(account) or ""], snapshot.ledger.waiters
+                labels = [key, value_of(account) or ""]
                 gauges["throttle_value_fullness"].add_metric(labels, share)
-                gauges["throttle_value_waiters"].add_metric(labels, waiters.lengths[account])
+                gauges["throttle_value_waiters"].add_metric(labels, waiters[account])
         for account in (values[:_NAMED] if "per" in summary else [key]) if rate else ():
             labels, own = [key, value_of(account) or ""], account_summary(snapshot, account, now)
             next_in = own["rate"]["nextInSeconds"]

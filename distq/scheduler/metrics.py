@@ -6,7 +6,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    Metric,
+    SummaryMetricFamily,
+)
 
 from distq.bridges.registry import BRIDGES, delivery_queues, read_health
 from distq.cache.snapshot import Snapshot
@@ -18,6 +23,7 @@ from distq.redis.keyspace import Keyspace
 from distq.redis.outage import FAILURES
 from distq.scheduler.limit_metrics import limit_metrics
 from distq.scheduler.replica import Replica
+from distq.tasks.reading import HeldTasks, count_held, held_tenants, read_admitted, summarize_held
 from distq.visibility.overview import waiting
 
 
@@ -100,6 +106,8 @@ def _queues(space: Keyspace) -> Iterator[Metric]:
     yield from queue_metrics({"scheduler": space} | delivery_queues(space))
     for name, text, value in (c for bridge in BRIDGES for c in bridge.counters(space)):
         yield CounterMetricFamily(f"distq_{name}", text, value)
+    text = "From due to admitted, for the jobs that need no cycle"
+    yield SummaryMetricFamily("distq_job_wait_seconds", text, *read_admitted(space))
 
 
 def _staleness(space: Keyspace) -> Iterator[Metric]:
@@ -114,20 +122,24 @@ def _staleness(space: Keyspace) -> Iterator[Metric]:
 
 def _partition(replica: Replica) -> list[Metric]:
     """A partition's metrics. A stalled or partial replica leaves them to the others."""
-    informer = replica.informer
+    informer, space = replica.informer, replica.informer.space
+    held, lengths, tenants = summarize_held(space), count_held(space), held_tenants(space)
     while not informer.lock.acquire(timeout=0.1):
         if replica.watchdog.stall:
             return []
     try:
         informer.sync()
-        return [] if informer.is_partial else [*_partition_gauges(informer.snapshot, informer.now)]
+        if informer.is_partial:
+            return []
+        snapshot, now = informer.snapshot, informer.now
+        return [*_totals(snapshot, now, held), *limit_metrics(snapshot, now, lengths, tenants)]
     finally:
         informer.lock.release()
 
 
-def _partition_gauges(snapshot: Snapshot, now: int) -> Iterator[Metric]:
+def _totals(snapshot: Snapshot, now: int, held: HeldTasks) -> Iterator[Metric]:
     (waiters, longest, _), undecodable = waiting(snapshot, now), len(snapshot.undecodable)
+    waiters, longest = waiters + held.total, max(longest, (now - (held.since or now)) / 1000)
     yield GaugeMetricFamily("distq_waiters", "Workloads and gangs in wait queues", waiters)
     yield GaugeMetricFamily("distq_longest_wait_seconds", "The oldest of those", longest)
     yield GaugeMetricFamily("distq_undecodable_rows", "Stored rows that are set aside", undecodable)
-    yield from limit_metrics(snapshot, now)

@@ -31,7 +31,7 @@ class Requeuer:
 
     def __init__(self, informer: Informer) -> None:
         load_entry_points()
-        self._informer = informer
+        self._informer, informer.with_tasks = informer, False
         self._changed_at = 0
         """A commit from a snapshot older than this may have missed a change."""
         self._needed_all: bool | None = None

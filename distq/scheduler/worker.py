@@ -32,6 +32,7 @@ from distq.store.informer import Informer
 from distq.store.partition import CONTROL_LEASE_MS, CONTROL_PRIORITY, served_by
 from distq.store.throughput import Throughput
 from distq.store.upkeep import catch_up
+from distq.tasks.changing import has_plugins, note_plugins
 from distq.waiting.index import share_lines, wait_tree
 from distq.waiting.turns import alternating, next_tenants
 
@@ -85,12 +86,11 @@ class Worker:
         self._turns_at = 0
         self.on_pop: Callable[[Item, int], None] | None = None
         """Told of each item once its batch is done, with the time of the snapshot."""
-        self._informer = informer
-        self._bridges = bridges
+        self._informer, informer.with_tasks = informer, False
         self._by_control_key = {b.control_key: b for b in bridges if b.control_key}
         self._batch_size = _BatchSize(batch)
         self.throughput = Throughput(informer.space)
-        self._contended = False
+        self._contended, self._is_new = False, True
         self._consumer = Consumer(informer.space, positive_millis(lease, "lease"))
         self._consumer.at_least = CONTROL_PRIORITY if only_control_keys else None
         control_lease = min(self._consumer.leases.lease_ms, CONTROL_LEASE_MS)
@@ -113,6 +113,7 @@ class Worker:
                 # An idle worker catches up too, so that new work seldom waits for that.
                 with self._informer.lock:
                     self._informer.sync()
+                    self._note_plugins()
                     wait_tree(self._informer.snapshot, self._informer.now)
                     share_lines(self._informer.snapshot)
                     self._note_turns()
@@ -213,6 +214,7 @@ class Worker:
         """Bring the snapshot up to date, and have a partial one hold what the items need."""
         informer, began = self._informer, time.monotonic()
         catch_up(informer)
+        self._note_plugins()
         while informer.is_partial and not self._consumer.closed:
             if not informer.counted:
                 self._stand_in_after(time.monotonic() - began)
@@ -231,6 +233,15 @@ class Worker:
             seconds > _SECONDS_WITH_A_LEADER or not read_backlog(self._informer.space).leader
         ):
             self._informer.hold_all_for_a_while()
+
+    def _note_plugins(self) -> None:
+        """Have tasks take a cycle if this worker's filters must see them.
+
+        A worker with no filters says so only once, or two that differ would never agree.
+        """
+        if has_plugins() != self._informer.has_plugins and (has_plugins() or self._is_new):
+            note_plugins(self._informer.space)
+        self._is_new = False
 
     def _note_turns(self) -> None:
         snapshot, now = self._informer.snapshot, self._informer.now
@@ -287,6 +298,7 @@ class Worker:
             commit.finish_serving(item, closed, best_waiters(snapshot, now), complete=True)
             return
         again_at = None
+        commit.keep_room(item, closed)
         with closing(serve(snapshot, now, closed)) as results:
             for found in results:
                 match found:
@@ -306,7 +318,7 @@ class Worker:
     def _send(self, commit: PendingCommit, meanwhile: Callable[[], None] | None = None) -> None:
         leases = self._consumer.leases
         began = leases.now()
-        results, lost, conflicts, destinations, waits = commit.send(meanwhile)
+        results, lost, conflicts, waits = commit.send(meanwhile)
         self.throughput.add(waits)
         if lost:
             log.warning("%d leases passed on before the commit: is --lease too short?", len(lost))
@@ -316,8 +328,6 @@ class Worker:
         self._batch_size.unplaced_in_bulk += 0 if conflicts else commit.unplaced_in_bulk
         self.conflicts += conflicts
         self.results.update(results)
-        for bridge in self._bridges if destinations else ():
-            bridge.deliver(self._informer.space, destinations)
 
     def _reconcile(self, item: Item) -> None:
         try:
@@ -325,9 +335,10 @@ class Worker:
                 complete(self._consumer.leases.end([item], HAND_BACK))
                 return
             with Task(item.key):
-                pause = self._by_control_key[item.key].reconcile(self._informer)
+                self._by_control_key[item.key].reconcile(self._informer)
         except Exception as error:  # The next call tries again.
             log.warning("could not reconcile %s: %s", item.key, error, exc_info=True)
-            pause = _AFTER_A_BRIDGES_ERROR_MS
-        ending = DONE if pause is None else Ending("parked", 0, pause, cause="round", timer="round")
+            ending = Ending("backoff", _AFTER_A_BRIDGES_ERROR_MS, reason=str(error)[:1000])
+        else:
+            ending = DONE
         complete(self._consumer.leases.end([item], ending))

@@ -1,4 +1,4 @@
-"""Simple decisions, which ``runs.lua`` stores in bulk."""
+"""Simple decisions, which ``bulks.lua`` stores in bulk."""
 
 from __future__ import annotations
 

@@ -9,18 +9,21 @@ from typing import Annotated, Any, NamedTuple
 
 import msgpack
 import msgspec
+from msgspec.structs import replace
 
 from distq.cache.undecodable import UndecodableRow
 from distq.errors import InputError
 from distq.limits.accounts import Account
-from distq.limits.ledger import NO_ALLOCATION, Allocation
+from distq.limits.ledger import NO_ALLOCATION, Allocation, Wait
 from distq.limits.rate import Admission
 from distq.limits.share import Quota, cohort_key
 from distq.manifests.kinds import convert, kind_of_key
 from distq.model.decision import Decision
-from distq.model.quantity import Amounts, Charges
+from distq.model.quantity import UNIT, Amounts, Charges
+from distq.model.rate import RATE
 from distq.model.resource import Resource
 from distq.model.share import ClusterQueue
+from distq.model.workload import Workload
 
 EncodedAmounts = dict[str, str]
 EncodedCharges = dict[str, EncodedAmounts]
@@ -29,6 +32,9 @@ Parsed = dict[bytes, Resource]
 """Objects by their packed manifests."""
 
 _LAST_MS = 10**14 - 1  # The year 5138, and the most that Lua's JSON keeps exact.
+
+_RANK_WIDTH = 22
+_OUTSIDE = {"reason": "OutsideQuota", "message": "it started without being admitted"}
 
 _pack = msgspec.msgpack.Encoder().encode
 # Not strict, because amounts are stored as decimal strings.
@@ -53,8 +59,7 @@ class Row(msgspec.Struct, gc=False):
     """What is wrong with each of "manifest", "decision" and "claim" that does not decode."""
 
     def manifest(self) -> dict[str, Any]:
-        manifest: dict[str, Any] = msgpack.unpackb(self.packed)
-        return manifest
+        return _manifest_of(self.key, self.packed)
 
     def undecodable(self) -> UndecodableRow | None:
         if not self.problems:
@@ -86,28 +91,78 @@ def decode_rows(
         row = Row(key.decode(errors="backslashreplace"), version.decode(errors="replace"), packed)
         # Whatever a decoder raises, the fault is this one row's.
         try:
-            if packed or (whole and version):
-                row.resource = (parsed and parsed.pop(packed, None)) or _decode_resource(row)
+            if packed or (whole and version and not has_no_cycle(row.version)):
+                known = parsed and parsed.pop(packed, None)
+                row.resource = known or decode_resource(row.key, packed)
         except Exception as error:
             _note_problem(row, "manifest", error)
         try:
-            row.decision = _decisions.decode(decision) if decision else None
+            if decision and not has_no_cycle(row.version):
+                row.decision = _decode_decision(decision)
         except Exception as error:
             _note_problem(row, "decision", error)
         try:
             row.allocation = _allocations.decode(allocation) if allocation else NO_ALLOCATION
         except Exception as error:
             _note_problem(row, "claim", error)
+        try:
+            if isinstance(row.resource, Workload) and has_no_cycle(row.version):
+                _add_state_of_task(row, row.resource, decision)
+        except Exception as error:
+            row.resource = None
+            _note_problem(row, "manifest", error)
         yield row
 
 
-def _decode_resource(row: Row) -> Resource:
-    if (kind := known_kind(row.key)) is None:
+def has_no_cycle(version: str) -> bool:
+    """Whether a row is that of a task which scripts admit by themselves."""
+    return version.startswith("t")
+
+
+def decode_resource(key: str, packed: bytes) -> Resource:
+    if (kind := known_kind(key)) is None:
         raise ValueError("distq does not know its kind")
-    resource = convert(kind, row.manifest())
-    if resource.key != row.key:
+    resource = convert(kind, _manifest_of(key, packed))
+    if resource.key != key:
         raise ValueError(f"it is that of {resource.key}")
     return resource
+
+
+def _manifest_of(key: str, packed: bytes) -> dict[str, Any]:
+    """A script writes JSON, and for a task only its spec."""
+    is_json, kind = packed.startswith(b"{"), known_kind(key)
+    body: dict[str, Any] = msgspec.json.decode(packed) if is_json else msgpack.unpackb(packed)
+    if is_json and "kind" not in body and kind and issubclass(kind, Workload):
+        return kind.manifest_of_task(key, body["spec"] or {})
+    return body
+
+
+def _decode_decision(packed: bytes) -> Decision:
+    if packed.startswith(b"{"):
+        return msgspec.json.decode(packed, type=Decision, strict=False)
+    return _decisions.decode(packed)
+
+
+def _add_state_of_task(row: Row, workload: Workload, turn: bytes) -> None:
+    """Give a task that needs no cycle the decision or the wait that a cycle would have stored."""
+    task = msgspec.json.decode(row.packed)
+    decision = Decision("scheduled", "Released", clusters=(task.get("pool", ""),))
+    demand = workload.demand(decision)
+    if (place := task.get("place")) is not None:
+        words = place["path"].split()
+        wait = Wait(
+            requested={word: demand | {RATE: UNIT} for word in words if "Throttle/" in word[:16]},
+            cluster_kinds=("Pool",) if "has_pool" in place else (),
+            rank=place["order"][:_RANK_WIDTH],
+            since=place["since"],
+            turn=int(float(turn or 0)),
+        )
+        row.allocation = Allocation(wait=wait)
+    elif task.get("state") != "held":  # Its claim may be lost, and a repair goes by this.
+        row.decision = replace(decision, held=demand, **(_OUTSIDE if "outside" in task else {}))
+        if task.get("state") == "admitted" and "queue" not in task:
+            message = task.get("error", "its pool has too few free devices")
+            row.decision = replace(row.decision, reason="DeliveryFailed", message=message)
 
 
 def _note_problem(row: Row, part: str, error: Exception) -> None:
@@ -159,7 +214,7 @@ def encode_account(account: Account) -> str:
 
 
 def _encode_quota(queue: ClusterQueue) -> dict[str, object]:
-    """As ``cohorts.lua`` has it."""
+    """As ``share.lua`` has it."""
     quota = Quota.of(queue)
     return {
         "cohort": cohort_key(queue),
@@ -173,7 +228,7 @@ def _encode_quota(queue: ClusterQueue) -> dict[str, object]:
 def decode_decision(packed: bytes) -> Decision | None:
     """None if the stored decision does not decode."""
     with suppress(ValueError, msgspec.DecodeError):
-        return _decisions.decode(packed)
+        return _decode_decision(packed)
     return None
 
 

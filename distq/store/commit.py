@@ -25,9 +25,10 @@ from distq.store.bulk import Bulk
 from distq.store.codec import encode_charges, pack_decision
 from distq.store.informer import Informer
 from distq.store.partition import new_nonce
-from distq.store.requests import Commit, Decide, EndLease, Evict, FinishServing, Part
+from distq.store.requests import Commit, Decide, EndLease, Evict, FinishServing, KeepRoom, Part
 from distq.waiting.index import wait_index
-from distq.waiting.nominations import has_long_waiters
+from distq.waiting.nominations import has_long_waiters, in_wait_queue, order_in_turn
+from distq.waiting.ranks import RANK_WIDTH
 
 Result = Literal["stored", "waiting", "refused", "lost", "ended", "served", "evicting"]
 
@@ -53,8 +54,6 @@ class Committed(NamedTuple):
     """The keys whose leases had passed on."""
     conflicts: int
     """How many decisions did not end as was assumed."""
-    destinations: dict[str, str]
-    """Where a bridge is to take each workload that was admitted."""
     waits: list[int]
     """For each workload that is scheduled now and was not before, how long it had waited."""
 
@@ -66,7 +65,7 @@ class PendingCommit:
         self.assumptions = Assumptions(informer.snapshot)
         """What later cycles take the results to be. Results that come true are confirmed."""
         self._informer = informer
-        self._operations: list[Decide | Bulk | Evict | FinishServing | EndLease] = []
+        self._operations: list[Decide | Bulk | Evict | KeepRoom | FinishServing | EndLease] = []
         self._accounts: set[str] = set()
         self._size = 0.0
         self._keys_in_bulk = self.unplaced_in_bulk = 0
@@ -98,6 +97,9 @@ class PendingCommit:
         else:
             decide.served_under, decide.served_for = item.key, self._cause(key)
             decide.is_untried = wait is None and key in snapshot.workloads
+            if wait and snapshot.has_turns and self._informer.has_tasks:
+                order = order_in_turn(snapshot, key, wait.rank, self._informer.now)
+                decide.order = order[:RANK_WIDTH]
         if proposal.blocked:
             return False
         self.assumptions.assume_turn(proposal.turn_recorders)
@@ -169,6 +171,20 @@ class PendingCommit:
         self._operations.append(evict)
         self.assumptions.assume_evictions(key, evictions.victims, kept)
 
+    def keep_room(self, item: Item, closed: Collection[str]) -> None:
+        """Publish the nominations of the wait queues that are being served under ``item``."""
+        informer = self._informer
+        snapshot, now = informer.snapshot, informer.now
+        if informer.has_tasks and has_long_waiters(snapshot, now):
+            nominations = {
+                name: [
+                    (each.key, each.order[:RANK_WIDTH], encode_charges(each.kept))
+                    for each in in_wait_queue(snapshot, name, now)
+                ]
+                for name in informer.activations.keys() - {*closed, SHARES, RATE}
+            }
+            self._operations.append(KeepRoom(item.key, item._token, nominations))
+
     def finish_serving(
         self,
         item: Item,
@@ -189,6 +205,7 @@ class PendingCommit:
             )
         waiters = [(k, snapshot.priority(k) if k in snapshot.workloads else 0) for k in failed]
         self.items.append(item)
+        self.keep_room(item, closed)
         self._operations.append(
             FinishServing(item.key, item._token, activations, waiters, complete, again_at)
         )
@@ -213,7 +230,7 @@ class PendingCommit:
             [each.operation() if isinstance(each, Bulk) else each for each in self._operations],
         )
         reply = informer.space.send(request, meanwhile=meanwhile).data
-        lost, conflicts, destinations = set[str](), 0, dict[str, str]()
+        lost, conflicts = set[str](), 0
         results, stored, in_bulk = list[Result](), list[str](), list[str]()
         as_assumed, uncertain = list[str](), set[str]()
         for operation, result in zip(self._operations, reply["results"], strict=True):
@@ -224,13 +241,11 @@ class PendingCommit:
                 ]
                 (in_bulk if result == "stored" else as_assumed).extend(own)
                 lost.update(k for k, its in zip(operation.keys, each, strict=True) if its == "lost")
-                if operation.destinations:
-                    destinations |= {
-                        k: operation.destinations[k] for k in own if k in operation.destinations
-                    }
                 conflicts += len(each) - len(own)
                 results += each
                 stored += own
+                continue
+            if isinstance(operation, KeepRoom):
                 continue
             results.append(result)
             if result == "lost":
@@ -249,14 +264,12 @@ class PendingCommit:
                 (as_assumed.append if certain else uncertain.add)(part.key)
                 if result == "stored":
                     stored.append(part.key)
-                    if part.destination is not None:
-                        destinations[part.key] = part.destination
         confirm = self.assumptions.confirm
         known = [key for key in as_assumed if key not in uncertain and confirm(key)]
         # All else comes back with the log.
         informer.run_ahead(reply["head"], nonce, known, list(filter(confirm, in_bulk)))
         waits = [self._waits.pop(key) for key in stored if key in self._waits]
-        return Committed(results, lost, conflicts, destinations, waits)
+        return Committed(results, lost, conflicts, waits)
 
     def _is_simple(self, proposal: Proposal) -> bool:
         """Whether a proposal may be stored in bulk."""

@@ -35,7 +35,7 @@ class Excerpt:
     def __init__(self, space: Keyspace) -> None:
         stored = fetch_all_policies(space)
         self.space, self.now, self.snapshot = space, stored.now, snapshot_of(stored)
-        self.snapshot.shadow = stored.shadow
+        self.snapshot.shadow, self.snapshot.paused = stored.shadow, stored.paused
         self.counted = stored.counted
         """Whether the stored usage is that of the present throttles."""
         self.rows: dict[str, Row] = stored.rows

@@ -23,6 +23,7 @@ class Stored(NamedTuple):
     rows: dict[str, Row]
     counted: bool
     shadow: bool
+    paused: bool
     head: str
     """The log's last entry, from before any of the rows was read."""
 
@@ -73,8 +74,7 @@ def _fetch_policies(space: Keyspace, prefixes: list[str]) -> Stored:
     stored = None
     while stored is None or "after" in page:
         page, blobs = space.send(FetchPolicies(prefixes, page["after"]))
-        stored = stored or Stored(
-            page["epoch"], page["now"], {}, page["counted"], page["shadow"], page["head"]
-        )
+        flags = page["counted"], page["shadow"], page["paused"]
+        stored = stored or Stored(page["epoch"], page["now"], {}, *flags, page["head"])
         stored.add(decode_rows(blobs))
     return stored

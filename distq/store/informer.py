@@ -24,7 +24,7 @@ from distq.redis.keyspace import Keyspace
 from distq.store import focus
 from distq.store.bulk import rows_in_bulk
 from distq.store.changes import ChangeSet
-from distq.store.codec import Parsed, Row, decode_admission, decode_rows, known_kind
+from distq.store.codec import Parsed, Row, decode_admission, decode_rows, has_no_cycle, known_kind
 from distq.store.fetch import add_admissions, fetch_all_policies, fetch_rows
 from distq.store.memory import trim_memory
 from distq.store.requests import FetchRows, ReadChanges, Scan
@@ -43,6 +43,11 @@ class Informer:
         """With ``warns``, it logs each row that it sets aside."""
         self.needs_all = needs_all
         """While this is false, it holds only a part of a large partition: see ``focus.py``."""
+        self.with_tasks = True
+        """A worker turns this off, and then knows only what the tasks that need no cycle hold."""
+        self.has_tasks = False
+        """Some tasks that need no cycle wait for room, or have it."""
+        self.has_plugins = False
         self.is_partial = False
         self.waiting = focus.Waiting()
         self._in_focus: list[str] = []
@@ -75,6 +80,8 @@ class Informer:
         self.now = 0
         self.epoch = ""
         self.counted = True
+        self.recounting = False
+        """Scripts have yet to bring some tasks' charges in line with the throttles."""
         self.cursor = ""
         self.sequence = 0
         self.activations: dict[str, str] = {}
@@ -108,6 +115,7 @@ class Informer:
             own_bulks = dict.fromkeys(self._own_bulks, True)
             request = ReadChanges(self.position, with_usage, self._ahead, own_bulks)
             request.kinds = focus.CONFIGURATION if self.is_partial else None
+            request.with_tasks = self.with_tasks
             page, blobs = self.space.send(request, durable=durable)
             self.now = page["now"]
             if page["gap"]:
@@ -133,7 +141,7 @@ class Informer:
         position, self.position = self.position, None
         self._take_rows(Row(key, "", b"") for key in self._in_focus)
         self._in_focus = [key for key in keys if key.partition("/")[0] not in focus.CONFIGURATION]
-        rows = list(fetch_rows(self.space, self._in_focus))
+        rows = [r for r in fetch_rows(self.space, self._in_focus) if not has_no_cycle(r.version)]
         self._in_focus = [row.key for row in rows]
         self._take_rows(rows)
         if is_enough := all(focus.stands_alone(self.snapshot, key) for key in self._in_focus):
@@ -172,6 +180,8 @@ class Informer:
 
     def _note_head(self, page: dict[str, Any]) -> None:
         self.epoch, self.counted = page["epoch"], page["counted"]
+        self.has_tasks, self.has_plugins = page["has_tasks"], page["has_plugins"]
+        self.recounting, self.snapshot.paused = page["recounting"], page["paused"]
         self.cursor, self.sequence = page["cursor"], page["sequence"]
         self.snapshot.shadow, self.loaded = page["shadow"], True
         self.activations, self.usage = page["active"] or {}, page.get("usage") or {}
@@ -234,7 +244,7 @@ class Informer:
             return
         cursor, start, head = "0", None, None
         while True:
-            page, blobs = self.space.send(Scan(cursor, head))
+            page, blobs = self.space.send(Scan(cursor, head, self.with_tasks))
             if page.get("gap"):
                 return
             start, head, self.now = start or page["head"], page["head"], page["now"]
@@ -252,7 +262,7 @@ class Informer:
                 self._taken.append(key)
             if row.problems or key in snapshot.undecodable:
                 self._take_undecodable(row)
-            elif row.packed or not row.version:
+            elif row.packed or not row.version or has_no_cycle(row.version):
                 self._put(key, row.resource)
             if row.version:
                 self.versions[key] = row.version

@@ -5,11 +5,14 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 
+import msgspec
+
 from distq.cache.gangs import class_priority, is_left_to_gang
 from distq.cache.snapshot import Snapshot
 from distq.clock import millis
 from distq.limits.accounts import account_of, has_account
 from distq.limits.ledger import NO_ALLOCATION
+from distq.limits.rules import rule_of
 from distq.model.gang import PodGroup, implied_manifest
 from distq.model.quantity import excess
 from distq.model.resource import Cluster, ObservedDecision, Policy, Resource
@@ -21,7 +24,7 @@ from distq.model.share import (
     LocalQueue,
     ResourceFlavor,
 )
-from distq.model.throttle import Namespace, Throttle
+from distq.model.throttle import ClusterThrottle, Namespace, Throttle
 from distq.model.workload import Workload
 from distq.redis.request import Blob
 from distq.store.codec import (
@@ -34,7 +37,6 @@ from distq.store.codec import (
 )
 from distq.store.diff import Change
 from distq.store.fetch import Stored
-from distq.store.policies import selector_members
 from distq.store.requests import (
     AccountChange,
     EnqueueDeferred,
@@ -120,6 +122,7 @@ _AFFECTS_CHARGES = (Policy, ObservedDecision, Workload, PodGroup)
 
 def _write(change: Change) -> WriteWorkload:
     write = WriteWorkload(change.key, change.row.version, "remove", _manifest(change))
+    write.spec = change.new.task_spec() or None if isinstance(change.new, Workload) else None
     write.reset = change.ends_old or "decision" in (change.row.problems or ())
     return write
 
@@ -174,10 +177,6 @@ def _configuration(
     if issubclass(kind, Policy):
         write.old_group, write.group = "policy", "policy" if new else None
         write.recount = write.mends or _changes_selection(old, new)
-        if write.recount:
-            write.old_selectors, write.selectors = (
-                selector_members(change.key, r) for r in (old, new)
-            )
     if issubclass(kind, ObservedDecision):
         write.old_group, write.group = (
             r.owner if isinstance(r, ObservedDecision) else None for r in (old, new)
@@ -192,6 +191,10 @@ def _configuration(
             new.settings if isinstance(new, StoredSettings) else Settings()
         )
     write.serves_shares = issubclass(kind, KueuePolicy | StoredSettings)
+    if rule := rule_of(new) or (new and new.rule()):
+        write.rule = msgspec.json.encode(rule, order="sorted").decode()
+    if write.recount:
+        write.uncounted, write.reroutes = _bearing_on_tasks(change, kind)
     if has_account(kind):
         write.account = _account_change(kind, old, new, stored.now)
     return write
@@ -209,6 +212,21 @@ def _changes_selection(old: Resource | None, new: Resource | None) -> bool:
         case StoredSettings() | LocalQueue() | CohortPolicy() | ResourceFlavor():
             return True
     return False
+
+
+def _bearing_on_tasks(change: Change, kind: type[Resource]) -> tuple[list[str] | None, bool]:
+    """Return a write's ``uncounted`` and ``reroutes``."""
+    if issubclass(kind, Throttle | Namespace):
+        return [ClusterThrottle.kind if kind is Namespace else change.key], True
+    if not issubclass(kind, StoredSettings):
+        return None, False
+    old, new = (
+        each.settings if isinstance(each, StoredSettings) else Settings()
+        for each in (change.old, change.new)
+    )
+    if (old.throttler_name, old.scheduler_names) != (new.throttler_name, new.scheduler_names):
+        return [Throttle.kind, ClusterThrottle.kind], True
+    return None, (old.fair_by, old.require_throttle) != (new.fair_by, new.require_throttle)
 
 
 def _is_charged_as_observed(owner: str, snapshot: Snapshot, stored: Stored) -> bool:
@@ -253,6 +271,7 @@ def _encode_settings(settings: Settings) -> dict[str, str]:
         "on_equal": "1" if settings.throttled_on_equal else "0",
         "require_throttle": "1" if settings.require_throttle else "0",
         "keep_room_after": str(millis(settings.keep_room_after)),
+        "throttler_name": settings.throttler_name,
         "fair_by": settings.fair_by or "",
         "status_lag": str(millis(settings.status_lag)),
     }

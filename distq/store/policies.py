@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Collection, Iterable, Mapping
 
-from distq.cache.snapshot import Snapshot
 from distq.limits.accounts import owner_of
-from distq.limits.selectors import Signature, buckets_for, buckets_of
+from distq.limits.rules import fields_for
 from distq.limits.throttles import Throttles
 from distq.model.resource import Resource
 from distq.model.throttle import Namespace, Throttle
@@ -15,16 +13,9 @@ from distq.model.workload import Workload
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
 from distq.store.codec import decode_rows, known_kind
-from distq.store.fetch import Stored, fetch_all_policies, fetch_common, fetch_rows, snapshot_of
+from distq.store.fetch import Stored, fetch_all_policies, fetch_rows
 from distq.store.partition import OBJECTS_PER_CALL
-from distq.store.requests import FetchBuckets, FetchSignatures
-
-
-def policies_for(space: Keyspace, workloads: Collection[Workload]) -> Snapshot:
-    stored = fetch_common(space)
-    stored.add(fetch_rows(space, namespace_keys(workloads)))
-    add_throttles(space, stored, workloads, {})
-    return snapshot_of(stored)
+from distq.store.requests import FetchThrottles
 
 
 def namespace_keys(workloads: Iterable[Workload]) -> list[str]:
@@ -53,15 +44,9 @@ def add_throttles(
         stored.add(fetch_all_policies(space).rows.values())
         return
 
-    label_sets = [namespaces.lookup_labels(workload) for workload in workloads]
-    signatures: dict[str, list[Signature]] = {}
-    for labels in chunks(sorted(set[str]().union(*label_sets)), OBJECTS_PER_CALL):
-        for text in space.send(FetchSignatures(labels)).data["signatures"]:
-            signature = tuple(text.split(",")[:-1])
-            signatures.setdefault(signature[0], []).append(signature)
-    buckets = {bucket for labels in label_sets for bucket in buckets_for(labels, signatures)}
-    for chunk in chunks([_bucket_name(*bucket) for bucket in buckets], OBJECTS_PER_CALL):
-        reply = space.send(FetchBuckets(chunk))
+    fields = {f for w in workloads for f in fields_for(w.namespace, namespaces.lookup_labels(w))}
+    for chunk in chunks(sorted(fields), 4 * OBJECTS_PER_CALL):
+        reply = space.send(FetchThrottles(chunk))
         stored.add(decode_rows(reply.blobs))
         stored.add(fetch_rows(space, reply.data["more"] or []))
     # An undecodable throttle stays charged, even if the workload's labels have changed.
@@ -70,17 +55,6 @@ def add_throttles(
     stored.add(
         fetch_rows(space, [key for key in charged - stored.rows.keys() if _is_throttle(key)])
     )
-
-
-def selector_members(key: str, resource: Resource | None) -> list[str]:
-    """A throttle's members of the index: see ``selectors.lua``."""
-    buckets = buckets_of(resource) if isinstance(resource, Throttle) else ()
-    return [f"{_bucket_name(*bucket)} {key}" for bucket in sorted(buckets)]
-
-
-def _bucket_name(signature: Signature, values: tuple[str, ...]) -> str:
-    digest = hashlib.blake2b(repr(values).encode(), digest_size=8).hexdigest()
-    return f"{''.join(f'{label},' for label in signature)} {digest}"
 
 
 def _is_throttle(key: str) -> bool:

@@ -7,9 +7,9 @@ text, because Lua's numbers are too small for them.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from distq.queue.requests import Ending, Tick
 from distq.redis.request import Blob, Operation, Request
@@ -57,9 +57,12 @@ class WriteConfiguration(Operation):
     """Fields of the partition's ``meta``."""
     recount: bool = False
     """The write may change what throttles select, so it raises the epoch."""
-    old_selectors: Sequence[str] = ()
-    selectors: Sequence[str] = ()
-    """With ``recount``, a throttle's members of the index of selectors, before and after."""
+    rule: str | None = None
+    """What the scripts that admit tasks need to know of it, as JSON."""
+    uncounted: Sequence[str] | None = None
+    """The throttles, or their kinds, that admit no task until the recount is done."""
+    reroutes: bool = False
+    """Held tasks may have to wait for other accounts now, or as other tenants."""
     mends: bool = False
     """The write replaces a row that does not decode."""
     serves_shares: bool = False
@@ -84,6 +87,8 @@ class WriteWorkload(Operation):
     implied_gang: tuple[str, Blob] | None = None
     """A key and a manifest, to store unless it is there."""
     has_share: bool = False
+    spec: dict[str, Any] | None = None
+    """What a task of this key is to have in place of its own."""
     decision: Blob | None = None
     """A revised one. If this is refused, so is the later write that is the reason for it."""
 
@@ -150,19 +155,21 @@ class Decide(Part, kw_only=True, tag_field="op", tag="decide"):
     """A key that must wait goes ahead of the others of its priority."""
     arrival: int | None = None
     """The key's place among those of its priority, if that was settled when it was stored."""
+    order: str | None = None
+    """Its rank with its tenant's turn, by which it is compared with held tasks."""
     takes_turn: bool = False
     withdraws: bool = False
     has_preempted: bool = False
     """``Proposal`` explains these three."""
     may_preempt: bool = False
     """The share may preempt, so its wait queue is served if the key joins it."""
-    is_untried: bool = field(default=False, name="is_newcomer")
+    is_untried: bool = False
     """The workload is served before its own cycle, which it then no longer needs."""
     served_under: str | None = None
     """For a waiter: the control key under whose lease it is decided."""
     served_for: str | None = None
     """Why the waiter's wait queue was activated."""
-    turn_recorders: Sequence[str] | None = field(default=None, name="turn_holders")
+    turn_recorders: Sequence[str] | None = None
     """The waiters that record the tenant's turn."""
     may_displace: bool = False
     """The decision may block a nominee, so that room elsewhere is no longer kept for that."""
@@ -177,8 +184,8 @@ class Decide(Part, kw_only=True, tag_field="op", tag="decide"):
     """Members that wait, and need a cycle to go to the front."""
 
 
-class DecideInBulk(Operation, tag="decide_run"):
-    """Decisions of the simplest sort, with the effect of as many ``Decide``: see ``runs.lua``."""
+class DecideInBulk(Operation):
+    """Decisions of the simplest sort, with the effect of as many ``Decide``: see ``bulks.lua``."""
 
     token: str
     index: Blob
@@ -208,6 +215,15 @@ class Evict(Operation):
     """Each victim's key and version, and the reason."""
     kept: EncodedCharges | None = None
     leaving: Sequence[str] = ()
+
+
+class KeepRoom(Operation):
+    """Tell the tasks, which no worker decides, what they must leave to long waiters."""
+
+    key: str
+    token: str
+    nominations: dict[str, list[tuple[str, str, EncodedCharges]]]
+    """For each wait queue, its nominees' keys and ranks, and the room that is kept."""
 
 
 class FinishServing(Operation):
@@ -240,7 +256,7 @@ class Commit(Request):
     """How many changes the log had when the worker last caught up."""
     sequence: int
     """The queue's sequence number at that time."""
-    operations: Sequence[Decide | DecideInBulk | Evict | FinishServing | EndLease]
+    operations: Sequence[Decide | DecideInBulk | Evict | KeepRoom | FinishServing | EndLease]
 
 
 # The leader's and the watchdog's.
@@ -361,10 +377,11 @@ class ReadChanges(Request):
     usage: bool = False
     ahead: dict[str, list[str]] = {}
     """Later entries that the reader counts on, each with the keys whose rows it knows already."""
-    own_bulks: dict[str, bool] = field(default={}, name="own_runs")
+    own_bulks: dict[str, bool] = {}
     """The entries of ``ahead`` whose bulks the reader has already."""
     kinds: dict[str, bool] | None = None
     """As they are in keys. It wants no rows of any others."""
+    with_tasks: bool = False
 
 
 class Scan(Request):
@@ -372,6 +389,7 @@ class Scan(Request):
     cursor: str
     after: str | None = None
     """The log's head at the page before."""
+    with_tasks: bool = False
 
 
 class ScanAdmissions(Scan):
@@ -390,19 +408,25 @@ class FetchPolicies(Request):
     after: str | None = None
 
 
-class FetchSignatures(Request):
+class FetchThrottles(Request):
     script = FetchRows.script
-    labels: Sequence[str]
-
-
-class FetchBuckets(Request):
-    script = FetchRows.script
-    buckets: Sequence[str]
+    fields: Sequence[str]
+    """Those of ``selection.lua``."""
 
 
 class Find(Request):
     script = Script(f"{_COMMANDS}.search", "reads")
-    within: Literal["versions", "objects", "decisions", "claims", "limits", "usage", "groups"]
+    within: Literal[
+        "versions",
+        "objects",
+        "decisions",
+        "claims",
+        "limits",
+        "usage",
+        "groups",
+        "tasks",
+        "wait_counts",
+    ]
     pattern: str = "*"
     containing: Sequence[Sequence[Blob]] = ()
     """A value must contain one out of each of these."""

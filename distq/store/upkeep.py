@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from distq.redis.request import chunks
-from distq.store.codec import encode_charges
+from distq.store.codec import encode_charges, has_no_cycle
 from distq.store.informer import Informer
 from distq.store.operations import throttle_account
 from distq.store.partition import OBJECTS_PER_CALL, new_nonce
@@ -26,6 +26,8 @@ def catch_up(informer: Informer) -> None:
 
 
 def corrections(informer: Informer, keys: Sequence[str]) -> list[Correction]:
+    if not informer.with_tasks:  # The scripts recount those.
+        keys = [key for key in keys if not has_no_cycle(informer.versions.get(key, ""))]
     return [
         Correction(key, informer.versions.get(key, ""), encode_charges(charges))
         for key, charges in informer.snapshot.miscounted(keys).items()

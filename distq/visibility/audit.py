@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from itertools import count
 
 from distq.admission.states import States
-from distq.bridges.registry import BRIDGES, delivery_queues
+from distq.bridges.registry import delivery_queues
 from distq.model.settings import SETTINGS_KEY
 from distq.queue.audit import audit_queue
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
+from distq.store.codec import has_no_cycle
 from distq.store.informer import Informer
 from distq.store.repair import find_drifts
 from distq.store.requests import AuditPart, AuditUndecided
@@ -26,7 +27,6 @@ def audit(space: Keyspace) -> list[str]:
         *_wrong_allocations(informer),
         *_lost_keys(informer),
         *_audit_in_redis(space),
-        *(line for bridge in BRIDGES for line in bridge.violations(informer)),
     }
     for queue in (space, *delivery_queues(space).values()):
         violations.update(audit_queue(queue))
@@ -45,7 +45,8 @@ def _wrong_allocations(informer: Informer) -> Iterator[str]:
     # What the throttles call for is not known while a policy does not decode.
     if informer.counted and not informer.snapshot.undecodable_configuration:
         for key in informer.snapshot.miscounted():
-            yield f"{key}: its claim is not what its decision and its throttles call for"
+            if not (informer.recounting and has_no_cycle(informer.versions.get(key, ""))):
+                yield f"{key}: its claim is not what its decision and its throttles call for"
 
 
 def _lost_keys(informer: Informer) -> Iterator[str]:
@@ -60,7 +61,7 @@ def _lost_keys(informer: Informer) -> Iterator[str]:
         (key, versions[key], workload.gang or key)
         for key, workload in snapshot.workloads.items()
         if key not in snapshot.decisions and snapshot.is_schedulable(key)
-        if not states.gang_holding(key)
+        if not (has_no_cycle(versions[key]) or states.gang_holding(key))
     ]
     undecided += [(key, versions[key], key) for key in snapshot.gangs.keys() - snapshot.decisions]
     for chunk in chunks(undecided):

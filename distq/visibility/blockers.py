@@ -146,7 +146,7 @@ def _wakes_on(
         ends = ", a reservation ends" if is_reserved else ""
         return f"room is freed on a {place}{ends}, or one is added or changed"
     if state.state == "pending":
-        return "a distq worker gets to it"
+        return "the partition is resumed" if snapshot.paused else "a distq worker gets to it"
     return f"a {place} that could take it is added or changed"
 
 

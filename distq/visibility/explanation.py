@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from distq.admission.dry_run import dry_run
-from distq.admission.states import States
+from distq.admission.states import PAUSED, States
 from distq.cache.candidates import eviction_under_way
 from distq.cache.snapshot import Snapshot
 from distq.clock import epoch_millis
@@ -98,7 +98,8 @@ def explained(
         worker = (
             "no distq worker has got to it yet" if has_workers else "no distq worker is running"
         )
-        state = Decision("pending", "Queued", f"{state.clusters[0]} has room for it, but {worker}")
+        cause = PAUSED if snapshot.paused else worker
+        state = Decision("pending", "Queued", f"{state.clusters[0]} has room for it, but {cause}")
     if eviction_under_way(snapshot, key):
         state = states.of(key)
     waiting = None

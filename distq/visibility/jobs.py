@@ -1,4 +1,4 @@
-"""RQ's side of a partition: the jobs that have ended, and the workers of each pool."""
+"""The runners' side of a partition: the jobs that have ended, and the workers of each pool."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from distq.bridges.rq.ends import read_ends, read_remains
-from distq.bridges.rq.names import own_prefix, prefixes_of
-from distq.bridges.rq.workers import Workers
+from distq.bridges.interface import Remains
+from distq.bridges.registry import BRIDGES
 from distq.redis.keyspace import Keyspace
+from distq.tasks.reading import read_ends
 from distq.visibility.answers import Answer, Page, Paging
 from distq.visibility.usage import ClusterRow
 
@@ -39,21 +39,23 @@ def ended_jobs(space: Keyspace, query: EndedQuery) -> Page[EndedJob]:
         ends += [] if query.failed else read_ends(space, failed_only=True)
         ends = sorted({end for end in ends if end.key == query.key}, key=lambda end: -end.at)
     page = query.page_of(ends)
+    left = {end: each for b in BRIDGES for end, each in b.remains(space, page.items).items()}
     items = [
         EndedJob(
-            key=end.key, outcome=end.outcome, at=end.at / 1000, queue=end.queue, **left._asdict()
+            key=end.key,
+            outcome=end.outcome,
+            at=end.at / 1000,
+            queue=end.queue,
+            **left.get(end, Remains())._asdict(),
         )
-        for end, left in zip(page.items, read_remains(space, page.items), strict=True)
+        for end in page.items
     ]
     return Page(items=items, total=page.total, next=page.next)
 
 
 def count_workers(space: Keyspace, rows: Iterable[ClusterRow]) -> None:
     """Fill in the pools' counts. A killed worker's record stays for minutes, and is left out."""
-    if not (pools := [row for row in rows if row.queue is not None]):
-        return
-    applications = [Workers(space.client, p) for p in prefixes_of(space) or [own_prefix()]]
-    for row in pools:
-        listed = (worker for its in applications for worker in its.of_queue(row.queue or ""))
-        alive = [worker for worker in listed if worker.birth and worker.is_connected is not False]
-        row.workers, row.busy_workers = len(alive), sum(worker.is_busy for worker in alive)
+    pools = [row for row in rows if row.queue is not None]
+    counts = (bridge.count_workers(space, [row.queue or "" for row in pools]) for bridge in BRIDGES)
+    for row, *each in zip(pools, *filter(None, counts), strict=True):
+        row.workers, row.busy_workers = sum(c.alive for c in each), sum(c.busy for c in each)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from distq.cache.snapshot import Snapshot
-from distq.limits.accounts import owner_of, value_of
+from distq.limits.accounts import is_per_value, owner_of, value_of
 from distq.model.quantity import UNIT, Amounts, format_amounts
 from distq.model.rate import RATE
 from distq.model.times import format_time
@@ -32,19 +33,36 @@ def fullness(snapshot: Snapshot, account: str, now: int) -> Fullness:
     return max(each, default=Fullness(0, None))
 
 
-def throttles_in_force(snapshot: Snapshot, now: int) -> Iterator[tuple[str, list[str]]]:
-    """Each throttle's key and, with ``per``, the accounts of its active values, fullest first."""
+def throttles_in_force(
+    snapshot: Snapshot, now: int, waiters: Counter[str] | None = None
+) -> Iterator[tuple[str, list[str]]]:
+    """Yield each throttle's key and the accounts of its active values, fullest first.
+
+    ``waiters`` has the wait queues' lengths, if the snapshot lacks some of the waiters.
+    """
     ledger, values = snapshot.ledger, dict[str, list[str]]()
-    for account in {*ledger.used, *ledger.admissions.accounts, *ledger.waiters.lengths}:
+    lengths = waiters or ledger.waiters.lengths
+    for account in {*ledger.used, *ledger.admissions.accounts, *lengths}:
         if (key := owner_of(account)) != account:
             values.setdefault(key, []).append(account)
 
     def pressure(account: str) -> tuple[float, int, str]:
-        return -fullness(snapshot, account, now).share, -ledger.waiters.lengths[account], account
+        return -fullness(snapshot, account, now).share, -lengths[account], account
 
     for key, throttle in sorted(snapshot.throttles.by_key.items()):
         if throttle.spec.throttler_name == snapshot.settings.throttler_name:
             yield key, sorted(values.get(key, ()), key=pressure)
+
+
+def below_own_limits(snapshot: Snapshot, now: int, tenants: list[str]) -> list[str]:
+    """Leave out the tenants that cannot take their turn, as their own account is full."""
+    ledger = snapshot.ledger
+    full = {
+        value_of(account)
+        for account in ({*ledger.used, *ledger.admissions.accounts} if tenants else ())
+        if is_per_value(account) and fullness(snapshot, account, now).share >= 1
+    }
+    return [name for name in tenants if name not in full]
 
 
 def throttle_summaries(snapshot: Snapshot, now: int) -> dict[str, Fields]:

@@ -19,6 +19,8 @@ from distq.visibility.answers import Answer
 from distq.visibility.jobs import count_workers
 from distq.visibility.usage import cluster_row, clusters_of
 
+TURNS_SHOWN = 3
+
 
 class ProcessRow(Answer, kw_only=True):
     name: str
@@ -130,7 +132,7 @@ def read_samples(space: Keyspace) -> list[Sample]:
 
 def missing_processes(activity: Activity) -> Iterator[Problem]:
     if not any(process.role == "worker" for process in activity.processes):
-        text = "No worker is running, so nothing is scheduled."
+        text = "No worker is running, so only jobs that need no cycle are admitted."
         yield Problem(id="no-worker", severity="error", text=text, advice="Start `distq worker`.")
     if activity.leader is None:
         text = "No leader is running, so timers do not fire and changes are not followed up."

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import msgspec
 
-from distq.bridges.rq.records import records_in
+from distq.bridges.registry import BRIDGES
 from distq.errors import InputError
 from distq.manifests.shorthand import encode_selector
 from distq.model.selector import Selector
 from distq.model.workload import Workload
 from distq.redis.keyspace import Keyspace
 from distq.store.informer import Informer
-
-NOT_DUE, FAILED = ("deferred", "scheduled"), ("failed",)
+from distq.tasks.reading import deferred_tasks
 
 
 def selected_keys(
@@ -22,10 +19,9 @@ def selected_keys(
     selecting: str | None,
     namespace: str | None,
     *,
-    stored: type[Workload] | None,
-    registries: Sequence[str],
+    among: type[Workload] | None,
 ) -> list[str]:
-    """Among the ``stored`` workloads of a kind, and the jobs in those ``registries`` of RQ's.
+    """``among`` is a kind of workload, due or not, or else None for the tasks that have failed.
 
     ``namespace`` is None for all. A workload that has none is only among all.
     """
@@ -34,12 +30,11 @@ def selected_keys(
     if not selecting.strip():
         raise InputError("an empty selector would select everything: name a label")
     selector = msgspec.convert(encode_selector(selecting), Selector)
-    workloads: list[Workload] = []
-    if stored is not None:
+    if among is None:
+        workloads = [workload for bridge in BRIDGES for workload in bridge.failed(space)]
+    else:
         (informer := Informer(space)).sync()
-        workloads += (
-            w for _, w in sorted(informer.snapshot.workloads.items()) if isinstance(w, stored)
-        )
-    workloads += (job.workload for job in records_in(space, registries))
+        stored = (w for _, w in sorted(informer.snapshot.workloads.items()))
+        workloads = [*(w for w in stored if isinstance(w, among)), *deferred_tasks(space)]
     selected = (w for w in workloads if namespace in (None, w.namespace))
     return list(dict.fromkeys(w.key for w in selected if selector.matches(w.labels)))

@@ -14,6 +14,7 @@ from distq.store.excerpt import Excerpt
 from distq.store.informer import Informer
 from distq.store.partition import DEFAULT_PARTITION
 from distq.store.sources import StoredSources
+from distq.tasks.reading import why_deferred
 from distq.visibility.explanation import Explanation, explain_in, explained
 from distq.visibility.query import Query
 from distq.visibility.report import Report, make_report
@@ -51,7 +52,7 @@ def workload_key(space: Keyspace, key: str) -> str:
 
 
 def not_stored(space: Keyspace, key: str) -> NotFound:
-    known = (bridge.whereabouts(space, key) for bridge in BRIDGES)
+    known = why_deferred(space, key), *(bridge.whereabouts(space, key) for bridge in BRIDGES)
     return NotFound(f"{key} {next(filter(None, known), 'not found')}")
 
 

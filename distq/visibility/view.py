@@ -27,6 +27,7 @@ from distq.visibility.query import Query
 from distq.visibility.status import not_stored, read_failures, workload_key
 from distq.visibility.workloads import WorkloadList, WorkloadPage
 from distq.waiting.index import wait_tree
+from distq.waiting.turns import next_tenants
 
 _SEVERITIES = ("error", "warning", "note")
 
@@ -88,6 +89,7 @@ class View:
         problems += overview.problems_in_redis(self.space, activity)
         with self._current() as workloads:
             states, waits = workloads.counts(), self._waiting()
+            activity.turns = self._turns()  # A worker's own leave out the held tasks.
             problems += [] if self.space.clock else self._unserved()
             problems += overview.problems_in(self._snapshot, states, waits)
             return overview.Overview(
@@ -201,6 +203,7 @@ class View:
 
     def _forget(self) -> None:
         self._waiting = Reused(lambda: overview.waiting(self._snapshot, self._now))
+        self._turns = Reused(lambda: next_tenants(self._snapshot, self._now, overview.TURNS_SHOWN))
         self._unserved = Reused(
             lambda: overview.pools_without_workers(self.space, self._snapshot, self._now)
         )

@@ -71,6 +71,7 @@ class WorkloadList:
 
     def __init__(self, snapshot: Snapshot, now: int, failures: Failures) -> None:
         self.snapshot, self._failures, self._settings = snapshot, failures, snapshot.settings
+        self._paused = snapshot.paused
         self._now, self._states = now, States(snapshot, now, failures)
         self._classes: dict[_Class, list[str]] = {}
         self._classified: dict[str, tuple[_Class, tuple[str, ...]]] = {}
@@ -92,6 +93,9 @@ class WorkloadList:
         if snapshot.settings is not self._settings:
             self._settings = snapshot.settings
             touched |= snapshot.workloads.keys()
+        if snapshot.paused != self._paused:
+            self._paused = snapshot.paused
+            touched |= snapshot.ledger.waiters.waits.keys()
         for gang in touched & snapshot.members.keys():
             touched |= snapshot.members[gang].keys()
         for key in sorted(touched):

@@ -57,13 +57,15 @@ def order_in_turn(snapshot: Snapshot, key: str, rank: str, now: int) -> str:
 
 
 def on_throttle(
-    snapshot: Snapshot, account: str, requested: Amounts, order: str, now: int
+    snapshot: Snapshot, account: str, requested: Amounts | None, order: str, now: int
 ) -> Nomination | None:
     """The room that a request at ``order`` must leave on a throttle, if that could matter."""
     if (largest := snapshot.ledger.waiters.largest.get(account)) is None:
         return None
     limit = snapshot.throttle_limit(account, now)
-    if all(n + largest.get(name, 0) < limit.room(name) for name, n in requested.items()):
+    if requested is not None and all(
+        n + largest.get(name, 0) < limit.room(name) for name, n in requested.items()
+    ):
         return None
 
     def nominate(before: str) -> list[Nomination]:
@@ -94,6 +96,14 @@ def on_clusters(snapshot: Snapshot, kind: str, order: str, now: int) -> list[Nom
         return nominations
 
     return _ahead(snapshot, kind, order, now, nominate)
+
+
+def in_wait_queue(snapshot: Snapshot, name: str, now: int) -> list[Nomination]:
+    """All the nominations on a throttle's account, or on a kind of cluster."""
+    if "/" not in name:
+        return on_clusters(snapshot, name, LAST, now)
+    found = on_throttle(snapshot, name, None, LAST, now)
+    return [found] if found else []
 
 
 def _best(node: Node) -> str:

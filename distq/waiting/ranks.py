@@ -10,6 +10,8 @@ from distq.limits.ledger import Wait
 PRIORITY_WIDTH = 10
 """A rank is text that sorts best first: this many digits for the priority, then the arrival."""
 
+RANK_WIDTH = PRIORITY_WIDTH + 12
+
 FRONT = "0" * 12
 """The arrival of a started gang's missing member."""
 

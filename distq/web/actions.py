@@ -7,14 +7,14 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from distq.bridges.rq.changing import job_keys, requeue, set_priority
 from distq.errors import InputError
 from distq.manifests.kinds import checked_key, kind_of_key
 from distq.model.resource import Int32
 from distq.model.workload import Workload
-from distq.partition import delete
+from distq.partition import delete, requeue, set_priority
 from distq.profiles.jobs.api import Job
 from distq.redis.keyspace import Client, Keyspace
+from distq.tasks.changing import task_keys
 from distq.visibility.answers import LARGEST_PAGE, Answer
 from distq.visibility.catalog import open_queue
 
@@ -46,12 +46,12 @@ class Result(Answer, kw_only=True):
 
 
 def requeue_jobs(space: Keyspace, selection: Selection) -> Result:
-    keys = job_keys(selection.keys)
+    keys = task_keys(selection.keys)
     return _result(keys, requeue(space.client, keys, partition=space.name))
 
 
 def change_priority(space: Keyspace, new: NewPriority) -> Result:
-    keys = job_keys(new.keys)
+    keys = task_keys(new.keys)
     return _result(keys, set_priority(space.client, keys, new.priority, partition=space.name))
 
 

@@ -1,6 +1,7 @@
 """Without a hub nothing evicts a Pod, so these tests end the victims themselves."""
 
 import json
+from collections import Counter
 
 import pytest
 
@@ -149,7 +150,7 @@ def test_explain_status_top_and_the_metrics_show_who_borrows_and_who_preempts(
     for command in ["status"], ["top", "--interval=0.1"], ["get", "clusterqueues"]:
         assert "a c cpu 2 4 2 - 500" in run(*command)
     (informer := scheduler.worker._informer).sync()
-    families = limit_metrics(informer.snapshot, informer.now)
+    families = limit_metrics(informer.snapshot, informer.now, Counter(), [])
     samples = {s.name: s.value for f in families for s in f.samples if s.labels.get("share") != "b"}
     names = "guaranteed", "used", "borrowed", "dominant"
     assert [samples[f"distq_share_{name}"] for name in names] == [2, 4, 2, 500]

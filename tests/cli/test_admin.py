@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import subprocess
+from collections import Counter
 
 import pytest
 import redis
@@ -14,8 +15,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import distq
 from benchmarks.make_fleet import make_fleet
+from distq.bridges.registry import open_partition
+from distq.queue.elector import flush
 from distq.redis.identity import process_name
 from distq.scheduler.limit_metrics import limit_metrics
+from distq.store.requests import PartitionTick
 from tests.builders import STATIC, binding, crp, karmada_cluster, member, pod, throttle
 from tests.support import ROOT, SteppedScheduler, fetch, wait_for
 
@@ -103,8 +107,9 @@ def test_the_schedulers_queue_can_lose_a_waiter_and_get_it_back(run):
 
 
 def test_the_control_keys_outlast_remove_and_drain(run, cli, url, real):
-    distq.simulate([throttle(pods=1), pod("a"), pod("b")], redis=real)
+    distq.simulate([throttle(pods=1), pod("a"), pod("b"), *map(distq.pool, "pq")], redis=real)
     distq.submit(real, "os.getpid")
+    flush(open_partition(real, "default"), PartitionTick)  # It asks for a look at the pools.
     distq.delete(real, "Pod/a")
     refusal = cli("queue", "remove", "@default", "Line", "Jobs", "-y", "--redis", url, code=1)
     assert refusal.stderr == "Error: left alone, as the scheduler itself needs it: Line, Jobs\n"
@@ -236,7 +241,7 @@ def test_the_metrics_name_only_a_few_customers(real, clock):
         names = ((f"{x}{n}", f'c"{n}') for n in range(customers) for x in "ab")
         scheduler.apply(*(pod(name, labels={"customer": value}) for name, value in names))
         (informer := scheduler.worker._informer).sync()
-        families = limit_metrics(informer.snapshot, informer.now)
+        families = limit_metrics(informer.snapshot, informer.now, Counter(), [])
         return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
 
     few, many, key = samples(40), samples(200), "Throttle/default/each"

@@ -13,11 +13,11 @@ import pytest
 
 import distq
 from distq.admission.serving import serve
-from distq.bridges.rq.hooks import read_link
 from distq.store.informer import Informer
 from distq.store.requests import Commit
 from tests.builders import in_gang, pod, pod_group
 from tests.support import SteppedScheduler, just_before
+from tests.tasks.driving import seeds
 
 CUSTOMERS = [f"c {n}/é" for n in range(12)]  # Enough for their limits to be put to sleep.
 POOLS = {"small": (2, 4), "large": (3, 9)}
@@ -38,6 +38,8 @@ class Unit:
     cpu: int
     pools: list
     job: list
+    priority: int
+    since: float
     started_at: float | None = None
     pool: str | None = None
 
@@ -46,6 +48,7 @@ class World:
     def __init__(self, client, seed, **settings):
         self.scheduler = SteppedScheduler(client, distq.ManualClock(0))
         self.chance, self.names, self.now = random.Random(seed), itertools.count(), 0
+        self.keep_room_after = settings["keep_room_after"]
         self.rival, self.units, self.history = self.scheduler.new_worker(batch=3), [], []
         self.scheduler.apply(
             *(
@@ -79,7 +82,9 @@ class World:
             )
             self.scheduler.store(*group, *(pod(n, cpu, **options) for n in names))
         keys = [f"{'Job' if pools else 'Pod'}/default/{n}" for n in names]
-        self.units.append(Unit(keys, customer, cpu * size, pools, jobs))
+        self.units.append(
+            Unit(keys, customer, cpu * size, pools, jobs, options["priority"], self.now)
+        )
 
     def leave(self):
         running = [unit for unit in self.units if unit.started_at is not None]
@@ -88,9 +93,8 @@ class World:
 
     def end(self, unit):
         self.units.remove(unit)
-        if unit.job and all(map(read_link, unit.job)):  # Only a released job has callbacks.
+        if unit.job and unit.started_at is not None:
             self.scheduler.end_jobs(*unit.job)
-            self.scheduler.new_worker(batch=0).step()  # A pop takes the notices in.
         else:
             self.scheduler.remove(*unit.keys)
 
@@ -116,7 +120,24 @@ class World:
         self.scheduler.advance(seconds)
         self.look()
         (fresh := Informer(self.scheduler.space)).sync()
-        assert next(serve(fresh.snapshot, fresh.now), None) is None, "somebody was overlooked"
+        if offer := next(serve(fresh.snapshot, fresh.now), None):
+            (unit,) = (unit for unit in self.units if offer.plans[0].key in unit.keys)
+            # A worker cannot see that a waiter will give way, so it leaves room for that one.
+            giving_way = list(filter(self.gives_way_to_a_task, self.waiting()))
+            is_overlooked = unit not in giving_way and self.fits(unit, unit.pools, giving_way)
+            assert not is_overlooked, "somebody was overlooked"
+
+    def gives_way_to_a_task(self, unit):
+        """Only the commit knows of the room that is kept for a job that needs no cycle."""
+        return self.fits(unit, unit.pools) and any(
+            not self.fits(unit, unit.pools, beside=[other])
+            for other in self.waiting()
+            if other is not unit
+            and len(other.job) == 1
+            and (other.pools == ["small"] or other.cpu > POOLS["small"][1])
+            and other.priority >= unit.priority
+            and self.now - other.since >= self.keep_room_after
+        )
 
     def look(self):
         """Note who has started, and check that each of them fitted."""
@@ -131,16 +152,16 @@ class World:
             unit.started_at, unit.pool = self.now, pool
             self.history.append(unit)
 
-    def fits(self, unit, pools):
-        running = [unit, *(other for other in self.units if other.started_at is not None)]
+    def fits(self, unit, pools, beside=()):
+        running = [unit, *beside, *(other for other in self.units if other.started_at is not None)]
 
         def within(rate, customer=None):
             recent = (u for u in self.history if u.started_at > self.now - rate[1])
-            own = (u for u in (unit, *recent) if customer in (None, u.customer))
+            own = (u for u in (unit, *beside, *recent) if customer in (None, u.customer))
             return sum(len(u.keys) for u in own) <= rate[0]
 
         def has_room(pool):
-            there = [u for u in running if u is unit or u.pool == pool]
+            there = [u for u in running if u.pool == pool or (not u.pool and pool in u.pools)]
             slots, cpu = POOLS[pool]
             return sum(len(u.keys) for u in there) <= slots and sum(u.cpu for u in there) <= cpu
 
@@ -168,7 +189,7 @@ class World:
                 after_wait()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_nothing_passes_a_limit_and_nothing_that_fits_is_left_waiting(real, seed):
     world = World(real, seed, keep_room_after=10**6, fair_by="customer" if seed % 2 else None)
 
@@ -179,7 +200,7 @@ def test_nothing_passes_a_limit_and_nothing_that_fits_is_left_waiting(real, seed
     assert len(world.history) > 20 and world.scheduler.violations() == []
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_with_room_kept_all_that_can_ever_fit_still_starts(real, seed):
     world = World(real, seed, keep_room_after=15, fair_by="customer" if seed % 2 else None)
     world.play(200)
@@ -195,7 +216,7 @@ def test_with_room_kept_all_that_can_ever_fit_still_starts(real, seed):
     assert world.scheduler.violations() == []
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_turns_are_a_round_robin(real, clock, seed):
     scheduler, chance = SteppedScheduler(real, clock), random.Random(seed)
     scheduler.apply(distq.throttle("t", count=4), settings=distq.Settings(fair_by="customer"))

@@ -11,13 +11,13 @@ from distq.bridges.kubernetes.intake import Options
 from distq.bridges.kubernetes.requests import Register
 from distq.bridges.kubernetes.syncer import Syncer
 from distq.bridges.registry import open_partition
-from distq.bridges.rq.bridge import RqBridge
 from distq.manifests.parsing import parse_objects
 from distq.queue.admin import Admin
 from distq.store.apply import Fence, Superseded, write
 from distq.store.informer import Informer
 from distq.store.requests import Commit, ReadChanges, Recount, Scan
 from distq.visibility.audit import audit
+from tests.bridges.rq.stepping import queued
 from tests.builders import gang, ocm_hub, placement, pod, throttle
 from tests.support import SteppedScheduler, intercepting, just_before, scheduled, wait_for
 
@@ -139,20 +139,23 @@ def test_no_key_is_popped_to_death_while_the_replica_is_away(pair, clock):
     assert distq.WorkQueue(pair.connect(), "q", clock=clock).pop(timeout=0).attempts == 6
 
 
-def test_a_job_is_not_released_on_a_decision_that_could_be_lost(pair, clock):
+def test_a_job_is_not_acknowledged_until_the_replica_has_its_admission(pair, clock):
     scheduler = SteppedScheduler(pair.connect(wait_replicas=1, retry_for=1), clock)
     scheduler.apply(distq.pool("p"))
-    job = scheduler.submit()
-    with just_before(scheduler.client, Commit, pair.split), pytest.raises(redis.TimeoutError):
-        scheduler.worker.step()
-    assert scheduler[job.id]["state"] == "scheduled"
-    # As another worker would, which finds that it is admitted.
-    with pytest.raises(redis.TimeoutError):
-        RqBridge().reconcile(Informer(scheduler.space))
-    assert job.get_status() == "created"
-    pair.rejoin()
-    RqBridge().reconcile(Informer(scheduler.space))
-    assert job.get_status() == "queued"
+    pair.split()
+    with pytest.raises(redis.TimeoutError, match="0 of 1 replicas"):
+        scheduler.submit()
+
+
+def test_a_lost_admission_takes_its_job_off_the_queue_with_it(pair, scheduler):
+    scheduler.apply(distq.pool("p", slots=1))
+    first, second = scheduler.submit(), scheduler.submit()
+    pair.split()
+    distq.delete(scheduler.client, f"Job/default/{first.id}")
+    assert queued(scheduler) == [second.id]
+    pair.rewind()
+    assert (queued(scheduler), second.get_status()) == ([first.id], "created")
+    assert scheduler.named("scheduled") == {first.id}
 
 
 def test_nothing_is_prepared_for_an_api_server_from_what_could_be_lost(pair):

@@ -12,6 +12,8 @@ import distq
 import distq.bridges.kubernetes.requests
 import distq.bridges.rq.requests
 import distq.migrations.driver
+import distq.migrations.jobs
+import distq.tasks.requests
 from distq.bridges.kubernetes.bridge import outbox_of
 from distq.bridges.registry import open_partition
 from distq.queue.requests import UNITS, Pop, Renew
@@ -85,10 +87,8 @@ def test_every_program_stays_under_a_third_of_luas_limits(programs):
 
 
 def test_every_module_is_used_and_returns_a_table(programs):
-    linked = {
-        name for p in programs for name in re.findall(r"\(function\(\) -- (\S+)", p.source.decode())
-    }
-    assert linked == MODULES | {"keys"}
+    linked = {name for p in programs for name in re.findall(r"(?m)^-- (\S+)$", p.source.decode())}
+    assert linked == MODULES
     for name in MODULES:
         text = read_module(name)
         returned = re.findall(r"^return (\S+)", text, re.MULTILINE)[-1]

@@ -53,14 +53,22 @@ def test_it_comes_to_what_a_whole_one_does(real, clock, seed):
     assert (worker.results["served"], split.violations()) == (0, [])
 
 
-def test_it_releases_jobs_and_follows_the_configuration(scheduler):
+def test_it_follows_the_configuration(scheduler):
     scheduler.apply(distq.pool("p", slots=1))
     worker = partial_worker(scheduler)
     scheduler.apply(distq.pool("p", slots=2), distq.throttle("t", count=5))
-    jobs = [scheduler.submit() for _ in range(3)]
+    scheduler.store(*(manifest("distq/v1", "Job", name) for name in "abc"))
     assert worker.step() == 3
     assert worker.results == {"stored": 2, "waiting": 1}
-    assert queued(scheduler) == [job.id for job in jobs[:2]]
+    assert scheduler.named("scheduled") == {"a", "b"}
+
+
+def test_it_leaves_jobs_with_a_choice_of_pools_to_be_released_in_order(scheduler):
+    scheduler.apply(distq.pool("p", slots=1), distq.pool("q", slots=1))
+    worker, jobs = partial_worker(scheduler), [scheduler.submit() for _ in range(3)]
+    assert (worker.step(), worker._informer.is_partial) == (3, True)
+    scheduler.new_worker(only_control_keys=True).step()
+    assert {*queued(scheduler), *queued(scheduler, "q")} == {job.id for job in jobs[:2]}
 
 
 @pytest.mark.parametrize("objects", [gang("g", 2), [*ocm_hub("x"), placement("p", 1)]])

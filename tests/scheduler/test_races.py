@@ -156,7 +156,7 @@ def test_a_rate_and_each_customers_limit_hold_while_workers_are_killed(url, real
         elif running:
             ended.append(job := running.pop(0))
             job.set_status("finished")
-            report_end(real, read_link(job), "ok")
+            report_end(job, read_link(job), "finished")
             if len(ended) % 40 == 20:
                 workers.pop(0).kill()
                 workers.append(start())

@@ -8,13 +8,12 @@ import pytest
 from rq.job import Job
 
 import distq
-from distq.bridges.rq.reconciling import Reconciler
 from distq.cache.snapshot import Snapshot
 from distq.scheduler import requeuer
 from distq.store import codec
 from distq.store.requests import Commit, Recount
 from tests.builders import namespace, pod, priority_class, throttle
-from tests.support import SteppedScheduler, just_before
+from tests.support import SteppedScheduler, calls, just_before
 
 P = "distq:{partition:default}:"
 
@@ -35,9 +34,9 @@ SELECTORS = {
 def test_a_write_reads_only_the_throttles_that_may_select_it(scheduler, by):
     scheduler.apply(namespace("default", team="c7"), *map(SELECTORS[by], range(40)))
     running = pod("p", labels={"app": "x", "customer": "c7", "c7": "y"}, nodeName="n")
-    with spy(codec, "_decode_resource") as decoded:
+    with spy(codec, "decode_resource") as decoded:
         scheduler.store(running)
-    assert decoded.call_count == 2
+    assert decoded.call_count <= 3  # The first throttle may be filed under the label that all need.
     assert [key[-2:] for key, t in scheduler.report()["throttles"].items() if t["used"]] == ["t7"]
 
 
@@ -136,11 +135,11 @@ def test_a_large_backlog_is_looked_at_slowly(real, clock):
     )
     scheduler.submit_many([{}] * 2000)
     scheduler.settle()
-    with spy(Reconciler, "_find") as checked:
-        for _ in range(20):
-            scheduler.advance(0.5)
+    before = calls(real, "hmget")
+    for _ in range(20):
+        scheduler.advance(0.5)
+    assert 0 < calls(real, "hmget") - before <= 20 * 25  # A page has about 20, read one by one.
     scheduler.advance(291)
-    assert 0 < checked.call_count <= 10 * 40 + 1
     assert scheduler.worker.results["waiting"] <= 2000 + 400
 
 

@@ -67,13 +67,15 @@ def test_turns_can_be_switched_on_for_those_who_wait_already(scheduler, how):
 @pytest.mark.parametrize("kind", ["pod", "job"])
 def test_a_backfill_that_no_worker_has_seen_yet_delays_nobody(real, clock, kind):
     scheduler = SteppedScheduler(real, clock)
-    scheduler.apply(throttle(pods=4), distq.pool("p"), settings=FAIR)
+    room_at_first = 4 if kind == "pod" else 0  # A job would take it at once, before "b" has come.
+    scheduler.apply(throttle(pods=room_at_first), distq.pool("p"), settings=FAIR)
     for customer, count in (("a", 500), ("b", 3)):
         if kind == "pod":
             scheduler.store(*backlog(**{customer: count}))
         else:
             jobs = [{"job_id": f"{customer}{n}", **of(customer)} for n in range(count)]
             scheduler.submit_many(jobs)
+    scheduler.store(throttle(pods=4))
     scheduler.worker.step()
     assert scheduler.named("scheduled") == {"a0", "b0", "a1", "b1"}
     scheduler.settle()
@@ -260,7 +262,9 @@ def test_nor_are_those_for_whom_the_free_pool_will_not_do(scheduler, by, cycles_
         cycles_while_serving.clear()
         scheduler.end_jobs(*filter(None, [job]))
         scheduler.settle()
-    assert cycles_while_serving == [f"Job/default/{jobs[15].id}"]
+    assert jobs[15].get_status() == "queued"
+    # A job with one pool to go to takes no cycle at all.
+    assert cycles_while_serving == ([] if by == "selector" else [f"Job/default/{jobs[15].id}"])
 
 
 @pytest.mark.parametrize("differ", ["requests", "throttles", "datasets"])

@@ -131,6 +131,7 @@ def test_a_failed_job_shows_its_error_with_no_password_and_is_never_unpickled(st
 
 def test_only_the_latest_ends_are_kept_and_failures_apart(stepped, real, serve):
     scenes.end_jobs(stepped)
+    stepped.apply(distq.throttle("none", count=0))
     queue = stepped.queue("many")
     queue.enqueue_many([queue.prepare_data(len, [""]) for _ in range(1001)])
     queue.empty()
@@ -152,7 +153,9 @@ def test_the_overview_starts_with_what_is_wrong(stepped, real, url, serve, spawn
     assert api("details/Pod/dead")["sentence"] == "It waits because it hangs."
     spawn("-m", "distq", "worker", "--redis", url)
     distq.apply(real, [pod("a"), pod("b")])
-    wait_for(lambda: sum(each["scheduled"] for each in api("overview")["samples"]) == 2)
+    wait_for(
+        lambda: sum(each["scheduled"] for each in api("overview")["samples"]) == 3
+    )  # With a job.
     assert problems() == ["dead", "no-rq-worker", "longest-wait"]
 
 

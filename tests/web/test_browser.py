@@ -81,10 +81,10 @@ def test_the_overview_is_live_and_pauses(stepped, visit):
     scenes.hold_jobs(stepped)
     page = visit()
     expect(link(page, "1 Throttled")).to_be_visible()
-    (throughput := Throughput(stepped.space)).add([2000, 4000])
+    (throughput := Throughput(stepped.space)).add([2000, 4000])  # One job had no wait.
     throughput.send_if_due()
-    expect(region(page, "Throughput").get_by_role("img", name="2 scheduled")).to_be_visible()
-    expect(region(page, "Waiting time")).to_contain_text("3 s on average")
+    expect(region(page, "Throughput").get_by_role("img", name="3 scheduled")).to_be_visible()
+    expect(region(page, "Waiting time")).to_contain_text("2 s on average")
     act(page, "Pause")
     expect(page.get_by_text("The queue @default is paused")).to_be_visible()
     act(page, "Resume")
@@ -199,7 +199,7 @@ def test_a_failed_job_shows_its_error_and_is_requeued(stepped, visit):
     expect(page.locator("pre")).to_be_visible()
     page.get_by_label("Select all").check()
     act(page, "Requeue")
-    assert stepped.named("pending") == {"bad"}
+    assert stepped.named("scheduled") == {"bad"}
     page.goto("/workloads/Job/default/good")
     expect(page.get_by_text("has ended, and its status in RQ is finished")).to_be_visible()
     act(page, "Requeue")

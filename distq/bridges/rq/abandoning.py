@@ -1,41 +1,34 @@
-"""What it takes to retry or fail a job whose worker is gone, without running the user's code."""
+"""Have an RQ worker run the callback, webhooks and dependents of a job whose own worker is gone."""
 
 from __future__ import annotations
 
 import json
 import logging
 import secrets
-import zlib
-from base64 import b64encode
-from typing import Any
 
 from rq import Queue
 
 from distq.bridges.rq import hooks
-from distq.bridges.rq.names import job_id_of
-from distq.bridges.rq.requests import DueJob, FollowUp
-from distq.redis.request import Blob
+from distq.bridges.rq.names import text
+from distq.redis.keyspace import Keyspace
 
 log = logging.getLogger("distq")
 
 
-def encode_error(text: str) -> str:
-    return b64encode(zlib.compress(text.encode())).decode()
-
-
-def follow_up_for(client: Any, job: DueJob) -> FollowUp | None:
-    """None if the job has no callback, webhook or dependent that its failure bears on."""
-    job_id = job_id_of(job.key)
-    key = f"{job.prefix}:job:{job_id}"
-    text, webhooks = client.hmget(key, [hooks.FIELD, "webhooks"])
-    link = json.loads(text or "{}")
-    if not (link.get("on_failure") or webhooks or client.exists(f"{key}:dependents")):
-        return None
-    try:
-        own = Queue(job.queue or "", client, serializer=link.get("serializer")).create_job(
-            hooks.follow_up, [job_id], job_id=f"distq-{secrets.token_hex(8)}", result_ttl=0
-        )
-        return FollowUp(own.id, {name: Blob(value) for name, value in own.to_dict().items()})
-    except Exception as error:  # It is the user's serializer, and may raise anything.
-        log.error("%s: its on_failure is not run, for want of its serializer: %s", job.key, error)
-        return None
+def enqueue_follow_up(space: Keyspace, entry: bytes | str) -> None:
+    """``entry`` is one of those that ``abandoning.lua`` has listed."""
+    client, (prefix, job_id, queue) = space.client, text(entry).split(" ", 2)
+    link = json.loads(client.hget(f"{prefix}:job:{job_id}", hooks.FIELD) or "{}")
+    with client.pipeline() as pipeline:
+        pipeline.lrem(space.key("follow_ups"), 1, entry)
+        try:
+            own = Queue(queue, client, serializer=link.get("serializer")).create_job(
+                hooks.follow_up, [job_id], job_id=f"distq-{secrets.token_hex(8)}", result_ttl=0
+            )
+            pipeline.hset(f"{prefix}:job:{own.id}", mapping=own.to_dict())
+            pipeline.lpush(f"{prefix}:queue:{queue}", own.id)
+        except Exception as error:  # It is the user's serializer, and may raise anything.
+            log.error(
+                "%s: its on_failure is not run, for want of its serializer: %s", job_id, error
+            )
+        pipeline.execute()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -45,19 +45,17 @@ class Gang:
 @dataclass(slots=True)
 class Submission:
     job: Job
-    manifest: dict[str, Any]
     workload: api.Job
     at: datetime | timedelta | None = None
     concurrency: int | None = None
     """That of its ``RateLimit``."""
     serializer: str | None = None
     is_named: bool = False
-    at_front: bool = False
     unique: bool = False
     ignores_dependencies: bool = False
     again: bool = False
-    replaces: str | None = None
-    """``NewJob`` explains these two."""
+    """``NewJob`` explains this."""
+    earlier_link: dict[str, Any] = field(default_factory=dict)
     fields: dict[str, Any] | None = None
     """RQ's hash of the job, if it has been worked out already."""
 
@@ -86,7 +84,7 @@ def draft(
         raise
     except Exception as error:  # RQ and the serializers raise all kinds.
         raise InputError(f"submit: {error}") from error
-    submission.is_named, submission.at_front, submission.unique = is_named, at_front, unique
+    submission.is_named, submission.unique = is_named, unique
     return submission
 
 
@@ -106,7 +104,7 @@ def describe(
     share: str | None = None,
     preemptible: bool = False,
 ) -> Submission:
-    """Give RQ's job its manifest."""
+    """Check distq's own options for one of RQ's jobs."""
     if isinstance(tolerations, str | Mapping) or not isinstance(gang, Gang | Mapping | None):
         raise InputError(f"{caller}: tolerations must be a list, and gang a distq.Gang")
     if not isinstance(at, datetime | timedelta | None):
@@ -131,6 +129,7 @@ def describe(
         ],
         "gang": vars(gang) if isinstance(gang, Gang) else gang,
         "queue": queue,
+        "atFront": job.enqueue_at_front or None,
         "preemptible": None if preemptible is False else preemptible,
     }
     uid = secrets.token_hex(4)
@@ -139,7 +138,7 @@ def describe(
     (manifest,) = parse_document(body, caller, "the job")
     assert isinstance(manifest.resource, api.Job)
     limit = concurrency if concurrency > 0 else None
-    return Submission(job, manifest.body, manifest.resource, at, limit, serializer_name(job))
+    return Submission(job, manifest.resource, at, limit, serializer_name(job))
 
 
 def rate_limit_label(concurrency: int) -> str:

@@ -7,8 +7,13 @@ from __future__ import annotations
 
 import json
 import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
+from urllib.parse import unquote
 
+from redis import ResponseError
 from rq import Queue, get_current_job
 from rq.exceptions import AbandonedJobError, NoSuchJobError
 from rq.job import Job, JobStatus
@@ -17,12 +22,22 @@ from rq.utils import import_attribute
 log = logging.getLogger("distq")
 
 FIELD = "distq"
-"""The link, in RQ's hash of the job. It has the job's ``key`` and ``uid``, the lists ``ended`` and
-``marker`` to report to, the user's own callbacks, and perhaps its ``serializer``, ``queue``,
-``devices``, ``gate`` and ``preempted``.
+"""The field of the *link*, in RQ's hash of the job. The link has the job's ``key`` and its encoded
+``partition``, how to call the script for a ``report``, the user's own callbacks, and perhaps its
+``queue``, ``serializer`` and ``devices``, and whether it is ``preempted``.
 """
 
+CALLBACKS = {
+    "on_success": "success_callback_name",
+    "on_failure": "failure_callback_name",
+    "on_stopped": "stopped_callback_name",
+}
+"""Each function here that takes the place of a user's callback, with its field in RQ's hash."""
+
+Link = dict[str, Any]
+
 _AT_ONCE = 0.001
+_DEPENDENTS_PER_CALL = 64
 
 
 def assigned() -> dict[str, list[str]]:
@@ -41,7 +56,9 @@ def on_success(job: Job, connection: Any, result: Any) -> None:
     if job.repeats_left:
         # With no interval, RQ would put it straight on its queue.
         job.repeat_intervals = [n or _AT_ONCE for n in job.repeat_intervals or [0]]  # type: ignore[misc]
-    _report(job, link, None if job.repeats_left else "ok")
+        _look_once_recorded(job, link, [job.id, *job.dependent_ids])
+    else:
+        report_end(job, link, "finished")
 
 
 def on_failure(job: Job, connection: Any, *exc_info: Any) -> None:
@@ -49,9 +66,12 @@ def on_failure(job: Job, connection: Any, *exc_info: Any) -> None:
     try:
         _call(link, "on_failure", job, connection, *exc_info)
     finally:
-        # When another worker gives it up, its work horse may still be running.
-        if not job.should_retry and exc_info[0] is not AbandonedJobError:
-            _report(job, link, "failed")
+        if exc_info[0] is AbandonedJobError:
+            pass  # Another worker has given it up, and its work horse may still be running.
+        elif job.should_retry:
+            _look_once_recorded(job, link, [job.id])
+        else:
+            report_end(job, link, "failed")
 
 
 def on_stopped(job: Job, connection: Any) -> None:
@@ -61,25 +81,7 @@ def on_stopped(job: Job, connection: Any) -> None:
     try:
         _call(link, "on_stopped", job, connection)
     finally:
-        _report(job, link, "failed")
-
-
-def _hand_back(job: Job, link: dict[str, Any]) -> None:
-    """RQ goes on to record the stop as a failure, and to start the job's dependents. It offers no
-    way to prevent that, so this copy of the job is changed: it reports to distq instead, in the
-    transaction that ends the run.
-    """
-    status = job.get_status(refresh=False)  # It may have ended, or been cancelled, meanwhile.
-
-    def set_status(self: Job, stopped: JobStatus, pipeline: Any) -> None:
-        if status == JobStatus.STARTED:
-            pipeline.hset(self.key, "status", JobStatus.CREATED.value)
-            _notify(pipeline, link, f"{link['key']} {link['uid']} preempted")
-
-    changes: dict[str, Any] = {"set_status": set_status, "_handle_failure": lambda *_, **__: None}
-    if status not in (JobStatus.FINISHED, JobStatus.FAILED):
-        changes["dependents_key"] = job.key_for(f"{job.id}:no-dependents")
-    job.__class__ = type(type(job).__name__, (type(job),), changes)
+        report_end(job, link, "failed")
 
 
 def follow_up(job_id: str) -> None:
@@ -100,46 +102,86 @@ def follow_up(job_id: str) -> None:
                 job.send_webhooks(JobStatus.FAILED, exc_string="Its worker is gone.")
 
 
-def read_link(job: Job) -> dict[str, Any]:
-    link: dict[str, Any] = json.loads(job.connection.hget(job.key, FIELD) or "{}")
+def read_link(job: Job) -> Link:
+    link: Link = json.loads(job.connection.hget(job.key, FIELD) or "{}")
     return link
 
 
-def report_end(connection: Any, link: dict[str, Any], how: str) -> None:
-    with connection.pipeline() as pipeline:
-        _notify(pipeline, link, f"{link['key']} {link['uid']} {how}")
-        pipeline.execute()
+def report_end(job: Job, link: Link, outcome: str) -> None:
+    """Free the job's room, and admit whoever is next."""
+    if _report(job, link, op="report_end", key=link.get("key"), outcome=outcome).get(
+        "has_dependents"
+    ):
+        _look_once_recorded(job, link, job.dependent_ids)
 
 
-def _notify(pipeline: Any, link: dict[str, Any], notice: str) -> None:
-    pipeline.rpush(link["ended"], notice).rpush(link["marker"], 1).ltrim(link["marker"], 0, 0)
+def _hand_back(job: Job, link: Link) -> None:
+    """RQ goes on to record the stop as a failure, and to start the job's dependents. It offers no
+    way to prevent that, so this copy of the job is changed to record that it is held again.
+    """
+    status = job.get_status(refresh=False)  # It may have ended, or been cancelled, meanwhile.
+
+    def set_status(self: Job, stopped: JobStatus, pipeline: Any) -> None:
+        if status == JobStatus.STARTED:
+            pipeline.hset(self.key, "status", JobStatus.CREATED.value)
+
+    changes: dict[str, Any] = {"set_status": set_status, "_handle_failure": lambda *_, **__: None}
+    if status not in (JobStatus.FINISHED, JobStatus.FAILED):
+        changes["dependents_key"] = job.key_for(f"{job.id}:no-dependents")
+    job.__class__ = type(type(job).__name__, (type(job),), changes)
+    _look_once_recorded(job, link, [job.id])
 
 
-def _report(job: Job, link: dict[str, Any], how: str | None) -> None:
-    """``how`` is None if the job is to run again."""
-    if "uid" not in link:
-        return
-    partition = link["ended"].removesuffix("ended")
+def _look_once_recorded(job: Job, link: Link, ids: list[str]) -> None:
+    """Have distq look at these jobs as soon as RQ has recorded this one's end.
+
+    RQ has no callback for that moment. But it passes the transaction to one of these methods.
+    """
+    watched = list[Any]()
+
+    def look_after(execute: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        replies = execute(*arguments, **options)
+        for at in range(0, len(ids), _DEPENDENTS_PER_CALL):
+            some = ids[at : at + _DEPENDENTS_PER_CALL]
+            _report(job, link, op="look", ids=some, has_ended_parent=True)
+        return replies
+
+    def watch(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        if (pipeline := options.get("pipeline")) is not None and not watched:
+            watched.append(pipeline)
+            pipeline.execute = partial(look_after, pipeline.execute)
+        return method(*arguments, **options)
+
+    for name in ("set_status", "save", "cleanup"):
+        setattr(job, name, partial(watch, getattr(job, name)))
+
+
+def _report(job: Job, link: Link, **request: Any) -> dict[str, Any]:
+    """A failure here must not fail the job. The task's lease would bring the same news."""
+    request["prefix"] = job.redis_job_namespace_prefix.removesuffix(":job:")
     try:
-        with job.connection.pipeline() as pipeline:
-            pipeline.hexists(f"{partition}jobs", link["key"])
-            pipeline.exists(job.dependents_key)
-            if "gate" in link:
-                pipeline.hset(job.key, "rate_limit_key", link["gate"])
-                pipeline.hset(job.key, "rate_limit_concurrency", "-1")
-            end = f"{link['uid']} {how}" if how else "repeats"
-            _notify(pipeline, link, f"{link['key']} {end}")
-            was_counted, has_dependents, *_ = pipeline.execute()
-            if has_dependents:
-                _notify(pipeline, link, "dependents")
-            if not was_counted:
-                log.warning("%s ran outside its quota: use distq's requeue", link["key"])
-                pipeline.hincrby(f"{partition}meta", "rq_outside")
-            pipeline.execute()
-    except Exception as error:  # It must not fail the job. The bridge will notice the end anyway.
-        log.warning("could not report the end of %s: %s", link["key"], error)
+        return dict(_send(job.connection, link, request)) if "report" in link else {}
+    except Exception as error:
+        log.warning("could not report on %s: %s", link["key"], error)
+        return {}
 
 
-def _call(link: dict[str, Any], callback: str, *arguments: Any) -> None:
+def _send(connection: Any, link: Link, request: dict[str, Any]) -> Any:
+    """The link names the script, as importing and linking it would take longer than most jobs."""
+    sha, key, version = link["report"]
+    with suppress(ResponseError):
+        envelope = json.dumps({"request": request, "format": version})
+        return json.loads(connection.evalsha(sha, 1, key, envelope)[0])
+
+    import msgspec
+
+    from distq.bridges.registry import open_partition
+    from distq.bridges.rq.requests import Look, ReportEnd
+
+    typed = msgspec.convert(request, Look | ReportEnd)
+    return open_partition(connection, unquote(link["partition"])).send(typed).data
+
+
+def _call(link: Link, callback: str, *arguments: Any) -> None:
     if name := link.get(callback):
         import_attribute(name)(*arguments)

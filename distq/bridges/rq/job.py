@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 from rq.exceptions import InvalidJobOperation
 from rq.job import Job, JobStatus
 
-from distq.bridges.rq.changing import requeue_in
 from distq.bridges.rq.names import own_prefix, text
-from distq.bridges.rq.requests import Amend, Recheck
+from distq.bridges.rq.requests import Look
 from distq.redis.keyspace import Keyspace
-from distq.store.partition import new_nonce
+from distq.tasks.changing import requeue
 
 if TYPE_CHECKING:
     from distq.bridges.rq.drafting import Submission
@@ -114,7 +113,7 @@ class HeldJob(Job):
         space, key = self._place
         if self.get_status() not in (JobStatus.FAILED, JobStatus.STOPPED):
             raise InvalidJobOperation(f"the job {self.id} has not failed")
-        if not requeue_in(space, [key], at_front=at_front):
+        if not requeue(space, [key], at_front=at_front):
             raise InvalidJobOperation(f"the job {self.id} could not be requeued")
         self.restore(self.connection.hgetall(self.key))
         return self
@@ -122,7 +121,7 @@ class HeldJob(Job):
     def _tell_distq(self, pipeline: Any) -> None:
         if self._place:
             space, key = self._place
-            request = Amend(new_nonce(), [Recheck(own_prefix(), self.id, key)])
+            request = Look(own_prefix(), [self.id], key)
             space.send(request) if pipeline is None else space.send_in(pipeline, request)
 
     def __eq__(self, other: object) -> bool:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-from datetime import UTC, datetime
 from urllib.parse import quote
 
 from distq.redis.keyspace import Keyspace
 
 HELD_ORIGIN = "distq"
-"""Stands where the queue's name will, until the job is released."""
-MANIFEST_FIELD, NAMESPACE_FIELD = "distq_manifest", "distq_namespace"
+"""Stands where the queue's name will, until the job is admitted."""
 ENDED = ("finished", "failed", "stopped", "canceled")
 
 
@@ -40,14 +38,5 @@ def held_key(space: Keyspace, queue: str) -> bytes:
     return space.key(f"held:{own_prefix()}:{queue}")
 
 
-def job_key(namespace: bytes | str | None, job_id: str) -> str:
-    """By the ``NAMESPACE_FIELD`` of its record."""
-    return f"Job/{text(namespace) or 'default'}/{job_id}"
-
-
 def job_id_of(key: str) -> str:
     return key.rpartition("/")[2]
-
-
-def rq_time() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

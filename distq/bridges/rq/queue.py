@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -19,17 +18,15 @@ from rq.utils import now
 
 from distq.bridges.registry import open_partition
 from distq.bridges.rq import hooks
-from distq.bridges.rq.drafting import OWN_OPTIONS, Submission, describe, serializer_name
+from distq.bridges.rq.drafting import OWN_OPTIONS, Submission, describe
 from distq.bridges.rq.job import HeldJob, as_held
-from distq.bridges.rq.names import NAMESPACE_FIELD, held_key, intake_of, job_key, own_prefix, text
-from distq.bridges.rq.records import read_records
-from distq.bridges.rq.requests import Amend, TakeOff
+from distq.bridges.rq.names import held_key, intake_of, own_prefix, text
+from distq.bridges.rq.requests import TakeOff
 from distq.bridges.rq.storing import store
 from distq.errors import InputError
-from distq.profiles.jobs import api
 from distq.redis.keyspace import Keyspace
-from distq.store.fetch import fetch_rows
-from distq.store.partition import DEFAULT_PARTITION, OBJECTS_PER_CALL, new_nonce
+from distq.store.partition import DEFAULT_PARTITION
+from distq.tasks.changing import TASKS_PER_CALL
 
 _DEFAULTS = ("requests", "labels", "priority", "namespace", "partition", "share", "preemptible")
 
@@ -132,8 +129,8 @@ class Queue(rq.Queue):
         submission.ignores_dependencies, submission.at = True, None
         return self._hold([submission], pipeline, self._space_of(job))[0]
 
-    # What is on it: the released jobs, and then the held ones in order of arrival. The held ones
-    # are read first, so that one that is released meanwhile is not missed.
+    # What is on it: the admitted jobs, and then the held ones in order of arrival. The held ones
+    # are read first, so that one that is admitted meanwhile is not missed.
 
     @property
     def count(self) -> int:
@@ -165,34 +162,30 @@ class Queue(rq.Queue):
         except NoSuchJobError:
             self.remove(job_id)
             return None
-        with self.connection.pipeline(transaction=False) as pipeline:
-            pipeline.hmget(job.key, [hooks.FIELD, NAMESPACE_FIELD]).zscore(self._held_key, job.id)
-            (encoded, namespace), place = pipeline.execute()
-        link = json.loads(encoded or "{}")
+        link = hooks.read_link(job)
         is_waiting_elsewhere = (job.origin, link.get("queue")) == (
             intake_of(self._space),
             self.name,
         )
         if job.origin != self.name and not is_waiting_elsewhere:
             return None
-        if link or place is not None:
-            key = link.get("key") or job_key(namespace, job.id)
-            as_held(job).note_stored(self._space_named(link), key, job.to_dict())
+        if "partition" in link:
+            as_held(job).note_stored(self._space_named(link), link["key"], job.to_dict())
         return job
 
     def remove(self, job_or_id: Job | str, pipeline: Any = None) -> Any:
         job_id = job_or_id if isinstance(job_or_id, str) else job_or_id.id
-        request = Amend(new_nonce(), [TakeOff(own_prefix(), job_id, self.name)])
+        request = TakeOff(own_prefix(), [job_id], self.name)
         if pipeline is not None:
             self._space.send_in(pipeline, request)
             return super().remove(job_id, pipeline)
-        return len(self._space.send(request).data["done"]) + super().remove(job_id)
+        return self._space.send(request).data["count"] + super().remove(job_id)
 
     def empty(self) -> int:
         deleted = 0
-        while ids := self.connection.zrange(self._held_key, 0, OBJECTS_PER_CALL - 1):
-            operations = [TakeOff(own_prefix(), i.decode(), self.name, delete=True) for i in ids]
-            deleted += len(self._space.send(Amend(new_nonce(), operations)).data["done"])
+        while ids := self.connection.zrange(self._held_key, 0, TASKS_PER_CALL - 1):
+            request = TakeOff(own_prefix(), list(map(text, ids)), self.name, delete=True)
+            deleted += self._space.send(request).data["count"]
         return deleted + int(super().empty())  # type: ignore[no-untyped-call]
 
     @property
@@ -225,33 +218,19 @@ class Queue(rq.Queue):
         job.origin, job.enqueued_at = self.name, now()
         job.timeout = job.timeout or self._default_timeout
         submission.unique = unique
-        submission.at_front = at_front or bool(job.enqueue_at_front)
-        spec = replace(submission.workload.spec, at_front=submission.at_front)
-        if submission.at_front:
-            job.enqueue_at_front = True
-            submission.manifest["spec"]["atFront"] = True
-        else:
-            submission.manifest["spec"].pop("atFront", None)
+        job.enqueue_at_front = at_front or job.enqueue_at_front
+        spec = replace(submission.workload.spec, at_front=bool(job.enqueue_at_front))
         submission.workload = replace(submission.workload, spec=spec)
         return submission
 
     def _resubmission(self, job: Job) -> Submission:
         """For a job that was made elsewhere. If distq has had it before, its options stay."""
-        created_at, namespace = self.connection.hmget(job.key, ["created_at", NAMESPACE_FIELD])
-        is_same = text(created_at) == job.to_dict()["created_at"]
-        space = self._space_of(job)
-        (row,) = fetch_rows(space, [job_key(namespace, job.id)])
-        (in_rq,) = read_records(space, [(own_prefix(), job.id)])
-        workload = row.resource or (in_rq and in_rq.workload)
-        if not (is_same and isinstance(workload, api.Job)):
-            submission = self._describe(job)
-        else:
-            manifest = in_rq.manifest() if in_rq and not row.resource else row.manifest()
-            if workload.spec.queue:
-                manifest["spec"]["queue"] = self.name
-                workload = replace(workload, spec=replace(workload.spec, queue=self.name))
-            submission = Submission(job, manifest, workload, serializer=serializer_name(job))
-        submission.is_named, submission.again = True, is_same
+        submission, link = self._describe(job), hooks.read_link(job)
+        is_same = text(self.connection.hget(job.key, "created_at")) == job.to_dict()["created_at"]
+        if is_same and "key" in link:
+            metadata = replace(submission.workload.metadata, namespace=link["key"].split("/")[1])
+            submission.workload = replace(submission.workload, metadata=metadata)
+        submission.is_named, submission.again, submission.earlier_link = True, is_same, link
         return submission
 
     def _hold(
@@ -275,9 +254,7 @@ class Queue(rq.Queue):
 
     def _space_named(self, link: Mapping[str, Any]) -> Keyspace:
         """A worker's queue knows no partition, so a job's link is what counts."""
-        if "ended" not in link:
-            return self._space
-        name = unquote(link["ended"].partition("{partition:")[2].partition("}")[0])
+        name = unquote(link["partition"]) if "partition" in link else self._partition
         return self._space if name == self._partition else open_partition(self.connection, name)
 
 

@@ -40,7 +40,7 @@ def submit(
     partition: str = DEFAULT_PARTITION,
     **options: Any,
 ) -> Job:
-    """Create an RQ job, whose status is "created" until a ``distq worker`` releases it to a pool.
+    """Create an RQ job, whose status is "created" until its throttles and a pool have room.
 
     ``options`` are those of ``Queue.enqueue``, and ``serializer``. Bad input raises InputError.
     With ``depends_on`` or ``at``, it is "deferred" or "scheduled" first, and takes no room.

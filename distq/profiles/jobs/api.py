@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from msgspec import Meta
+from msgspec import Meta, to_builtins
+from msgspec.structs import replace
 
 from distq.model.gang import PodGroup
-from distq.model.quantity import PODS, UNIT, Amounts, Quantity, amounts_of
+from distq.model.quantity import PODS, UNIT, Amounts, Quantity, amounts_of, format_amount
 from distq.model.resource import Cluster, Count, Facet, Int32, Resource, Shape
 from distq.model.selector import Selector
 from distq.model.taint import Taint, Toleration
@@ -18,6 +19,7 @@ GROUP = "distq"
 SCALES_FROM_ZERO = "distq/scales-from-zero"
 QUEUE, DEVICES, UNSERVED = "queue", "devices", "unserved"
 """Facets of a pool."""
+_OF_METADATA = ("labels", "annotations", "uid")
 _EFFECTS = ("NoSchedule", "NoExecute")
 _NO_RESOURCE = f"{PODS!r} is not a resource: each job takes one of a pool's slots"
 
@@ -89,6 +91,26 @@ class Pool(Cluster, frozen=True):
         """None for no limit. A pool with a ``capacity`` has none of the others."""
         listed = self.spec.capacity and resource != PODS
         return self.limits.get(resource, 0 if listed else None)
+
+    def rule(self) -> dict[str, Any]:
+        """As ``tasks/lua/lib/pools.lua`` reads it."""
+        spec = self.spec
+        rule = {
+            "name": self.name,
+            "queue": self.queue,
+            "labels": self.labels,
+            "taints": [replace(taint, time_added=None) for taint in spec.taints],
+            "sizes": {name: str(size) for name, size in self.limits.items() if name != PODS},
+            "lists_all": bool(spec.capacity),
+            "devices": {name: list(map(str, each)) for name, each in spec.devices.items() if each},
+            "has_no_slots": spec.slots == 0,
+            "is_unserved": self.is_unserved,
+            # It changes with all that decides which tasks the pool may take.
+            "fingerprint": replace(
+                self, spec=replace(spec, slots=spec.slots == 0 or None), status=PoolStatus()
+            ).digest(),
+        }
+        return {name: value for name, value in rule.items() if value}
 
     def facets(self) -> Iterator[Facet]:
         yield from super().facets()
@@ -169,6 +191,27 @@ class Job(Workload, frozen=True):
     @property
     def gang_size(self) -> int:
         return self.spec.gang.size if self.spec.gang else 1
+
+    def task_spec(self) -> dict[str, Any]:
+        """The spec with its requests in thousandths, and what is needed of the metadata."""
+        metadata = self.metadata
+        more = {
+            "requests": {name: str(amount) for name, amount in self.requests().items()},
+            "labels": metadata.labels,
+            "annotations": metadata.annotations,
+            "uid": metadata.uid,
+        }
+        spec: dict[str, Any] = to_builtins(replace(self.spec, requests={}))
+        return spec | {name: value for name, value in more.items() if value}
+
+    @classmethod
+    def manifest_of_task(cls, key: str, spec: dict[str, Any]) -> dict[str, Any]:
+        spec, (_, namespace, name) = {"priority": 0, **spec}, key.split("/")
+        metadata = {"name": name, "namespace": namespace}
+        metadata |= {field: spec.pop(field) for field in _OF_METADATA if field in spec}
+        if "requests" in spec:
+            spec["requests"] = {r: format_amount(r, int(n)) for r, n in spec["requests"].items()}
+        return {"apiVersion": f"{GROUP}/v1", "kind": cls.kind, "metadata": metadata, "spec": spec}
 
     def requests(self) -> Amounts:
         return {name: quantity.millis for name, quantity in self.spec.requests.items()}

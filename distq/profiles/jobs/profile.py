@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from bisect import bisect_left
 from collections.abc import Callable, Sequence, Set
 from functools import partial
@@ -33,7 +32,6 @@ JobCycle = Cycle[Job, Pool]
 
 _SIZE, _WHOLE = "PoolSize", "WholeDevices"
 _encode = msgspec.json.Encoder(order="sorted").encode
-_OUTSIDE = "OutsideQuota"
 
 
 def pool_selector(cycle: JobCycle, candidates: Bits) -> Bits:
@@ -89,9 +87,9 @@ class Jobs(Profile[Job]):
         table, need = self._table, _total(workloads)
         cycles = [Cycle(job, table, UNDECIDED, now) for job in workloads]
         if self._needs_no_pool(workloads):
-            queue = workloads[0].spec.queue
-            decision = Decision("scheduled", "Released", clusters=(self._name_for(queue),))
-            return [Outcome(decision, cycle, destination=queue) for cycle in cycles]
+            name = self._name_for(workloads[0].spec.queue)
+            decision = Decision("scheduled", "Released", clusters=(name,))
+            return [Outcome(decision, cycle, destination=name) for cycle in cycles]
 
         room = _Room(self.capacity, need)
         prioritizers = [Prioritizer("MostFreeRoom", room.score, drifts=True)]
@@ -105,10 +103,7 @@ class Jobs(Profile[Job]):
             best = np.lexsort((*ties, -ranking.totals, room.copies < 1))[0]
         pool = table.at(rows[best])
         decision = Decision("scheduled", "Released", clusters=(pool.name,))
-        return [
-            Outcome(decision, cycle, ranking, destination=_destination(cycle.workload, pool))
-            for cycle in cycles
-        ]
+        return [Outcome(decision, cycle, ranking, destination=pool.name) for cycle in cycles]
 
     def need(self, workload: Job, previous: Decision) -> Need | None:
         if previous.clusters or self._needs_no_pool([workload]):
@@ -134,32 +129,6 @@ class Jobs(Profile[Job]):
             some = dict.fromkeys(_total([workload]), 1)
             filters += [Filter(_SIZE, partial(self._pool_size, some)), _HAS_WORKERS]
         return run_cycle(cycle, self._table.live, filters, []).feasible
-
-    def should_move(self, wave: Sequence[Job], decision: Decision, queue: str, now: int) -> bool:
-        """Whether jobs that were released to a queue, but have not started, belong elsewhere."""
-        if wave[0].spec.queue or decision.reason == _OUTSIDE:
-            return False
-        pool = self._table.get(decision.clusters[0])
-        if pool is None or pool.queue != queue:
-            return True
-        if not pool.is_unserved:
-            return False
-        cycles = [Cycle(job, self._table, UNDECIDED, now) for job in wave]
-        return bool(self._rank(cycles, _total(wave), []).feasible & ~self._table.having(UNSERVED))
-
-    def running_on(self, workload: Job, queue: str) -> Decision:
-        """For a job that RQ has started by itself."""
-        pools = self._table.names_at(self._table.rows(self._table.where(QUEUE, queue)))
-        name = min(pools, default=self._name_for(queue))
-        message = "RQ started it without asking distq, so it may be over its limits"
-        return Decision("scheduled", _OUTSIDE, message, (name,), held=_total([workload]))
-
-    @property
-    def pool_count(self) -> int:
-        return self._table.all.bit_count()
-
-    def pools(self) -> list[Pool]:
-        return [self._table.at(row) for row in self._table.rows(self._table.all).tolist()]
 
     @classmethod
     def warnings(cls, clusters: Sequence[Resource]) -> list[str]:
@@ -248,16 +217,6 @@ def _total(jobs: Sequence[Job]) -> Amounts:
 
 def _fractions(job: Job) -> list[str]:
     return sorted([name for name, each in job.spec.requests.items() if each.millis % UNIT])
-
-
-def _destination(job: Job, pool: Pool) -> str:
-    """As ``release.lua`` reads it."""
-    devices, requests = pool.spec.devices, job.requests() if pool.spec.devices else {}
-    if not (counts := {name: n // UNIT for name, n in requests.items() if n and name in devices}):
-        return pool.queue
-    indices = {name: list(map(str, devices[name])) for name in counts}
-    wanted = {"pool": pool.name, "counts": counts, "indices": indices}
-    return f"{pool.queue}\n{json.dumps(wanted)}"
 
 
 def _takes_as_much(old: Pool, new: Pool) -> bool:

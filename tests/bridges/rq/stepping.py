@@ -21,7 +21,8 @@ def work(scheduler, name="p", count=1, **options):
     scheduler.settle()
     worker = SimpleWorker([name], connection=scheduler.client, **options)
     worker.subscribe = lambda: None  # Stopping its listener this soon can take RQ a minute.
-    worker.work(burst=True, max_jobs=count)
+    with scheduler.callbacks():
+        worker.work(burst=True, max_jobs=count)
     scheduler.settle()
 
 

@@ -1,12 +1,14 @@
 """The bridge, stepped by hand, with RQ's SimpleWorker in this process."""
 
+from unittest import mock
+
 import pytest
 from rq import Callback, Queue, Repeat, Retry
 from rq.job import Job
 from rq.serializers import JSONSerializer
 
 import distq
-from distq.bridges.rq.requests import Release, Submit
+from distq.bridges.rq.requests import Submit
 from distq.manifests.shorthand import encode_selector
 from distq.store.backlog import read_backlog
 from distq.store.requests import Commit
@@ -25,7 +27,7 @@ def test_a_job_is_held_released_run_and_forgotten(one_slot):
         scheduler.submit(jobs.nothing, 1, meta={"mine": 1}),
         scheduler.submit(gang=distq.Gang("g", 1)),
     )
-    assert (isinstance(first, Job), first.get_status()) == (True, "created")
+    assert (isinstance(first, Job), first.get_status()) == (True, "queued")
     assert (queued(scheduler), second.get_status()) == ([first.id], "created")
     assert scheduler[second.id]["message"].endswith("no Pool has room for it")
     work(scheduler)
@@ -38,10 +40,9 @@ def test_a_job_is_held_released_run_and_forgotten(one_slot):
     scheduler.advance(1)
     stays = {
         scheduler.space.key(name)
-        for name in ("moves", "origins", "entries", "parked", "ends", "recent")
+        for name in ("moves", "origins", "ends", "recent", "throughput", "task_totals")
     }
     assert set(scheduler.client.scan_iter("distq:*")) - stays == before - stays
-    assert scheduler.client.hkeys(scheduler.space.key("entries")) == [b"Jobs"]
     assert scheduler.client.hkeys(scheduler.space.key("objects")) == [b"Pool/p"]
 
 
@@ -61,7 +62,6 @@ def test_a_released_job_is_stored_as_rq_would_store_it(one_slot):
     differing = {name.decode() for name, value in hashes[0].items() ^ hashes[1].items() if value}
     assert {name for name in differing if "callback" not in name} == {
         "distq",
-        "distq_manifest",
         "created_at",
         "enqueued_at",
     }
@@ -124,27 +124,52 @@ def test_a_job_that_can_never_fit_says_so_until_it_can(scheduler):
 
 
 @pytest.mark.parametrize("fault", ["reply", "crash"])
-def test_a_release_happens_once_whatever_fails(one_slot, fault):
+def test_a_decided_job_is_released_once_whatever_fails(one_slot, fault):
     def crash(send):
+        send()
         raise SystemExit
 
-    scheduler, job = one_slot, one_slot.submit()
+    scheduler, job = one_slot, one_slot.submit(gang=distq.Gang("g", 1))
     if fault == "reply":
-        with dropping_reply(scheduler.client, Release):
+        with dropping_reply(scheduler.client, Commit):
             scheduler.worker.step()
     else:
-        with intercepting(scheduler.client, Release, crash), pytest.raises(SystemExit):
+        with intercepting(scheduler.client, Commit, crash), pytest.raises(SystemExit):
             scheduler.new_worker().step()
-        assert read_backlog(scheduler.space).undelivered == 1
     scheduler.advance(30)
     assert (queued(scheduler), read_backlog(scheduler.space).settled) == ([job.id], True)
 
 
 def test_no_job_is_released_to_a_pool_that_was_deleted_in_mid_cycle(one_slot):
+    one_slot.apply(distq.pool("q"))
     one_slot.submit()
-    with just_before(one_slot.client, Commit, lambda: one_slot.remove("Pool/p")):
+    with just_before(one_slot.client, Commit, lambda: one_slot.remove("Pool/p", "Pool/q")):
         one_slot.worker.step()
+    assert queued(one_slot) == queued(one_slot, "q") == []
+
+
+def test_a_filter_that_only_the_worker_has_is_asked_about_the_only_pool(one_slot):
+    with mock.patch("distq.bridges.rq.storing.has_plugins", return_value=False):
+        distq.cluster_filter("Bar", kinds=["Job"])(lambda job, pools: [job.name != "barred"])
+        one_slot.submit(job_id="first", gang=distq.Gang("g", 1))
+        work(one_slot)
+        one_slot.submit(job_id="barred")
     assert queued(one_slot) == []
+
+
+def test_room_is_kept_for_a_gang_that_has_waited_long_though_plain_jobs_need_no_worker(scheduler):
+    scheduler.apply(distq.pool("p", slots=2))
+    running = [scheduler.submit() for _ in range(2)]
+    for name in "xy":
+        scheduler.submit(job_id=name, gang=distq.Gang("g", 2))
+    scheduler.settle()
+    scheduler.submit(job_id="held")
+    scheduler.advance(301)
+    work(scheduler)
+    scheduler.submit(job_id="new")
+    assert queued(scheduler) == [running[1].id]
+    work(scheduler)
+    assert queued(scheduler) == ["x", "y"]
 
 
 def test_a_retry_keeps_its_reservation_and_the_users_callbacks_run(one_slot):

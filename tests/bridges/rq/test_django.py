@@ -31,7 +31,7 @@ def test_the_project_adopts_distq_by_its_settings_alone(url, real, spawn):
     distq.apply(real, [distq.throttle("shop", selector={"app": "shop"}, count=1)])
     command = [sys.executable, "manage.py", "shell", "--verbosity=0", "-c", ORDERS]
     assert subprocess.check_output(command, text=True, **options).strip() == "5"
-    assert rq.Queue("default", real).count == 0
+    assert rq.Queue("default", real).count == 1
 
     spawn("-m", "distq", "worker", "--redis", url)
     for _ in range(2):

@@ -1,6 +1,5 @@
 """Jobs that are not due: dependencies, times, repeats, retries' intervals and requeues."""
 
-import json
 import time
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
@@ -12,7 +11,7 @@ from rq.job import Dependency, Job
 from rq.scheduler import RQScheduler
 
 import distq
-from distq.bridges.rq.hooks import read_link
+from distq.bridges.rq import hooks
 from distq.visibility.status import explain_stored
 from tests.bridges.rq import jobs
 from tests.bridges.rq.stepping import needs_rate_limits, queued, rounds, take, work
@@ -48,7 +47,7 @@ def test_a_chain_runs_in_order_and_only_its_head_takes_a_place(one_slot, add):
     chain = [add(job_id="0")]
     for n in range(1, 4):
         chain.append(add(job_id=str(n), depends_on=chain[-1]))
-    assert [job.get_status(refresh=False) for job in chain] == ["created", *["deferred"] * 3]
+    assert [job.get_status(refresh=False) for job in chain] == ["queued", *["deferred"] * 3]
     for job in chain:
         rounds(one_slot, 1)
         assert stored(one_slot) == queued(one_slot) == [job.id]
@@ -87,6 +86,7 @@ def test_a_dependent_that_rq_leaves_half_enqueued_is_taken_in(one_slot, add, mon
     child = add(depends_on=add())
     monkeypatch.setattr("rq.registry.ReadyJobRegistry.enqueue_jobs", lambda self, ids: [])
     monkeypatch.setattr("rq.registry.current_timestamp", lambda: int(time.time()) - 5)
+    monkeypatch.setattr(hooks, "_look_once_recorded", lambda *_: None)  # Its worker dies there.
     work(one_slot)
     assert child.get_status() == "ready_to_enqueue"
     rounds(one_slot)
@@ -106,7 +106,7 @@ def test_one_call_can_submit_a_chain_in_any_order(one_slot):
         {"job_id": b, "depends_on": a, "priority": n} for n, (a, b) in enumerate(pairwise(names))
     ]
     submitted = one_slot.submit_many([*reversed(links), {"job_id": "n0"}])
-    assert [job.get_status() for job in submitted] == ["deferred"] * 299 + ["created"]
+    assert [job.get_status() for job in submitted] == ["deferred"] * 299 + ["queued"]
 
 
 @pytest.mark.parametrize("kind", [timedelta, datetime])
@@ -161,8 +161,20 @@ def test_a_retrys_interval_frees_the_room_and_the_job_is_admitted_again(one_slot
     assert (job.get_status(), stored(one_slot)) == ("finished", [])
 
 
+@pytest.mark.skipif(not hasattr(Retry(1), "enqueue_at_front"), reason="this RQ has no such option")
+def test_a_retry_that_asks_for_the_front_gets_it_after_its_interval(one_slot):
+    job = one_slot.submit(jobs.fail, retry=Retry(1, interval=600, enqueue_at_front=True))
+    for _ in range(2):
+        one_slot.submit()
+    work(one_slot)
+    one_slot.advance(700)
+    work(one_slot)
+    assert queued(one_slot) == [job.id]
+
+
 def test_a_gangs_member_keeps_its_room_through_an_interval(one_slot):
     job = one_slot.submit(jobs.fail, retry=Retry(1, interval=3600), gang=distq.Gang("g", 1))
+    one_slot.settle()
     one_slot.submit()
     work(one_slot)
     rounds(one_slot)
@@ -244,21 +256,6 @@ def test_a_deleted_dependent_that_is_requeued_waits_again_and_does_not_expire(on
     distq.delete(one_slot.client, f"Job/{child.id}")
     assert distq.requeue(one_slot.client, f"Job/{child.id}")
     assert (child.get_status(), one_slot.client.ttl(child.key)) == ("deferred", -1)
-
-
-def test_a_job_that_the_first_release_queued_comes_back_after_its_interval(one_slot):
-    job, space = one_slot.submit(jobs.fail, 1, retry=Retry(1, interval=600)), one_slot.space
-    one_slot.settle()
-    uid = read_link(job)["uid"]
-    one_slot.client.hset(space.key("jobs"), f"Job/default/{job.id}", json.dumps({"uid": uid}))
-    one_slot.client.hdel(space.key("meta"), "rq_prefixes")
-    one_slot.client.delete(space.key("origins"))
-    work(one_slot)
-    rounds(one_slot)
-    assert stored(one_slot) == []
-    one_slot.advance(700)
-    rounds(one_slot)
-    assert queued(one_slot) == [job.id]
 
 
 def test_only_a_job_that_has_really_ended_is_requeued(one_slot):

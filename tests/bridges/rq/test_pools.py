@@ -7,6 +7,7 @@ from rq import Retry
 
 import distq
 from distq.profiles.jobs.profile import Jobs
+from distq.queue.admin import Admin
 from tests.bridges.rq import jobs
 from tests.bridges.rq.stepping import disconnect, idle_worker, queued, rounds, take, work
 
@@ -148,3 +149,12 @@ def test_an_edit_that_frees_the_count_does_not_free_the_device(scheduler):
 def test_a_bad_pool_is_refused(options, words):
     with pytest.raises(distq.InputError, match=words):
         distq.pool("p", **options)
+
+
+def test_a_pause_does_not_strand_the_rest_of_a_gang_whose_first_member_has_ended(scheduler):
+    scheduler.apply(distq.pool("p"))
+    scheduler.submit_many([{"job_id": name, "gang": distq.Gang("g", 2)} for name in "ab"])
+    work(scheduler)
+    for paused in (True, False):
+        Admin(scheduler.space).set_paused(paused)
+    assert queued(scheduler) == ["b"]

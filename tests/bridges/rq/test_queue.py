@@ -87,7 +87,9 @@ def test_a_jobs_own_options_are_laid_over_the_queues(scheduler):
     queue = scheduler.queue(requests={"cpu": 1}, labels={"team": "a"}, priority=3, namespace="n")
     scheduler.apply(distq.throttle("t", namespace="n", selector="team=a,size=big", count=9))
     own = {"requests": {"gpu": 2}, "labels": {"size": "big"}, "priority": 5}
+    scheduler.apply(distq.throttle("shut", namespace="n", count=0))
     plain, special = queue.enqueue(jobs.nothing), queue.enqueue(jobs.nothing, meta={"distq": own})
+    scheduler.delete("Throttle/n/shut")
     assert queued(scheduler) == [special.id, plain.id]
     assert scheduler.used("Throttle/n/t") == {"cpu": "1", "gpu": "2", "pods": "1"}
 

@@ -16,7 +16,6 @@ from rq.job import Dependency, Job
 
 import distq
 from distq.bridges.rq import hooks
-from distq.bridges.rq.bridge import RqBridge
 from tests.bridges.rq import jobs
 from tests.bridges.rq.stepping import (
     disconnect,
@@ -77,8 +76,8 @@ def test_saving_an_object_from_before_the_release_keeps_the_queue_and_the_callba
 
 
 @needs_rate_limits
-def test_each_application_may_have_its_own_key_prefix(url, real, clock):
-    scheduler = SteppedScheduler(real, clock)
+def test_each_application_may_have_its_own_key_prefix(url, real):
+    scheduler = SteppedScheduler(real, distq.ManualClock(time.time()))
     scheduler.apply(distq.pool("p", slots=1))
     code = f"import distq; distq.submit(distq.connect({url!r}), 'os.getpid', job_id='theirs')"
     subprocess.run(
@@ -88,7 +87,7 @@ def test_each_application_may_have_its_own_key_prefix(url, real, clock):
     scheduler.settle()
     assert (real.lrange("a:b:queue:p", 0, -1), queued(scheduler)) == ([b"theirs"], [])
     real.hset("a:b:job:theirs", "status", "finished")
-    scheduler.advance(1)
+    scheduler.advance(600)
     assert queued(scheduler) == ["ours"]
 
 
@@ -116,8 +115,8 @@ def test_a_job_that_has_ended_cannot_be_applied_again(url, real, cli):
         assert "has ended" in cli("apply", "-", "--redis", url, input=edited, code=2).stderr
         scheduler.submit(job_id="j")  # Nor does it replace a new job of that id.
     work(scheduler)
-    scheduler.apply(yaml.safe_load(edited))  # As the first release let it.
-    assert "RQ has no such job" in cli("check", "--redis", url, code=1).stdout
+    scheduler.apply(yaml.safe_load(edited))  # As if it had ended just after that check.
+    assert scheduler.report()["workloads"] == {}
 
 
 @pytest.mark.parametrize("retry", [None, Retry(1, interval=5)])
@@ -207,14 +206,12 @@ def test_a_job_whose_end_a_failover_lost_is_freed_though_its_worker_lives(one_sl
 def test_a_job_whose_release_a_failover_undid_but_whose_worker_wrote_on_is_not_lost(
     one_slot, status
 ):
-    job, waiter = one_slot.submit(), one_slot.submit()
-    with mock.patch.object(RqBridge, "deliver"):
-        one_slot.settle()
-        one_slot.client.hset(job.key, mapping={"status": status, "origin": "p"})
-        one_slot.client.zadd(one_slot.space.key("checks"), {f"Job/default/{job.id}": 0})
-        rounds(one_slot)
+    first, job, waiter = (one_slot.submit() for _ in range(3))
+    one_slot.client.hset(job.key, mapping={"status": status, "origin": "p"})
+    work(one_slot)
     rounds(one_slot)
-    assert (queued(one_slot), one_slot[job.id]["state"]) == ([], "scheduled")
+    assert (first.get_status(), queued(one_slot)) == ("finished", [])
+    assert one_slot[job.id]["state"] == "scheduled"
     one_slot.advance(91)
     assert (
         job.id in Queue("p", one_slot.client).failed_job_registry,
@@ -265,7 +262,7 @@ def test_a_worker_is_told_once_to_stop_a_run_since_a_second_order_can_kill_it(
     take(one_slot, job, ttl=3600)
     if is_cancelled:
         job.cancel()
-    distq.delete(one_slot.client, "Job/j")
+    one_slot.remove("Job/default/j")
     rounds(one_slot)  # Nobody listens, so these do not count.
     with idle_worker(one_slot, "p", "w") as listener:
         rounds(one_slot)
@@ -281,21 +278,23 @@ def test_a_long_queue_is_checked_at_a_fixed_pace(real, clock):
     scheduler.apply(distq.pool("p"))
     last = scheduler.submit_many([{}] * 2000)[-1]
     rounds(scheduler, 6)
-    checks, now = scheduler.space.key("checks"), 1000 * clock.now()
-    assert real.zcount(checks, 0, now + 5000) == 0
+    leases, now = scheduler.space.key("leases"), 1000 * clock.now()
+    assert real.zcount(leases, 0, now + 5000) <= 5 * 200
     take(scheduler, last)
     rounds(scheduler, 1)
-    assert real.zcount(checks, 0, now + 1000) == 1
+    assert real.zscore(leases, f"Job/default/{last.id}") <= now + 1000
 
 
 def test_the_commands_speak_of_jobs_and_pools(url, real, cli):
     scheduler = SteppedScheduler(real, distq.ManualClock(time.time()))
     scheduler.apply(distq.pool("p", slots=1), distq.throttle("t", selector="team", count=1))
-    for name in ("first", "throttled", "busy"):
-        scheduler.submit(job_id=name, labels={} if name == "busy" else {"team": "a"})
+    scheduler.submit(job_id="first", labels={"team": "a"}, gang=distq.Gang("g", 1))
     real.delete(scheduler.space.key("leader"))
     pending = cli("explain", "Job/first", "--redis", url).stdout
-    assert pending.startswith("Job/default/first: pending\nQueued: p has room for it, but no distq")
+    assert "has room for it, but no distq" in pending
+    scheduler.settle()
+    scheduler.submit(job_id="throttled", labels={"team": "a"})
+    scheduler.submit(job_id="busy")
     scheduler.settle()
     commands = ["status"], *(["explain", f"Job/{name}"] for name in ("first", "throttled", "busy"))
     text = "".join(cli(*command, "--redis", url).stdout for command in commands).lower()

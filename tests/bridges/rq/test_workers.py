@@ -122,10 +122,10 @@ def test_a_killed_horse_a_stop_and_a_delete_each_free_the_slot_when_the_job_is_o
     assert real.lrange(f"callbacks:{stopped.id}", 0, -1) == [b"0"]
 
     deleted.delete()
-    checks, key = open_partition(real, "default").key("checks"), f"Job/default/{deleted.id}"
+    leases, key = open_partition(real, "default").key("leases"), f"Job/default/{deleted.id}"
     for _ in range(2):
-        due = real.zscore(checks, key)
-        wait_for(lambda due=due: real.zscore(checks, key) != due)
+        due = real.zscore(leases, key)
+        wait_for(lambda due=due: real.zscore(leases, key) != due)
     assert last.get_status() == "created"
     real.rpush(f"end:{deleted.id}", "ok")
     reaches(last, "finished")

@@ -2,6 +2,7 @@
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local util = require("redis.lua.lib.util")
+local bell = require("queue.lua.lib.bell")
 local entries = require("queue.lua.lib.entries")
 local limiter = require("queue.lua.lib.limiter")
 local state = require("queue.lua.lib.state")
@@ -14,7 +15,7 @@ local function run(request)
       state.enqueue(key, 0, entries.NEW, "added")
     else
       redis.call("ZADD", K.delayed, "LT", util.int(call.now + delay), key)
-      state.wake_leader_by(call.now + delay)
+      bell.ring_by(call.now + delay)
     end
   end
 end

@@ -3,14 +3,13 @@
 local K = require("keys")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
-local entries = require("queue.lua.lib.entries")
 local events = require("queue.lua.lib.events")
 
 local WAKES_PER_CALL = 500
 local EVENTS_KEPT = 4096
 
 local function run(request)
-  local sequence = entries.next_sequence()
+  local sequence = meta.next_sequence()
   if redis.call("EXISTS", K.leased) == 0 then
     redis.call("DEL", K.events)
   elseif redis.call("ZADD", K.events, util.int(sequence), request.event) == 1 then

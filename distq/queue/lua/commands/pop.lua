@@ -7,6 +7,7 @@ local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
+local bell = require("queue.lua.lib.bell")
 local entries = require("queue.lua.lib.entries")
 local hooks = require("queue.lua.lib.hooks")
 local leases = require("queue.lua.lib.leases")
@@ -49,7 +50,7 @@ end
 
 -- Lease keys from the front of `keys`, and cut the rest off it. Returns their entries' texts.
 local function lease(keys, token, deadline)
-  local now, sequence, score = call.now, entries.next_sequence(), util.int(deadline)
+  local now, sequence, score = call.now, meta.next_sequence(), util.int(deadline)
   local first_lease = string.format(entries.PROGRESS, "leased", 1, 0, now, sequence, token)
   local texts, fields, scores = {}, {}, {}
   for i, text in ipairs(redis.call("HMGET", K.entries, unpack(keys))) do
@@ -77,7 +78,7 @@ local function lease(keys, token, deadline)
   redis.call("HSET", K.entries, unpack(fields))
   redis.call("ZADD", K.leased, unpack(scores))
   if deadline < meta.number("leader_wakes_at") then
-    require("queue.lua.lib.state").wake_leader_by(deadline)
+    bell.ring_by(deadline)
   end
   return texts
 end

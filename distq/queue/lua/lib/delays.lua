@@ -6,6 +6,7 @@ local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
+local bell = require("queue.lua.lib.bell")
 local entries = require("queue.lua.lib.entries")
 local state = require("queue.lua.lib.state")
 
@@ -33,7 +34,7 @@ function delays.push(key, after, how)
   end
   redis.call("HSET", K.delayed_as, key, cjson.encode(how))
   meta.set("has_delays", "1")
-  state.wake_leader_by(call.now + after)
+  bell.ring_by(call.now + after)
 end
 
 function delays.fire(key)

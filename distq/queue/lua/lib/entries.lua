@@ -45,22 +45,6 @@ local entries = {
   },
 }
 
--- One counter orders arrivals, pops, parks and events. It is stored as "tick".
-function entries.last_sequence()
-  return meta.number("tick")
-end
-
-function entries.next_sequence()
-  local sequence = meta.number("tick") + 1
-  meta.set("tick", sequence)
-  return sequence
-end
-
--- Text that sorts as the number does.
-function entries.sortable(number)
-  return string.format("%012x", number)
-end
-
 function entries.new(priority, lane)
   return {
     priority = priority,
@@ -153,7 +137,7 @@ end
 
 -- From a key to its member in the zset of its state, and back.
 function entries.member_of(key, entry)
-  return entry.state == "ready" and entries.sortable(entry.arrival) .. key or key
+  return entry.state == "ready" and util.sortable(entry.arrival) .. key or key
 end
 
 function entries.key_of(member, state)
@@ -172,7 +156,7 @@ end
 
 -- A parked key's member in `waiters`.
 function entries.subscription(key, entry, event)
-  return entries.name_prefix(event) .. entries.sortable(entry.sequence) .. key
+  return entries.name_prefix(event) .. util.sortable(entry.sequence) .. key
 end
 
 return entries

@@ -11,7 +11,7 @@ local events = {}
 -- Wake keys that were parked on `event` before `sequence`. Returns how many, at most `limit`.
 function events.wake(event, sequence, limit)
   local prefix = entries.name_prefix(event)
-  local from, to = "[" .. prefix, "(" .. prefix .. entries.sortable(sequence)
+  local from, to = "[" .. prefix, "(" .. prefix .. util.sortable(sequence)
   local members = redis.call("ZRANGEBYLEX", K.waiters, from, to, "LIMIT", 0, limit)
   for _, member in ipairs(members) do
     local key = string.sub(member, #prefix + entries.SEQUENCE_WIDTH + 1)

@@ -19,7 +19,7 @@ local function line_of(entry)
 end
 
 function groups.member(key, entry)
-  return line_of(entry) .. entries.sortable(entry.arrival) .. key
+  return line_of(entry) .. util.sortable(entry.arrival) .. key
 end
 
 function groups.key_of(member)
@@ -33,7 +33,7 @@ function groups.has_turn(entry)
 end
 
 function groups.add(key, entry, score)
-  local line, sequence = line_of(entry), entries.sortable(entry.arrival)
+  local line, sequence = line_of(entry), util.sortable(entry.arrival)
   redis.call("ZADD", K.grouped, 0, line .. sequence .. key)
   if redis.call("HSETNX", K.turn_of, line, sequence) == 1 then
     redis.call("ZADD", K.turns, util.int(score), sequence .. line)
@@ -61,26 +61,28 @@ function groups.next()
     lead = tonumber(string.sub(turn[1], 1, WIDTH), 16) - loose_turn
   end
   if loose[1] and lead > 0 then
-    return string.sub(loose[1], WIDTH + 1), function()
-      redis.call("ZREM", K.ready, loose[1])
-      if turn[1] and turn[2] - loose[2] == 0 then
-        meta.set("loose_turn", entries.next_sequence())
+    return string.sub(loose[1], WIDTH + 1),
+      function()
+        redis.call("ZREM", K.ready, loose[1])
+        if turn[1] and turn[2] - loose[2] == 0 then
+          meta.set("loose_turn", meta.next_sequence())
+        end
       end
-    end
   elseif turn[1] then
     local line = string.sub(turn[1], WIDTH + 1)
     local front = util.with_prefix(K.grouped, line, 2)
-    return string.sub(front[1], WIDTH + 1), function()
-      redis.call("ZREM", K.grouped, line .. front[1])
-      redis.call("ZREM", K.turns, turn[1])
-      if front[2] then
-        local sequence = entries.sortable(entries.next_sequence())
-        redis.call("ZADD", K.turns, util.int(turn[2] + 0), sequence .. line)
-        redis.call("HSET", K.turn_of, line, sequence)
-      else
-        redis.call("HDEL", K.turn_of, line)
+    return string.sub(front[1], WIDTH + 1),
+      function()
+        redis.call("ZREM", K.grouped, line .. front[1])
+        redis.call("ZREM", K.turns, turn[1])
+        if front[2] then
+          local sequence = util.sortable(meta.next_sequence())
+          redis.call("ZADD", K.turns, util.int(turn[2] + 0), sequence .. line)
+          redis.call("HSET", K.turn_of, line, sequence)
+        else
+          redis.call("HDEL", K.turn_of, line)
+        end
       end
-    end
   end
 end
 

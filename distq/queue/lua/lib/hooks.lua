@@ -12,6 +12,8 @@ return {
   removed = {},
   -- () Returns true if it has more to do at the next pop.
   before_pop = {},
+  -- (has_changed) The queue is paused or resumed. Returns true if it must be called again.
+  paused = {},
   -- Not functions, but the keys that the scheduler itself depends on. No operator removes them.
   control_keys = {},
 }

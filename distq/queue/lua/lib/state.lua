@@ -2,12 +2,12 @@
 -- Each move is counted under its `cause`.
 --
 --   marker  list  holds a token while keys are ready; a blocked pop waits on it
---   bell    list  holds a token when the leader has work before it planned to wake
 --   moves   hash  "state cause" -> how many keys have moved there for that reason
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
+local bell = require("queue.lua.lib.bell")
 local entries = require("queue.lua.lib.entries")
 local hooks = require("queue.lua.lib.hooks")
 
@@ -32,12 +32,6 @@ call.on_flush(function()
     moves[field] = nil
   end
 end)
-
-function state.wake_leader_by(due)
-  if due < meta.number("leader_wakes_at") then
-    util.notify(K.bell)
-  end
-end
 
 local function leave(key, entry)
   if entry.group and entry.state == "ready" then
@@ -91,7 +85,7 @@ function state.make_ready(key, entry, cause, keep_turn)
   end
   leave(key, entry)
   if not keep_turn then
-    entry.arrival, entry.since = entries.next_sequence(), call.now
+    entry.arrival, entry.since = meta.next_sequence(), call.now
   end
   enter("ready", key, entry, entries.score(entry.priority, entry.lane))
   util.notify(K.marker)
@@ -102,7 +96,7 @@ function state.make_backoff(key, entry, cause, due, reason)
     state.make_ready(key, entry, cause)
   elseif not is_diverted(key, entry, cause) then
     state.move("backoff", key, entry, cause, due, reason)
-    state.wake_leader_by(due)
+    bell.ring_by(due)
   end
 end
 
@@ -110,14 +104,14 @@ end
 function state.make_parked(key, entry, cause, ending)
   local at = ending.at or call.now
   leave(key, entry)
-  entry.sequence = entries.next_sequence()
+  entry.sequence = meta.next_sequence()
   entry.note = { events = ending.events, not_before = at + ending.backoff, timer = ending.timer }
   for _, event in ipairs(ending.events or {}) do
     redis.call("ZADD", K.waiters, 0, entries.subscription(key, entry, event))
   end
   enter("parked", key, entry, at + ending.timeout)
   state.count_move("parked", cause)
-  state.wake_leader_by(at + ending.timeout)
+  bell.ring_by(at + ending.timeout)
 end
 
 function state.make_dead(key, entry, cause, reason)
@@ -169,9 +163,9 @@ end
 function state.add_new(keys, priorities)
   local members, fields, lane, now = {}, {}, entries.NEW, call.now
   for i, key in ipairs(keys) do
-    local priority, arrival = priorities[i] or 0, entries.next_sequence()
+    local priority, arrival = priorities[i] or 0, meta.next_sequence()
     members[2 * i - 1] = util.int(entries.score(priority, lane))
-    members[2 * i] = entries.sortable(arrival) .. key
+    members[2 * i] = util.sortable(arrival) .. key
     fields[2 * i - 1] = key
     fields[2 * i] = string.format(entries.ORDER, priority, lane, arrival, now)
   end

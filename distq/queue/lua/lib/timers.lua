@@ -59,13 +59,13 @@ function timers.fire()
   return budget <= 0
 end
 
--- How long the leader may sleep, in ms, given the queue's timers and those of any further zsets.
--- A script that sets an earlier timer will wake it.
-function timers.sleep(candidacy, ...)
+-- How long the leader may sleep, in ms, given the queue's timers those of any further zsets,
+-- and perhaps a time. A script that sets an earlier timer will wake it.
+function timers.sleep(candidacy, at_latest, ...)
   if not candidacy then
     return 0
   end
-  local wake_at = call.now + candidacy.longest_sleep
+  local wake_at = math.min(call.now + candidacy.longest_sleep, at_latest or math.huge)
   for _, zset in ipairs({ K.leased, K.backoff, K.parked, K.delayed, ... }) do
     local first = redis.call("ZRANGE", zset, 0, 0, "WITHSCORES")[2]
     wake_at = math.min(wake_at, tonumber(first) or wake_at)

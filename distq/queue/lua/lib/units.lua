@@ -8,6 +8,7 @@
 -- A lease covers the members that joined before it began.
 local K = require("keys")
 local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
 local entries = require("queue.lua.lib.entries")
 local hooks = require("queue.lua.lib.hooks")
@@ -40,7 +41,7 @@ function units.membership(member)
 end
 
 function units.add_member(member, key, unit)
-  local sequence = entries.sortable(entries.next_sequence())
+  local sequence = util.sortable(meta.next_sequence())
   redis.call("HSET", K.homes, member, cjson.encode({ key = key, tick = sequence, unit = unit }))
   redis.call("ZADD", K.members, 0, entries.name_prefix(key) .. sequence .. member)
 end

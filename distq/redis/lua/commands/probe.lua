@@ -1,3 +1,3 @@
--- probe: succeeds if the runner's own checks do: of the format, and that Redis would take new work.
+-- probe: succeeds if dispatch.lua's checks do: of the format, and that Redis would take new work.
 -- Resent  It has no effect.
 return { run = function() end }

@@ -18,6 +18,8 @@ local call = {
   now = envelope.now or server_now,
   -- The command's result as JSON, then the blobs that it has attached.
   reply = { "" },
+  -- Set by work that has taken long, for a command that can leave the rest to its next call.
+  is_long = false,
 }
 
 function call.blob(position)
@@ -43,8 +45,22 @@ function call.on_flush(flusher)
   flushers[#flushers + 1] = flusher
 end
 
+-- Work that must wait until the command's own changes are all made, such as handing on freed room.
+local postponed = {}
+
+function call.postpone(work)
+  postponed[#postponed + 1] = work
+end
+
+function call.run_postponed()
+  while postponed[1] do
+    table.remove(postponed, 1)()
+  end
+end
+
 -- This follows every command. One that must see the result may also call it earlier.
 function call.flush()
+  call.run_postponed()
   for i = #flushers, 1, -1 do
     flushers[i]()
   end

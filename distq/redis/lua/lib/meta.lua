@@ -12,21 +12,24 @@ function meta.number(field)
   return tonumber(fields[field]) or 0
 end
 
+-- With nil, the field is deleted.
 function meta.set(field, value)
-  changed = changed or { format = true }
-  fields[field], changed[field] = value, true
+  if fields[field] ~= value then
+    changed = changed or {}
+    fields[field], changed[field] = value, value or false
+  end
+end
+
+-- One counter orders arrivals, pops, parks, events and turns. It is stored as "tick".
+function meta.next_sequence()
+  meta.set("tick", meta.number("tick") + 1)
+  return fields.tick
 end
 
 call.on_flush(function()
   if changed then
-    fields.format = fields.format or call.envelope.format
-    local flat = {}
-    for field in pairs(changed) do
-      local value = fields[field]
-      flat[#flat + 1] = field
-      flat[#flat + 1] = type(value) == "number" and util.int(value) or value
-    end
-    redis.call("HSET", K.meta, unpack(flat))
+    meta.set("format", fields.format or call.envelope.format)
+    util.write_hash(K.meta, changed)
     changed = nil
   end
 end)

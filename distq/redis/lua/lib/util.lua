@@ -8,6 +8,38 @@ function util.int(number)
   return string.format("%d", number)
 end
 
+-- Text that sorts as the number does.
+function util.sortable(number)
+  return string.format("%012x", number)
+end
+
+-- Percent-encoding, by which a user's text becomes one word of a name.
+function util.quote(text)
+  return (
+    string.gsub(text, "[^A-Za-z0-9_.~-]", function(character)
+      return string.format("%%%02X", string.byte(character))
+    end)
+  )
+end
+
+-- Whether one text comes before another in a zset. Lua's own comparison goes by the server's
+-- locale.
+function util.is_before(a, b)
+  local at = 1
+  while at <= #a and string.byte(a, at) == string.byte(b, at) do
+    at = at + 1
+  end
+  return (string.byte(a, at) or -1) < (string.byte(b, at) or -1)
+end
+
+function util.keys(values)
+  local keys = {}
+  for key in pairs(values) do
+    keys[#keys + 1] = key
+  end
+  return keys
+end
+
 function util.or_nil(values)
   return values and next(values) and values or nil
 end
@@ -35,6 +67,21 @@ function util.call_with_all(command, key, arguments)
     local last = math.min(first + ARGUMENTS_PER_COMMAND - 1, #arguments)
     redis.call(command, key, unpack(arguments, first, last))
   end
+end
+
+-- `changes` has each field's new value, or false for one that is deleted.
+function util.write_hash(key, changes)
+  local flat, gone = {}, {}
+  for field, value in pairs(changes) do
+    if value then
+      flat[#flat + 1] = field
+      flat[#flat + 1] = type(value) == "number" and util.int(value) or value
+    else
+      gone[#gone + 1] = field
+    end
+  end
+  util.call_with_all("HSET", key, flat)
+  util.call_with_all("HDEL", key, gone)
 end
 
 -- Call `visit(field, value)` for one page of a hash or zset. Returns the next cursor.

@@ -3,13 +3,13 @@
 local K = require("keys")
 local util = require("redis.lua.lib.util")
 local entries = require("queue.lua.lib.entries")
+local ledger = require("limits.lua.lib.ledger")
 local allocations = require("store.lua.lib.allocations")
 local hooks = require("store.lua.lib.hooks")
 local indexes = require("store.lua.lib.indexes")
-local ledger = require("store.lua.lib.ledger")
 local objects = require("store.lua.lib.objects")
 local reservations = require("store.lua.lib.reservations")
-local wait_queues = require("store.lua.lib.wait_queues")
+local wait_queues = require("waiting.lua.lib.wait_queues")
 
 local violations = {}
 
@@ -19,7 +19,11 @@ end
 
 local function needs_object(what)
   return function(key)
-    if redis.call("HEXISTS", K.objects, key) == 0 or objects.version(key) == "" then
+    local version = objects.version(key)
+    if
+      version == ""
+      or redis.call("HEXISTS", string.find(version, "^t") and K.tasks or K.objects, key) == 0
+    then
       report(key, "it has " .. what .. ", but no whole object")
     end
   end
@@ -79,8 +83,8 @@ function operations.audit_part(request)
         report(indexes.check_reservation(member))
       end,
     },
-    unpack(hooks.audits),
   }
+  hooks.call("audits", parts)
   local command, key, check = unpack(parts[request.part])
   local cursor = util.scan(command, key, request.cursor, function(field)
     check(field, report)

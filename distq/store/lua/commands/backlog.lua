@@ -24,9 +24,7 @@ local function run()
     paused = meta.fields.paused == "1",
     objects = redis.call("HLEN", K.versions),
   }
-  for _, add_to in ipairs(hooks.backlog) do
-    add_to(backlog)
-  end
+  hooks.call("backlog", backlog)
   return backlog
 end
 

@@ -1,9 +1,9 @@
 -- changes: the log entries after one, and the present rows of the keys that they name.
--- Reply  `rows.moment()`, with entries [[id, changes as JSON, how many blobs its runs have, their
+-- Reply  `rows.moment()`, with entries [[id, changes as JSON, how many blobs its bulks have, their
 --        time]], whose blobs come before the rows; or with gap, if the log does not go on from
 --        there. Once the last entry is the head, the reader has the exact present state,
 --        and also gets active (see wait_queues.lua), renewals (see
---        limits.lua) and, if it asked, usage.
+--        schedules.lua) and, if it asked, usage.
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local util = require("redis.lua.lib.util")
@@ -39,7 +39,7 @@ end
 local function run(request)
   local reply, known = rows.moment(), known_rows(request.ahead or {})
   local last, page, keys, listed, wants_object = request.after, {}, {}, {}, {}
-  local own_runs, kinds, size = request.own_runs or {}, request.kinds, 0
+  local own_bulks, kinds, size = request.own_bulks or {}, request.kinds, 0
   local has_recent = last ~= reply.head and redis.call("EXISTS", K.recent) == 1
   reply.gap = not known
   while not reply.gap and last ~= reply.head and #keys + size < KEYS_PER_PAGE do
@@ -60,7 +60,7 @@ local function run(request)
         end
       end
     end
-    local blobs = recent and not (kinds or own_runs[last]) and #recent[2] - 2 or 0
+    local blobs = recent and not (kinds or own_bulks[last]) and #recent[2] - 2 or 0
     for i = 1, blobs do
       call.attach(recent[2][i + 2])
     end
@@ -70,7 +70,7 @@ local function run(request)
   if reply.gap then
     return reply
   end
-  rows.attach(keys, wants_object)
+  rows.attach(keys, wants_object, request.with_tasks)
   reply.entries = page
   if last == reply.head then
     reply.active, reply.usage = util.read_hash(K.opened), request.usage and util.read_hash(K.usage)

@@ -1,25 +1,26 @@
 -- commit: the only judge. For each decision, check the lease, the versions and the capacity; then
 -- write the decisions and the ledger, all or none, and end the lease.
 -- Reply  {results = [stored | waiting | refused | lost | ended | served | evicting], head}
---        For a run that was not stored as a whole, the result is a list.
+--        For a bulk that was not stored as a whole, the result is a list.
 local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
 local entries = require("queue.lua.lib.entries")
 local leases = require("queue.lua.lib.leases")
 local state = require("queue.lua.lib.state")
+local amounts = require("limits.lua.lib.amounts")
+local ledger = require("limits.lua.lib.ledger")
+local schedules = require("limits.lua.lib.schedules")
 local allocations = require("store.lua.lib.allocations")
-local amounts = require("store.lua.lib.amounts")
 local epoch = require("store.lua.lib.epoch")
 local evictions = require("store.lua.lib.evictions")
 local hooks = require("store.lua.lib.hooks")
-local ledger = require("store.lua.lib.ledger")
-local limits = require("store.lua.lib.limits")
 local log = require("store.lua.lib.log")
 local objects = require("store.lua.lib.objects")
-local preemptors = require("store.lua.lib.preemptors")
-local rates = require("store.lua.lib.rates")
 local reservations = require("store.lua.lib.reservations")
-local wait_queues = require("store.lua.lib.wait_queues")
 local workloads = require("store.lua.lib.workloads")
+local preemptors = require("waiting.lua.lib.preemptors")
+local room = require("waiting.lua.lib.room")
+local wait_queues = require("waiting.lua.lib.wait_queues")
 
 local NOTHING, HAND_BACK = {}, { to = "back" }
 local AFTER_DRIFT = {
@@ -34,6 +35,7 @@ local AFTER_DRIFT = {
 --   sequence     the queue's sequence number when the snapshot was taken
 --   as_expected  all has gone as the worker assumed, so far
 --   drifted      it has not, although the worker knew every allocation
+--   has_yielded  a waiter that fitted has given way to tasks
 --   assumed      the keys that earlier decisions were about. A later one has built on what the
 --                worker assumed for them, and their versions show that only if they were stored.
 --   serving      the lease of the control key `served_under`
@@ -53,7 +55,7 @@ local function is_current(batch, parts)
 end
 
 local function growth(part, allocation)
-  return rates.with_admission(amounts.growth(part.charges or NOTHING, allocation.held))
+  return ledger.with_admission(amounts.growth(part.charges or NOTHING, allocation.held))
 end
 
 -- What the parts would take, beyond what they hold.
@@ -73,7 +75,7 @@ local function store(part, allocation)
   if allocation.eviction and part.charges and not next(allocation.held) then
     allocation.eviction = nil
   end
-  workloads.set_held(allocation, part.charges or {})
+  room.set_held(allocation, part.charges or {})
   for cluster, most in pairs(part.unreserve or NOTHING) do
     reservations.unreserve(part.key, allocation, cluster, most)
   end
@@ -81,8 +83,8 @@ local function store(part, allocation)
     reservations.reserve(part.key, allocation, cluster, more)
   end
   objects.set_decision(part.key, call.blob(part.decision))
-  for _, admitted in ipairs(part.destination and hooks.admitted or NOTHING) do
-    admitted(part.key, part.destination)
+  if part.destination then
+    hooks.call("admitted", part.key, part.destination)
   end
 end
 
@@ -98,7 +100,8 @@ local function admit(batch, decide, parts)
     or preemptors.to_leave(decide.nominated, earlier and earlier.preemption)
   local fits = ledger.is_available(requested, to_leave)
   local may_wait = not fits or decide.takes_turn or decide.lacks_capacity
-  local rank = (may_wait or not decide.served_for and next(wait_queues.active()))
+  local has_rivals = meta.fields.waiting_tasks and next(requested) and not decide.has_preempted
+  local rank = (may_wait or has_rivals or not decide.served_for and next(wait_queues.active()))
     and wait_queues.rank(decide.priority, earlier, decide.front, decide.arrival)
   local behind = fits and decide.takes_turn
   if fits and rank and not (behind or decide.served_for) then
@@ -112,10 +115,22 @@ local function admit(batch, decide, parts)
     batch.as_expected, batch.drifted = false, batch.is_latest and not fits
   end
 
+  -- The worker cannot see the held tasks, so giving way to them is not a sign of a stale snapshot.
+  if stored and has_rivals then
+    stored =
+      not hooks.call("contesting", requested, decide.order or rank, to_leave, decide.served_for)
+    batch.has_yielded = batch.has_yielded or not stored
+  end
+  batch.has_stored = batch.has_stored or stored
+
   if stored then
-    rates.spend(requested)
-  else
-    rates.set_timer(requested, to_leave)
+    ledger.admit(requested)
+  end
+  for name, wanted in pairs(stored and NOTHING or requested) do
+    local _, at = ledger.shortage(name, { [ledger.RATE] = wanted[ledger.RATE] }, to_leave)
+    if at then
+      schedules.serve_at(at)
+    end
   end
 
   local wait = (not stored or decide.lacks_capacity)
@@ -132,10 +147,10 @@ local function admit(batch, decide, parts)
         store(part, held[i])
       end
       allocations.save(part.key, held[i])
-      hooks.emit(part.key)
+      hooks.call("changed", part.key)
     elseif stored and part.is_peer then
       objects.renew_version(part.key)
-      hooks.emit(part.key)
+      hooks.call("changed", part.key)
     end
   end
 
@@ -158,7 +173,7 @@ end
 local function settle_unleased(part, priority, cause, ending)
   local entry = entries.load(part.key)
   local idle = entry and (entry.state == "parked" or entry.state == "backoff")
-    or entry and part.is_newcomer and entry.state == "ready"
+    or entry and part.is_untried and entry.state == "ready"
   if ending and (idle or not entry) then
     state.make_parked(part.key, entry or entries.new(priority, entries.RECHECK), cause, ending)
   elseif idle then
@@ -183,8 +198,8 @@ local function move_others(decide, lease)
   for _, key in ipairs(decide.promoted or NOTHING) do
     workloads.cycle_now(key, "gang_scheduled")
   end
-  if decide.turn_holders then
-    workloads.record_turn(decide.turn_holders)
+  if decide.turn_recorders then
+    workloads.record_turn(decide.turn_recorders)
   end
   if decide.may_displace then
     wait_queues.ask_to_serve(wait_queues.CONTROL_KEY)
@@ -212,7 +227,7 @@ function operations.decide(batch, decide, lease)
   if result == "stored" then
     move_others(decide, lease)
   elseif result == "waiting" and decide.served_for then
-    if decide.is_newcomer or not entries.load(decide.key) then
+    if decide.is_untried or not entries.load(decide.key) then
       settle_unleased(decide, decide.priority, decide.served_for, decide.ending_if_waiting)
     end
   end
@@ -239,16 +254,23 @@ function operations.evict(batch, evict)
   return "refused"
 end
 
+function operations.keep_room(_, operation)
+  hooks.call("offered", operation.nominations)
+  return "served"
+end
+
 function operations.finish_serving(batch, serving, lease)
   for _, waiter in ipairs(serving.failed) do
     workloads.recheck(waiter[1], waiter[2], "attempt_failed")
   end
-  local complete = serving.complete and batch.as_expected and batch.is_valid
+  local is_over = serving.complete or (batch.has_yielded and not batch.has_stored)
+  local complete = is_over and batch.as_expected and batch.is_valid
   for name, activation in pairs(complete and serving.activations or NOTHING) do
     wait_queues.deactivate(name, activation)
   end
+  hooks.call("offered")
   if serving.again_at then
-    limits.serve_at(serving.again_at)
+    schedules.serve_at(serving.again_at)
   end
   -- With a drift, trying again at once would end the same way for ever.
   leases.close(
@@ -284,22 +306,22 @@ local function carry_out(batch, operation)
   return result
 end
 
-local function decide_run(batch, run)
-  local runs = require("store.lua.lib.runs")
-  runs.unpack(run)
-  if batch.is_valid and runs.store(run, batch.assumed) then
+local function decide_in_bulk(batch, bulk)
+  local bulks = require("store.lua.lib.bulks")
+  bulks.unpack(bulk)
+  if batch.is_valid and bulks.store(bulk, batch.assumed) then
     return "stored"
   end
   local results = {}
-  for i = 1, #run.keys do
-    results[i] = carry_out(batch, runs.decide_at(run, i))
+  for i = 1, #bulk.keys do
+    results[i] = carry_out(batch, bulks.decide_at(bulk, i))
   end
   return results
 end
 
 local function run(request)
   log.begin(request.nonce, request.seen)
-  limits.fire_timers() -- If the leader is late, a newcomer must still not pass the waiters.
+  schedules.fire_timers() -- If the leader is late, a newcomer must still not pass the waiters.
   local batch = {
     is_valid = log.has(request.position)
       and request.epoch == epoch.current()
@@ -311,7 +333,10 @@ local function run(request)
   }
   local results = {}
   for i, operation in ipairs(request.operations) do
-    results[i] = (operation.op == "decide_run" and decide_run or carry_out)(batch, operation)
+    results[i] = (operation.op == "decide_in_bulk" and decide_in_bulk or carry_out)(
+      batch,
+      operation
+    )
   end
   call.flush()
   return { results = results, head = log.head() }

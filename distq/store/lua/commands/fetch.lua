@@ -3,7 +3,6 @@
 local K = require("keys")
 local objects = require("store.lua.lib.objects")
 local rows = require("store.lua.lib.rows")
-local selectors = require("store.lua.lib.selectors")
 
 local POLICIES_PER_PAGE = 500
 
@@ -22,23 +21,12 @@ function operations.fetch_policies(request, reply)
   return keys
 end
 
--- Adds signatures.
-function operations.fetch_signatures(request, reply)
-  reply.signatures = {}
-  for _, label in ipairs(request.labels) do
-    selectors.add_signatures(label, reply.signatures)
-  end
-  return {}
-end
-
 -- Adds more, the keys whose rows did not fit.
-function operations.fetch_buckets(request, reply)
+function operations.fetch_throttles(request, reply)
   local keys = {}
   reply.more = {}
-  for _, bucket in ipairs(request.buckets) do
-    for _, key in ipairs(selectors.in_bucket(bucket)) do
-      table.insert(#keys < POLICIES_PER_PAGE and keys or reply.more, key)
-    end
+  for key in pairs(require("limits.lua.lib.selection").rules_in(request.fields)) do
+    table.insert(#keys < POLICIES_PER_PAGE and keys or reply.more, key)
   end
   return keys
 end
@@ -58,7 +46,7 @@ end
 
 local function run(request)
   local reply = rows.moment()
-  rows.attach(operations[request.op](request, reply))
+  rows.attach(operations[request.op](request, reply), nil, true)
   return reply
 end
 

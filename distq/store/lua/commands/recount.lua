@@ -7,9 +7,10 @@ local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local allocations = require("store.lua.lib.allocations")
 local epoch = require("store.lua.lib.epoch")
+local hooks = require("store.lua.lib.hooks")
 local log = require("store.lua.lib.log")
 local objects = require("store.lua.lib.objects")
-local workloads = require("store.lua.lib.workloads")
+local room = require("waiting.lua.lib.room")
 
 local function run(request)
   local is_needed = request.repairs or not epoch.is_counted()
@@ -20,12 +21,13 @@ local function run(request)
   for _, correction in ipairs(request.corrections) do
     if correction.version == objects.version(correction.key) then
       local allocation = allocations.load(correction.key)
-      workloads.set_held(allocation, correction.charges)
+      room.set_held(allocation, correction.charges)
       allocations.save(correction.key, allocation)
     end
   end
   if request.last then
     meta.set("counted", request.epoch)
+    hooks.call("recounting")
   end
   call.flush()
   return { head = log.head() }

@@ -6,10 +6,10 @@
 local K = require("keys")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
+local ledger = require("limits.lua.lib.ledger")
 local indexes = require("store.lua.lib.indexes")
-local ledger = require("store.lua.lib.ledger")
 local log = require("store.lua.lib.log")
-local wait_queues = require("store.lua.lib.wait_queues")
+local room = require("waiting.lua.lib.room")
 
 local operations = {}
 
@@ -26,7 +26,7 @@ function operations.correct_usage(request)
     ledger.account(name).bad_usage = false
     ledger.add_usage(drift.column, { [name] = drift.missing }, 1)
     ledger.add_usage(drift.column, { [name] = drift.excess }, -1)
-    wait_queues.freed({ [name] = drift.excess })
+    room.freed({ [name] = drift.excess })
   end
 end
 

@@ -3,8 +3,8 @@
 local meta = require("redis.lua.lib.meta")
 local allocations = require("store.lua.lib.allocations")
 local objects = require("store.lua.lib.objects")
-local wait_queues = require("store.lua.lib.wait_queues")
 local workloads = require("store.lua.lib.workloads")
+local wait_queues = require("waiting.lua.lib.wait_queues")
 
 local actions = {}
 

@@ -16,7 +16,7 @@ function operations.scan(request, reply)
   reply.next = util.scan("HSCAN", K.versions, request.cursor, function(key)
     keys[#keys + 1] = key
   end)
-  rows.attach(keys)
+  rows.attach(keys, nil, request.with_tasks)
 end
 
 function operations.scan_admissions(request, reply)

@@ -15,6 +15,8 @@ local SEARCHED = {
   limits = K.limits,
   usage = K.usage,
   groups = K.groups,
+  tasks = K.tasks,
+  wait_counts = K.wait_counts,
 }
 
 local function has_any(value, blobs)
@@ -47,16 +49,31 @@ function operations.find(request, reply)
   reply.cursor = tostring(page[1])
 end
 
+-- A wait queue's waiters are in two sets: those that need a cycle, and the held tasks.
+local function count_in_lines(from, to)
+  return redis.call("ZLEXCOUNT", K.lines, from, to)
+    + redis.call("ZLEXCOUNT", K.task_lines, from, to)
+end
+
+local function first_in_lines(from, to, limit)
+  local members = redis.call("ZRANGEBYLEX", K.lines, from, to, "LIMIT", 0, limit)
+  for _, member in ipairs(redis.call("ZRANGEBYLEX", K.task_lines, from, to, "LIMIT", 0, limit)) do
+    members[#members + 1] = member
+  end
+  table.sort(members, util.is_before)
+  return { unpack(members, 1, math.min(limit, #members)) }
+end
+
 local function length_of(name)
-  return redis.call("ZLEXCOUNT", K.lines, "(" .. name .. " ", "(" .. name .. " \255")
+  return count_in_lines("(" .. name .. " ", "(" .. name .. " \255")
 end
 
 -- Adds lengths, and cursor.
 function operations.measure_wait_queues(request, reply)
-  local name = request.cursor or ""
+  local name = request.cursor or "@since"
   reply.lengths = {}
   for _ = 1, WAIT_QUEUES_PER_PAGE do
-    local first = redis.call("ZRANGEBYLEX", K.lines, "(" .. name .. " \255", "+", "LIMIT", 0, 1)[1]
+    local first = first_in_lines("(" .. name .. " \255", "+", 1)[1]
     name = first and string.match(first, "^%S+") or "0"
     if not first then
       break
@@ -70,13 +87,12 @@ end
 function operations.read_wait_queue(request, reply)
   local start = "(" .. request.name .. " "
   local after = start .. (request.after or "")
-  local last = start .. "\255"
-  local members = redis.call("ZRANGEBYLEX", K.lines, after, last, "LIMIT", 0, request.limit)
+  local members = first_in_lines(after, start .. "\255", request.limit)
   for i, member in ipairs(members) do
     members[i] = string.sub(member, #start)
   end
   reply.members, reply.length = util.or_nil(members), length_of(request.name)
-  reply.ahead = redis.call("ZLEXCOUNT", K.lines, start, after)
+  reply.ahead = count_in_lines(start, after)
 end
 
 -- Adds with_waiters (those of the wait queues that have any) and parked (how many keys are).

@@ -5,17 +5,17 @@ local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local entries = require("queue.lua.lib.entries")
 local state = require("queue.lua.lib.state")
+local schedules = require("limits.lua.lib.schedules")
 local allocations = require("store.lua.lib.allocations")
-local arrivals = require("store.lua.lib.arrivals")
 local epoch = require("store.lua.lib.epoch")
 local hooks = require("store.lua.lib.hooks")
-local limits = require("store.lua.lib.limits")
 local log = require("store.lua.lib.log")
 local objects = require("store.lua.lib.objects")
 local reservations = require("store.lua.lib.reservations")
-local selectors = require("store.lua.lib.selectors")
-local wait_queues = require("store.lua.lib.wait_queues")
 local workloads = require("store.lua.lib.workloads")
+local arrivals = require("waiting.lua.lib.arrivals")
+local room = require("waiting.lua.lib.room")
+local wait_queues = require("waiting.lua.lib.wait_queues")
 
 local DEFERRED_MS = 30000
 
@@ -45,7 +45,9 @@ end
 local operations = {}
 
 function operations.write_quietly(write)
-  redis.call("HSET", K.objects, write.key, call.blob(write.manifest))
+  if redis.call("HEXISTS", K.objects, write.key) == 1 then -- A task with no cycle has none.
+    redis.call("HSET", K.objects, write.key, call.blob(write.manifest))
+  end
 end
 
 function operations.write_configuration(write)
@@ -64,18 +66,18 @@ function operations.write_configuration(write)
     meta.set(field, value)
   end
   if write.recount then
-    meta.set("epoch", log.nonce)
-    selectors.update(write.old_selectors, write.selectors)
+    epoch.raise(log.nonce, unpack(write.uncounted or {}))
   end
   if write.serves_shares then
     wait_queues.activate_shares("policy_changed", true)
   end
   if account then
-    limits.set(key, account)
+    schedules.set(key, account)
     if account.usage_growth then
       reservations.note_report(key, account.usage_growth)
     end
   end
+  hooks.call("configured", write)
 end
 
 function operations.write_workload(write)
@@ -101,7 +103,7 @@ function operations.write_workload(write)
   if write.implied_gang and objects.version(write.implied_gang[1]) == "" then
     objects.put(write.implied_gang[1], call.blob(write.implied_gang[2]))
   end
-  workloads.set_held(allocation, write.charges or {})
+  room.set_held(allocation, write.charges or {})
   allocations.save(key, allocation)
   queue(write)
   for _, gang in ipairs(write.gangs or {}) do
@@ -114,17 +116,6 @@ function operations.enqueue_deferred(write)
   if entry and entry.state == "parked" and entry.attempts == 0 then
     state.make_ready(write.key, entry, "added")
   end
-end
-
-local function is_kept_by_a_bridge(write)
-  if write.op == "write_workload" and not write.manifest then
-    for _, deleting in ipairs(hooks.deleting) do
-      if deleting(write.key) then
-        return true
-      end
-    end
-  end
-  return false
 end
 
 local function is_plainly_new(write)
@@ -146,7 +137,7 @@ local function add_all(writes)
     manifests[2 * i - 1], manifests[2 * i] = write.key, call.blob(write.manifest)
     versions[2 * i - 1], versions[2 * i] = write.key, log.nonce
   end
-  for _, hash in ipairs({ K.versions, K.claims, K.entries }) do
+  for _, hash in ipairs({ K.versions, K.claims, K.entries, K.tasks }) do
     for _, found in ipairs(redis.call("HMGET", hash, unpack(keys))) do
       if found then
         return false
@@ -172,7 +163,7 @@ local function run(request)
   local stale, same_epoch = {}, request.epoch == epoch.current()
   local is_done = same_epoch and request.operations[2] and add_all(request.operations)
   for i, write in ipairs(is_done and {} or request.operations) do
-    if not is_kept_by_a_bridge(write) then
+    if not (write.op == "write_workload" and hooks.call("writing", write)) then
       if not write.version or (same_epoch and write.version == objects.version(write.key)) then
         operations[write.op](write)
       else

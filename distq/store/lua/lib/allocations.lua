@@ -10,7 +10,7 @@
 -- An allocation that does not decode counts as empty, so that its key can still be deleted.
 local K = require("keys")
 local util = require("redis.lua.lib.util")
-local amounts = require("store.lua.lib.amounts")
+local amounts = require("limits.lua.lib.amounts")
 local log = require("store.lua.lib.log")
 
 local NOTHING = {}
@@ -49,6 +49,10 @@ local function decode(text)
   }
 end
 
+function allocations.new()
+  return { held = {}, reserved = {}, reserved_at = {} }
+end
+
 function allocations.load(key)
   local text = redis.call("HGET", K.claims, key)
   if text then
@@ -57,10 +61,13 @@ function allocations.load(key)
       return allocation
     end
   end
-  return { held = {}, reserved = {}, reserved_at = {}, stored = text }
+  local allocation = allocations.new()
+  allocation.stored = text
+  return allocation
 end
 
-function allocations.save(key, allocation)
+-- log.lua explains `is_quiet`.
+function allocations.save(key, allocation, is_quiet)
   local wait = allocation.wait
   local fields = {
     held = util.or_nil(allocation.held),
@@ -85,7 +92,7 @@ function allocations.save(key, allocation)
   else
     return
   end
-  log.add(key, "touched")
+  log.add(key, "touched", is_quiet)
 end
 
 return allocations

@@ -1,14 +1,14 @@
 -- The first phase of a preemption: victims are marked, and a bridge is told. What they hold is free
 -- only once they have really ended.
 --
--- An allocation's `eviction` is {by, reason, begun, refusal, until}: see quota/ledger.py.
+-- An allocation's `eviction` is {by, reason, begun, refusal, until}: see limits/ledger.py.
+local amounts = require("limits.lua.lib.amounts")
+local ledger = require("limits.lua.lib.ledger")
 local allocations = require("store.lua.lib.allocations")
-local amounts = require("store.lua.lib.amounts")
 local hooks = require("store.lua.lib.hooks")
-local ledger = require("store.lua.lib.ledger")
 local objects = require("store.lua.lib.objects")
-local preemptors = require("store.lua.lib.preemptors")
-local wait_queues = require("store.lua.lib.wait_queues")
+local preemptors = require("waiting.lua.lib.preemptors")
+local wait_queues = require("waiting.lua.lib.wait_queues")
 
 local evictions = {}
 
@@ -54,23 +54,22 @@ function evictions.begin(evict)
     own.wait.preemption = { kept = evict.kept, victims = next(reasons) and reasons or nil }
     preemptors.add(evict.key, own.wait.preemption)
     allocations.save(evict.key, own)
-    hooks.emit(evict.key)
+    hooks.call("changed", evict.key)
     if not next(reasons) then
       wait_queues.activate_shares("quota_freed") -- Those that it counts on may have ended.
     end
   end
   for key, allocation in pairs(victims) do
     allocation.eviction = { by = evict.key, reason = reasons[key] }
-    for _, evicting in ipairs(hooks.evicting) do
-      allocation.eviction.begun = evicting(key) or allocation.eviction.begun
-    end
+    allocation.eviction.begun = hooks.call("evicting", key) or nil
     allocations.save(key, allocation)
-    hooks.emit(key)
+    hooks.call("changed", key)
   end
   return true
 end
 
--- A bridge cannot evict it. It is left alone until then, and its preemptor looks for others.
+-- A bridge cannot evict this victim. It is left alone until then, and its preemptor looks for
+-- others.
 function evictions.refuse(key, why, left_alone_until)
   local allocation = allocations.load(key)
   local mark = allocation.eviction
@@ -80,7 +79,7 @@ function evictions.refuse(key, why, left_alone_until)
     local preemptor = allocations.load(mark.by)
     wait_queues.end_preemption(mark.by, preemptor.wait)
     allocations.save(mark.by, preemptor)
-    hooks.emit(mark.by)
+    hooks.call("changed", mark.by)
   end
   mark.refusal, mark["until"] = why, left_alone_until
   allocations.save(key, allocation)

@@ -1,25 +1,42 @@
--- Where a bridge's Lua joins the store. Each hook is a list of functions.
+-- Where tasks and bridges join the store's scripts. Each hook is a list of functions.
 local hooks = {
-  -- (key, destination) A decision that names somewhere to take the workload was stored.
+  -- (key, cluster) A decision was stored that admits a workload which is to be delivered.
   admitted = {},
   -- (key) What would be reported about the key has changed.
   changed = {},
-  -- (key) Somebody deletes the object. Returns true to keep it for now, with all that it holds:
-  -- the bridge will call `workloads.remove` once the work has really ended.
-  deleting = {},
-  -- (key) It is a victim. Returns true if the bridge begins to stop it, and cannot go back on that.
+  -- (account) Room was freed. (account) Its limits may have risen.
+  freed = {},
+  raised = {},
+  -- (nominations) Waiters that need a cycle have had their offer, or have left their lines.
+  offered = {},
+  -- (requested, rank, to_leave, is_served) Returns true if tasks have a better claim to that room.
+  contesting = {},
+  -- (write) A policy or a cluster was written.
+  configured = {},
+  -- (write) A workload is about to be written or deleted. Returns true if that is taken care of.
+  writing = {},
+  -- () A worker waits for the recount.
+  recounting = {},
+  -- (key) The workload is a victim. Returns true if it is being stopped, with no going back.
   evicting = {},
+  -- (reply) The leader fires the timers. It may add to `warnings`, and set `more` or `wake_at`.
+  ticking = {},
   -- (backlog) Adds to its counts `due` and `undelivered`, and may set `stale`.
   backlog = {},
-  -- Not functions, but {command, key, check}. The audit scans the key with that command, and calls
+  -- (parts) Adds {command, key, check}. The audit scans the key with that command, and calls
   -- check(field, report).
   audits = {},
+  -- By name, a function that loads a runner: see tasks/lua/lib/runners.lua.
+  runners = {},
 }
 
-function hooks.emit(key)
-  for _, changed in ipairs(hooks.changed) do
-    changed(key)
+-- Returns whether any of the functions returned something true.
+function hooks.call(name, ...)
+  local result = false
+  for _, hook in ipairs(hooks[name]) do
+    result = hook(...) or result
   end
+  return result
 end
 
 return hooks

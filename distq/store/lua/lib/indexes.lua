@@ -2,7 +2,7 @@
 -- Each function returns the member's key, and what is wrong with it, if anything.
 local allocations = require("store.lua.lib.allocations")
 local reservations = require("store.lua.lib.reservations")
-local wait_queues = require("store.lua.lib.wait_queues")
+local wait_queues = require("waiting.lua.lib.wait_queues")
 
 local indexes = {}
 

@@ -1,8 +1,8 @@
 -- The log of what changed.
 --
 --   log     stream  one entry for each call that changed something
---   recent  stream  for the last few entries that stored runs (see runs.lua), under the same ids:
---                   the entry without the runs' keys, the time, and each run's index and rows.
+--   recent  stream  for the last few entries that stored bulks (see bulks.lua), under the same ids:
+--                   the entry without the bulks' keys, the time, and each bulk's index and rows.
 --                   It is only a cache, which spares every other process a look-up of each key.
 --
 -- An entry names keys and not their rows, so a reader fetches each key's newest state. Its id is
@@ -19,7 +19,7 @@ local RECENT_KEEPS, RECENT_MS = "100", "10000"
 
 local log = {}
 local entry, listed, notes = { put = {}, removed = {}, touched = {} }, {}, 0
-local run_keys, run_fields = {}, {}
+local bulk_keys, bulk_fields, concerns_cycles = {}, {}, false
 
 -- A command that sets versions begins with this. The nonce is random, and is also their new value.
 -- `seen` is how many changes a worker had read when it decided.
@@ -32,23 +32,25 @@ function log.begin_anyway()
   log.nonce = log.nonce or table.concat(call.server_time)
 end
 
--- `how` is put, removed, or touched (its decision or allocation changed, not the object).
-function log.add(key, how)
-  if how ~= "touched" or not listed[key] then
-    listed[key] = true
+-- `how` is put, removed, or touched (its decision or allocation changed, not the object). A change
+-- that `is_quiet` can outdate no decision, so the leader is not woken for it.
+function log.add(key, how, is_quiet)
+  if listed[key] ~= how and (how ~= "touched" or not listed[key]) then
+    listed[key], concerns_cycles = how, concerns_cycles or not is_quiet
     table.insert(entry[how], key)
   end
 end
 
-function log.add_run(keys, index, rows)
+function log.add_bulk(keys, index, rows)
   for _, key in ipairs(keys) do
-    run_keys[#run_keys + 1] = key
+    bulk_keys[#bulk_keys + 1] = key
   end
-  run_fields[#run_fields + 1] = index
-  run_fields[#run_fields + 1] = rows
+  concerns_cycles = true
+  bulk_fields[#bulk_fields + 1] = index
+  bulk_fields[#bulk_fields + 1] = rows
 end
 
--- `what` is admitted or expired: see admissions.lua.
+-- `what` is admitted or expired: see rate.lua.
 function log.note(what, member)
   entry[what] = entry[what] or {}
   table.insert(entry[what], member)
@@ -74,32 +76,48 @@ function log.has(id)
   return id == log.head() or redis.call("XRANGE", K.log, id, id)[1] ~= nil
 end
 
--- The last entry that the requeuer has dealt with.
+-- The last entry that the requeuer has dealt with. It need not deal with the quiet ones.
 function log.cursor()
-  return meta.fields.cursor or "0-0"
+  local cursor = meta.fields.cursor or "0-0"
+  local is_done = tonumber(string.match(cursor, "^%d+")) >= (tonumber(meta.fields.changed) or 1 / 0)
+  return is_done and log.head() or cursor
 end
 
 call.on_flush(function()
-  local count = #entry.put + #entry.removed + #entry.touched + #run_keys + notes
+  local count = #entry.put + #entry.removed + #entry.touched + #bulk_keys + notes
   if count == 0 then
     return
   end
   entry.after = log.head()
   count = count + log.length()
+  local changed = meta.fields.changed or log.length()
+  meta.set("changed", concerns_cycles and count or changed)
   log.begin_anyway()
   meta.set("head", util.int(count) .. "-" .. log.nonce)
-  if run_keys[1] then
+  if bulk_keys[1] then
     local rest, now = cjson.encode(entry), util.int(call.now)
-    redis.pcall("XADD", K.recent, "MAXLEN", RECENT_KEEPS, log.head(), rest, now, unpack(run_fields))
+    redis.pcall(
+      "XADD",
+      K.recent,
+      "MAXLEN",
+      RECENT_KEEPS,
+      log.head(),
+      rest,
+      now,
+      unpack(bulk_fields)
+    )
     redis.call("PEXPIRE", K.recent, RECENT_MS)
     for _, key in ipairs(entry.touched) do
-      run_keys[#run_keys + 1] = key
+      bulk_keys[#bulk_keys + 1] = key
     end
-    entry.touched, run_keys, run_fields = run_keys, {}, {}
+    entry.touched, bulk_keys, bulk_fields = bulk_keys, {}, {}
   end
   local oldest = math.max(count - LOG_KEEPS - 2 * redis.call("HLEN", K.versions), 0)
   redis.call("XADD", K.log, "MINID", util.int(oldest), log.head(), "changes", cjson.encode(entry))
-  util.notify(K.bell)
+  if concerns_cycles then
+    util.notify(K.bell)
+  end
+  concerns_cycles = false
   entry, listed, notes = { put = {}, removed = {}, touched = {} }, {}, 0
 end)
 

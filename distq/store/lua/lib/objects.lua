@@ -1,10 +1,12 @@
--- The stored objects and their decisions. Both are msgpack, and opaque here.
+-- The stored objects and their decisions. They are opaque here: msgpack if Python wrote them, and
+-- JSON if a script did.
 --
 --   objects    hash  key -> manifest
---   versions   hash  key -> the nonce of the last call that changed its object or decision
+--   versions   hash  key -> the nonce of the last call that changed its object or decision. A task
+--                    that needs no cycle has no object here, and its version begins with "t".
 --   decisions  hash  key -> decision
 --   groups     zset  "group key", in text order: the policies, each workload's observed
---                    decisions, and the members of the gangs that a bridge makes
+--                    decisions, and the members of the gangs of tasks
 local K = require("keys")
 local log = require("store.lua.lib.log")
 

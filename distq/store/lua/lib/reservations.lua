@@ -11,12 +11,11 @@ local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
-local entries = require("queue.lua.lib.entries")
-local state = require("queue.lua.lib.state")
+local bell = require("queue.lua.lib.bell")
+local amounts = require("limits.lua.lib.amounts")
+local ledger = require("limits.lua.lib.ledger")
 local allocations = require("store.lua.lib.allocations")
-local amounts = require("store.lua.lib.amounts")
-local ledger = require("store.lua.lib.ledger")
-local wait_queues = require("store.lua.lib.wait_queues")
+local room = require("waiting.lua.lib.room")
 
 local RESERVATIONS_PER_CALL = 300
 local CLUSTERS_PER_SWEEP, SWEEP_EVERY_MS = 300, 500
@@ -24,7 +23,7 @@ local CLUSTERS_PER_SWEEP, SWEEP_EVERY_MS = 300, 500
 local reservations = {}
 
 function reservations.member(cluster, key, allocation)
-  return cluster .. " " .. entries.sortable(allocation.reserved_at[cluster]) .. " " .. key
+  return cluster .. " " .. util.sortable(allocation.reserved_at[cluster]) .. " " .. key
 end
 
 function reservations.reserve(key, allocation, cluster, more)
@@ -42,7 +41,7 @@ end
 function reservations.list_all(keys, reservers)
   local members, n = {}, 0
   for cluster, positions in pairs(reservers) do
-    local start = cluster .. " " .. entries.sortable(call.now) .. " "
+    local start = cluster .. " " .. util.sortable(call.now) .. " "
     for _, position in ipairs(positions) do
       members[n + 1], members[n + 2], n = "0", start .. keys[position], n + 2
     end
@@ -64,7 +63,7 @@ function reservations.unreserve(key, allocation, cluster, most)
       redis.call("ZREM", K.reservations, reservations.member(cluster, key, allocation))
       allocation.reserved[cluster], allocation.reserved_at[cluster] = nil, nil
     end
-    wait_queues.freed({ [cluster] = freed })
+    room.freed({ [cluster] = freed })
   end
   return freed
 end
@@ -137,7 +136,7 @@ function reservations.absorb_reports()
       steps_left = steps_left - 1
       if steps_left == 0 then
         redis.call("HSET", K.reports, cluster, cjson.encode(report))
-        state.wake_leader_by(call.now)
+        bell.ring_by(call.now)
         return true
       end
     end

@@ -9,8 +9,19 @@ local ROWS_PER_COMMAND = 1000
 
 local rows = {}
 
--- `wants_object` says which keys' objects to send, if not all.
-function rows.attach(keys, wants_object)
+-- A task that needs no cycle is its own object, and its tenant's turn stands for the decision.
+local function row_of_task(key)
+  local text = redis.call("HGET", K.tasks, key) or "{}"
+  local decodes, tenant = pcall(function()
+    local place = cjson.decode(text).place
+    return place and string.match(place.path, " (~%S+)")
+  end)
+  return text, decodes and tenant and redis.call("ZSCORE", K.task_turns, tenant)
+end
+
+-- `wants_object` says which keys' objects to send, if not all. Tasks that need no cycle have theirs
+-- only `with_tasks`, since a worker needs no more than what they hold.
+function rows.attach(keys, wants_object, with_tasks)
   local attach = call.attach
   for first = 1, #keys, ROWS_PER_COMMAND do
     local some = { unpack(keys, first, math.min(first + ROWS_PER_COMMAND - 1, #keys)) }
@@ -25,10 +36,14 @@ function rows.attach(keys, wants_object)
     for i, key in ipairs(some) do
       local is_wanted = wanted[taken + 1] == key
       taken = is_wanted and taken + 1 or taken
+      local object, decision = is_wanted and objects[taken], decisions[i]
+      if with_tasks and versions[i] and string.find(versions[i], "^t") then
+        object, decision = row_of_task(key)
+      end
       attach(key)
       attach(versions[i])
-      attach(is_wanted and objects[taken])
-      attach(decisions[i])
+      attach(object)
+      attach(decision)
       attach(allocations[i])
     end
   end
@@ -44,6 +59,10 @@ function rows.moment()
     counted = epoch.is_counted(),
     sequence = meta.number("tick"),
     objects = redis.call("HLEN", K.versions),
+    has_tasks = meta.fields.listed_tasks ~= nil,
+    has_plugins = meta.fields.has_plugins ~= nil,
+    recounting = meta.fields.recounting ~= nil,
+    paused = meta.fields.paused == "1",
     shadow = meta.fields.bridge == "shadow",
   }
 end

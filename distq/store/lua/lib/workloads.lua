@@ -1,28 +1,19 @@
--- What the commands, and the bridges' Lua, do to a workload or gang as a whole.
+-- What the commands, and tasks, do to a workload or gang as a whole.
+local meta = require("redis.lua.lib.meta")
 local entries = require("queue.lua.lib.entries")
 local state = require("queue.lua.lib.state")
 local allocations = require("store.lua.lib.allocations")
-local amounts = require("store.lua.lib.amounts")
-local ledger = require("store.lua.lib.ledger")
 local objects = require("store.lua.lib.objects")
 local reservations = require("store.lua.lib.reservations")
-local wait_queues = require("store.lua.lib.wait_queues")
+local room = require("waiting.lua.lib.room")
+local wait_queues = require("waiting.lua.lib.wait_queues")
 
 local workloads = {}
 
--- It holds these charges from now on, whether or not they fit. The caller saves the allocation.
-function workloads.set_held(allocation, charges)
-  if next(allocation.held) then
-    wait_queues.freed(amounts.growth(allocation.held, charges))
-    ledger.add_usage("used", allocation.held, -1)
-  end
-  ledger.add_usage("used", charges, 1)
-  allocation.held = charges
-end
-
--- It names a share, and so has its place in line from the start. The caller saves the allocation.
-function workloads.join_share(allocation)
-  allocation.arrival = allocation.arrival or entries.next_sequence()
+-- A workload that names a share has its place in line from the start. The caller saves the
+-- allocation.
+function workloads.join_share(allocation, arrival)
+  allocation.arrival = allocation.arrival or arrival or meta.next_sequence()
 end
 
 -- The caller saves the allocation.
@@ -33,7 +24,7 @@ function workloads.leave_share(allocation)
   allocation.arrival, allocation.eviction = nil, nil
 end
 
--- It no longer waits or reserves. The caller saves the allocation.
+-- The workload no longer waits or reserves. The caller saves the allocation.
 function workloads.reset(key, allocation)
   wait_queues.set_wait(key, allocation, nil)
   workloads.leave_share(allocation)
@@ -50,11 +41,11 @@ function workloads.dequeue(key)
   end
 end
 
--- It has ended: free what it held, and leave no trace of it.
+-- The workload has ended: free what it held, and leave no trace of it.
 function workloads.remove(key)
   local allocation = allocations.load(key)
   workloads.reset(key, allocation)
-  workloads.set_held(allocation, {})
+  room.set_held(allocation, {})
   objects.remove(key)
   allocations.save(key, allocation)
   workloads.dequeue(key)
@@ -83,9 +74,9 @@ function workloads.cycle_now(key, cause)
   return is_parked
 end
 
--- Their tenant has just had a turn. It is the same for all, so they keep their order.
+-- These waiters' tenant has just had a turn. All get the same, so they keep their order.
 function workloads.record_turn(keys)
-  local turn = entries.next_sequence()
+  local turn = meta.next_sequence()
   for _, key in ipairs(keys) do
     local allocation = allocations.load(key)
     if allocation.wait then

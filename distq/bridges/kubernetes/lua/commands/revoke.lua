@@ -11,7 +11,7 @@ local epoch = require("store.lua.lib.epoch")
 local log = require("store.lua.lib.log")
 local objects = require("store.lua.lib.objects")
 local reservations = require("store.lua.lib.reservations")
-local workloads = require("store.lua.lib.workloads")
+local room = require("waiting.lua.lib.room")
 
 local function run(request)
   local key = request.key
@@ -24,7 +24,7 @@ local function run(request)
   end
   log.begin(request.nonce)
   local allocation = allocations.load(key)
-  workloads.set_held(allocation, request.charges)
+  room.set_held(allocation, request.charges)
   for cluster, most in pairs(request.unreserve) do
     reservations.unreserve(key, allocation, cluster, most)
   end

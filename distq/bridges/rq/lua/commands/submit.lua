@@ -1,105 +1,88 @@
--- submit: store RQ's record of each job and, if it is due, distq's object, in one step.
--- Reply  {taken, deferred: positions from 0}; or {unchecked}
+-- submit: store RQ's record of each job and its task, and admit those that have room, in one step.
+-- Reply  {statuses = each job's in RQ, or "kept" if the job that has its id stays}; or, with
+--        nothing stored, {refused = why, position = which, from 0}
+local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
-local entries = require("queue.lua.lib.entries")
-local log = require("store.lua.lib.log")
-local holding = require("bridges.rq.lua.lib.holding")
-local jobs = require("bridges.rq.lua.lib.jobs")
-local later = require("bridges.rq.lua.lib.later")
+local lifecycle = require("tasks.lua.lib.lifecycle")
 local records = require("bridges.rq.lua.lib.records")
 
-local ANY_THAT_IS_NOT_RUNNING = "*"
-local SOONER_THAN_A_ROUND_MS = 1000
-
--- A run writes its end into whichever record has its id. So unless the id is unused, the caller
--- must have looked for a run, and must name what it saw.
-local function is_free(new, record, earlier)
-  if record.status == "" and not (earlier and jobs.is_released(new.key, earlier)) then
-    return true
-  elseif new.replaces == ANY_THAT_IS_NOT_RUNNING then
-    return record.status ~= "started"
-  end
-  return new.replaces == record.status .. " " .. (records.get(record, "created_at") or "")
+local function task_of(new, request)
+  return {
+    key = new.key,
+    spec = new.spec,
+    runner = "rq",
+    prefix = request.prefix,
+    ungated = request.ungated,
+  }
 end
 
--- Returns the part of its link that still holds.
-local function make_way(new, record, earlier)
-  local key = record.status ~= "" and records.distq_key(record) or new.key
-  earlier = key == new.key and earlier or jobs.load(key, record.prefix)
-  if earlier then
-    local takes_its_place = record.status == "created" and earlier.gang == new.record.gang
-    jobs.finish(key, earlier, record.status ~= "finished" and not takes_its_place)
+-- Returns "free", "resent", "kept", or why the job is refused.
+local function judge(new, request)
+  local task = task_of(new, request)
+  if
+    meta.fields.require_throttle == "1"
+    and not require("tasks.lua.lib.routes").under_throttles(task).accounts[1]
+  then
+    return "unthrottled"
+  elseif
+    records.of(task).status == ""
+    and not (
+      new.is_named
+      and redis.call("HEXISTS", K.versions, new.key) + redis.call("HEXISTS", K.tasks, new.key) > 0
+    )
+  then
+    return "free"
   end
-  if not records.withdraw(record) and earlier and earlier.on then
-    redis.call("LREM", records.queue_key(record, earlier.on), 1, record.id)
-  end
-  local link = new.again and records.read_link(record) or nil
-  redis.call("DEL", record.key, records.dependencies_key(record))
-  if not new.again then
-    redis.call("DEL", records.key(record.prefix, "results", record.id))
-  end
-  return link
+  new.replaces = true
+  return require("bridges.rq.lua.lib.ids").judge(new, records.of(task), request.replace)
 end
 
-local function store(new, record, link)
-  local fields = {}
+local function store(new, request)
+  local task = task_of(new, request)
+  local record, fields = records.of(task), {}
+  if new.replaces then
+    require("bridges.rq.lua.lib.ids").make_way(new, record, task)
+  end
   for i, position in ipairs(new.fields) do
     fields[i] = call.blob(position)
   end
-  records.set(record, unpack(fields))
-  record.origin = new.record.queue or records.INTAKE
-  local due = new.at or (new.after and call.now + new.after)
-  if (due or new.has_dependencies) and new.record.queue and not new.record.ungated then
-    records.close_gate(record)
+  redis.call("HSET", record.key, unpack(fields))
+  record.status, record.origin, record.gate = "created", task.spec.queue or records.HELD_ORIGIN, nil
+  record.is_new, record.has_ttl = true, new.has_ttl or false
+  lifecycle.new(new.key, task)
+  if new.at or new.after then
+    require("bridges.rq.lua.lib.due").schedule(task, new.at or call.now + new.after)
+  elseif not (new.has_dependencies and require("bridges.rq.lua.lib.due").defer(task)) then
+    lifecycle.hold(task, request.jobs[2] and "batch")
   end
-  local is_deferred = not due and new.has_dependencies and later.defer(record)
-  if due or is_deferred or link or new.serializer then
-    link = link or {}
-    link.serializer, link.queue = new.serializer, new.record.queue
-    link.gate = not new.record.ungated and records.INTAKE or nil
-    link.uid = not (due or is_deferred) and new.record.uid or nil
-    records.write_link(record, new.key, link)
-  end
-  if not (due or is_deferred) then
-    return holding.hold(new, record)
-  end
-  records.set(record, "distq_manifest", call.blob(new.manifest))
-  if due then
-    later.schedule(record, due)
-  else
-    holding.renew_ttl(record)
-  end
-  if due and due < call.now + SOONER_THAN_A_ROUND_MS then
-    jobs.reconcile_now()
-  end
+  record.is_new = nil
 end
 
 local function run(request)
-  if meta.fields.require_throttle == "1" and not request.checked then
-    return { unchecked = true }
-  end
-  log.begin(request.nonce)
-  jobs.finish_reported()
-  local taken, deferred = {}, {}
+  local verdicts, statuses = {}, {}
   for i, new in ipairs(request.jobs) do
-    local prefix, queue = new.record.rq, new.record.queue
-    local record, earlier = records.load(prefix, jobs.id_of(new.key)), jobs.load(new.key, prefix)
-    if is_free(new, record, earlier) then
-      store(new, record, (earlier or record.status ~= "") and make_way(new, record, earlier))
-      deferred[#deferred + 1] = record.status == "deferred" and i - 1 or nil
-    else
-      taken[#taken + 1] = i - 1
-    end
-    if queue then
-      redis.call("SADD", records.key(prefix, "queues"), records.queue_key(record, queue))
+    verdicts[i] = judge(new, request)
+    local is_refused = verdicts[i] ~= "free" and verdicts[i] ~= "kept" and verdicts[i] ~= "resent"
+    if is_refused and not request.is_unanswered then
+      return { refused = verdicts[i], position = i - 1 }
     end
   end
-  local control = entries.load(jobs.CONTROL_KEY)
-  if not control or control.state == "leased" or control.state == "dead" then
-    jobs.reconcile_now()
+  if request.has_plugins and not (meta.fields.has_plugins or request.is_dry_run) then
+    meta.set("has_plugins", "1")
+    require("tasks.lua.lib.review").begin({ held = true })
   end
-  return { taken = taken, deferred = deferred }
+  for i, new in ipairs(request.is_dry_run and {} or request.jobs) do
+    if verdicts[i] == "free" then
+      meta.set("has_tasks", "1")
+      store(new, request)
+    end
+  end
+  call.run_postponed()
+  for i, new in ipairs(request.jobs) do
+    statuses[i] = verdicts[i] == "kept" and "kept" or records.of(task_of(new, request)).status
+  end
+  return { statuses = statuses }
 end
 
 return { run = run }

@@ -10,18 +10,18 @@ local util = require("redis.lua.lib.util")
 local origins, known = {}, {}
 
 function origins.prefixes()
-  local prefixes = {}
-  for prefix in string.gmatch(meta.fields.rq_prefixes or "", "%S+") do
-    prefixes[#prefixes + 1] = prefix
-  end
-  return prefixes
+  return string.gmatch(meta.fields.rq_prefixes or "", "%S+")
 end
 
+-- RQ also learns of the queue, unless it is one of distq's own.
 function origins.add(prefix, queue)
   local field, prefixes = prefix .. " " .. queue, meta.fields.rq_prefixes or " "
   if not known[field] then
     known[field] = true
     redis.call("HSETNX", K.origins, field, util.int(call.now / 1000 - 1) .. " 0")
+    if queue ~= "distq" and not string.find(queue, "^distq%.") then
+      redis.call("SADD", prefix .. ":queues", prefix .. ":queue:" .. queue)
+    end
     if not string.find(prefixes, " " .. prefix .. " ", 1, true) then
       meta.set("rq_prefixes", prefixes .. prefix .. " ")
     end

@@ -2,10 +2,9 @@
 -- script, so these write its keys directly. RQ needs a single server, so no script declares them.
 --
 -- distq adds these fields to the record:
---   distq            the link, as JSON: see hooks.py. A held job gets it only if it needs it
---   distq_namespace  its namespace, unless that is "default"
---   distq_manifest   its manifest, by which it can be held again
---   distq_ran        the start of the last run that distq has seen the end of
+--   distq       the link, as JSON: see hooks.py
+--   distq_task  once its task has ended, what it takes to hold it again
+--   distq_ran   the start of the last run that distq has seen the end of
 --
 -- RQ brings a job back by itself when it is due or requeued. Two things make that end in the
 -- partition's *intake*, and not on a queue that workers serve. The *gate* is a rate limit that lets
@@ -15,71 +14,61 @@ local K = require("keys")
 local call = require("redis.lua.lib.call")
 local util = require("redis.lua.lib.util")
 
-local HOOKS = "distq.bridges.rq.hooks."
-local CALLBACKS = {
-  on_success = "success_callback_name",
-  on_failure = "failure_callback_name",
-  on_stopped = "stopped_callback_name",
-}
-local DELETED_TTL = 500 -- As long as RQ keeps a result.
 local REGISTRIES = { stopped = "failed", ready_to_enqueue = "ready" }
-
 local PARTITION = string.match(K.meta, "{partition:(.*)}")
 
 local records = { HELD_ORIGIN = "distq", INTAKE = "distq." .. PARTITION }
+local loaded = {}
 
 function records.key(prefix, ...)
   return table.concat({ prefix, ... }, ":")
 end
 
-function records.gated_key(prefix, gate)
-  return records.key(prefix, "rl", gate or records.INTAKE, "rate_limited")
-end
-
 -- A record that is missing has the status "".
 function records.load(prefix, id)
-  local key = records.key(prefix, "job", id)
-  local status, origin, repeats =
-    unpack(redis.call("HMGET", key, "status", "origin", "repeats_left"))
-  -- An older RQ leaves a job "finished" until its next repeat.
-  if status == "finished" and repeats and origin then
-    status = redis.call("ZSCORE", records.key(prefix, "scheduled", origin), id) and "scheduled"
-      or status
+  local key = prefix .. ":job:" .. id
+  if not loaded[key] then
+    local status, origin, repeats, gate =
+      unpack(redis.call("HMGET", key, "status", "origin", "repeats_left", "rate_limit_key"))
+    -- An older RQ leaves a job "finished" until its next repeat.
+    if status == "finished" and repeats and origin then
+      status = redis.call("ZSCORE", records.key(prefix, "scheduled", origin), id) and "scheduled"
+        or status
+    end
+    loaded[key] = {
+      prefix = prefix,
+      id = id,
+      key = key,
+      status = status or "",
+      origin = origin or "",
+      gate = gate,
+    }
   end
-  return { prefix = prefix, id = id, key = key, status = status or "", origin = origin or "" }
+  return loaded[key]
 end
 
--- Carry out a request's `OnRecord` operations. Returns the positions, from 0, of those that did
--- something.
-function records.carry_out(operations, request)
-  local done = {}
-  for i, operation in ipairs(request.operations) do
-    local record = records.load(operation.prefix, operation.id)
-    if operations[operation.op](operation, record, request) then
-      done[#done + 1] = i - 1
-    end
-  end
-  return done
+function records.of(task)
+  return records.load(task.prefix, string.match(task.key, "[^/]*$"))
 end
 
 function records.get(record, ...)
   return unpack(redis.call("HMGET", record.key, ...))
 end
 
-function records.set(record, ...)
-  redis.call("HSET", record.key, ...)
-end
-
-function records.move(record, status, origin)
+-- Further arguments are names and values of other fields to set.
+function records.move(record, status, origin, ...)
   record.status, record.origin = status, origin or record.origin
-  records.set(record, "status", status, "origin", record.origin)
+  redis.call("HSET", record.key, "status", status, "origin", record.origin, ...)
 end
 
 function records.queue_key(record, queue)
-  return records.key(record.prefix, "queue", queue or record.origin)
+  return record.prefix .. ":queue:" .. (queue or record.origin)
 end
 
 function records.registry_key(record)
+  if record.status == "rate_limited" then
+    return records.key(record.prefix, "rl", record.gate or records.INTAKE, "rate_limited")
+  end
   return records.key(record.prefix, REGISTRIES[record.status] or record.status, record.origin)
 end
 
@@ -87,46 +76,19 @@ function records.dependencies_key(record)
   return records.key(record.prefix, "job", "", record.id, "dependencies")
 end
 
--- The key that it has in this partition, if it is a job of distq's.
-function records.distq_key(record)
-  local link, namespace = records.get(record, "distq", "distq_namespace")
-  link = link and cjson.decode(link)
-  if link then
-    return link.ended == K.ended and link.key
-  end
-  return "Job/" .. (namespace or "default") .. "/" .. record.id
-end
-
 function records.read_link(record)
-  return cjson.decode(records.get(record, "distq") or "{}")
+  local decodes, link = pcall(cjson.decode, records.get(record, "distq") or "{}")
+  return decodes and link or {}
 end
 
-function records.write_link(record, key, link)
-  link.key, link.ended, link.marker = key, K.ended, K.marker
-  records.set(record, "distq", cjson.encode(link))
-end
-
--- Put distq's callbacks in place of the user's, whose names go in the link.
-function records.wrap_callbacks(record, link)
-  for callback, field in pairs(CALLBACKS) do
-    local name = records.get(record, field)
-    if name ~= HOOKS .. callback then
-      link[callback] = name and name ~= "" and name or nil
-      records.set(record, field, HOOKS .. callback)
-    end
-  end
-end
-
-function records.close_gate(record)
-  records.set(record, "rate_limit_key", records.INTAKE, "rate_limit_concurrency", "-1")
-end
-
-function records.open_gate(record)
-  redis.call("HDEL", record.key, "rate_limit_key", "rate_limit_concurrency")
+-- The key that the job has in this partition, if it is one of this partition's.
+function records.task_key(record)
+  local link = records.read_link(record)
+  return link.partition == PARTITION and link.key or nil
 end
 
 function records.is_gated(record)
-  return records.get(record, "rate_limit_key") == records.INTAKE
+  return record.gate == records.INTAKE
 end
 
 function records.is_in_intake(record)
@@ -134,16 +96,13 @@ function records.is_in_intake(record)
     or (record.status == "queued" and record.origin == records.INTAKE)
 end
 
--- Take it off the list or registry that its status names. Returns whether it was there.
+-- Take the job off the list or registry that its status names. Returns whether it was there.
 function records.withdraw(record)
-  local status = record.status
-  if status == "queued" then
-    return redis.call("LREM", records.queue_key(record), 1, record.id) == 1
-  elseif status == "rate_limited" then
-    local key = records.gated_key(record.prefix, (records.get(record, "rate_limit_key")))
-    return redis.call("ZREM", key, record.id) == 1
+  if record.status == "queued" then
+    return require("bridges.rq.lua.lib.lists").remove(records.queue_key(record), record.id)
   end
-  return status ~= "" and redis.call("ZREM", records.registry_key(record), record.id) == 1
+  local is_listed = record.status ~= "" and record.status ~= "created"
+  return is_listed and redis.call("ZREM", records.registry_key(record), record.id) == 1
 end
 
 -- `score` is a time in seconds, or "+inf".
@@ -152,44 +111,60 @@ function records.register(record, status, score, origin)
   redis.call("ZADD", records.registry_key(record), score, record.id)
 end
 
-function records.enqueue(record, queue, at_front, time)
+-- The server's time as RQ writes it. The date is counted in eras of 400 years that begin in March.
+function records.time()
+  local seconds, floor = tonumber(call.server_time[1]), math.floor
+  local days = floor(seconds / 86400) + 719468
+  local of_era = days % 146097
+  local year =
+    floor((of_era - floor(of_era / 1460) + floor(of_era / 36524) - floor(of_era / 146096)) / 365)
+  local of_year = of_era - (365 * year + floor(year / 4) - floor(year / 100))
+  local month = floor((5 * of_year + 2) / 153)
+  return string.format(
+    "%04d-%02d-%02dT%02d:%02d:%02d.%06dZ",
+    year + 400 * floor(days / 146097) + (month >= 10 and 1 or 0),
+    (month + 2) % 12 + 1,
+    of_year - floor((153 * month + 2) / 5) + 1,
+    floor(seconds / 3600) % 24,
+    floor(seconds / 60) % 60,
+    seconds % 60,
+    tonumber(call.server_time[2])
+  )
+end
+
+-- Returns the queue's length.
+function records.enqueue(record, queue, at_front)
   local list = records.queue_key(record, queue)
-  records.move(record, "queued", queue)
-  records.set(record, "enqueued_at", time)
-  redis.call(at_front and "LPUSH" or "RPUSH", list, record.id)
-  redis.call("SADD", records.key(record.prefix, "queues"), list)
-end
-
-function records.cancel(record)
-  records.register(record, "canceled", util.int(call.server_now / 1000))
-end
-
--- Its `on_stopped` did not know that it was preempted, so RQ has given it a failure's lifetime.
-function records.forget_stop(record)
-  for _, key in ipairs({ record.key, record.key .. ":dependents" }) do
-    redis.call("PERSIST", key)
+  local length = redis.call(at_front and "LPUSH" or "RPUSH", list, record.id)
+  records.move(record, "queued", queue, "enqueued_at", records.time())
+  if at_front then
+    require("bridges.rq.lua.lib.lists").forget(list)
   end
+  return length
+end
+
+-- The job's `ttl` starts anew. Returns it in ms, if it has one.
+function records.renew_ttl(record)
+  local ttl = tonumber((records.get(record, "ttl"))) or 0
+  if ttl <= 0 then
+    redis.call("PERSIST", record.key)
+    return nil
+  end
+  redis.call("EXPIRE", record.key, util.int(ttl))
+  redis.call("EXPIRE", records.dependencies_key(record), util.int(ttl))
+  return 1000 * ttl
 end
 
 function records.delete(record)
+  local results = records.key(record.prefix, "results", record.id)
   redis.call(
     "UNLINK",
     record.key,
     record.key .. ":dependents",
     records.dependencies_key(record),
-    records.key(record.prefix, "results", record.id)
+    results
   )
   record.status = ""
-end
-
--- For a job that a user has deleted. Its record says so for a while, unless memory is short.
-function records.cancel_and_expire(record, is_memory_full)
-  if is_memory_full then
-    records.delete(record)
-  else
-    records.cancel(record)
-    redis.call("EXPIRE", record.key, DELETED_TTL)
-  end
 end
 
 return records

@@ -1,27 +1,35 @@
--- Twice a second, look in RQ for what no check of a single job would find soon. Each look is at a
--- few queues and a few held jobs, and the next goes on from there.
+-- Twice a second, look in RQ for what no task's own lease would find soon. Each look is at a few
+-- queues and a few tasks, and the next goes on from there.
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
-local jobs = require("bridges.rq.lua.lib.jobs")
-local later = require("bridges.rq.lua.lib.later")
+local leases = require("tasks.lua.lib.leases")
+local stored = require("tasks.lua.lib.stored")
 local origins = require("bridges.rq.lua.lib.origins")
 local records = require("bridges.rq.lua.lib.records")
 
-local EVERY_MS = 450 -- A little less than a round.
-local QUEUES, CANCELLED, RUNNING = 20, 500, 1000
-local LATE_SECONDS = 2 -- RQ dates them by the caller's clock. Any later one is left to the checks.
+local EVERY_MS, AGAIN_MS = 500, 5
+local QUEUES, CANCELLED, RUNNING, TASKS, LOOKS, POOLS = 20, 500, 1000, 20, 50, 5
+local LATE_SECONDS = 2 -- RQ dates them by the caller's clock. Any later one is left to the scan.
 local STUCK_SECONDS = 1
 
 local survey = {}
+local looks_left = LOOKS
 
-local function check_within(key, delay)
-  local is_ours = key and redis.call("HEXISTS", K.jobs, key) == 1
-  if is_ours then
-    redis.call("ZADD", K.checks, "LT", util.int(call.now + delay), key)
+local function look_at(record)
+  looks_left = looks_left - 1
+  return require("bridges.rq.lua.lib.checking").look_at(record)
+end
+
+-- Returns whether the job has a task.
+local function check_within(record, delay)
+  local key = records.task_key(record)
+  local has_task = key and redis.call("HEXISTS", K.tasks, key) == 1
+  if has_task then
+    leases.set(key, delay, true)
   end
-  return is_ours
+  return has_task
 end
 
 -- A position is a second, and how many of that second's jobs have been read.
@@ -32,7 +40,7 @@ local function read_cancelled(prefix, queue, position)
   local page =
     redis.call("ZRANGEBYSCORE", registry, second, last, "WITHSCORES", "LIMIT", offset, CANCELLED)
   for i = 1, #page, 2 do
-    check_within(records.distq_key(records.load(prefix, page[i])), 0)
+    check_within(records.load(prefix, page[i]), 0)
     local at = util.int(tonumber(page[i + 1]))
     second, offset = at, at == second and offset + 1 or 1
   end
@@ -42,88 +50,118 @@ local function read_cancelled(prefix, queue, position)
   end
 end
 
--- A job on a long queue is seldom checked, so this is how its start is noticed. One that runs
--- although distq has not released it is added to `outside`.
-local function read_running(prefix, queue, outside)
+-- A job on a long queue has a long lease, so this is how its start is noticed.
+local function read_running(prefix, queue)
   local executions = redis.call("ZRANGE", records.key(prefix, "wip", queue), -RUNNING, -1)
   for _, execution in ipairs(executions) do
     local record = records.load(prefix, string.match(execution, "^[^:]*"))
-    local key = record.status == "started" and records.distq_key(record)
-    if key and not check_within(key, EVERY_MS) then
-      local started_at, ran = records.get(record, "started_at", "distq_ran")
-      if started_at ~= ran and redis.call("HEXISTS", record.key, "distq_manifest") == 1 then
-        outside[#outside + 1] = { prefix, record.id }
-      end
+    if
+      record.status == "started"
+      and not check_within(record, EVERY_MS)
+      and records.task_key(record)
+    then
+      look_at(record)
     end
   end
 end
 
 -- RQ enqueues a dependent in two steps, and leaves out the second if its worker dies or meets
--- another. Its own clean-up comes minutes later, and never for the intake. It watches the registry,
--- so it cannot enqueue one that was taken here.
-local function rescue_ready(prefix, queue)
-  local registry = records.key(prefix, "ready", queue)
-  local last = util.int(call.server_now / 1000 - STUCK_SECONDS)
-  for _, id in ipairs(redis.call("ZRANGEBYSCORE", registry, "-inf", last, "LIMIT", 0, 100)) do
+-- another. If a work horse dies between reporting its job's end and recording it, RQ may schedule a
+-- retry of a job that has no task.
+local function read_stuck(prefix, queue)
+  local function overdue(registry, now, count)
+    local key, last = records.key(prefix, registry, queue), util.int(now / 1000 - STUCK_SECONDS)
+    return ipairs(redis.call("ZRANGEBYSCORE", key, "-inf", last, "LIMIT", 0, count))
+  end
+  for _, id in overdue("ready", call.server_now, 100) do
+    check_within(records.load(prefix, id), 0)
+  end
+  for _, id in overdue("scheduled", call.now, 20) do
     local record = records.load(prefix, id)
-    local is_ours = queue == records.INTAKE or records.is_gated(record)
-    if is_ours and record.status == "ready_to_enqueue" then
-      later.bring_to_intake(record)
-    elseif queue == records.INTAKE then
-      redis.call("ZREM", registry, id)
+    if records.is_gated(record) and not check_within(record, EVERY_MS) then
+      look_at(record)
     end
   end
 end
 
--- If a work horse dies between reporting its job's end and recording it, RQ may schedule a retry.
-local function rescue_scheduled(prefix, queue)
-  local registry = records.key(prefix, "scheduled", queue)
-  local last = util.int(call.now / 1000 - STUCK_SECONDS)
-  for _, id in ipairs(redis.call("ZRANGEBYSCORE", registry, "-inf", last, "LIMIT", 0, 20)) do
-    local record = records.load(prefix, id)
-    if records.is_gated(record) and not check_within(records.distq_key(record), EVERY_MS) then
-      later.ensure_timer(record)
+local function take_in(record)
+  if not (records.is_in_intake(record) and look_at(record)) and records.is_in_intake(record) then
+    local abandoning = require("bridges.rq.lua.lib.abandoning")
+    abandoning.fail(record, record.origin, abandoning.NOT_OURS)
+  end
+end
+
+local function read_intake(prefix)
+  local list = records.key(prefix, "queue", records.INTAKE)
+  local gated = records.key(prefix, "rl", records.INTAKE, "rate_limited")
+  while looks_left > 0 do
+    local id = redis.call("ZPOPMIN", gated)[1] or redis.call("LPOP", list)
+    if not id then
+      return
     end
+    looks_left = looks_left - 0.1
+    take_in(records.load(prefix, id))
   end
 end
 
 local function next_page(key, cursor, count)
   local page = redis.call("HSCAN", key, meta.fields[cursor] or "0", "COUNT", count)
-  meta.set(cursor, tostring(page[1]))
+  meta.set(cursor, tostring(page[1]) ~= "0" and tostring(page[1]) or nil)
   return page[2]
 end
 
-local function scan_held_jobs()
-  local page = next_page(K.jobs, "rq_jobs_cursor", 500 / jobs.CHECK_ONE_HELD_JOB_EVERY_MS)
+local function check_if_changed(task)
+  local expected = { created = "held", scheduled = "deferred", deferred = "deferred" }
+  if expected[records.of(task).status] ~= task.state then
+    leases.set(task.key, 0, true)
+  end
+end
+
+-- Only a deletion by RQ's own calls leaves no sign of itself, and an admission would notice that
+-- too. So the tasks that have no lease are looked at in turn, at a fixed pace.
+local function scan_tasks()
+  local page = next_page(K.tasks, "rq_tasks_cursor", TASKS)
   for i = 1, #page, 2 do
-    local job = cjson.decode(page[i + 1])
-    if job.queue and not job.on and jobs.record_of(page[i], job).status ~= "created" then
-      check_within(page[i], 0)
+    local task = stored.decode(page[i], page[i + 1])
+    local is_waiting = task
+      and task.runner == "rq"
+      and (task.state == "held" or task.state == "deferred")
+    if is_waiting and not task.error then
+      leases.isolating(task, check_if_changed)
     end
   end
 end
 
--- Returns nothing if it is too soon. Otherwise {number, prefixes, outside = [[prefix, id]]}.
+-- Returns when it is next due.
 function survey.run()
-  if math.abs(call.now - meta.number("rq_surveyed_at")) < EVERY_MS then
-    return nil
+  local due = meta.number("rq_surveyed_at") + EVERY_MS
+  if call.now >= due or call.now < due - EVERY_MS then
+    due = call.now + EVERY_MS
+    meta.set("rq_surveyed_at", call.now)
+    local page = next_page(K.origins, "rq_origins_cursor", QUEUES)
+    for i = 1, #page, 2 do
+      local prefix, queue = string.match(page[i], "^(%S+) (.*)")
+      -- A key of the wrong type, under one queue's name, must not stop the others.
+      pcall(function()
+        read_cancelled(prefix, queue, page[i + 1])
+        read_running(prefix, queue)
+        read_stuck(prefix, queue)
+      end)
+    end
+    scan_tasks()
+    local pools = meta.number("pools")
+    if
+      (pools > 1 or meta.fields.rq_pools_at)
+      and math.abs(call.now - meta.number("rq_pools_at")) >= EVERY_MS * math.max(pools / POOLS, 2)
+    then
+      meta.set("rq_pools_at", pools > 1 and call.now or nil)
+      require("bridges.rq.lua.lib.chores").ask()
+    end
   end
-  meta.set("rq_surveyed_at", call.now)
-  meta.set("rq_surveys", meta.number("rq_surveys") + 1)
-  local outside, page = {}, next_page(K.origins, "rq_origins_cursor", QUEUES)
-  for i = 1, #page, 2 do
-    local prefix, queue = string.match(page[i], "^(%S+) (.*)")
-    read_cancelled(prefix, queue, page[i + 1])
-    read_running(prefix, queue, outside)
-    rescue_ready(prefix, queue)
-    rescue_scheduled(prefix, queue)
+  for prefix in origins.prefixes() do
+    read_intake(prefix)
   end
-  scan_held_jobs()
-  return {
-    number = meta.number("rq_surveys"),
-    prefixes = util.or_nil(origins.prefixes()),
-    outside = util.or_nil(outside),
-  }
+  return looks_left <= 0 and call.now + AGAIN_MS or due
 end
 
 return survey

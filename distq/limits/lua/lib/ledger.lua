@@ -1,0 +1,192 @@
+-- The accounts: each has a type, limits and a usage, which is the sum of the allocations on it.
+-- Changes to usage are gathered, and written when the call is flushed.
+--
+--   limits  hash  account -> [[from (ms), amounts], ...] in order of time, as JSON. The first
+--                 step has the account's type as a third element. If it ever has a rate, each
+--                 has a fourth: {keep = the longest interval, interval = the present one}.
+--                 A share's fourth is its quota: see share.lua.
+--   usage   hash  account -> {used, reserved}, each amounts, as JSON
+--
+-- The account of a label's value, "<throttle>/<value>", has that throttle's limits.
+-- An account whose limits or usage do not decode admits nothing.
+--
+-- Each type of limit is a module, and `decode_limits` lists the `types` that an account has:
+--   shortage(account, wanted, kept, account_named)  the resource of which there is too little, if
+--                                                   any, and when time alone may change that
+--   admit(account, wanted)                          optional: the room is being taken
+--   usage_changed(account, more)                    optional
+local K = require("keys")
+local call = require("redis.lua.lib.call")
+local util = require("redis.lua.lib.util")
+local account_types = require("limits.lua.lib.account_types")
+local amounts = require("limits.lua.lib.amounts")
+local concurrency = require("limits.lua.lib.concurrency")
+local hooks = require("store.lua.lib.hooks")
+
+local NOTHING = {}
+
+local ledger = { RATE = "@rate" }
+local accounts = {}
+
+local function decode_usage(account, text)
+  local usage = cjson.decode(text)
+  account.used, account.reserved =
+    amounts.checked(usage.used or {}), amounts.checked(usage.reserved or {})
+end
+
+-- The whole schedule is stored, so the right limit applies however late the leader is.
+local function decode_limits(account, text)
+  local steps, current = cjson.decode(text), 1
+  while steps[current + 1] and steps[current + 1][1] <= call.now do
+    current = current + 1
+  end
+  account.changes_at = steps[current + 1] and steps[current + 1][1]
+  account.limits = amounts.checked(steps[current][2])
+  account.type = assert(account_types.of(account.name, steps[1][3]))
+  account.types = { concurrency }
+  if account.type.in_cohort then
+    account.types[2] = require("limits.lua.lib.share")
+    account.quota = account.types[2].checked(steps[1][4])
+  elseif steps[current][4] then
+    account.types[2], account.rate = require("limits.lua.lib.rate"), steps[current][4]
+    account.rate.most, account.limits[ledger.RATE] = tonumber(account.limits[ledger.RATE]), nil
+    assert(not account.rate.most or account.rate.interval > 0)
+  end
+end
+
+local function load_limits(account, text)
+  account.limits, account.types = NOTHING, NOTHING
+  account.changes_at, account.rate, account.quota = nil, nil, nil
+  account.bad_limits = text and not pcall(decode_limits, account, text)
+  account.type = account.type or account_types.of(account.name)
+end
+
+-- Read the accounts of these names, of which there are no more than a command takes.
+function ledger.load(names)
+  local unread, limited = {}, {}
+  for _, name in ipairs(names) do
+    if not accounts[name] then
+      local owner = string.match(name, "^(Throttle/[^/]+/[^/]+)/")
+        or string.match(name, "^(ClusterThrottle/[^/]+)/")
+      unread[#unread + 1], limited[#unread + 1] = name, owner or name
+    end
+  end
+  if not unread[1] then
+    return
+  end
+  local usages = redis.call("HMGET", K.usage, unpack(unread))
+  for i, schedule in ipairs(redis.call("HMGET", K.limits, unpack(limited))) do
+    local name, usage = unread[i], usages[i]
+    local account = { name = name, owner = limited[i] ~= name and limited[i] or nil }
+    if not (usage and pcall(decode_usage, account, usage)) then
+      account.used, account.reserved, account.bad_usage = {}, {}, usage
+    end
+    load_limits(account, schedule)
+    accounts[name] = account
+  end
+end
+
+function ledger.account(name)
+  if not accounts[name] then
+    ledger.load({ name })
+  end
+  return accounts[name]
+end
+
+-- `schedule` is JSON, or nil for an account that is deleted.
+function ledger.set_limits(name, schedule)
+  local account = ledger.account(name)
+  for _, each in pairs(accounts) do
+    if each == account or each.owner == name then
+      load_limits(each, schedule)
+    end
+  end
+  if account.type.in_cohort then
+    require("limits.lua.lib.share").quota_changed(account)
+  end
+  if schedule then
+    redis.call("HSET", K.limits, name, schedule)
+  else
+    redis.call("HDEL", K.limits, name)
+  end
+end
+
+-- Add charges to (or with sign -1, take them from) the `used` or `reserved` of their accounts.
+function ledger.add_usage(column, charges, sign)
+  for name, more in pairs(charges) do
+    local account = ledger.account(name)
+    amounts.add_all(account[column], more, sign)
+    account.changed = true
+    for _, limit in ipairs(account.types) do
+      if limit.usage_changed then
+        limit.usage_changed(account, sign == 1 and more or nil)
+      end
+    end
+  end
+end
+
+-- What it takes to hold `more`: each account that has a rate also counts one admission.
+function ledger.with_admission(more)
+  local requested = {}
+  for name, wanted in pairs(more) do
+    requested[name] = wanted
+    if ledger.account(name).rate then
+      requested[name] = { [ledger.RATE] = "1000" }
+      amounts.add_all(requested[name], wanted, 1)
+    end
+  end
+  return requested
+end
+
+-- As a type of limit's own, for all the types that an account has.
+function ledger.shortage(name, wanted, kept)
+  local account = ledger.account(name)
+  if account.bad_usage or account.bad_limits then
+    return "pods"
+  end
+  for _, limit in ipairs(account.types) do
+    local resource, at = limit.shortage(account, wanted, kept, ledger.account)
+    if resource then
+      return resource, at
+    end
+  end
+end
+
+-- Whether all that is `requested` fits, beside the charges that are `kept` for others.
+function ledger.is_available(requested, kept)
+  for name, wanted in pairs(requested) do
+    if ledger.shortage(name, wanted, kept) then
+      return false
+    end
+  end
+  return true
+end
+
+-- What is `requested` is being taken. The caller adds what is held to the usage.
+function ledger.admit(requested)
+  for name, wanted in pairs(requested) do
+    local account = ledger.account(name)
+    for _, limit in ipairs(account.types) do
+      if limit.admit then
+        limit.admit(account, wanted)
+      end
+    end
+  end
+end
+
+call.on_flush(function()
+  local fields = {}
+  for name, account in pairs(accounts) do
+    if account.changed and not account.bad_usage then
+      local usage = { used = util.or_nil(account.used), reserved = util.or_nil(account.reserved) }
+      fields[name] = next(usage) and cjson.encode(usage) or false
+      if account.type.reported and not account.owner then
+        hooks.call("changed", name)
+      end
+    end
+    account.changed = false
+  end
+  util.write_hash(K.usage, fields)
+end)
+
+return ledger

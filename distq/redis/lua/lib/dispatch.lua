@@ -1,0 +1,71 @@
+-- Runs a command: only on the caller's format, and once however often it is sent.
+--
+--   calls  hash  caller -> "<its last call's number> <when> <the reply>"
+local K = require("keys")
+local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
+
+local REMEMBER_MS = "300000" -- A number costs more as a command's argument than text does.
+
+local envelope = call.envelope
+
+local function earlier_reply()
+  local last = redis.call("HGET", K.calls, envelope.caller)
+  local number, rest = string.match(last or "0 0 ", "^(%d+) %d+ ()")
+  return tonumber(number) >= envelope.number and string.sub(last, rest)
+end
+
+local function remember(result)
+  local entry = string.format("%d %d ", envelope.number, call.server_now) .. result
+  if redis.call("HSET", K.calls, envelope.caller, entry) == 1 then
+    -- Each new caller clears out a few that went silent, which bounds the hash.
+    local sample = redis.call("HRANDFIELD", K.calls, 4, "WITHVALUES")
+    for i = 1, #sample, 2 do
+      if tonumber(string.match(sample[i + 1], "^%d+ (%d+)")) < call.server_now - REMEMBER_MS then
+        redis.call("HDEL", K.calls, sample[i])
+      end
+    end
+  end
+  redis.call("PEXPIRE", K.calls, REMEMBER_MS)
+end
+
+-- A full Redis judges a script by its first write, so no script is stopped half-way. Neither of
+-- these writes changes anything, but the first is never let through, and the second always.
+local function declare(effect)
+  if effect == "adds" then
+    redis.call("HSETNX", K.meta, "format", string.format("%d", envelope.format))
+  elseif effect == "moves" then
+    redis.call("HDEL", K.meta, "")
+  end
+end
+
+local dispatch = {}
+
+function dispatch.run(command, effect)
+  local format, reply = tonumber(meta.fields.format) or envelope.format, call.reply
+  if format > envelope.format then
+    return redis.error_reply("DISTQ_FORMAT " .. meta.fields.format)
+  end
+  -- A migration that has yet to begin is at the position that is the older format's number.
+  local position = meta.fields.migrating or (format < envelope.format and meta.fields.format) or nil
+  if position ~= envelope.migrating then
+    return redis.error_reply("DISTQ_MIGRATE " .. (position or ""))
+  end
+  reply[1] = envelope.caller and earlier_reply() or false
+  if not reply[1] then
+    declare(effect)
+    reply[1] = cjson.encode(command.run(envelope.request) or {})
+    call.flush()
+    if envelope.caller then
+      remember(reply[1])
+    end
+  end
+  -- The WAIT that follows covers only what precedes its own connection's last write.
+  if envelope.durable then
+    declare("moves")
+    redis.call("HINCRBY", K.meta, "waits", 1)
+  end
+  return reply
+end
+
+return dispatch

@@ -1,0 +1,229 @@
+-- Admitting held tasks: at once if there is room, and otherwise in the script that frees some.
+local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
+local ledger = require("limits.lua.lib.ledger")
+local log = require("store.lua.lib.log")
+local blockers = require("waiting.lua.lib.blockers")
+local room = require("waiting.lua.lib.room")
+local leases = require("tasks.lua.lib.leases")
+local runners = require("tasks.lua.lib.runners")
+local stored = require("tasks.lua.lib.stored")
+
+-- The rest is left to the next script, which the leader is woken to send.
+local ADMITTED_PER_CALL = 64
+-- After so many tasks of one node have turned out to be blocked elsewhere, review.lua moves the
+-- rest.
+local MOVED_PER_NODE = 8
+
+local admission = {}
+local admissions_left, is_postponed, has_fired = ADMITTED_PER_CALL, false, false
+
+-- Room that time has brought goes to those who wait, even if the leader is late.
+local function fire_timers()
+  if not has_fired then
+    has_fired = true
+    require("limits.lua.lib.schedules").fire_timers()
+  end
+end
+
+local function order_of(task)
+  return require("waiting.lua.lib.tree").order(
+    task.spec.priority or 0,
+    task.arrival,
+    task.spec.atFront
+  )
+end
+
+local function fits(route)
+  local wanted = { [ledger.RATE] = "1000" }
+  for resource, amount in pairs(route.demand) do
+    wanted[resource] = amount
+  end
+  for _, account in ipairs(route.accounts) do
+    if blockers.is_uncounted(account) or blockers.shortage(account, wanted) then
+      return nil
+    end
+  end
+  return wanted
+end
+
+-- Whoever is in the tree is blocked, unless it is yet to be served. So a task that fits passes
+-- nobody who could start.
+local function may_start_at_once(task, route)
+  local has_waiters = meta.fields.waiting_tasks or room.has_cycle_waiters()
+  if has_waiters then
+    fire_timers()
+  end
+  local wanted = not (is_postponed or meta.fields.unserved or meta.fields.paused == "1")
+    and fits(route)
+  for _, account in ipairs(wanted and has_waiters and route.accounts or {}) do
+    if require("waiting.lua.lib.serving").owed_to_others(account, wanted, order_of(task)) then
+      return false
+    end
+  end
+  return wanted
+end
+
+local function admit(task, route)
+  local lifecycle = require("tasks.lua.lib.lifecycle")
+  local charges = {}
+  for _, account in ipairs(route.accounts) do
+    charges[account] = route.demand
+    if meta.fields.keeps_room then
+      admission.wake("@" .. account)
+    end
+    if ledger.account(account).rate and room.has_cycle_waiters() then
+      -- A rate is never freed, so only this has a worker keep room on it for those who are passed.
+      require("waiting.lua.lib.wait_queues").freed(account)
+    end
+  end
+  lifecycle.admit(task, route.name, charges)
+  leases.isolating(task, function()
+    lifecycle.deliver({ task }, route.pool)
+  end)
+end
+
+-- Admit a held task, or have it wait. With `in_turn`, it is admitted only once the script has
+-- placed all its tasks, if order among them could matter.
+function admission.place(task, in_turn)
+  local route = require("tasks.lua.lib.routes").of(task)
+  if not route.name then
+    require("tasks.lua.lib.cycles").enqueue(task, route)
+    return runners.of(task).wait(task)
+  elseif task.by_cycle then
+    require("tasks.lua.lib.cycles").remove(task)
+  end
+  if not (in_turn == true or (in_turn and route.tenant)) and may_start_at_once(task, route) then
+    return admit(task, route)
+  end
+  local places = require("waiting.lua.lib.places")
+  task.place = places.join(task.key, route, order_of(task), task.arrival, task.since)
+  task.pool = route.name
+  stored.list(task, true)
+  admission.serve_later()
+  runners.of(task).wait(task)
+end
+
+-- Take a task out of the tree. Room may have been kept for it.
+function admission.withdraw(task)
+  local place, accounts = task.place, {}
+  task.place = nil
+  if place then
+    require("waiting.lua.lib.places").leave(task.key, place, false)
+    for account in require("waiting.lua.lib.sleeping").accounts_in(place.path) do
+      accounts[account] = true
+    end
+    room.freed(accounts)
+  end
+end
+
+-- Returns true if the task was only moved, because other throttles select it by now.
+local function serve_one(task, node)
+  local places, sleeping = require("waiting.lua.lib.places"), require("waiting.lua.lib.sleeping")
+  if
+    meta.fields.review_held
+    and not places.is_for(task.place, require("tasks.lua.lib.routes").of(task))
+  then
+    require("tasks.lua.lib.lifecycle").reconsider(task)
+    return task.place and not fits(require("tasks.lua.lib.routes").of(task))
+  elseif not runners.of(task).is_ready(task) then
+    runners.of(task).check(task)
+    return false
+  end
+  local route = { accounts = {}, demand = {}, name = task.pool }
+  route.pool = task.place.has_pool and require("tasks.lua.lib.pools").named(task.pool)
+  for account in sleeping.accounts_in(node.path) do
+    route.accounts[#route.accounts + 1] = account
+  end
+  for resource, amount in pairs(sleeping.wanted(node)) do
+    route.demand[resource] = resource ~= ledger.RATE and amount or nil
+  end
+  local place = task.place
+  task.place = nil
+  admit(task, route)
+  local next_key = places.leave(task.key, place, true)
+  if next_key then
+    log.add(next_key, "put", true)
+  end
+end
+
+-- Admit the best tasks that fit, among those that come `before` an order. Returns whether it has
+-- got to them all.
+function admission.serve(before)
+  local serving, sleeping = require("waiting.lua.lib.serving"), require("waiting.lua.lib.sleeping")
+  local tree, moved = require("waiting.lua.lib.tree"), {}
+  fire_timers()
+  if room.has_cycle_waiters() and not blockers.has_workers() then
+    sleeping.wake("@cycle")
+  end
+  while admissions_left > 0 and sleeping.carry_out() and meta.fields.paused ~= "1" do
+    local key, place, node
+    if tree.has_awake or meta.fields.unserved then
+      key, place, node = serving.next_task(before)
+    end
+    if not key then
+      return not serving.is_cut_short()
+    end
+    admissions_left = admissions_left - 1
+    local task = stored.load(key)
+    if not (task and task.place and task.place.path == node.path) then
+      require("waiting.lua.lib.places").leave(key, place, false) -- Its record is lost or damaged.
+    elseif leases.isolating(task, serve_one, node) then
+      moved[node.parent] = (moved[node.parent] or 0) + 1
+      if moved[node.parent] >= MOVED_PER_NODE then
+        sleeping.carry_out()
+        tree.update(node.parent, sleeping.why, "@review")
+      end
+    elseif task.error and task.place then
+      admission.withdraw(task) -- It is placed again when its lease is over.
+    end
+  end
+  return false
+end
+
+-- Serve the tree once the script's own changes are made.
+function admission.serve_later()
+  if not is_postponed then
+    is_postponed = true
+    call.postpone(function()
+      call.run_postponed() -- A review that is yet to run may bring better tasks to light.
+      local is_done = not meta.fields.migrating and admission.serve()
+        or not meta.fields.waiting_tasks
+      meta.set("unserved", not is_done and "1" or nil)
+      if not is_done and meta.fields.paused ~= "1" then
+        require("queue.lua.lib.bell").ring_by(call.now)
+      end
+      is_postponed = false
+    end)
+  end
+end
+
+-- `name` is an account, or a reason to sleep: see waiting/lua/lib/sleeping.lua.
+function admission.wake(name)
+  require("waiting.lua.lib.sleeping").wake(name)
+  admission.serve_later()
+end
+
+-- A waiter that needs a cycle is about to take what is `requested`. The tasks that are ahead of it
+-- are served first. Returns true if it then no longer fits beside what is kept for them.
+function admission.contest(requested, rank, to_leave, is_served)
+  local serving = require("waiting.lua.lib.serving")
+  if is_served and meta.fields.paused ~= "1" then
+    serving.is_offering = true
+    admission.wake("@cycle")
+    admission.serve(rank)
+    serving.is_offering = false
+  end
+  for name, wanted in pairs(requested) do
+    local kept = { [name] = {} }
+    for _, owed in ipairs({ to_leave[name] or {}, (serving.kept_for_tasks(name, rank)) }) do
+      require("limits.lua.lib.amounts").add_all(kept[name], owed, 1)
+    end
+    if ledger.shortage(name, wanted, setmetatable(kept, { __index = to_leave })) then
+      return true
+    end
+  end
+  return false
+end
+
+return admission

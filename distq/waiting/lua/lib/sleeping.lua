@@ -1,0 +1,106 @@
+-- Which nodes of the tree sleep, and how they are woken.
+--
+--   wait_wakes  hash  a prefix in `wait_index` -> the last member woken, while some are left
+--
+-- A node sleeps as "full" until room is freed on its account. Otherwise it sleeps for a reason:
+--   @count   its throttle is being recounted
+--   @limits  its tasks are too large for one of their accounts
+--   @cycle   a better waiter that needs a cycle is being offered the room
+--   @review  its tasks are being moved elsewhere, after a change to what throttles select
+--   @<word>  its room is kept for a task with this account or tenant, until another task uses that
+local K = require("keys")
+local meta = require("redis.lua.lib.meta")
+local util = require("redis.lua.lib.util")
+local concurrency = require("limits.lua.lib.concurrency")
+local ledger = require("limits.lua.lib.ledger")
+local blockers = require("waiting.lua.lib.blockers")
+local tree = require("waiting.lua.lib.tree")
+
+local WOKEN_PER_CALL = 200
+
+local sleeping = {}
+local pending, budget = {}, WOKEN_PER_CALL
+
+-- What each task below a node asks of an account. Above the amounts, it is the least possible.
+function sleeping.wanted(node)
+  if not node.wanted then
+    local next_amount = node.size and string.gmatch(node.size, "%d+")
+    node.wanted = { pods = "1000", [ledger.RATE] = "1000" }
+    for resource in string.gmatch(string.match(node.path, "^#(%S*)"), "[^,]+") do
+      node.wanted[resource] = next_amount and next_amount() or "1"
+    end
+  end
+  return node.wanted
+end
+
+function sleeping.accounts_in(path)
+  return string.gmatch(path, " (%u%S*)")
+end
+
+function sleeping.why(node)
+  if node.account then
+    return blockers.is_uncounted(node.account) and "@count"
+      or blockers.shortage(node.account, sleeping.wanted(node)) and "full"
+  end
+  for name in sleeping.accounts_in(node.size and node.size ~= "=" and node.path or "") do
+    local limited = ledger.account(name)
+    -- A limit of no tasks at all is left to its own node, which hides every size at once.
+    if limited.limits.pods ~= "0" and concurrency.never_fits(limited, sleeping.wanted(node)) then
+      return "@limits"
+    end
+  end
+end
+
+-- `name` is an account or a reason. With a slash at its end, it stands for a throttle's values.
+function sleeping.wake(name)
+  pending[string.sub(name, -1) == "/" and name or name .. " "] = ""
+end
+
+local function wake_some(prefix, after)
+  if after == "" and string.sub(prefix, -1) == " " then
+    local paths, is_all = tree.paths_of(string.sub(prefix, 1, -2))
+    for _, path in ipairs(is_all and paths or {}) do
+      tree.update(path, sleeping.why)
+    end
+    budget = budget - 1 - #paths
+    if is_all then
+      return nil
+    end
+  end
+  local from, to, count = "(" .. prefix .. after, "(" .. prefix .. "\255", math.max(budget, 1)
+  tree.save_index()
+  local members = redis.call("ZRANGEBYLEX", K.wait_index, from, to, "LIMIT", 0, count)
+  for _, member in ipairs(members) do
+    tree.update(string.match(member, "^%S+ (.*)$"), sleeping.why)
+  end
+  budget = budget - 1 - #members
+  return members[count] and string.sub(members[count], #prefix + 1)
+end
+
+-- Carry out the wake-ups. Returns whether all are done, which they must be before anybody is
+-- served.
+function sleeping.carry_out()
+  if meta.fields.waking then
+    local earlier = redis.call("HRANDFIELD", K.wait_wakes, WOKEN_PER_CALL, "WITHVALUES")
+    for i = 1, #earlier, 2 do
+      pending[earlier[i]] = pending[earlier[i]] or earlier[i + 1]
+      redis.call("HDEL", K.wait_wakes, earlier[i])
+    end
+  end
+  local left = {}
+  for prefix, after in pairs(pending) do
+    after = budget <= 0 and after or wake_some(prefix, after)
+    if after then
+      left[#left + 1] = prefix
+      left[#left + 1] = after
+    end
+  end
+  pending = {}
+  util.call_with_all("HSET", K.wait_wakes, left)
+  if left[1] or meta.fields.waking then
+    meta.set("waking", redis.call("EXISTS", K.wait_wakes) == 1 and "1" or nil)
+  end
+  return not meta.fields.waking
+end
+
+return sleeping
