@@ -1,8 +1,8 @@
 """Format 1 is all that 0.1.0 wrote.
 
-That release also stored accounts without their types, kept no index of selectors, and did not read
-a throttle's options. It could share a partition with 0.2.0 until the format rose, so those gaps may
-be in any older format, and ``format_3.py`` closes them.
+That release also stored accounts without their types, and did not read a throttle's options. It
+could share a partition with 0.2.0 until the format rose, so those gaps may be in any older format,
+and ``format_3.py`` closes them.
 """
 
 from __future__ import annotations

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from distq.manifests.kinds import KINDS
+from distq.migrations.jobs import adopt_jobs, convert_records, resume_hand_overs, settle_jobs
 from distq.model.resource import Cluster
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
@@ -21,7 +22,7 @@ OBJECTS_PER_BATCH = 100
 
 def store_configuration_anew(space: Keyspace, cursor: str) -> Iterator[str]:
     """Write each policy, pool and cluster as if it were new, so that all that a write derives from
-    it is stored: its account, with type and options, and its place in the index of selectors.
+    it is stored: its account, with type and options, and its rule.
 
     This raises the epoch, so the allocations are recounted before anything more is admitted.
     """
@@ -33,6 +34,7 @@ def store_configuration_anew(space: Keyspace, cursor: str) -> Iterator[str]:
             pass
         yield batch[-1]
     space.client.hdel(space.key("meta"), "indexed")
+    space.client.unlink(space.key("selectors"))
 
 
 def _configuration_keys(space: Keyspace) -> set[str]:
@@ -52,4 +54,4 @@ def _store_anew(space: Keyspace, keys: Sequence[str]) -> bool:
     return not send_operations(space, operations_for(changes, stored), stored.epoch)
 
 
-STEPS = (store_configuration_anew,)
+STEPS = (store_configuration_anew, adopt_jobs, settle_jobs, convert_records, resume_hand_overs)

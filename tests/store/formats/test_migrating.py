@@ -1,95 +1,44 @@
 """A migration begins at the first call, survives a kill, and may be helped by anybody."""
 
 import json
-from itertools import count
 
 import pytest
 import redis
+from rq.job import Job
 
 import distq
-from distq.bridges.registry import open_partition
-from distq.migrations import format_3
-from distq.redis.keyspace import FORMAT, Keyspace
-from distq.redis.request import CheckFormat
+from distq.redis.keyspace import FORMAT
 from tests.builders import pod
 from tests.store.formats.fixtures import FIXTURES, load
+from tests.store.formats.interrupting import assert_survives_interruptions, dump
 from tests.support import SteppedScheduler
 
 P = "distq:{partition:default}:"
 PRESENT = [str(FORMAT).encode(), None]
 
 
-class Killed(BaseException):
-    pass
-
-
 def format_of(client, prefix=P):
     return client.hmget(prefix + "meta", "format", "migrating")
 
 
-def dump(client):
-    return {key: client.dump(key) for key in client.scan_iter()}
-
-
-def migrate(client, clock):
-    open_partition(client, "default", clock).send(CheckFormat())
-
-
-@pytest.fixture
-def before_script(monkeypatch):
-    """Has an action taken before the migration's script of some number, counted from 0."""
-    monkeypatch.setattr(format_3, "OBJECTS_PER_BATCH", 8)
-    call, actions, numbers = Keyspace.call, {}, [count()]
-
-    async def interrupted(space, request, **options):
-        if space.migrating and (action := actions.pop(next(numbers[0]), None)):
-            action()
-        return await call(space, request, **options)
-
-    def arrange(number, action):
-        actions.clear()
-        actions[number], numbers[0] = action, count()
-        return actions
-
-    monkeypatch.setattr(Keyspace, "call", interrupted)
-    return arrange
-
-
 @pytest.mark.parametrize("event", ["killed", "overtaken"])
-def test_it_may_be_interrupted_between_any_two_scripts(real, clock, before_script, event):
-    def outcome():
-        limits = real.hgetall(P + "limits")
-        assert all(json.loads(schedule)[0][2] for schedule in limits.values())  # Each has a type.
-        return format_of(real), limits, real.zrange(P + "selectors", 0, -1)
+@pytest.mark.parametrize(("number", "partition"), [(1, "default"), (3, "default"), (3, "later")])
+def test_it_may_be_interrupted_between_any_two_scripts(real, clock, event, number, partition):
+    load(real, FIXTURES[number - 1])
+    assert_survives_interruptions(real, clock, event, partition)
+    limits = real.hgetall(f"distq:{{partition:{partition}}}:limits")
+    assert all(json.loads(schedule)[0][2] for schedule in limits.values())  # Each has a type.
+    assert real.exists(P + "rules") or partition == "later"
+    assert not real.exists(f"distq:{{partition:{partition}}}:selectors")
 
-    def interrupt():
-        if event == "killed":
-            raise Killed
-        migrate(real, clock)
-        overtaken.update(dump(real))
 
-    load(real, FIXTURES[0])
-    untouched = dump(real)
-    migrate(real, clock)
-    expected = outcome()
-    assert (expected[0], bool(expected[2])) == (PRESENT, True)
-
-    for number in count():
-        real.flushall()
-        for key, value in untouched.items():
-            real.restore(key, 0, value)
-        overtaken, left = {}, before_script(number, interrupt)
-        try:
-            migrate(real, clock)
-        except Killed:
-            stamp, position = format_of(real)
-            assert (stamp, bool(position)) == ((PRESENT[0], True) if number else (b"1", False))
-            migrate(real, clock)
-        if left:
-            break
-        assert outcome() == expected
-        assert overtaken in ({}, dump(real))  # The one that fell behind wrote nothing more.
-    assert (number > 10, SteppedScheduler(real, clock).violations()) == (True, [])
+def test_a_job_whose_manifest_is_damaged_fails_and_holds_up_no_other(client, clock):
+    load(client, FIXTURES[2])
+    client.hset(P + "objects", "Job/default/held", b"\xc1")
+    scheduler = SteppedScheduler(client, clock)
+    scheduler.advance(1)
+    assert "submit it anew" in Job.fetch("held", client).latest_result().exc_string
+    assert (scheduler["member"]["state"], scheduler.violations()) == ("waiting", [])
 
 
 def test_what_is_empty_is_stamped_at_its_first_write(client):

@@ -1,20 +1,25 @@
 """What an older release's own code has stored opens, and that release then refuses it."""
 
 import json
+import os
 import subprocess
 import sys
 import tarfile
+from datetime import UTC, datetime
 from io import BytesIO
 from pathlib import Path
 
 import pytest
-from rq import Queue
+from rq import Queue, SimpleWorker
 
 import distq
+from distq.bridges.rq.hooks import read_link
 from tests.builders import binding, gang, karmada_cluster, pod, throttle
+from tests.store.formats.interrupting import assert_survives_interruptions
 from tests.support import ROOT, SteppedScheduler, scheduled, wait_for
 
 RELEASES = {"0.1.0": "fb7da9f", "0.2.0": "768d092"}
+P = "distq:{partition:default}:"
 REFUSAL = "is stored in format 4, which is newer than this distq can read: upgrade distq"
 
 
@@ -40,8 +45,9 @@ class Version:
         assert any("working on" in line for line in process.stderr)
         return process
 
-    def rq_worker(self):
-        return self._spawn("-m", "rq.cli", "worker", "p", "--url", self._url, cwd=self._folder)
+    def rq_worker(self, *options):
+        command = "-m", "rq.cli", "worker", "p", "--url", self._url, *options
+        return self._spawn(*command, cwd=self._folder)
 
     def _run(self, *arguments, code=0, **options):
         command = [sys.executable, *map(str, arguments)]
@@ -112,6 +118,85 @@ def test_its_released_and_held_jobs_run(old, new, real):
     wait_for(lambda: not distq.status(real).to_dict()["workloads"])
     new.cli("check")
     assert REFUSAL in old.python("distq.submit(client, 'os.getpid')", code=1).stderr
+
+
+@pytest.mark.parametrize("hooks", ["old", "new"])
+def test_a_job_that_runs_through_the_upgrade_keeps_its_room_until_it_ends(
+    old, new, real, tmp_path, hooks
+):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    old.apply(distq.pool("p", slots=9), distq.throttle("t", count=1))
+    worker, queue = old.worker(), Queue("p", real)
+    old.python("distq.submit(client, 'os.open', [sys.argv[1], 0], job_id='runs')", pipe)
+    wait_for(lambda: len(queue) == 1)
+    worker.kill()
+    old.python("distq.submit(client, 'os.getpid', job_id='waits')")
+    (old if hooks == "old" else new).rq_worker("--max-jobs=1")
+    wait_for(lambda: real.hget("rq:job:runs", "status") == b"started")
+
+    new.worker()
+    assert (scheduled(real), len(queue)) == ({"runs"}, 0)
+    pipe.write_text("")
+    wait_for(lambda: queue.job_ids == ["waits"])
+    assert (scheduled(real), queue.finished_job_registry.count) == ({"waits"}, 1)
+    new.cli("check")
+
+
+ONLY_THE_SECOND = pytest.mark.parametrize("release_folder", ["0.2.0"], indirect=True)
+IN_EVERY_STATE = """
+from datetime import timedelta
+queue = distq.Queue("p", client)
+add = lambda name, **options: queue.enqueue("os.getpid", job_id=name, **options)
+add("b"), add("a", on_success=__import__("rq").Callback("builtins.print"), ttl=9000)
+add("cancelled").cancel()
+add("front", at_front=True), add("after", depends_on="a"), add("deleted")
+queue.enqueue_in(timedelta(hours=1), "os.getpid", job_id="at")
+distq.delete(client, "Job/deleted")
+"""
+
+
+@pytest.fixture
+def in_every_state(old, real):
+    """A queue with no pool, under a limit of one."""
+    old.apply(distq.throttle("t", count=1))
+    worker, queue = old.worker(), Queue("p", real)
+    enqueue = "[distq.Queue('p', client).enqueue(sys.argv[1], job_id=n) for n in sys.argv[2:]]"
+    old.python(enqueue, "os.absent", "failed")
+    wait_for(lambda: len(queue) == 1)
+    old.rq_worker("--max-jobs=1")
+    wait_for(lambda: queue.failed_job_registry.count)
+    old.python(enqueue, "os.getpid", "queued", "z", "y")
+    wait_for(lambda: queue.job_ids == ["queued"] and real.hlen(P + "claims") == 3)
+    worker.kill()
+    worker.wait()
+    old.python(IN_EVERY_STATE)
+    return queue
+
+
+@ONLY_THE_SECOND
+def test_its_jobs_run_in_order_with_no_distq_worker(in_every_state, real):
+    queue, order = in_every_state, []
+    distq.requeue(real, "Job/default/failed")
+    while queue.job_ids:
+        order.append(queue.job_ids)
+        worker = SimpleWorker([queue], connection=real)
+        worker.subscribe = lambda: None  # Stopping its listener this soon can take RQ a minute.
+        worker.work(burst=True, max_jobs=1)
+    expected = ["queued", "front", "z", "y", "b", "a", "failed", "after"]
+    assert order == [[name] for name in expected]
+    assert read_link(queue.fetch_job("a"))["on_success"] == "builtins.print"
+    assert sorted(queue.canceled_job_registry.get_job_ids()) == ["cancelled", "deleted"]
+
+    scheduler = SteppedScheduler(real, distq.ManualClock(datetime.now(UTC)))
+    scheduler.advance(3500)
+    assert queue.job_ids == []
+    scheduler.advance(100)
+    assert (queue.job_ids, scheduler.violations()) == (["at"], [])
+
+
+@ONLY_THE_SECOND
+def test_its_jobs_survive_a_kill_at_any_step(in_every_state, real):
+    assert_survives_interruptions(real, distq.ManualClock(datetime.now(UTC)), "killed")
 
 
 def test_its_queue_carries_on_and_it_is_refused(old, real, closing):

@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import sys
 
 import pytest
 from rq import Queue
@@ -17,7 +18,8 @@ from distq.queue.consumer import Consumer
 from distq.queue.elector import flush
 from distq.redis.runtime import complete
 from distq.visibility.audit import audit
-from tests.bridges.rq.stepping import work
+from tests.bridges.rq import jobs
+from tests.bridges.rq.stepping import queued, work
 from tests.builders import pod
 from tests.store.formats.fixtures import FIXTURES, load
 from tests.support import ROOT, SteppedScheduler
@@ -72,6 +74,8 @@ def test_a_partition_reports_the_same_and_carries_on(stored, client, clock):
 
     scheduler = SteppedScheduler(client, clock)
     before = facts(stored["report"]["workloads"])
+    for name in ("ended", "stopping"):  # An older release had left these to a worker.
+        before.pop(f"Job/default/{name}", None)
     assert facts(scheduler.report()["workloads"]) == before
     assert (scheduler.report()["throttles"], scheduler.violations()) == (
         stored["report"]["throttles"],
@@ -82,11 +86,25 @@ def test_a_partition_reports_the_same_and_carries_on(stored, client, clock):
     scheduler.advance(1)
     after = facts(scheduler.report()["workloads"])
     changed = {key.rpartition("/")[2]: w[0] for key, w in after.items() if w != before.get(key)}
-    assert changed == dict.fromkeys(["waits", "new", "held"], "scheduled") | {
-        "waits-too": "throttled"
-    }
-    assert before.keys() - after.keys() == {"Job/default/ended", "Job/default/stopping"}
-    assert ("held" in Queue("p", client).job_ids, scheduler.violations()) == (True, [])
+    changed.pop("held", None)
+    assert changed == {"waits": "scheduled", "new": "scheduled", "waits-too": "throttled"}
+    assert (before.keys() - after.keys(), scheduler.violations()) == (set(), [])
+
+
+def test_its_jobs_run_to_the_end_under_their_limits(stored, client, clock, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tests.rq.jobs", jobs)  # As the first fixture names it.
+    scheduler = SteppedScheduler(client, clock)
+    scheduler.advance(1)
+    assert queued(scheduler) == ["held"]
+    assert client.hget("rq:job:stopping", "status") == b"canceled"
+    scheduler.submit(job_id="partner", gang=distq.Gang("pair", 2))
+    assert queued(scheduler) == ["held"]
+    work(scheduler)
+    assert sorted(queued(scheduler)) == ["member", "partner"]
+    work(scheduler, count=2)
+    assert Queue("p", client).finished_job_registry.count == 3
+    assert not [key for key in scheduler.report()["workloads"] if key.startswith("Job/")]
+    assert scheduler.violations() == []
 
 
 def test_a_stored_decision_still_holds_for_a_new_leader(stored, client, clock):
@@ -118,7 +136,10 @@ def test_a_queues_jobs_carry_on(stored, client, clock):
     scheduler.advance(1)
     assert queue.job_ids == ["wants-gpu", "at", "after"]
     assert read_link(queue.fetch_job("wants-gpu"))["devices"] == {"gpu": ["0"]}
-    assert scheduler.violations() == []
+    for left in (["at"], ["after"], []):
+        work(scheduler, "box")
+        assert Queue("box", client).job_ids == left
+    assert (scheduler.report()["workloads"], scheduler.violations()) == ({}, [])
 
 
 @pytest.mark.parametrize("stored", FIXTURES[2:], indirect=True, ids=lambda path: path.name)
@@ -127,6 +148,15 @@ def test_a_preemption_carries_on(stored, client, clock):
     assert (scheduler["a1"]["reason"], scheduler["b0"]["reason"]) == ("Preempted", "Preempting")
     scheduler.delete("Pod/default/a1")
     assert (scheduler.named("scheduled"), scheduler.violations()) == ({"a0", "b0"}, [])
+
+
+@pytest.mark.parametrize("stored", FIXTURES[3:], indirect=True, ids=lambda path: path.name)
+def test_held_tasks_take_their_turns(stored, client, clock):
+    scheduler = SteppedScheduler(client, clock, "tasks")
+    for name in ("x0", "x1", "y0", "x2"):
+        assert queued(scheduler, "turns") == [name]
+        work(scheduler, "turns")
+    assert (scheduler.report()["workloads"], scheduler.violations()) == ({}, [])
 
 
 def test_an_outbox_carries_on(stored, client, clock):
@@ -151,20 +181,15 @@ def test_a_newer_partition_is_refused_with_one_line_and_left_alone(url, real, cl
 
 
 def test_every_key_is_documented_and_all_but_the_fleeting_are_in_the_newest_fixture():
-    lua = "".join(path.read_text() for path in (ROOT / "distq").rglob("*.lua"))
+    paths = (path for path in (ROOT / "distq").rglob("*.lua") if "migrations" not in path.parts)
+    lua = "".join(path.read_text() for path in paths)
     names = {name.removeprefix("out_") for name in re.findall(r"\bK\.(\w+)", lua)}
     assert names <= set(re.findall(r"`(\w+)`", (ROOT / "docs/internals/storage.md").read_text()))
     keys = json.loads(gzip.decompress(FIXTURES[-1].read_bytes()))["keys"]
     kept = {key.rpartition("}:")[2].partition(":")[0].removeprefix("out_") for key in keys}
     assert names - kept == {
-        "leader",
-        "health",
-        "processes",
-        "outbox",
-        "reports",
-        "throughput",
-        "recent",
-        "urgent",
+        *("leader", "health", "processes", "reports", "recent", "urgent"),
+        *("due", "follow_ups", "nominations", "wait_wakes", "warnings"),
     }
 
 

@@ -15,7 +15,6 @@ import distq
 from distq.bridges.kubernetes.bridge import outbox_of
 from distq.bridges.kubernetes.requests import CountInFlight, Register, ReportHealth
 from distq.bridges.registry import open_partition
-from distq.bridges.rq.hooks import read_link, report_end
 from distq.manifests.parsing import parse_objects
 from distq.queue.consumer import Consumer
 from distq.queue.requests import Notify
@@ -71,7 +70,8 @@ def fill_partitions(client, clock):
     scheduler.submit(job_id="member", gang=distq.Gang("pair", 2))
     scheduler.settle()
     scheduler.remove("Pod/default/runs", "Job/default/stopping")
-    report_end(client, read_link(jobs["ended"]), "ok")
+    client.lrem("rq:queue:p", 0, "ended")
+    scheduler.end_jobs(jobs["ended"])
     scheduler.store(pod("new"))
 
     tenants = SteppedScheduler(client, clock, "tenants")
@@ -88,12 +88,18 @@ def fill_partitions(client, clock):
     later.apply(distq.pool("box", devices={"gpu": ["0"]}))
     failing = later.queue("other").enqueue("os.getpid", job_id="failed")
     later.settle()
-    report_end(client, read_link(failing), "failed")
+    later.end_jobs(failing, outcome="failed")
     queue = later.queue("box", requests={"gpu": 1})
     first, _ = (queue.enqueue("os.getpid", job_id=name) for name in ("has-gpu", "wants-gpu"))
     queue.enqueue_at(NOW + timedelta(hours=1), "os.getpid", job_id="at")
     queue.enqueue("os.getpid", job_id="after", depends_on=first)
     later.settle()
+
+    tasks = SteppedScheduler(client, clock, "tasks")
+    tasks.apply(throttle(pods=1), settings=distq.Settings(fair_by="customer"))
+    for name in ("x0", "x1", "x2", "y0"):
+        tasks.queue("turns", labels={"customer": name[0]}).enqueue("os.getpid", job_id=name)
+    tasks.advance(0)
 
     shared = SteppedScheduler(client, clock, "shared")
     shared.apply(*(distq.share(name, guaranteed={"cpu": 1}) for name in "ab"))

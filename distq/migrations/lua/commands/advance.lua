@@ -1,17 +1,12 @@
 -- advance: save a migration's next position, or with none end it. It also stamps the present
 -- format, so older releases refuse the data from the first call on.
 -- Resent  The runner refuses it, since the position has moved.
-local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 
 local function run(request)
   meta.set("format", call.envelope.format)
-  if request.position then
-    meta.set("migrating", request.position)
-  else
-    redis.call("HDEL", K.meta, "migrating")
-  end
+  meta.set("migrating", request.position)
 end
 
 return { run = run }
