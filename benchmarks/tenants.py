@@ -6,7 +6,6 @@ The same jobs then run under RQ's own RateLimit, which has only a count for each
 from __future__ import annotations
 
 import argparse
-import json
 import random
 import statistics
 import time
@@ -17,7 +16,6 @@ from typing import Any
 import redis
 from local_redis import local_redis
 from rq import Queue
-from rq.job import Job
 from rq.rate_limit import RateLimit
 
 import distq
@@ -31,13 +29,12 @@ from benchmarks.measure import (
     running,
     spread,
 )
+from benchmarks.rq import end_queued, run_by_stand_in, wait_for_leader
 from distq.bridges.registry import open_partition
-from distq.bridges.rq import hooks
-from distq.store.backlog import wait_until_settled
 from distq.visibility.audit import audit
 
 JOBS_EACH, LIMIT_EACH, SLOTS, KEEP_ROOM_AFTER = 20, 2, 50, 5
-HANDOVERS, RUN_BY_RQ = 200, 1000
+HANDOVERS, RUN_BY_RQ, RUN_BY_STAND_IN = 200, 1000, 2000
 
 
 def jobs_of(customers: int) -> Iterator[dict[str, Any]]:
@@ -51,31 +48,36 @@ def jobs_of(customers: int) -> Iterator[dict[str, Any]]:
         }
 
 
-def policies() -> list[dict[str, Any]]:
+def policies(each: str = "5/m", in_all: str = "1000/s") -> list[dict[str, Any]]:
     """The pool's memory is a little short for its slots, so that either may be what blocks."""
     return [
         distq.pool("p", slots=SLOTS, capacity={"memory": f"{SLOTS * 480}Mi", "cpu": 100}),
         distq.pool("probes", taints=["probe"], labels={"for": "probes"}),
         distq.throttle(
-            "each", per="customer", count=LIMIT_EACH, requests={"memory": "1Gi"}, rate="5/m"
+            "each", per="customer", count=LIMIT_EACH, requests={"memory": "1Gi"}, rate=each
         ),
-        distq.throttle("all", rate="1000/s"),
+        distq.throttle("all", rate=in_all),
     ]
 
 
-def hand_over(client: Any, worker: int) -> tuple[float, list[str]]:
-    """End one job at a time, and let the worker finish with each. Returns its CPU ms for each."""
-    space, queue, ended = open_partition(client, "default"), Queue("p", client), list[str]()
-    before = process_cpu(worker)
-    for _ in range(HANDOVERS):
-        job_id = client.lpop(queue.key).decode()
-        ended.append(job_id)
-        client.hset(Job.key_for(job_id), "status", "finished")
-        hooks.report_end(client, json.loads(client.hget(Job.key_for(job_id), hooks.FIELD)), "ok")
-        require(
-            wait_until_settled(space, 60).settled and 0 < len(queue) <= SLOTS, "the pool is full"
-        )
-    return 1000 * (process_cpu(worker) - before) / HANDOVERS, ended
+def hand_over(client: Any, worker: int) -> tuple[float, float, float, list[str]]:
+    """End one job at a time. Returns the CPU ms for each, and the jobs' ids.
+
+    The costs are Redis's in all, with the stand-in's own commands; its scripts'; and the worker's.
+    """
+
+    def reading() -> tuple[float, ...]:
+        scripts = client.info("commandstats")["cmdstat_evalsha"]["usec"] / 1e6
+        return redis_cpu(client), scripts, process_cpu(worker)
+
+    time.sleep(1)  # So that the rate for all does not put a hand-over off.
+    before = reading()
+    ended = [end_queued(client, 1)[0] for _ in range(HANDOVERS)]
+    in_all, scripts, own = (
+        1000 * (b - a) / HANDOVERS for a, b in zip(before, reading(), strict=True)
+    )
+    require(SLOTS // 2 < len(Queue("p", client)) <= SLOTS, "the pool is full")
+    return in_all, scripts, own, ended
 
 
 def idle(client: Any, worker: int, seconds: float) -> str:
@@ -127,9 +129,11 @@ def run_by_rq(url: str, client: Any, worker: int | None) -> str:
             return done, time.perf_counter(), process_cpu(rq.pid), own, redis_cpu(client)
 
         first, last = reading(1), reading(RUN_BY_RQ)
+        rq.terminate()  # A job that was cut short would keep its slot.
+        rq.wait()
     jobs, seconds, *cpu = (b - a for a, b in zip(first, last, strict=True))
     costs = zip(("RQ's worker", "distq's", "Redis"), cpu, strict=True)
-    each = ", ".join(f"{name} {1000 * used / jobs:.1f}" for name, used in costs)
+    each = ", ".join(f"{name} {1000 * used / jobs:.2f}" for name, used in costs)
     return f"{jobs / seconds:.0f} jobs a second; CPU ms for each: {each}"
 
 
@@ -148,30 +152,42 @@ def with_distq(url: str, customers: int, runs: int, idle_seconds: float) -> floa
         distq.submit_many(client, jobs[first : first + 5000], func="time.time")
     print(f"distq, {customers:,} customers and {len(jobs):,} jobs")
     print(f"  submitted {len(jobs) / (time.monotonic() - start):,.0f} a second")
+    longest = {"submitting": longest_script_ms(client)}
     with running("distq", "worker", "--redis", url) as worker:
         start = time.monotonic()
-        require(wait_until_settled(space, 900).settled, "all jobs are held or released")
-        print(f"  all in line after {time.monotonic() - start:.0f} s", flush=True)
+        wait_for_leader(space)
+        print(f"  a new worker leads after {time.monotonic() - start:.1f} s", flush=True)
         time.sleep(KEEP_ROOM_AFTER + 3)
         print(
             f"  memory: worker {resident_mb(worker.pid):,.0f} MB, Redis {redis_mb(client):,.0f} MB"
         )
-        costs, ended = zip(*(hand_over(client, worker.pid) for _ in range(runs)), strict=True)
+        results = [hand_over(client, worker.pid) for _ in range(runs)]
+        costs, scripts, own, ended = zip(*results, strict=True)
         turns = Counter(job_id.split("-")[0] for some in ended for job_id in some[SLOTS:])
         require(
             max(turns.values()) <= 1 + runs * HANDOVERS // customers + LIMIT_EACH,
             "customers take turns",
         )
-        print(f"  a hand-over: {spread(costs, 1)} ms of worker CPU")
+        print(f"  an end and its hand-over: {spread(costs, 3)} ms of Redis's CPU")
+        print(f"    in scripts {spread(scripts, 3)} ms; the worker's CPU {spread(own, 2)} ms")
         print(f"  idle: {idle(client, worker.pid, idle_seconds)}", flush=True)
+        longest["hand-overs"] = longest_script_ms(client)
         delays: dict[str, list[float]] = {what: [] for what in CHANGES}
         for n in range(20):
             for kind, (what, change) in enumerate(CHANGES.items()):
                 delays[what].append(admission_ms(client, change(f"unused-{kind}-{n}")))
         for what, measured in delays.items():
             print(f"  a release after {what}: {spread(measured, 1)} ms")
-        print(f"  run by RQ: {run_by_rq(url, client, worker.pid)}")
-        print(f"  the longest script: {longest_script_ms(client):.0f} ms", flush=True)
+        longest["new policies"] = longest_script_ms(client)
+        wait_for_leader(space)
+        print(f"  run by RQ: {run_by_rq(url, client, worker.pid)}", flush=True)
+        distq.apply(client, policies(each="1000/m", in_all="100000/s"))
+        wait_for_leader(space)
+        rates = [run_by_stand_in(client, RUN_BY_STAND_IN, SLOTS) for _ in range(runs)]
+        print(f"  run by a stand-in, with the rates raised: {spread(rates)} jobs a second")
+        longest["running"] = longest_script_ms(client)
+        each = ", ".join(f"{what} {ms:.0f}" for what, ms in longest.items())
+        print(f"  the longest script, in ms (0 is under 10): {each}", flush=True)
     require(not audit(space), "the audit is clean")
     return float(statistics.median(costs))
 
@@ -198,6 +214,9 @@ def main() -> None:
     parser.add_argument("--idle", type=float, default=30, help="seconds")
     parser.add_argument("--no-peer", action="store_true", help="leave out RQ's RateLimit")
     args = parser.parse_args()
+    needed = RUN_BY_RQ + args.runs * (HANDOVERS + RUN_BY_STAND_IN + SLOTS) + 10 * SLOTS
+    if min(args.customers) * JOBS_EACH < needed:
+        parser.error(f"{args.runs} runs need at least {needed // JOBS_EACH + 1} customers")
     with local_redis() as url:
         costs = [with_distq(url, count, args.runs, args.idle) for count in args.customers]
         print(f"a hand-over at the last size, against the first: {costs[-1] / costs[0]:.2f} times")

@@ -42,6 +42,7 @@ class Run(NamedTuple):
     seed: int
     scenario: str
     faults: int
+    spacing: float
     without: str | None
 
 
@@ -57,8 +58,9 @@ def perform(run: Run) -> Outcome:
     with SCENARIOS[run.scenario](run.seed, folder, durable=run.without != "durability") as scenario:
         try:
             scenario.start()
-            _strike(scenario, run.faults)
+            _strike(scenario, run.faults, run.spacing)
             _drain(scenario, _TIME_TO_DRAIN / 5 if run.without else _TIME_TO_DRAIN)
+            scenario.keep_data()
         except Exception:  # The other runs go on.
             return Outcome(Counter(), Counter(), {"unfinished": [traceback.format_exc()]}, folder)
     history = read_history(folder)
@@ -73,11 +75,11 @@ def perform(run: Run) -> Outcome:
     return Outcome(faults, +events, found, folder)
 
 
-def _strike(scenario: Scenario, total: int) -> None:
+def _strike(scenario: Scenario, total: int, spacing: float) -> None:
     """The seed fixes which faults come, to whom and in what order. Their timing is the OS's."""
     processes = scenario.processes
     for fault in in_order(scenario.faults(), total, scenario.chance):
-        processes.pass_time(scenario.chance.uniform(0.05, 0.3))
+        processes.pass_time(spacing * scenario.chance.uniform(0.05, 0.3))
         fault()
         if fault.__name__ not in HORSE_KILLS:  # Those count once they have found a job.
             scenario.record("fault", name=fault.__name__)
@@ -107,6 +109,9 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=1, help="the first seed")
     parser.add_argument("--seeds", type=int, default=1, help="how many to run")
     parser.add_argument("--faults", type=int, default=60, help="for each seed and scenario")
+    parser.add_argument(
+        "--spacing", type=float, default=1, help="so many times as long between faults"
+    )
     parser.add_argument("--scenario", choices=SCENARIOS, action="append", help="default: all")
     parser.add_argument("--at-once", type=int, default=2, help="how many scenarios run together")
     parser.add_argument(
@@ -127,7 +132,9 @@ def main() -> None:
         names, args.at_once = args.scenario or [switch.scenario], 1
 
     seeds = range(args.seed, args.seed + args.seeds)
-    runs = [Run(seed, name, args.faults, args.without) for seed in seeds for name in names]
+    runs = [
+        Run(seed, name, args.faults, args.spacing, args.without) for seed in seeds for name in names
+    ]
     faults, events, broken = Counter[str](), Counter[str](), set[str]()
     with ProcessPoolExecutor(args.at_once, multiprocessing.get_context("fork")) as pool:
         for run, outcome in zip(runs, (map if switch else pool.map)(perform, runs), strict=True):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import random
+import shutil
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from local_kubernetes import LocalKubernetes, what_is_missing
-from local_redis import Cluster, Watched
+from local_redis import Cluster, Server, Watched
 from redis.crc import key_slot
 
 import distq
@@ -62,12 +64,20 @@ class Scenario(ExitStack):
         tend(self.client, self.record)
         return what_is_left(self.client)
 
+    def keep_data(self) -> None:
+        """The append-only files say what each script did, back to a server's last full sync."""
+        for server in self._servers:
+            data = Path(server.client.config_get("dir")["dir"], "appendonlydir")
+            role = "primary" if server.is_primary else "replica"
+            shutil.copytree(data, self._folder / f"{role}-{server.port}")
+
     def _prepare(self) -> None:
         distq.apply(self.client, [*policies.throttles(), *policies.shares()])
 
     def _start_redis(self) -> tuple[str, list[int]]:
         environment = self.clock.environment if self.clock else {}
         self._watched = self.enter_context(Watched(*_KEEPS_EVERY_WRITE, environment=environment))
+        self._servers: Sequence[Server] = self._watched.servers
         ports = [server.port for server in (*self._watched.servers, self._watched.sentinel)]
         return self._watched.url, ports
 
@@ -101,6 +111,7 @@ class OnCluster(OnSentinel):
         self._cluster = cluster = self.enter_context(Cluster(*_KEEPS_EVERY_WRITE))
         for primary in list(cluster.nodes):
             cluster.add_replica(primary)
+        self._servers = cluster.nodes
         return cluster.url, [node.port for node in cluster.nodes]
 
     def _faults_to_redis(self) -> list[Faults]:
@@ -113,7 +124,7 @@ class OnCluster(OnSentinel):
 class WithRq(Scenario):
     """Jobs that stock RQ workers run."""
 
-    producers = (jobs.job_producer,)
+    producers = (jobs.job_producer, jobs.operator)
     others = (jobs.rq_worker,) * 6
     clock_jumps = 16  # These also shorten the minute or more for which a lost job keeps its room.
 
@@ -123,6 +134,7 @@ class WithRq(Scenario):
     def tend(self) -> list[str]:
         for fault in jobs.HORSE_KILLS:
             (self._folder / fault).unlink(missing_ok=True)
+        jobs.set_paused(self.client, False)
         if self.clock:
             self.clock.jump(5)
         return [*jobs.requeue_the_failed(self.client, self.record), *super().tend()]

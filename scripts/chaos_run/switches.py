@@ -10,6 +10,7 @@ from unittest import mock
 from distq.admission.sharing import preemption
 from distq.cache import gangs
 from distq.redis import script
+from distq.waiting.availability import Availability
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Switch:
 
 
 def _preempt_regardless_of_throttles() -> None:
-    propose = vars(preemption)["propose"]
+    propose, test = vars(preemption)["propose"], Availability.test
 
     def proposing(snapshot: Any, key: str, now: int) -> Any:
         proposal = propose(snapshot, key, now)
@@ -44,14 +45,19 @@ def _preempt_regardless_of_throttles() -> None:
             proposal.blocked = None
         return proposal
 
+    def testing(availability: Any, node: Any) -> Any:
+        """The search for preemptors would not even offer one that a throttle stops."""
+        return None if availability._freed else test(availability, node)
+
     mock.patch.object(preemption, "propose", proposing).start()
+    mock.patch.object(Availability, "test", testing).start()
 
 
 def _admit_any_members() -> None:
     mock.patch.object(gangs.GangState, "started", property(lambda gang: True)).start()
 
 
-_COMMIT, _RELEASE = "store.lua.commands.commit", "bridges.rq.lua.commands.release"
+_COMMIT = "store.lua.commands.commit"
 
 SWITCHES = {
     "durability": Switch("lost_work", "sentinel"),
@@ -68,30 +74,33 @@ SWITCHES = {
         "sentinel",
         {_COMMIT: {"ledger.is_available(requested, to_leave)": "true"}},
     ),
-    "rate-count": Switch("passed_rates", "sentinel", {_COMMIT: {"rates.spend(requested)": ""}}),
+    "task-quota-check": Switch(
+        "overshot_quota",
+        "rq",
+        {"waiting.lua.lib.blockers": {"return resource, at": "return nil"}},
+    ),
+    "rate-count": Switch("passed_rates", "sentinel", {_COMMIT: {"ledger.admit(requested)": ""}}),
+    "task-rate-count": Switch(
+        "passed_rates",
+        "rq",
+        {"tasks.lua.lib.lifecycle": {"ledger.admit(ledger.with_admission(charges))": ""}},
+    ),
     "device-check": Switch(
-        "shared_gpus", "rq", {"bridges.rq.lua.lib.devices": {"field, key) == 1": "field, key)"}}
+        "shared_gpus", "rq", {"tasks.lua.lib.devices": {"task.key) == 1": "task.key)"}}
     ),
     "whole-gangs": Switch("split_gangs", "sentinel", python=_admit_any_members),
     "holding-victims": Switch(
         "lost_jobs",
         "rq",
         {
-            "bridges.rq.lua.lib.jobs": {
-                'jobs.enqueue(key, job, 0, "preempted")': "jobs.finish(key, job)"
-            }
+            module: {"return lifecycle.hold(task)": 'return lifecycle.finish(task, "stopped")'}
+            for module in ("tasks.lua.lib.lifecycle", "bridges.rq.lua.lib.checking")
         },
     ),
     "release-once": Switch(
         "repeated_runs",
         "rq",
-        {
-            _RELEASE: {
-                'redis.call("HDEL", K.outbox, key)': "",
-                'due.record.status ~= "created" or ': "",
-                "WAS_RELEASED[due.record.status]": "false",
-            }
-        },
+        {"tasks.lua.lib.ticking": {" and not task.queue": "", " and not member.queue": ""}},
     ),
     "preemptor-check": Switch(
         "needless_preemptions",
@@ -102,6 +111,6 @@ SWITCHES = {
     "freeing": Switch(
         "leftovers",
         "sentinel",
-        {"store.lua.lib.workloads": {'ledger.add_usage("used", allocation.held, -1)': ""}},
+        {"waiting.lua.lib.room": {'ledger.add_usage("used", allocation.held, -1)': ""}},
     ),
 }

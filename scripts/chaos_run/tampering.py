@@ -42,7 +42,7 @@ def record_calls(record: Recorder) -> None:
 
 
 def queue_name(space: Keyspace) -> str:
-    """A partition's outbox has the partition's own name."""
+    """A partition's delivery queue has the partition's own name."""
     return space.key("").decode()
 
 

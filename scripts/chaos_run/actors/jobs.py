@@ -8,6 +8,7 @@ import sys
 import time
 from collections import Counter, deque
 from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ from chaos_run.actors.base import Actor, rounds
 from chaos_run.actors.policies import Demand, Manifest
 from chaos_run.history import Recorder, now
 from chaos_run.limits import GPU, GPUS, LIMITS
+from distq.bridges.registry import open_partition
+from distq.queue.admin import Admin
 from distq.redis.keyspace import Client
 
 HORSE_KILLS = "kill_work_horse", "kill_rq_worker_and_horse"
@@ -36,7 +39,8 @@ SENTINEL: dict[str, Any] = {}
 """This module is also the configuration file of ``rq worker``."""
 
 _QUEUES = "cpu", "box"
-_MOST_OF_A_KIND = {"team": 10, "customer": 8, "rate": 6, "borrower": 5, "owner": 3}
+_MOST_OF_A_KIND = {"team": 10, "customer": 8, "rate": 6, "borrower": 5, "owner": 3, "gang": 2}
+_GANG_SIZE = 2
 _TICK = 0.02
 
 
@@ -94,7 +98,10 @@ def job_producer(actor: Actor) -> None:
             workloads = actor.informer.snapshot.workloads
             stored = Counter(key.rpartition("/")[2].partition("-")[0] for key in workloads)
             kind = actor.chance.choice(list(_MOST_OF_A_KIND))
-            if stored[kind] < _MOST_OF_A_KIND[kind]:
+            has_room = stored[kind] < _MOST_OF_A_KIND[kind]
+            if has_room and kind == "gang":
+                _submit_gang(actor, f"gang-{actor.name}-{n}")
+            elif has_room:
                 retries = actor.chance.choice([0, 0, 0, 1])
                 recent.append((f"{kind}-{actor.name}-{n}", _demand(actor, kind), retries))
                 _submit(actor, *recent[-1])
@@ -104,11 +111,39 @@ def job_producer(actor: Actor) -> None:
                 delete_blocked(actor.client, actor.record)
 
 
+def operator(actor: Actor) -> None:
+    """Has jobs recalled, recounted and moved in the tree, but changes no limit that binds."""
+    chance = actor.chance
+    for _ in rounds(0.7):
+        with suppress(redis.RedisError):
+            set_paused(actor.client, chance.random() < 0.1)
+            name, selector = chance.choice("xy"), chance.choice(["team", "customer", "!rate"])
+            roll = chance.random()
+            if roll < 0.3:
+                per = chance.choice([None, "customer"])
+                distq.apply(
+                    actor.client, [distq.throttle(name, selector=selector, count=999, per=per)]
+                )
+            elif roll < 0.5:
+                distq.delete(actor.client, f"Throttle/default/{name}")
+            elif roll < 0.6:
+                settings = distq.Settings(
+                    fair_by=chance.choice([None, "customer", "team"]),
+                    keep_room_after=chance.choice([1, 300]),
+                )
+                distq.apply(actor.client, [], settings=settings)
+
+
+def set_paused(client: Client, paused: bool) -> None:
+    Admin(open_partition(client, "default")).set_paused(paused)
+
+
 def _demand(actor: Actor, kind: str) -> Demand:
     if kind in ("borrower", "owner"):
         return policies.of_a_share(actor.chance, kind)
     demand = {
         "team": policies.of_a_team(actor.chance, actor.chance.randint(3, 6)),
+        "gang": policies.of_a_team(actor.chance, actor.chance.randint(2, 4)),
         "customer": policies.of_a_customer(actor.chance),
         "rate": policies.under_a_rate("slowly metered"),
     }[kind]
@@ -131,21 +166,51 @@ def _submit(
     actor.record("may_run", key=key, times=1 + retries)
     if chance.random() < 0.5:
         queue = distq.Queue("box" if share else "cpu", connection=client)
-        queue.enqueue(work, args=arguments, meta={"distq": own}, **options)
+        later = partial(queue.enqueue_in, timedelta(seconds=chance.uniform(0, 2)))
+        enqueue = later if chance.random() < 0.2 else queue.enqueue
+        enqueue(work, args=arguments, meta={"distq": own}, **options)
     else:
         distq.submit(client, work, arguments, **own, **options)
     if is_new:
         actor.record("must_run", key=key, began=began)
 
 
+def _submit_gang(actor: Actor, name: str) -> None:
+    demand, keys, began = _demand(actor, "gang"), _members(name), now()
+    actor.record("submitting", keys=keys, gang=name, size=_GANG_SIZE, **demand.facts())
+    for key in keys:
+        actor.record("may_run", key=key, times=1)
+    distq.submit_many(
+        actor.client,
+        [{"job_id": key.rpartition("/")[2]} for key in keys],
+        func=work,
+        args=(str(actor.stage.folder), 0.2, False),
+        requests=demand.requests,
+        labels=demand.labels,
+        gang=distq.Gang(name, _GANG_SIZE),
+        result_ttl=-1,
+    )
+    for key in keys:
+        actor.record("must_run", key=key, began=began)
+
+
+def _members(gang: str) -> list[str]:
+    return [_key(f"{gang}-{n}") for n in range(_GANG_SIZE)]
+
+
 def _meddle(actor: Actor, job_id: str, demand: Demand, retries: int) -> None:
     key, client = _key(job_id), actor.client
-    actions = ["delete", "cancel"] + ["requeue", "resubmit"] * 2
+    actions = ["delete", "cancel"] + ["requeue", "resubmit", "reorder"] * 2
     action = actor.chance.choice(actions)
     # It may be running, or have ended already.
     with suppress(distq.InputError, InvalidJobOperation, NoSuchJobError):
         if action == "resubmit":
             _submit(actor, job_id, demand, retries, is_new=False)
+        elif action == "reorder":
+            # Among a share's jobs, a priority would be a new cause for preemption.
+            distq.set_priority(
+                client, key, 0 if GPU in demand.requests else actor.chance.randint(-1, 1)
+            )
         elif action == "requeue":
             _requeue(client, actor.record, key)
         else:
@@ -181,6 +246,11 @@ def requeue_the_failed(client: Any, record: Recorder) -> list[str]:
     )
     statuses = {job_id: client.hget(Job.key_for(job_id), "status") for job_id in failed}
     failed = [job_id for job_id in failed if statuses[job_id] != b"finished"]
+    for job_id in failed:
+        if job_id.startswith("gang") and statuses[job_id] == b"failed":
+            # Its gang is stopped, and it could not run again alone.
+            record("deleting", keys=_members(job_id.rpartition("-")[0]))
+    failed = [job_id for job_id in failed if not job_id.startswith("gang")]
     for job_id in failed:
         _requeue(client, record, _key(job_id))
     return [*failed, *scheduled]
