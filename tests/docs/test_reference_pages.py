@@ -58,7 +58,6 @@ def test_every_option_of_a_url_and_every_format_is_listed():
 
 
 def test_every_check_of_the_chaos_run_is_listed_with_its_switch():
-    rows = re.findall(
-        r"^\| `(\w+)` \|.*\| `([\w-]+)` \|$", page("internals/chaos.md"), re.MULTILINE
-    )
-    assert set(rows) == {(switch.check, name) for name, switch in SWITCHES.items()}
+    rows = re.findall(r"^\| `(\w+)` \|.*\| (`.*`) \|$", page("internals/chaos.md"), re.MULTILINE)
+    listed = {(check, name.strip("`")) for check, names in rows for name in names.split(", ")}
+    assert listed == {(switch.check, name) for name, switch in SWITCHES.items()}
