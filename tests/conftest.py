@@ -53,6 +53,7 @@ lua51.LuaRuntime = CompilesOnce
 def pytest_addoption(parser):
     parser.addoption("--require-redis", action="store_true", help="fail if redis-server is missing")
     parser.addoption("--require-browser", action="store_true", help="likewise for Chromium")
+    parser.addoption("--fakeredis", action="store_true", help="run what a plain run skips on it")
     parser.addoption("--slow", action="store_true", help="run the slow tests, and no others")
     parser.addoption(
         "--require-kubernetes", action="store_true", help="likewise for kube-apiserver"
@@ -80,7 +81,7 @@ SLOW_ON_FAKEREDIS = (
     "visibility",
     "waiting",
 )
-"""With a real server at hand, these run on fakeredis too only when they are named."""
+"""Beside a real server, these also run on fakeredis with --fakeredis, or when they are named."""
 
 
 def pytest_collection_modifyitems(config, items):
@@ -90,6 +91,13 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             if item.nodeid.removeprefix("tests/").startswith(SLOW_ON_FAKEREDIS):
                 item.add_marker("slow_on_fakeredis")
+    if config.getoption("--fakeredis"):
+        items[:] = filter(is_slow_on_fakeredis, items)
+
+
+def is_slow_on_fakeredis(item):
+    on_fakeredis = hasattr(item, "callspec") and item.callspec.params.get("client") == "fake"
+    return on_fakeredis and item.get_closest_marker("slow_on_fakeredis")
 
 
 @pytest.fixture(scope="session")
@@ -119,7 +127,8 @@ def real(url):
 def client(request):
     if request.param == "real":
         return request.getfixturevalue("real")
-    if request.node.get_closest_marker("slow_on_fakeredis") and shutil.which("redis-server"):
+    is_wanted = request.config.getoption("--fakeredis") or not shutil.which("redis-server")
+    if is_slow_on_fakeredis(request.node) and not is_wanted:
         pytest.skip("the real server has run it")
     return fakeredis.FakeRedis(server=fakeredis.FakeServer())
 
