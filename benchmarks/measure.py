@@ -39,10 +39,10 @@ def percentile(values: Sequence[float], rank: int) -> float:
 
 
 @contextmanager
-def running(*command: str) -> Iterator[subprocess.Popen[bytes]]:
+def running(*command: str, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """A Python module's process."""
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen([sys.executable, "-m", *command], stdout=quiet, stderr=quiet) as process:
+    options |= {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-m", *command], **options) as process:
         try:
             yield process
         finally:

@@ -13,13 +13,24 @@ if TYPE_CHECKING:
     from distq.bridges.rq.serializer import MsgpackSerializer
     from distq.bridges.rq.submission import submit, submit_many
     from distq.clock import ManualClock
-    from distq.errors import DistqError, FormatError, InputError, LeaseLost, NotFound, QueueClosed
+    from distq.errors import (
+        BackOff,
+        DistqError,
+        FormatError,
+        InputError,
+        LeaseLost,
+        NotFound,
+        QueueClosed,
+        Throttled,
+    )
     from distq.framework.extensions import cluster_filter, prioritizer
     from distq.manifests.files import load
     from distq.manifests.shorthand import pool, share, throttle
     from distq.model.labels import labels
     from distq.model.settings import Settings
     from distq.partition import apply, delete, requeue, set_priority
+    from distq.permits.current import settle
+    from distq.permits.permit import permit
     from distq.queue.blocking import BinderQueue, SchedulingQueue, WorkQueue
     from distq.queue.collector import QueueCollector
     from distq.queue.item import Item
@@ -31,6 +42,7 @@ if TYPE_CHECKING:
     from distq.visibility.status import status
 
 __all__ = [
+    "BackOff",
     "BinderQueue",
     "DistqError",
     "Explanation",
@@ -50,6 +62,7 @@ __all__ = [
     "Report",
     "SchedulingQueue",
     "Settings",
+    "Throttled",
     "WorkQueue",
     "apply",
     "assigned",
@@ -59,10 +72,12 @@ __all__ = [
     "explain",
     "labels",
     "load",
+    "permit",
     "pool",
     "prioritizer",
     "requeue",
     "set_priority",
+    "settle",
     "share",
     "simulate",
     "status",
@@ -79,7 +94,18 @@ _HOMES = {
     "bridges.rq.serializer": ["MsgpackSerializer"],
     "bridges.rq.submission": ["submit", "submit_many"],
     "clock": ["ManualClock"],
-    "errors": ["DistqError", "FormatError", "InputError", "LeaseLost", "NotFound", "QueueClosed"],
+    "errors": [
+        "BackOff",
+        "DistqError",
+        "FormatError",
+        "InputError",
+        "LeaseLost",
+        "NotFound",
+        "QueueClosed",
+        "Throttled",
+    ],
+    "permits.current": ["settle"],
+    "permits.permit": ["permit"],
     "visibility.explanation": ["Explanation", "explain"],
     "visibility.report": ["Report"],
     "manifests.files": ["load"],

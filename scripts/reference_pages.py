@@ -19,6 +19,7 @@ SECTIONS = {
     "[RQ jobs](../guides/rq.md)": (
         "Queue submit submit_many Gang assigned requeue set_priority MsgpackSerializer"
     ),
+    "[Permits](../guides/permits.md)": "permit settle",
     "[Limits](../guides/tenants.md)": "throttle pool share labels Settings",
     "[Partitions and files](../guides/files.md)": (
         "apply delete status load simulate explain Report Explanation"
@@ -28,7 +29,7 @@ SECTIONS = {
         "QueueCollector"
     ),
     "[Plugins](../guides/plugins.md)": "cluster_filter prioritizer",
-    "Errors": "DistqError InputError NotFound LeaseLost QueueClosed FormatError",
+    "Errors": "DistqError InputError Throttled BackOff NotFound LeaseLost QueueClosed FormatError",
 }
 
 _MADE_BY = (

@@ -15,8 +15,8 @@ from rq.job import Job
 import distq
 from distq.bridges.registry import BRIDGES, open_partition
 from distq.bridges.rq import hooks
+from distq.bridges.rq.requests import FROM_HOOKS
 from distq.bridges.rq.requests import Look as LookAtJobs
-from distq.bridges.rq.requests import ReportEnd, ReportRetry
 from distq.manifests.parsing import parse_objects
 from distq.queue.elector import flush
 from distq.queue.requests import Look
@@ -91,9 +91,7 @@ class SteppedScheduler:
         """Meanwhile, jobs' callbacks in this process go by this partition's clock."""
 
         def send(connection, link, request):
-            return self.space.send(
-                msgspec.convert(request, LookAtJobs | ReportEnd | ReportRetry)
-            ).data
+            return self.space.send(msgspec.convert(request, FROM_HOOKS)).data
 
         return mock.patch.object(hooks, "_send", send)
 

@@ -62,6 +62,22 @@ def saw(at, *keys, **replicas):
     return "saw", at, at, {"scheduled": dict.fromkeys(keys, replicas)}
 
 
+def permit(key, asked, granted, until, *, tokens=0, uses=(), is_over=True):
+    facts = {"key": key, "tokens": tokens, "uses": dict(uses), "rate": None}
+    events = ("asking", 0, asked, facts), ("permitted", 0, granted, facts)
+    return *events, ("holding", until, until, facts), *[("asked", 0, until, facts)] * is_over
+
+
+def test_permits_are_judged_by_what_their_callers_saw():
+    one = {"uses": {"customer=a": 1}, "tokens": 200}
+    assert judge(*permit("a", 0, 1, 2, **one), *permit("b", 0, 2.1, 3, **one)) == set()
+    assert judge(*permit("a", 0, 1, 2, **one), *permit("b", 0, 1.9, 3, **one)) == {"overshot_quota"}
+    soon = *permit("a", 1, 1, 1, **one), *permit("b", 1.2, 1.9, 3, **one)
+    assert judge(*soon) == {"passed_rates"}
+    waiting = permit("a", 0, 1, 2, is_over=False)
+    assert (judge(*waiting), judge(*waiting, ("exited", 3, 3, {}))) == ({"stranded_callers"}, set())
+
+
 def test_a_run_counts_only_if_it_starts_after_the_add():
     assert judge(("added", 2, 3, {}), ("ran", 2.5, 4, {})) == set()
     assert judge(("added", 2, 3, {}), ("ran", 1, 4, {})) == {"lost_work"}

@@ -90,3 +90,15 @@ kind: ClusterRoleBinding
 metadata: {name: distq-write}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: distq-write}
 subjects: [{kind: ServiceAccount, name: distq, namespace: distq}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: distq-record, namespace: distq}
+rules: # What must outlast a loss of Redis's data is kept in a ConfigMap.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, create, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: distq-record, namespace: distq}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: distq-record}
+subjects: [{kind: ServiceAccount, name: distq, namespace: distq}]

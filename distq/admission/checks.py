@@ -8,8 +8,10 @@ from typing import NamedTuple
 from distq.cache.snapshot import Snapshot
 from distq.limits.concurrency import VERDICTS, Verdict
 from distq.limits.local_queues import throttles_part
+from distq.limits.rate import Closure, RateLimit
 from distq.limits.share import Share
-from distq.model.quantity import Amounts, Charges, format_amount
+from distq.model.quantity import PODS, Amounts, Charges, format_amount
+from distq.model.rate import Rate
 from distq.waiting import nominations
 from distq.waiting.availability import Nomination
 
@@ -26,6 +28,13 @@ class ThrottleCheck(NamedTuple):
     nominee: str | None = None
     """The waiter whose room must be left, and how much that is."""
     nominated: Amounts = {}
+    rate: Rate | None = None
+    """The rate that refuses it, if any."""
+    closure: Closure | None = None
+
+    @property
+    def waits_for_time(self) -> bool:
+        return self.verdict in ("backing-off", "rate-limited")
 
     @property
     def refuses(self) -> bool:
@@ -73,6 +82,10 @@ def check_throttles(
                 nominee=nomination.key,
                 nominated=nomination.kept[account],
             )
+        if isinstance(limit, RateLimit) and resource is not None:
+            reading, closure = limit.binding.get(resource), limit.closure
+            rate = reading.rate if reading else None
+            check = check._replace(rate=rate, closure=closure if resource == PODS else None)
         checks.append(check)
     return checks
 

@@ -5,9 +5,14 @@ from __future__ import annotations
 from distq.admission.checks import ThrottleCheck
 from distq.cache.snapshot import Snapshot
 from distq.limits.accounts import owner_of, value_of
-from distq.model.quantity import PODS
-from distq.model.rate import RATE
+from distq.model.quantity import PODS, add_amounts
 from distq.model.times import format_time
+
+CLOSURES = {
+    "backing-off": "is backing off until",
+    "resuming": "is resuming at an even pace after a back-off, and next has room at",
+    "borrowing": "has used its share of the rate, and may next borrow at",
+}
 
 
 def account_name(snapshot: Snapshot, account: str) -> str:
@@ -16,19 +21,18 @@ def account_name(snapshot: Snapshot, account: str) -> str:
     throttle = snapshot.throttles.by_key.get(key)
     if value is None or throttle is None:
         return account
-    return f"{key} for {throttle.options.per}={value}"
+    return f"{key} for {throttle.options.per or throttle.options.share_by}={value}"
 
 
 def rate_allows_at(snapshot: Snapshot, check: ThrottleCheck, now: int) -> int | None:
     """When a rate that refuses a request will have room, if nobody else takes that."""
-    wanted = check.requested.get(RATE, 0) + check.nominated.get(RATE, 0)
-    at = snapshot.rate_allows_at(check.account, {RATE: wanted}, now) if wanted else None
+    add_amounts(wanted := dict(check.requested), check.nominated)
+    at = snapshot.rate_allows_at(check.account, wanted, now)
     return at if at is not None and at > now else None
 
 
 def describe(snapshot: Snapshot, check: ThrottleCheck, now: int, counted_as: str) -> str:
     name, never = account_name(snapshot, check.account), "pod-requests-exceeds-threshold"
-    step = snapshot.throttles.schedule(check.account, now).at(now)
     limit = (
         f"{check.figure(check.limits)} {counted_as if check.resource == PODS else check.resource}"
     )
@@ -36,11 +40,13 @@ def describe(snapshot: Snapshot, check: ThrottleCheck, now: int, counted_as: str
     if check.resource in check.nominated:
         kept = f" and keeps {check.figure(check.nominated)} for {check.nominee}"
     if check.verdict == never:
-        allowed = f"a rate of {step.rate}" if check.resource == RATE else f"{limit} in all"
+        allowed = f"a rate of {check.rate}" if check.rate else f"{limit} in all"
         return f"{name} allows {allowed}, so it {_outlook(snapshot, check.account, now)}"
-    if check.resource == RATE:
+    if check.closure:
+        return f"{name} {CLOSURES[check.closure.cause]} {format_time(check.closure.until + 999)}"
+    if check.rate:
         at = rate_allows_at(snapshot, check, now)
-        text = f"{name} has admitted {check.figure(check.used)} of its {step.rate}{kept}"
+        text = f"{name} has admitted {check.figure(check.used)} of its {check.rate}{kept}"
         return f"{text}, and next has room at {format_time(at + 999)}" if at else text
     text = f"{name} has {check.figure(check.used)} of {limit} in use{kept}"
     return f"{text}, and it asks for {check.figure(check.requested)}"

@@ -33,7 +33,6 @@ class Plan:
     """The room that the workload takes beyond what it has."""
     lacks_capacity: tuple[str, ...]
     """The kinds of cluster on which more room would improve the decision."""
-    made_at: int
 
     def assume(self, assumptions: Assumptions) -> None:
         earlier = assumptions.snapshot.ledger.allocation(self.key)
@@ -50,7 +49,7 @@ class Plan:
         assumptions.assume(self.key, self.decision, allocation)
         for account in self.accounts if assumptions.snapshot.throttles.rated else ():
             if RATE in self.requested.get(account, ()):
-                assumptions.assume_admission(account, self.made_at)
+                assumptions.assume_spent(account, self.requested[account])
 
 
 def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = None) -> Plan:
@@ -95,4 +94,4 @@ def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = 
     if outcome.reserve and not outcome.overcommit:
         requested |= outcome.reserve  # A cluster is either charged or reserved on.
     lacks_capacity = (profile.capacity.kind,) if outcome.lacks_capacity and profile.capacity else ()
-    return Plan(key, outcome, decision, charges, selection.accounts, requested, lacks_capacity, now)
+    return Plan(key, outcome, decision, charges, selection.accounts, requested, lacks_capacity)

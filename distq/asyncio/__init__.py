@@ -5,6 +5,7 @@ A handle of either kind can share a queue with the other. The names in ``__all__
 
 from distq.asyncio.clients import connect
 from distq.asyncio.partition import apply, delete, status, submit, submit_many
+from distq.asyncio.permits import permit, settle
 from distq.asyncio.queues import BinderQueue, SchedulingQueue, WorkQueue
 
 __all__ = [
@@ -14,6 +15,8 @@ __all__ = [
     "apply",
     "connect",
     "delete",
+    "permit",
+    "settle",
     "status",
     "submit",
     "submit_many",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from distq.redis.keyspace import Keyspace
@@ -57,6 +57,15 @@ class Wait(NamedTuple):
     has_run: bool = False
     moved_to: str = ""
     """Its runner's status, if by that it no longer waits."""
+
+
+class Running(NamedTuple):
+    """The task that some code runs in."""
+
+    partition: str
+    key: str
+    labels: Mapping[str, str]
+    """Those that what it submits inherits."""
 
 
 class WorkerCount(NamedTuple):
@@ -135,6 +144,10 @@ class Bridge:
     ) -> Iterable[tuple[str, Wait]]:
         """A key and its wait, for each of these tasks that is the bridge's own."""
         return ()
+
+    def running_here(self, client: Any) -> Running | None:
+        """The bridge's task that the calling code runs in, if any. Every permit asks this."""
+        return None
 
     def whereabouts(self, partition: Keyspace, key: str) -> str | None:
         """What the bridge knows of a key that the partition lacks, in words that follow the key."""

@@ -7,6 +7,8 @@ from distq.bridges.kubernetes.bridge import KubernetesBridge
 from distq.bridges.rq.bridge import RqBridge
 from distq.clock import Clock
 from distq.redis.keyspace import Client, Keyspace
+from distq.redis.runtime import BLOCKING, Runtime
+from distq.redis.transport import AsyncClient
 from distq.store.partition import partition_keyspace
 
 BRIDGES: tuple[Bridge, ...] = (RqBridge(), KubernetesBridge())
@@ -16,9 +18,12 @@ def bridge_named(name: str) -> Bridge:
     return next(bridge for bridge in BRIDGES if bridge.name == name)
 
 
-def open_partition(client: Client, name: str, clock: Clock | None = None) -> Keyspace:
-    extensions = "tasks.lua.lib.extension", *(bridge.lua_extension for bridge in BRIDGES)
-    return partition_keyspace(client, name, clock, extensions)
+def open_partition(
+    client: Client | AsyncClient, name: str, clock: Clock | None = None, runtime: Runtime = BLOCKING
+) -> Keyspace:
+    own = "tasks.lua.lib.extension", "permits.lua.lib.extension"
+    extensions = *own, *(bridge.lua_extension for bridge in BRIDGES)
+    return partition_keyspace(client, name, clock, extensions, runtime)
 
 
 def delivery_queues(partition: Keyspace) -> dict[str, Keyspace]:

@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from distq.cache.snapshot import Snapshot
 from distq.limits.ledger import Allocation, Eviction, Preemption
-from distq.limits.rate import Admission
 from distq.model.decision import Decision
-from distq.model.quantity import Charges
+from distq.model.quantity import Amounts, Charges
 
 _sequence = count(2**47)
 """Stands in for Redis's sequence numbers, and is later than any of those."""
@@ -23,7 +22,7 @@ class Assumptions:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self._before: dict[str, tuple[Decision | None, Allocation]] = {}
-        self._admissions: list[tuple[str, Admission]] = []
+        self._spent: list[tuple[str, Amounts]] = []
 
     def __enter__(self) -> Assumptions:
         return self
@@ -32,8 +31,8 @@ class Assumptions:
         for key, (decision, allocation) in self._before.items():
             self.snapshot.set_decision(key, decision)
             self.snapshot.ledger.set(key, allocation)
-        for account, admission in self._admissions:
-            self.snapshot.ledger.forget_admissions(account, admission, admission)
+        for account, amounts in self._spent:
+            self.snapshot.ledger.assume_spent(account, amounts, -1)
 
     def assume(self, key: str, decision: Decision | None, allocation: Allocation) -> None:
         snapshot = self.snapshot
@@ -43,10 +42,10 @@ class Assumptions:
         if allocation is not earlier:
             snapshot.ledger.set(key, allocation)
 
-    def assume_admission(self, account: str, now: int) -> None:
-        """Never confirmed: the stored admission, with Redis's own time, comes with the log."""
-        self._admissions.append((account, admission := (now, next(_sequence))))
-        self.snapshot.ledger.admit(account, admission)
+    def assume_spent(self, account: str, amounts: Amounts) -> None:
+        """Never confirmed: the stored meters, with Redis's own time, come with the log."""
+        self._spent.append((account, amounts))
+        self.snapshot.ledger.assume_spent(account, amounts, 1)
 
     def assume_turn(self, keys: Iterable[str]) -> None:
         snapshot, turn = self.snapshot, next(_sequence)

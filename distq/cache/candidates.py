@@ -81,8 +81,8 @@ def _candidate(snapshot: Snapshot, share: Share, key: str, members: list[str]) -
 
 
 def _admitted_at(snapshot: Snapshot, key: str) -> int:
-    decision = snapshot.decisions.get(key)
-    return snapshot.workloads[key].started_at or (decision and decision.admitted_at) or 0
+    workload, decision = snapshot.workloads[key], snapshot.decisions.get(key)
+    return workload.started_at or (decision and decision.admitted_at) or workload.adopted_at or 0
 
 
 def held_by(snapshot: Snapshot, keys: Iterable[str]) -> Charges:

@@ -20,7 +20,7 @@ from distq.limits.local_queues import SHARES, Shares, share_part
 from distq.limits.observer import Observer
 from distq.limits.rate import RateLimit
 from distq.limits.throttles import Throttles
-from distq.model.decision import UNDECIDED, Decision, Misconfigured
+from distq.model.decision import NO_POOL, UNDECIDED, Decision, Misconfigured
 from distq.model.gang import PodGroup
 from distq.model.priority import Priorities, PriorityClass
 from distq.model.quantity import PODS, Amounts, Charges
@@ -176,15 +176,20 @@ class Snapshot:
         limit = ConcurrencyLimit(
             step.limits, ledger.usage(account), self.settings.throttled_on_equal
         )
-        if step.rate is None:
+        closed = ledger.meters.closed
+        if not (step.rates or (closed and (account in closed or owner_of(account) in closed))):
             return limit
-        reserved = ledger.reserved.get(account, {})
-        return RateLimit(limit, step.rate, ledger.admissions, reserved, account, now)
+        return RateLimit(limit, step.rates, self.throttles.part(account), ledger, account, now)
+
+    @property
+    def has_rates(self) -> bool:
+        """Whether time alone may give a throttle room."""
+        return bool(self.throttles.rated or self.ledger.meters.closed)
 
     def rate_allows_at(self, account: str, request: Amounts, now: int) -> int | None:
         """When a throttle's rate has room for the request, or None if it never has."""
         limit = self.throttle_limit(account, now)
-        return limit.allows_at(request) if isinstance(limit, RateLimit) else now
+        return limit.allows_at(request, now) if isinstance(limit, RateLimit) else now
 
     def observed_keys(self, owner: str) -> list[str]:
         return list(self._observed.get(owner, ()))
@@ -244,6 +249,8 @@ class Snapshot:
         if held and workload.has_share:
             charges |= self._share_charge(key, workload, held)
         capacity = self.profiles[workload.profile].capacity
+        if decision.clusters == (NO_POOL,):
+            return charges
         if self.ledger.allocation(key).vacated:
             held = {name: amount for name, amount in held.items() if name != PODS}
         return charges | capacity.charges(decision.clusters, held) if capacity else charges

@@ -18,6 +18,11 @@ from distq.text import printable, shown_state, some
 Fields = dict[str, Any]
 
 _SCORES_SHOWN = 10
+_NOUNS = {
+    frozenset({"Job"}): "jobs",
+    frozenset({"Permit"}): "permits",
+    frozenset({"Job", "Permit"}): "tasks",
+}
 _VALUES_SHOWN = 10
 
 
@@ -27,31 +32,30 @@ def show(fields: Fields, output: str, as_text: Callable[[Fields], list[str]]) ->
 
 def workload_table(workloads: Fields) -> str:
     rows = [[key, _state(key, w), _where(w), _why(w)] for key, w in workloads.items()]
-    header = ["JOB", "STATE", "POOL"] if _are_jobs(workloads) else ["WORKLOAD", "STATE", "CLUSTERS"]
-    return table([*header, "REASON"], rows)
+    first = "JOB" if (noun := _noun(workloads)) == "jobs" else "WORKLOAD"
+    return table([first, "STATE", "POOL" if noun else "CLUSTERS", "REASON"], rows)
 
 
-def _are_jobs(keys: Collection[str]) -> bool:
-    return bool(keys) and all(key.startswith("Job/") for key in keys)
+def _noun(keys: Collection[str]) -> str | None:
+    """What their users call these workloads, if all are tasks."""
+    return _NOUNS.get(frozenset(key.partition("/")[0] for key in keys))
 
 
 def _state(key: str, workload: Fields) -> str:
     return shown_state(key, workload["state"], workload["reason"])
 
 
-def _counting_jobs(fields: Any) -> Any:
-    """Throttles' figures, with the name that an RQ user has for their count."""
-    if isinstance(fields, list):
-        return list(map(_counting_jobs, fields))
-    if not isinstance(fields, dict):
+def _counting(fields: Any, noun: str | None) -> Any:
+    """Throttles' figures, with that name for their count."""
+    if noun and isinstance(fields, list):
+        return [_counting(each, noun) for each in fields]
+    if not (noun and isinstance(fields, dict)):
         return fields
-    renamed = {name: _counting_jobs(value) for name, value in fields.items()}
+    renamed = {name: _counting(value, noun) for name, value in fields.items()}
     for amounts in ("used", "threshold"):
         if isinstance(renamed.get(amounts), dict):
-            renamed[amounts] = {
-                "jobs" if r == "pods" else r: n for r, n in renamed[amounts].items()
-            }
-    return renamed | ({"resource": "jobs"} if renamed.get("resource") == "pods" else {})
+            renamed[amounts] = {noun if r == "pods" else r: n for r, n in renamed[amounts].items()}
+    return renamed | ({"resource": noun} if renamed.get("resource") == "pods" else {})
 
 
 def throttle_table(throttles: Fields) -> str:
@@ -62,9 +66,12 @@ def throttle_table(throttles: Fields) -> str:
 def _throttle_rows(key: str, throttle: Fields) -> Iterator[list[str]]:
     if "values" not in throttle:
         yield [key, _usage(throttle)]
+        for team, own in throttle.get("shares", {}).items():
+            waiting = f", {own['waiting']} waiting" if own["waiting"] else ""
+            yield [f"  {throttle['shareBy']}={team}", ", ".join(rate_text(own)) + waiting]
         return
     limits = [f"{name} {limit}" for name, limit in throttle["threshold"].items()]
-    limits += [f"rate {throttle['rate']['limit']}"] if "rate" in throttle else []
+    limits += [f"rate {rate['limit']}" for rate in _rates(throttle)]
     each = f"{', '.join(limits) or 'no limit'} for each {throttle['per']}"
     yield [key, "; ".join([each, *windows_text(throttle)])]
     for value, own in islice(throttle["values"].items(), _VALUES_SHOWN):
@@ -75,14 +82,20 @@ def _throttle_rows(key: str, throttle: Fields) -> Iterator[list[str]]:
         yield [f"  (and {more} more)", ""]
 
 
+def _rates(throttle: Fields) -> list[Fields]:
+    return list(filter(None, [throttle.get("rate"), *throttle.get("rates", ())]))
+
+
 def rate_text(throttle: Fields) -> list[str]:
-    if (rate := throttle.get("rate")) is None:
-        return []
-    seconds = rate["nextInSeconds"]
-    return [
-        f"rate {rate['admitted']} of {rate['limit']}"
-        + (f" (next in {_time(seconds)})" if seconds else "")
-    ]
+    texts = [] if throttle.get("share") is None else [f"a share of {throttle['share']:.0%}"]
+    for rate in _rates(throttle):
+        notes = [f"a debt of {rate['debt']:.15g}"] if rate.get("debt") else []
+        notes += [f"next in {_time(rate['nextInSeconds'])}"] if rate["nextInSeconds"] else []
+        text = f"rate {rate.get('admitted', rate.get('used')):.15g} of {rate['limit']}"
+        texts.append(f"{text} ({', '.join(notes)})" if notes else text)
+    if seconds := throttle.get("backOffSeconds"):
+        texts.append(f"backing off for {_time(seconds)}")
+    return texts
 
 
 def windows_text(throttle: Fields) -> list[str]:
@@ -140,9 +153,7 @@ def report_text(report: Fields) -> list[str]:
     if workloads:
         parts.append(workload_table(workloads))
     if throttles:
-        parts.append(
-            throttle_table(_counting_jobs(throttles) if _are_jobs(workloads) else throttles)
-        )
+        parts.append(throttle_table(_counting(throttles, _noun(workloads))))
     if shares := report.get("shares"):
         parts.append(share_table(shares))
     if (turns := report.get("turns")) and turns["next"]:
@@ -183,11 +194,11 @@ def count_of_states(workloads: Fields) -> str:
 
 
 def explanation_text(fields: Fields) -> list[str]:
-    is_job = _are_jobs([fields["key"]])
-    fields, noun = (_counting_jobs(fields), "pool") if is_job else (fields, "cluster")
+    tasks = _noun([fields["key"]])
+    fields, noun = _counting(fields, tasks), "pool" if tasks else "cluster"
     lines = [f"{fields['key']}: {_state(fields['key'], fields)}", _why(fields)]
     if fields["clusters"]:
-        lines.append(f"{'Pool' if is_job else 'Clusters'}: {_where(fields, most=20)}")
+        lines.append(f"{'Pool' if tasks else 'Clusters'}: {_where(fields, most=20)}")
     parts = ["\n".join(printable(line) for line in lines if line)]
     if fields["waiting"]:
         parts.append("\n".join(map(printable, _waiting(fields["waiting"], noun))))
@@ -225,6 +236,10 @@ def _reservations(reserved: Fields) -> str:
 def _waiting(waiting: Fields, noun: str) -> Iterator[str]:
     for t in waiting["throttles"]:
         figures = f"{t['used']} used + {t['asked']} asked, limit {t['limit']}"
+        if "closed" in t:
+            closed = f"{t['closed'].replace('-', ' ')}, and has room in {_time(t['nextInSeconds'])}"
+            yield f"Blocked by {_named(t['throttle'], t)}, which is {closed}."
+            continue
         yield f"Blocked by {_named(t['throttle'], t)} on {t['resource']}: {figures}."
         if t.get("nextInSeconds"):
             yield f"  Its rate is {t['rate']}, which next has room in {_time(t['nextInSeconds'])}."

@@ -104,6 +104,10 @@ class Profile(Generic[W]):
         """Place a wave of a gang, none of which is placed yet."""
         return [self.decide(workload, UNDECIDED, now) for workload in workloads]
 
+    def footprint(self, workload: W, decision: Decision) -> Charges:
+        """On clusters that report their own usage: all that the workload takes there."""
+        return {}
+
     def need(self, workload: W, previous: Decision) -> Need | None:
         """The room that a waiter lacks. With None, each offer of room costs it a cycle."""
         return None

@@ -1,11 +1,14 @@
 """An account is anything that has limits. The ledger counts what workloads hold of each.
 
 An object's account is named by its key. A throttle with ``per`` has one for each value of that
-label instead, named "<its key>/<the value, percent-encoded>". They all have its limits.
+label instead, named "<its key>/<the value, percent-encoded>". They all have its limits. A
+throttle with ``shares`` has such an account for each share beside its own, and "<its key>/*" for
+all other work.
 """
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Literal, NamedTuple
 from urllib.parse import quote, unquote
 
@@ -26,6 +29,8 @@ class Account(NamedTuple):
     schedule: Schedule
     queue: ClusterQueue | None = None
     """For a share, whose room also depends on its cohort."""
+    shares: dict[str, float] = {}
+    """For a throttle: the fraction of its rates that each value of a label is guaranteed."""
 
 
 def has_account(kind: type[Resource]) -> bool:
@@ -35,7 +40,7 @@ def has_account(kind: type[Resource]) -> bool:
 def account_of(resource: Resource | None, now: int) -> Account | None:
     match resource:
         case Throttle():
-            return Account("throttle", resource.schedule(now))
+            return Account("throttle", resource.schedule(now), None, resource.options.shares)
         case Cluster():
             return Account("cluster", Schedule([Step(0, resource.capacity())]))
         case ClusterQueue():
@@ -45,6 +50,12 @@ def account_of(resource: Resource | None, now: int) -> Account | None:
 
 def value_account(throttle: str, value: str) -> str:
     return f"{throttle}/{quote(value, safe='')}"
+
+
+def share_account(throttle: str, shares: Container[str], value: str | None) -> str:
+    return (
+        value_account(throttle, value) if value is not None and value in shares else f"{throttle}/*"
+    )
 
 
 def owner_of(account: str) -> str:

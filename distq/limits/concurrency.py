@@ -10,7 +10,12 @@ from distq.limits.limit import Limit
 from distq.model.quantity import Amounts, add_amounts
 
 Verdict = Literal[
-    "pod-requests-exceeds-threshold", "active", "insufficient", "rate-limited", "not-throttled"
+    "pod-requests-exceeds-threshold",
+    "active",
+    "insufficient",
+    "backing-off",
+    "rate-limited",
+    "not-throttled",
 ]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 """From worst to best."""

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import msgspec
 
+from distq.limits.meters import Meters
 from distq.limits.observer import Observer
-from distq.limits.rate import Admission, Admissions
 from distq.model.quantity import Amounts, Charges, add_amounts, add_charges, excess, growth
 
 
@@ -63,7 +63,7 @@ class Allocation(msgspec.Struct, frozen=True, gc=False):
 
     held: Charges = {}
     reserved: Charges = {}
-    """Room on clusters whose status does not show the workload yet, or a task's start on rates."""
+    """Room on clusters whose status does not show the workload yet, or a task's part of rates."""
     wait: Wait | None = None
     arrival: int = 0
     """For a workload that names a share: its place in line, which preemption does not change."""
@@ -118,7 +118,7 @@ class Ledger:
         self.used: Charges = {}
         self.reserved: Charges = {}
         self.holders: dict[str, dict[str, None]] = {}
-        self.admissions = Admissions()
+        self.meters = Meters()
         self.waiters = Waiters()
         self.preemptions: dict[str, Preemption] = {}
         self.nominated: Charges = {}
@@ -219,13 +219,15 @@ class Ledger:
             self.preemptions[key] = new
         self._move(self.nominated, old.kept if old else {}, new.kept if new else {})
 
-    def admit(self, account: str, admission: Admission) -> None:
-        self.admissions.add(account, admission)
-        self.observer.room_taken()
-
-    def forget_admissions(self, account: str, first: Admission, last: Admission) -> None:
-        self.admissions.remove(account, first, last)
+    def set_meters(self, account: str, text: str) -> None:
+        self.meters.put(account, text)
         self.observer.room_freed(account)
+
+    def assume_spent(self, account: str, amounts: Amounts, sign: int) -> None:
+        self.meters.assume(account, amounts, sign)
+        self.observer.room_taken()
+        if sign < 0:
+            self.observer.room_freed(account)
 
     def _move(self, totals: Charges, before: Charges, after: Charges) -> None:
         if before:

@@ -20,9 +20,14 @@ class Limit(ABC):
     def room_when_empty(self, resource: str) -> float:
         """How much would fit if nothing were held."""
 
-    def frees_at(self, resource: str) -> int | None:
-        """When time alone next frees some of the resource, if it ever does."""
+    @property
+    def frees_at(self) -> int | None:
+        """When time alone next frees some room, if it ever does."""
         return None
+
+    def waits_for_time(self, resource: str) -> bool:
+        """Whether it is time that frees the resource, and not the end of other work."""
+        return False
 
     def short(self, request: Amounts) -> list[str]:
         """The resources with too little room. A request fits if there are none."""

@@ -17,6 +17,8 @@ from distq.model.throttle import Throttle
 from distq.model.workload import Workload
 
 LABEL, REQUIRED, RESOURCE, QUEUE = "label", "required", "resource", "queue"
+RATED, POOLED = "rated", "pooled"
+"""The resources that a rate counts, and those that a pool lists."""
 EVERYWHERE = "*"
 
 
@@ -42,7 +44,9 @@ def names_in(policy: Resource | None) -> set[Name]:
         case Throttle(spec=spec, options=options):
             namespace = policy.namespace or EVERYWHERE
             labels += [key for term in policy.terms for key in term.pod_selector.label_keys()]
-            labels += options.per, options.fair_by
+            labels += options.per, options.fair_by, options.share_by
+            resources += options.rated_resources
+            names = {Name(RATED, EVERYWHERE, name) for name in options.rated_resources}
             resources += spec.threshold.resource_requests
             for override in spec.temporary_threshold_overrides:
                 resources += override.threshold.resource_requests
@@ -54,6 +58,7 @@ def names_in(policy: Resource | None) -> set[Name]:
             names = {Name(REQUIRED, EVERYWHERE, key) for key in settings.require_labels}
         case Resource() if rule := policy.rule():
             resources, names = [*rule.get("sizes", ())], {Name(QUEUE, EVERYWHERE, rule["queue"])}
+            names.update(Name(POOLED, EVERYWHERE, name) for name in resources)
     names.update(Name(LABEL, namespace, key) for key in labels if key)
     return names | {Name(RESOURCE, namespace, name) for name in resources if name != PODS}
 
@@ -94,6 +99,13 @@ class Names:
             raise InputError(
                 f"{work.key} lacks the label {' and '.join(lacking)}, which this partition requires"
             )
+
+    def has_rate(self, resources: Iterable[str]) -> bool:
+        return not self._known.get((RATED, EVERYWHERE), set()).isdisjoint(resources)
+
+    def check_cost(self, key: str, resources: Collection[str]) -> None:
+        for typed, real in self._slips(RESOURCE, key.split("/")[1], resources):
+            raise InputError(f"no limit names the resource {typed!r}. Did you mean {real}?")
 
     def _slips(
         self, kind: str, namespace: str, given: Collection[str]

@@ -1,92 +1,161 @@
-"""A throttle's limit on admissions in an interval, and the recent admissions that it counts."""
+"""A throttle's rates, their shares and its back-off. ``lua/lib/rate.lua`` has the twin."""
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections.abc import KeysView
+from math import ceil, inf
+from typing import Literal, NamedTuple
 
+from distq.limits.accounts import owner_of
 from distq.limits.concurrency import ConcurrencyLimit, Verdict
-from distq.model.quantity import UNIT, Amounts
+from distq.limits.ledger import Ledger
+from distq.limits.meters import Meter
+from distq.model.quantity import PODS, Amounts
 from distq.model.rate import RATE, Rate
 
-Admission = tuple[int, int]
-"""A time, and a number that tells apart the admissions of one millisecond."""
+RESUMES_FOR_MS = 60_000
+_MOST_SLACK_MS = 100
 
 
-class Admissions:
-    def __init__(self) -> None:
-        self._by_account: dict[str, list[Admission]] = {}
+class Reading(NamedTuple):
+    """One rate on one account, at one moment."""
+
+    rate: Rate
+    meter: Meter
+    pending: int
+    """What is reserved for tasks that have yet to start, or is about to be committed."""
+    now: int
 
     @property
-    def accounts(self) -> KeysView[str]:
-        return self._by_account.keys()
+    def used(self) -> int:
+        return self.meter.spent_after(self.now - self.rate.interval) + self.pending
 
-    def add(self, account: str, admission: Admission) -> None:
-        """Ignores a duplicate, as a reload may meet an admission again in the log."""
-        admissions = self._by_account.setdefault(account, [])
-        at = bisect_left(admissions, admission)
-        if admissions[at : at + 1] != [admission]:
-            admissions.insert(at, admission)
+    @property
+    def debt(self) -> int:
+        """What was spent beyond the rate, and is being made up for in later intervals."""
+        return self.meter.spent_after(self.now)
 
-    def remove(self, account: str, first: Admission, last: Admission) -> None:
-        admissions = self._by_account.get(account, [])
-        end = bisect_left(admissions, (last[0], last[1] + 1))
-        del admissions[bisect_left(admissions, first) : end]
-        if not admissions:
-            self._by_account.pop(account, None)
+    def falls_to(self, amount: float) -> int:
+        """When no more than ``amount`` is used, if what is pending starts at once."""
+        if amount < self.pending:
+            return self.now + self.rate.interval
+        time = self.meter.latest_beyond(amount - self.pending)
+        return self.now if time is None else max(time + self.rate.interval, self.now)
 
-    def count(self, account: str, after: int) -> int:
-        admissions = self._by_account.get(account, ())
-        return len(admissions) - bisect_left(admissions, (after + 1,))
 
-    def latest(self, account: str, number: int) -> int:
-        """The time of an admission, counting back from the latest, which is ``number`` 1."""
-        return self._by_account[account][-number][0]
+class Closure(NamedTuple):
+    """Nothing may start until a time, whatever its size."""
+
+    cause: Literal["backing-off", "resuming", "borrowing"]
+    until: int
 
 
 class RateLimit(ConcurrencyLimit):
-    """A throttle with a rate. Admissions count as one more resource, which only time frees."""
+    """Each resource has the figures of whichever of its limits has the least room."""
 
-    __slots__ = ("_account", "_admissions", "_now", "_recent", "_reserved", "rate")
+    __slots__ = ("_ceilings", "binding", "closure", "readings")
 
     def __init__(
         self,
         rest: ConcurrencyLimit,
-        rate: Rate,
-        admissions: Admissions,
-        reserved: Amounts,
+        rates: tuple[Rate, ...],
+        part: float | None,
+        ledger: Ledger,
         account: str,
         now: int,
     ) -> None:
-        """What is ``reserved`` is for the tasks that have been admitted, and have yet to start."""
-        self._reserved = reserved.get(RATE, 0) // UNIT
-        self.rate, self._admissions, self._account, self._now = rate, admissions, account, now
-        self._recent = admissions.count(account, now - rate.interval)
-        used = rest.used | {RATE: (self._recent + self._reserved) * UNIT + rest.used.get(RATE, 0)}
-        super().__init__(rest.limits | {RATE: rate.admissions * UNIT}, used, bool(rest._margin))
+        """An account that has a ``part`` is one team's share of its throttle's rates."""
+        super().__init__(dict(rest.limits), dict(rest.used), bool(rest._margin))
+        self.readings = [_read(ledger, account, rate, now) for rate in rates]
+        self.binding: dict[str, Reading] = {}
+        self._ceilings = {name: rest.room_when_empty(name) for name in rest.limits}
+        self.closure: Closure | None = None
+        if part is not None:
+            self._close("borrowing", _may_borrow_at(ledger, account, self.readings, part), now)
+            return
+        for reading in self.readings:
+            name, most, used = reading.rate.resource, reading.rate.most, reading.used
+            self._ceilings[name] = min(self._ceilings.get(name, inf), most)
+            if most - used < self.room(name):
+                self.limits[name], self.used[name], self.binding[name] = most, used, reading
+        closed_until = max(ledger.meters.of(a).closed_until for a in (account, owner_of(account)))
+        self._close("backing-off", closed_until, now)
+        if closed_until and not self.closure:
+            self._close("resuming", _resumes_at(ledger, account, self.readings, closed_until), now)
+
+    def _close(
+        self, cause: Literal["backing-off", "resuming", "borrowing"], at: int, now: int
+    ) -> None:
+        self.closure = Closure(cause, at) if at > now else None
 
     def room(self, resource: str) -> float:
-        return (
-            self.limits[RATE] - self.used.get(RATE, 0)
-            if resource == RATE
-            else super().room(resource)
-        )
+        if self.closure and resource == PODS:
+            return 0
+        return super().room(resource) + self._margin * (resource in self.binding)
 
-    def frees_at(self, resource: str) -> int | None:
-        return self._expiry(self._recent) if resource == RATE and self._recent else None
+    def room_when_empty(self, resource: str) -> float:
+        return self._ceilings.get(resource, inf)
 
-    def allows_at(self, request: Amounts) -> int | None:
-        """When the rate has room for the request's admissions, or None if it never has."""
-        spare = self.rate.admissions - request.get(RATE, 0) // UNIT
-        if spare < 0:
-            return None
-        if (spare := spare - self._reserved) < 0:
-            return self._now + self.rate.interval  # If those start at once.
-        return self._now if self._recent <= spare else self._expiry(spare + 1)
+    def waits_for_time(self, resource: str) -> bool:
+        return resource in self.binding or (resource == PODS and self.closure is not None)
 
-    def _expiry(self, number: int) -> int:
-        return self._admissions.latest(self._account, number) + self.rate.interval
+    @property
+    def frees_at(self) -> int | None:
+        if self.closure:
+            return self.closure.until
+        firsts = ((r.meter.first_after(r.now - r.rate.interval), r.rate) for r in self.readings)
+        return min((time + rate.interval for time, rate in firsts if time), default=None)
+
+    def allows_at(self, request: Amounts, now: int) -> int | None:
+        """When the rates have room for the request, or None if they never have."""
+        at = self.closure.until if self.closure else now
+        for reading in self.readings if self.binding else ():
+            if wanted := request.get(reading.rate.resource, 0):
+                if wanted > reading.rate.most:
+                    return None
+                at = max(at, reading.falls_to(reading.rate.most - wanted))
+        return at
 
     def _refusal(self, resource: str, total: int) -> Verdict:
-        is_for_rate = resource == RATE and total <= self.limits[RATE]
-        return "rate-limited" if is_for_rate else super()._refusal(resource, total)
+        if total > self._ceilings.get(resource, inf) + self._margin * (
+            resource not in self.binding
+        ):
+            return "pod-requests-exceeds-threshold"
+        if resource == PODS and self.closure and self.closure.cause == "backing-off":
+            return "backing-off"
+        return (
+            "rate-limited" if self.waits_for_time(resource) else super()._refusal(resource, total)
+        )
+
+
+def _read(ledger: Ledger, account: str, rate: Rate, now: int) -> Reading:
+    name = RATE if rate.resource == RATE else f"{RATE} {rate.resource}"
+    reserved = ledger.reserved.get(account, {}).get(name, 0)
+    assumed = ledger.meters.assumed.get(account, {}).get(rate.resource, 0)
+    return Reading(rate, ledger.meters.of(account).meter(rate), reserved + assumed, now)
+
+
+def _paced_until(ledger: Ledger, account: str, rate: Rate, now: int, at_least: int = 0) -> int:
+    at = ledger.meters.of(account).meter(rate).paced_until
+    if assumed := ledger.meters.assumed.get(account, {}).get(rate.resource):
+        slack = min(rate.interval / 100, _MOST_SLACK_MS)
+        at = max(at, now - slack, at_least) + rate.interval * assumed / max(rate.most, 1)
+    return ceil(at)
+
+
+def _resumes_at(ledger: Ledger, account: str, readings: list[Reading], closed_until: int) -> int:
+    shortest = min((reading.rate.interval for reading in readings), default=0)
+    paced = (
+        _paced_until(ledger, account, reading.rate, reading.now, closed_until)
+        for reading in readings
+        if reading.rate.interval == shortest
+    )
+    return min(max(paced, default=0), closed_until + min(shortest, RESUMES_FOR_MS))
+
+
+def _may_borrow_at(ledger: Ledger, account: str, readings: list[Reading], part: float) -> int:
+    times = [0]
+    for reading in readings:
+        if reading.used >= (own := ceil(part * reading.rate.most)):
+            paced = _paced_until(ledger, owner_of(account), reading.rate, reading.now)
+            times.append(min(paced, reading.falls_to(own - 1)) if own else paced)
+    return max(times)

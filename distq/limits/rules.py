@@ -31,6 +31,7 @@ def rule_of(policy: Resource | None) -> dict[str, Any] | None:
     ]
     options = policy.options
     own = _without_empty(per=options.per, fair_by=options.fair_by, malformed=bool(options.problem))
+    own |= _without_empty(share_by=options.share_by, shares=dict.fromkeys(options.shares, True))
     return {"throttler": policy.spec.throttler_name, "terms": terms, **own}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from distq.limits.accounts import owner_of, value_account
+from distq.limits.accounts import owner_of, share_account, value_account, value_of
 from distq.limits.selectors import Signature, buckets_for, buckets_of, namespace_part
 from distq.model.quantity import Amounts
 from distq.model.schedule import Schedule, Step
@@ -49,6 +49,7 @@ class Throttles:
         self._schedules: dict[str, Schedule] = {}
         self._terms: dict[str, list[_Term]] = {}
         self._problems: dict[str, str] = {}
+        self._shared: dict[str, Options] = {}
         self._buckets: dict[tuple[Signature, tuple[str, ...]], set[str]] = {}
         self._signatures: dict[str, Counter[Signature]] = {}
         self._namespaces: dict[str, Mapping[str, str]] = {}
@@ -80,6 +81,13 @@ class Throttles:
     def limits(self, account: str, now: int) -> Amounts:
         return self.schedule(account, now).at(now).limits
 
+    def part(self, account: str) -> float | None:
+        """For one team's account, the fraction of its throttle's rates that it is guaranteed."""
+        options = self._shared.get(owner_of(account)) if self._shared else None
+        if options is None or (value := value_of(account)) is None:
+            return None
+        return 0 if account.endswith("/*") else options.shares.get(value, 0)
+
     def window_changes_at(self, account: str, now: int) -> int | None:
         """For a throttle with windows, when its limits next change, if that is within days."""
         schedule = self.schedule(account, now)
@@ -101,6 +109,9 @@ class Throttles:
                     problem = problem or f"{key} has a malformed podSelector: {malformed}"
                 elif pods.matches(labels) and (per is None or per in labels):
                     accounts.append(key if per is None else value_account(key, labels[per]))
+                    if options := self._shared.get(key):
+                        team = labels.get(options.share_by or "")
+                        accounts.append(share_account(key, options.shares, team))
                     problem = problem or self._problems.get(key)
                     break
         return Selection(accounts, problem)
@@ -138,6 +149,8 @@ class Throttles:
             self.with_options.add(key)
         if options.rates:
             self.rated.add(key)
+        if options.shares:
+            self._shared[key] = options
         if options.fair_by:
             self.fair_by[key] = options.fair_by
         if options.problem:
@@ -150,7 +163,7 @@ class Throttles:
     def _remove(self, key: str, throttle: Throttle) -> None:
         self.with_options.discard(key)
         self.rated.discard(key)
-        for by_key in (self._schedules, self._terms, self._problems, self.fair_by):
+        for by_key in (self._schedules, self._terms, self._problems, self._shared, self.fair_by):
             by_key.pop(key, None)
         for bucket in buckets_of(throttle):
             self._buckets[bucket].discard(key)

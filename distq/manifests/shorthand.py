@@ -12,8 +12,9 @@ import msgspec
 from distq.errors import InputError
 from distq.manifests.normalize import normalize
 from distq.manifests.parsing import parse_document
-from distq.model.labels import Labels, as_text
+from distq.model.labels import Labels, LabelValue, as_text
 from distq.model.quantity import Amounts, amounts_of, format_amount, parse_quantity
+from distq.model.rate import rates_text, starts_text
 from distq.model.selector import Selector
 from distq.model.share import DEFAULT_FLAVOR, UNLISTED_ANNOTATION, ClusterQueue
 from distq.model.throttle import LABEL_SYNTAX, Throttle
@@ -71,15 +72,20 @@ def throttle(
     namespace: str | None = "default",
     throttler_name: str = "kube-throttler",
     per: str | None = None,
-    rate: str | None = None,
+    rate: str | Sequence[str] | None = None,
+    rates: Mapping[str, str | Sequence[str]] | None = None,
     windows: Sequence[Mapping[str, Any]] = (),
+    share_by: str | None = None,
+    shares: Mapping[LabelValue, float] | None = None,
 ) -> dict[str, Any]:
     """A Throttle: the work with these labels may hold ``requests`` in all, and number ``count``.
 
     With ``namespace=None`` it is a ClusterThrottle, and spans all namespaces. With ``per``, each
-    value of that label has these limits to itself. ``rate``, such as "100/m", limits admissions.
+    value of that label has these limits to itself. ``rate``, such as "100/m", limits starts.
+    ``rates``, such as {"tokens": "200000/m"}, limits what those starts request. Either may give a
+    list. ``shares`` guarantees a fraction of the rates to each value of the label ``share_by``.
     Each of ``windows`` replaces some limits at times: it is a dict of "days", "from", "to" and
-    "timeZone", and of "requests", "count" or "rate".
+    "timeZone", and of "requests", "count", "rate" or "rates".
     """
     counts = None if count is None else {"pod": count}
     pods = encode_selector(selector)
@@ -89,7 +95,14 @@ def throttle(
         "threshold": {"resourceRequests": requests, "resourceCounts": counts},
     }
     kind = "ClusterThrottle" if namespace is None else "Throttle"
-    options = {"distq/per": per, "distq/rate": rate, "distq/windows": _encode_windows(windows)}
+    options = {"distq/per": per, "distq/rate": starts_text(rate), "distq/share-by": share_by}
+    try:
+        options["distq/rates"] = rates_text(rates) if rates else None
+        options["distq/shares"] = msgspec.json.encode(shares).decode() if shares else None
+        if windows:
+            options["distq/windows"] = json.dumps(normalize({"windows": windows})["windows"])
+    except (TypeError, ValueError) as error:
+        raise InputError(f"throttle: {error}") from None
     options[LABEL_SYNTAX] = "any" if msgspec.convert(pods, Selector).problem() else None
     annotations = {name: value for name, value in options.items() if value is not None}
     metadata = {"name": name, "namespace": namespace, "annotations": annotations or None}
@@ -150,13 +163,6 @@ def _amounts(what: str, quantities: Mapping[str, str | float]) -> Amounts:
         return amounts_of({name: parse_quantity(value) for name, value in quantities.items()})
     except ValueError as error:
         raise InputError(f"share: {what}: {error}") from None
-
-
-def _encode_windows(windows: Sequence[Mapping[str, Any]]) -> str | None:
-    try:
-        return json.dumps(normalize({"windows": windows})["windows"]) if windows else None
-    except ValueError as error:
-        raise InputError(f"throttle: {error}") from None
 
 
 def encode_selector(selecting: Selecting) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from distq.manifests.kinds import KINDS
 from distq.migrations.jobs import adopt_jobs, convert_records, resume_hand_overs, settle_jobs
 from distq.model.resource import Cluster
 from distq.redis.keyspace import Keyspace
-from distq.redis.request import chunks
+from distq.redis.request import Request, chunks
+from distq.redis.script import Script
 from distq.store.apply import send_operations
 from distq.store.codec import Row
 from distq.store.diff import Change
@@ -54,4 +55,20 @@ def _store_anew(space: Keyspace, keys: Sequence[str]) -> bool:
     return not send_operations(space, operations_for(changes, stored), stored.epoch)
 
 
-STEPS = (store_configuration_anew, adopt_jobs, settle_jobs, convert_records, resume_hand_overs)
+class ConvertAdmissions(Request):
+    script = Script("migrations.lua.commands.convert_admissions", idempotent=True)
+
+
+def convert_admissions(space: Keyspace, cursor: str) -> Iterator[str]:
+    while space.send(ConvertAdmissions()).data["more"]:
+        yield ""
+
+
+STEPS = (
+    store_configuration_anew,
+    convert_admissions,
+    adopt_jobs,
+    settle_jobs,
+    convert_records,
+    resume_hand_overs,
+)

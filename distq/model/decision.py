@@ -18,6 +18,8 @@ State = Literal[
     "pending",
     "deferred",
 ]
+NO_POOL = "~permit"
+"""Where a permit is that is on no pool, as in ``tasks/lua/lib/routes.lua``."""
 
 
 class Decision(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -49,6 +51,10 @@ class Decision(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def unsatisfied(self) -> bool:
         return self.state in ("partial", "unschedulable")
+
+    @property
+    def shown_clusters(self) -> list[str]:
+        return [name for name in self.clusters if name != NO_POOL]
 
     def same_result(self, other: Decision) -> bool:
         return (

@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
+from distq.errors import InputError
+
 Amounts = dict[str, int]
 """Thousandths of each resource. ``pods`` counts replicas, in thousandths too."""
 
@@ -119,6 +121,19 @@ def parse_amounts(text: str) -> Amounts:
             raise ValueError(f"{part.strip()!r} is not of the form resource=quantity")
         quantities[name.strip()] = parse_quantity(value)
     return amounts_of(quantities)
+
+
+def parse_cost(quantities: object) -> Amounts:
+    """Read what running code asks for or has spent, such as ``{"tokens": 1234}``."""
+    if not (isinstance(quantities, Mapping) and all(isinstance(name, str) for name in quantities)):
+        raise InputError(f'expected a dict such as {{"tokens": 1234}}, not {quantities!r:.60}')
+    try:
+        amounts = amounts_of({name: parse_quantity(value) for name, value in quantities.items()})
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if PODS in amounts:
+        raise InputError(f"{PODS!r} is not a resource: each job or permit counts as one")
+    return amounts
 
 
 def format_amount(resource: str, millis: int) -> str:

@@ -7,18 +7,14 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from distq.model.quantity import UNIT, Amounts
-from distq.model.rate import RATE, Rate
+from distq.model.quantity import Amounts
+from distq.model.rate import Rate
 
 
 class Step(NamedTuple):
     start: int
     limits: Amounts
-    rate: Rate | None = None
-
-    @property
-    def with_rate(self) -> Amounts:
-        return self.limits | {RATE: self.rate.admissions * UNIT} if self.rate else self.limits
+    rates: tuple[Rate, ...] = ()
 
 
 class Schedule(NamedTuple):
@@ -26,8 +22,8 @@ class Schedule(NamedTuple):
     """In order of time. The first is from 1970."""
     span: tuple[int, int] | None = None
     """Windows recur for ever, so they are worked out only from one time until another."""
-    longest_interval: int = 0
-    """Of any rate that it ever has."""
+    meters: tuple[tuple[str, int], ...] = ()
+    """The resource and the interval of each rate that it ever has."""
 
     def at(self, now: int) -> Step:
         steps = self.steps
@@ -46,8 +42,5 @@ def strictest(start: int, steps: Sequence[Step]) -> Step:
     limits: Amounts = {}
     for step in steps:
         limits |= {name: min(limit, limits.get(name, limit)) for name, limit in step.limits.items()}
-    rates = [step.rate for step in steps if step.rate]
-    if not rates:
-        return Step(start, limits)
-    fewest, longest = min(r.admissions for r in rates), max(r.interval for r in rates)
-    return Step(start, limits, Rate(fewest, longest))
+    lowest = {rate[:2]: rate for rate in sorted((r for s in steps for r in s.rates), reverse=True)}
+    return Step(start, limits, tuple(sorted(lowest.values())))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from msgspec.structs import astuple, replace
 
 from distq.model.quantity import PODS, UNIT, Amounts, Quantity, amounts_of
-from distq.model.rate import Rate, parse_rate
+from distq.model.rate import RATE, Rate, parse_rates, parse_shares, parse_starts
 from distq.model.resource import Count, Policy, Shape
 from distq.model.schedule import Schedule, Step, strictest
 from distq.model.selector import Selector, TextSelector, parse_label_key
@@ -73,22 +73,40 @@ class Options(NamedTuple):
     """What distq adds to a throttle. They are annotations, as an API server prunes other fields."""
 
     per: str | None = None
-    rate: Rate | None = None
+    starts: tuple[Rate, ...] = ()
     windows: tuple[Window, ...] = ()
     fair_by: str | None = None
+    units: tuple[Rate, ...] = ()
+    share_by: str | None = None
+    shares: dict[str, float] = {}
     problem: str | None = None
     """Set in place of the others if one cannot be read."""
 
     @property
     def rates(self) -> list[Rate]:
-        return [rate for rate in (self.rate, *(w.rate for w in self.windows)) if rate]
+        """All that it has at any time."""
+        return [*self.starts, *self.units, *(rate for w in self.windows for rate in w.rates)]
+
+    @property
+    def rated_resources(self) -> set[str]:
+        return {rate.resource for rate in self.rates} - {RATE}
+
+    def checked(self) -> Options:
+        if bool(self.share_by) != bool(self.shares):
+            return Options(problem="distq/share-by and distq/shares go together")
+        if self.shares and (self.per or not self.rates):
+            return Options(problem="distq/shares divides rates, and so needs one, and no distq/per")
+        return self
 
 
 OPTIONS: dict[str, Callable[[str], Any]] = {
     "distq/per": parse_label_key,
-    "distq/rate": parse_rate,
+    "distq/rate": parse_starts,
     "distq/windows": parse_windows,
     "distq/fair-by": parse_label_key,
+    "distq/rates": parse_rates,
+    "distq/share-by": parse_label_key,
+    "distq/shares": parse_shares,
 }
 """The annotations, in the order of the fields of ``Options``."""
 
@@ -109,7 +127,7 @@ class Throttle(Policy, frozen=True, dict=True, gc=True):
                     values[field] = parse(self.annotations[annotation])
             except ValueError as error:
                 return Options(problem=f"{annotation}: {error}")
-        return Options(**values)
+        return Options(**values).checked()
 
     @property
     def terms(self) -> tuple[SelectorTerm, ...]:
@@ -129,7 +147,7 @@ class Throttle(Policy, frozen=True, dict=True, gc=True):
     def _selection(self) -> tuple[object, ...]:
         spec, options = self.spec, self.options
         asked = options.per, bool(options.rates), options.fair_by, options.problem
-        return self.terms, spec.throttler_name, *asked
+        return self.terms, spec.throttler_name, options.share_by, set(options.shares), *asked
 
     def schedule(self, now: int) -> Schedule:
         """With windows it is right for some days from ``now``, and then has the lowest limits."""
@@ -141,7 +159,7 @@ class Throttle(Policy, frozen=True, dict=True, gc=True):
                 continue  # As upstream does. Reading the manifest has warned of it.
         edges = {int(edge) for *span, _ in overrides for edge in span if 0 < edge < float("inf")}
         base, windows = (
-            Step(0, self.spec.threshold.limits(), self.options.rate),
+            Step(0, self.spec.threshold.limits(), self.options.starts + self.options.units),
             self.options.windows,
         )
         first, last = (now, now + _WINDOWS_AHEAD) if windows else (0, max(edges, default=0) + 1)
@@ -157,12 +175,12 @@ class Throttle(Policy, frozen=True, dict=True, gc=True):
                 steps.append(step)
         if windows:
             others = [
-                *(Step(0, w.limits, w.rate) for w in windows),
+                *(Step(0, w.limits, w.rates) for w in windows),
                 *(Step(0, o[2]) for o in overrides),
             ]
             steps.append(strictest(last, [base, *others]))
-        longest = max((rate.interval for rate in self.options.rates), default=0)
-        return Schedule(steps, (first, last) if windows else None, longest)
+        meters = tuple(sorted({rate[:2] for rate in self.options.rates}))
+        return Schedule(steps, (first, last) if windows else None, meters)
 
 
 def _step(start: int, base: Step, windows: list[Window], overrides: list[Amounts]) -> Step:
@@ -171,7 +189,11 @@ def _step(start: int, base: Step, windows: list[Window], overrides: list[Amounts
     """
     layers = overrides or [*(window.limits for window in windows), base.limits]
     limits = {name: limit for layer in reversed(layers) for name, limit in layer.items()}
-    return Step(start, limits, next((w.rate for w in windows if w.rate), base.rate))
+    rates: list[Rate] = []
+    for own in (*(window.rates for window in windows), base.rates):
+        named = {rate.resource for rate in rates}
+        rates += [rate for rate in own if rate.resource not in named]
+    return Step(start, limits, tuple(sorted(rates)))
 
 
 class ClusterThrottle(Throttle, frozen=True):

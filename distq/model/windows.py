@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import msgspec
 
 from distq.model.quantity import PODS, UNIT, Amounts, Quantity, amounts_of
-from distq.model.rate import Rate, parse_rate
+from distq.model.rate import Rate, parse_rates, parse_starts, rates_text, starts_text
 from distq.model.resource import Count, Shape, read_scalar
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -30,7 +30,8 @@ class WindowSpec(Shape, frozen=True, forbid_unknown_fields=True):
     time_zone: str = "UTC"
     requests: dict[str, Quantity] = {}
     count: Count | None = None
-    rate: str | None = None
+    rate: str | tuple[str, ...] | None = None
+    rates: dict[str, str | tuple[str, ...]] = {}
 
 
 class Window(NamedTuple):
@@ -40,7 +41,7 @@ class Window(NamedTuple):
     length: timedelta
     zone: tzinfo
     limits: Amounts
-    rate: Rate | None
+    rates: tuple[Rate, ...]
     text: str
 
     def is_open(self, at: int) -> bool:
@@ -89,8 +90,9 @@ def _window(spec: WindowSpec) -> Window:
     if PODS in spec.requests:
         raise ValueError(f"{PODS!r} is not a resource: give a count")
     limits = amounts_of(spec.requests) | ({} if spec.count is None else {PODS: spec.count * UNIT})
-    rate = None if spec.rate is None else parse_rate(spec.rate)
-    if not limits and rate is None:
+    rates = () if spec.rate is None else parse_starts(str(starts_text(spec.rate)))
+    rates += parse_rates(rates_text(spec.rates)) if spec.rates else ()
+    if not (limits or rates):
         raise ValueError("a window needs requests, a count or a rate")
     days = spec.days if isinstance(spec.days, str) else ",".join(spec.days)
     start, end = _time_of_day(spec.start), _time_of_day(spec.end)
@@ -98,7 +100,7 @@ def _window(spec: WindowSpec) -> Window:
         raise ValueError("a window cannot begin at 24:00: give 00:00 and the next day")
     text = f"{days} {spec.start}-{spec.end} {spec.time_zone}"
     length = (end - start) % _DAY or _DAY
-    return Window(_weekdays(days), start, length, _zone(spec.time_zone), limits, rate, text)
+    return Window(_weekdays(days), start, length, _zone(spec.time_zone), limits, rates, text)
 
 
 def _weekdays(text: str) -> frozenset[int]:

@@ -36,6 +36,8 @@ class Workload(Resource, frozen=True, kw_only=True):
     """Set by the reflector if distq does not act in Kueue's place. Kueue's labels are then void."""
     held_for: tuple[str, ...] = ()
     """Set by the reflector: the kinds that it depends on, and that have never been listed."""
+    adopted_at: int | None = None
+    """Set by the reflector if Redis has lost when it was admitted: no earlier than that was."""
 
     def counts(self, settings: Settings) -> bool:
         """False for work that is over or not ours. It holds nothing and is not reported."""

@@ -10,8 +10,10 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from distq.cache.snapshot import Snapshot
 from distq.limits.accounts import value_of
 from distq.model.quantity import PODS, UNIT, Amounts
+from distq.model.rate import RATE
 from distq.profiles.jobs.api import Pool
 from distq.visibility.limits import (
+    Fields,
     account_summary,
     below_own_limits,
     fullness,
@@ -39,6 +41,10 @@ _OPTION_GAUGES = {
     "throttle_rate_limit": ("Admissions that its rate allows in an interval", []),
     "throttle_rate_admitted": ("Admissions in the last interval", ["value"]),
     "throttle_rate_next_seconds": ("Until the rate next allows one", ["value"]),
+    "throttle_unit_limit": ("What a rate in units allows in its interval", ["resource", "rate"]),
+    "throttle_unit_used": ("What was spent in that interval", ["value", "resource", "rate"]),
+    "throttle_unit_debt": ("What was spent beyond it", ["value", "resource", "rate"]),
+    "throttle_back_off_seconds": ("Until its back-off ends", ["value"]),
     "throttle_windows_open": ("How many of its windows are open", []),
 }
 _SHARE_GAUGES = {
@@ -83,8 +89,14 @@ def _options(
         summary = account_summary(snapshot, key, now)
         if "windows" in summary:
             gauges["throttle_windows_open"].add_metric([key], len(summary["windows"]["open"]))
-        if rate := snapshot.throttles.schedule(key, now).at(now).rate:
-            gauges["throttle_rate_limit"].add_metric([key], rate.admissions)
+        rates = snapshot.throttles.schedule(key, now).at(now).rates
+        starts = next((rate for rate in rates if rate.resource == RATE), None)
+        for rate in rates:
+            if rate is starts:
+                gauges["throttle_rate_limit"].add_metric([key], rate.most / UNIT)
+            else:
+                labels = [key, "starts" if rate.resource == RATE else rate.resource, str(rate)]
+                gauges["throttle_unit_limit"].add_metric(labels, rate.most / UNIT)
         if "per" in summary:
             shares = [fullness(snapshot, account, now).share for account in values]
             gauges["throttle_values"].add_metric([key], len(values))
@@ -93,14 +105,24 @@ def _options(
                 labels = [key, value_of(account) or ""]
                 gauges["throttle_value_fullness"].add_metric(labels, share)
                 gauges["throttle_value_waiters"].add_metric(labels, waiters[account])
-        for account in (values[:_NAMED] if "per" in summary else [key]) if rate else ():
-            labels, own = [key, value_of(account) or ""], account_summary(snapshot, account, now)
-            next_in = own["rate"]["nextInSeconds"]
-            gauges["throttle_rate_admitted"].add_metric(labels, own["rate"]["admitted"])
-            gauges["throttle_rate_next_seconds"].add_metric(
-                labels, float("inf") if next_in is None else next_in
+        for account in values[:_NAMED] if "per" in summary else [key, *values[:_NAMED]]:
+            _add_rates(
+                gauges, [key, value_of(account) or ""], account_summary(snapshot, account, now)
             )
     yield from gauges.values()
+
+
+def _add_rates(gauges: dict[str, GaugeMetricFamily], labels: list[str], summary: Fields) -> None:
+    if rate := summary.get("rate"):
+        next_in = float("inf") if rate["nextInSeconds"] is None else rate["nextInSeconds"]
+        gauges["throttle_rate_admitted"].add_metric(labels, rate["admitted"])
+        gauges["throttle_rate_next_seconds"].add_metric(labels, next_in)
+    for rate in summary.get("rates", ()):
+        for name in ("used", "debt"):
+            own = [*labels, rate["resource"], rate["limit"]]
+            gauges[f"throttle_unit_{name}"].add_metric(own, rate[name])
+    if "backOffSeconds" in summary:
+        gauges["throttle_back_off_seconds"].add_metric(labels, summary["backOffSeconds"])
 
 
 def _shares(snapshot: Snapshot) -> Iterator[Metric]:

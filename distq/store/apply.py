@@ -6,7 +6,7 @@ Nothing is locked. A key that somebody else changes in between is refused, and g
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,12 +54,13 @@ def write(
     is_implied: bool = False,
     before_storing: Callable[[], None] = lambda: None,
     parsed: Parsed | None = None,
+    unreported: Container[str] = (),
 ) -> dict[str, str]:
     """Store each manifest, or delete the key if it has None.
 
     Returns "created", "configured", "unchanged", "deleted" or "absent" for each key.
     ``before_storing`` is called once all warnings are given, and may raise. What is stored is
-    added to ``parsed``.
+    added to ``parsed``. The ``unreported`` workloads, if they are new, reserve all that they have.
     """
     results: dict[str, str] = {}
     for warning in warnings_about(m.resource for m in manifests.values() if m) if by_user else ():
@@ -67,7 +68,9 @@ def write(
     for _ in range(_MOST_ROUNDS):
         stored = read_affected(space, manifests)
         changes = diff(stored, as_a_user_may(stored, manifests) if by_user else manifests)
-        operations = operations_for(changes, stored, by_hub=fence is not None)
+        operations = operations_for(
+            changes, stored, by_hub=fence is not None, unreported=unreported
+        )
         before_storing()
         if parsed is not None:
             parsed.update((change.packed, change.new) for change in changes if change.new)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import msgpack
 import msgspec
@@ -16,7 +16,6 @@ from distq.cache.undecodable import UndecodableRow
 from distq.errors import InputError
 from distq.limits.accounts import Account
 from distq.limits.ledger import NO_ALLOCATION, Allocation, Wait
-from distq.limits.rate import Admission
 from distq.limits.share import Quota, cohort_key
 from distq.manifests.kinds import convert, kind_of_key
 from distq.model.decision import Decision
@@ -150,14 +149,14 @@ def _add_state_of_task(row: Row, workload: Workload, turn: bytes) -> None:
     decision = Decision("scheduled", "Released", clusters=(task.get("pool", ""),))
     demand = workload.demand(decision)
     if (place := task.get("place")) is not None:
-        words = place["path"].split()
+        words = place["path"].split()[1:]
         wait = Wait(
             requested={word: demand | {RATE: UNIT} for word in words if "Throttle/" in word[:16]},
             cluster_kinds=("Pool",) if "has_pool" in place else (),
             rank=place["order"][:_RANK_WIDTH],
             since=place["since"],
             turn=int(float(turn or 0)),
-            queue=next(queue_of(word) for word in words if word.startswith("Queue/")),
+            queue=next((queue_of(word) for word in words if word.startswith("Queue/")), ""),
             on_pool={word: demand for word in words if word.startswith("Pool/")},
         )
         row.allocation = Allocation(wait=wait)
@@ -212,12 +211,16 @@ def encode_account(account: Account) -> str:
         return msgspec.json.encode(
             [(0, limits, account.type, _encode_quota(account.queue))]
         ).decode()
-    keep = account.schedule.longest_interval
+    common: dict[str, object] = {"meters": account.schedule.meters}
+    if account.shares:
+        common["shares"] = {quote(team, safe=""): part for team, part in account.shares.items()}
     for step in account.schedule.steps:
-        rate = {"keep": keep} | ({"interval": step.rate.interval} if step.rate else {})
-        more = (account.type, rate) if keep else () if steps else (account.type,)
+        rates = common | {"limits": step.rates}
+        more = (
+            (account.type, rates) if account.schedule.meters else () if steps else (account.type,)
+        )
         if step.start <= _LAST_MS:
-            steps.append((step.start, encode_amounts(step.with_rate), *more))
+            steps.append((step.start, encode_amounts(step.limits), *more))
     return msgspec.json.encode(steps).decode()
 
 
@@ -245,11 +248,6 @@ def decode_allocation(text: bytes) -> Allocation:
     with suppress(ValueError, msgspec.DecodeError):
         return _allocations.decode(text)
     return NO_ALLOCATION
-
-
-def decode_admission(member: str) -> tuple[str, Admission]:
-    account, time, sequence = member.split(" ")
-    return account, (int(time, 16), int(sequence, 16))
 
 
 class Usage(NamedTuple):

@@ -199,7 +199,7 @@ class PendingCommit:
         activations = {
             name: activation for name, activation in active.items() if name not in closed
         }
-        if snapshot.throttles.rated:
+        if snapshot.has_rates:
             again_at = min(
                 filter(None, [again_at, wait_index(snapshot).watches.next_due]), default=None
             )

@@ -20,7 +20,7 @@ from distq.profiles import PROFILES
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import Blob
 from distq.store.codec import Row, decode_allocation, decode_decision, known_kind
-from distq.store.fetch import add_admissions, fetch_all_policies, fetch_rows, snapshot_of
+from distq.store.fetch import add_meters, fetch_all_policies, fetch_rows, snapshot_of
 from distq.store.requests import Find, ListPreemptors, ReadWaitQueue
 from distq.store.search import keys_of, read_totals, search, wait_queue_lengths
 from distq.waiting.nominations import HOLDERS_LOOKED_AT, has_long_waiters
@@ -43,8 +43,8 @@ class Excerpt:
         self._profiles: set[str] = set()
         self._gangs: set[str] = set()
         self._lengths: dict[str, int] = {}
-        if self.snapshot.throttles.rated:
-            add_admissions(space, self.snapshot, None)
+        if self.snapshot.throttles.by_key:
+            add_meters(space, self.snapshot, None)
 
     def add(self, keys: Iterable[str]) -> None:
         """Add the keys' rows, and their observed decisions."""

@@ -11,9 +11,9 @@ from distq.model.settings import StoredSettings
 from distq.model.share import WorkloadPriorityClass
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
-from distq.store.codec import Row, decode_admission, decode_rows
+from distq.store.codec import Row, decode_rows
 from distq.store.partition import OBJECTS_PER_CALL
-from distq.store.requests import FetchPolicies, FetchRows, ScanAdmissions
+from distq.store.requests import FetchPolicies, FetchRows, ScanMeters
 
 
 class Stored(NamedTuple):
@@ -49,16 +49,13 @@ def fetch_all_policies(space: Keyspace) -> Stored:
     return _fetch_policies(space, [""])
 
 
-def add_admissions(space: Keyspace, snapshot: Snapshot, after: str | None) -> bool:
+def add_meters(space: Keyspace, snapshot: Snapshot, after: str | None) -> bool:
     """Returns False if the log no longer has the entry ``after``."""
-    members = [""]
-    while members:
-        page = space.send(ScanAdmissions(members[-1], after)).data
+    for page in space.pages(ScanMeters("0", after)):
         if page.get("gap"):
             return False
-        after, members = page["head"], page["admitted"]
-        for member in members:
-            snapshot.ledger.admit(*decode_admission(member))
+        for account, text in (page["meters"] or {}).items():
+            snapshot.ledger.set_meters(account, text)
     return True
 
 

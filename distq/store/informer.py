@@ -24,8 +24,8 @@ from distq.redis.keyspace import Keyspace
 from distq.store import focus
 from distq.store.bulk import rows_in_bulk
 from distq.store.changes import ChangeSet
-from distq.store.codec import Parsed, Row, decode_admission, decode_rows, has_no_cycle, known_kind
-from distq.store.fetch import add_admissions, fetch_all_policies, fetch_rows
+from distq.store.codec import Parsed, Row, decode_rows, has_no_cycle, known_kind
+from distq.store.fetch import add_meters, fetch_all_policies, fetch_rows
 from distq.store.memory import trim_memory
 from distq.store.requests import FetchRows, ReadChanges, Scan
 
@@ -124,6 +124,8 @@ class Informer:
                 continue
             position, self.position = self.position, None  # Half a page must not pass for whole.
             self.position = position = self._take_page(page["entries"], blobs) or position
+            for account, text in (page["meters"] or {}).items():
+                self.snapshot.ledger.set_meters(account, text)
             if (
                 position == page["head"]
                 and not self.is_partial
@@ -222,7 +224,7 @@ class Informer:
             return False
         self.now = stored.now
         self._take_rows([*stored.rows.values(), *fetch_rows(self.space, clusters)])
-        if add_admissions(self.space, self.snapshot, stored.head):
+        if add_meters(self.space, self.snapshot, stored.head):
             self.position = stored.head
         return True
 
@@ -251,7 +253,7 @@ class Informer:
             self._take_rows(decode_rows(blobs, parsed=self.parsed))
             if (cursor := page["next"]) == "0":
                 break
-        if add_admissions(self.space, self.snapshot, head):
+        if add_meters(self.space, self.snapshot, head):
             self.position = start
 
     def _take_rows(self, rows: Iterable[Row]) -> None:
@@ -315,10 +317,6 @@ class Informer:
             )
 
     def _take_entry(self, entry_id: str, logged: dict[str, Any]) -> None:
-        for member in logged.get("admitted", ()):
-            self.snapshot.ledger.admit(*decode_admission(member))
-        for account, last in map(decode_admission, logged.get("expired", ())):
-            self.snapshot.ledger.forget_admissions(account, (0, 0), last)
         if "mended" in logged:
             self.unverified = None
         if self.changes is not None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from distq.errors import InputError
-from distq.limits.names import EVERYWHERE, QUEUE, Name, Names, names_in
+from distq.limits.names import EVERYWHERE, POOLED, QUEUE, RATED, Name, Names, names_in
 from distq.model.spelling import is_slip
 from distq.model.workload import Workload
 from distq.redis.keyspace import Keyspace
@@ -81,7 +81,7 @@ def check_names(
 def _check_limit(key: str, names: set[Name], known: dict[tuple[str, str], set[str]]) -> None:
     """``known`` has the namespaces of each kind and text."""
     for kind, namespace, typed in sorted(names):
-        if kind == QUEUE or (kind, typed) in known:
+        if kind in (QUEUE, RATED, POOLED) or (kind, typed) in known:
             continue
         others = Names(
             Name(kind, namespace, text)

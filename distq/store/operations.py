@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import msgspec
 
@@ -53,7 +53,11 @@ log = logging.getLogger("distq")
 
 
 def operations_for(
-    changes: Sequence[Change], stored: Stored, *, by_hub: bool = False
+    changes: Sequence[Change],
+    stored: Stored,
+    *,
+    by_hub: bool = False,
+    unreported: Container[str] = (),
 ) -> list[WriteOperation]:
     """Configuration comes first, then what runs or ends, and then new work by priority.
 
@@ -78,6 +82,11 @@ def operations_for(
         else:
             is_gang = kind is not None and issubclass(kind, PodGroup)
             write = _gang(change, snapshot) if is_gang else _workload(change, snapshot)
+            if key in unreported and not change.row.version and key in snapshot.workloads:
+                profile = snapshot.profiles[(workload := snapshot.workloads[key]).profile]
+                footprint = profile.footprint(workload, snapshot.current_decision(key))
+                write.reserve = encode_charges(footprint) or None
+                write.queue = "defer" if write.reserve and write.queue == "add" else write.queue
             if write.decision is not None:
                 revised.append(write)
                 continue

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from distq.clock import Clock
 from distq.redis.keyspace import Client, Keyspace
+from distq.redis.runtime import BLOCKING, Runtime
+from distq.redis.transport import AsyncClient
 
 DEFAULT_PARTITION = "default"
 OBJECTS_PER_CALL = 250
@@ -23,14 +25,18 @@ def served_by(key: str) -> str | None:
 
 
 def partition_keyspace(
-    client: Client, name: str, clock: Clock | None, extensions: Iterable[str]
+    client: Client | AsyncClient,
+    name: str,
+    clock: Clock | None,
+    extensions: Iterable[str],
+    runtime: Runtime = BLOCKING,
 ) -> Keyspace:
     """A partition's keys. Its queue has the same hash tag, so that one script can change both.
 
     Every process must give the same ``extensions``, so call ``open_partition`` instead.
     """
     return Keyspace(
-        client, "partition", name, clock, ("store.lua.lib.queue_extension", *extensions)
+        client, "partition", name, clock, ("store.lua.lib.queue_extension", *extensions), runtime
     )
 
 

@@ -85,6 +85,8 @@ class WriteWorkload(Operation):
     """Drop its decision and reservations, as the workload is gone or replaced."""
     charges: EncodedCharges = {}
     """What the workload holds from now on, whether or not that fits."""
+    reserve: EncodedCharges | None = None
+    """What it has on clusters whose status may not show that yet."""
     gangs: list[Ranked] = []
     """The gangs that the workload is or was a member of, which are enqueued."""
     implied_gang: tuple[str, Blob] | None = None
@@ -397,8 +399,7 @@ class Scan(Request):
     with_tasks: bool = False
 
 
-class ScanAdmissions(Scan):
-    """The cursor is the last member of the page before, or empty."""
+class ScanMeters(Scan): ...
 
 
 class FetchRows(Request):

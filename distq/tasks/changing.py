@@ -12,7 +12,7 @@ from distq.errors import InputError
 from distq.framework.extensions import user_filters
 from distq.manifests.kinds import checked_key, kind_of_key
 from distq.model.resource import Int32
-from distq.profiles.jobs.api import Job
+from distq.profiles.jobs.api import Job, Permit
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
 from distq.tasks.requests import Amend, Cancel, CatchUp, NotePlugins, Requeue, SetPriority
@@ -22,13 +22,13 @@ _REVIEW_STEPS = 20
 
 
 def is_task_key(key: str) -> bool:
-    return key.startswith(f"{Job.kind}/")
+    return key.startswith((f"{Job.kind}/", f"{Permit.kind}/"))
 
 
 def task_keys(keys: str | Iterable[str]) -> list[str]:
     checked = list(dict.fromkeys(map(checked_key, [keys] if isinstance(keys, str) else keys)))
     for key in checked:
-        if kind_of_key(key) is not Job:
+        if not issubclass(kind_of_key(key), Job):
             raise InputError(f"{key} is not an RQ job")
     return checked
 

@@ -79,11 +79,20 @@ def _blocker(snapshot: Snapshot, check: ThrottleCheck, now: int) -> dict[str, An
         },
     }
     if (value := value_of(account)) is not None:
-        fields |= {"per": snapshot.throttles.by_key[owner_of(account)].options.per, "value": value}
-    if check.resource == RATE:
+        options = snapshot.throttles.by_key[owner_of(account)].options
+        fields |= {"per": options.per or options.share_by, "value": value}
+    if check.closure:
+        fields |= {
+            "closed": check.closure.cause,
+            "nextInSeconds": (check.closure.until - now) / 1000,
+        }
+    elif check.rate:
         at = rate_allows_at(snapshot, check, now)
-        rate = snapshot.throttles.schedule(account, now).at(now).rate
-        fields |= {"rate": str(rate), "nextInSeconds": at and (at - now) / 1000}
+        fields |= {
+            "rate": str(check.rate),
+            "holders": {},
+            "nextInSeconds": at and (at - now) / 1000,
+        }
     return fields
 
 
@@ -139,7 +148,7 @@ def _wakes_on(
         return _IN_SHARE.get(state.reason, "room is freed in its cohort, or a quota rises")
     if state.state == "misconfigured":
         return "it is edited, or what the message names is put right"
-    place = "pool" if proposal.key.startswith(("Job/", "Gang/")) else "cluster or pool"
+    place = "pool" if proposal.key.startswith(("Job/", "Permit/", "Gang/")) else "cluster or pool"
     if proposal.lacks_capacity or proposal.insufficient:
         kinds = tuple(f"{kind}/" for kind in proposal.lacks_capacity)
         is_reserved = any(
@@ -155,11 +164,14 @@ def _wakes_on(
 def _room_in_throttles(snapshot: Snapshot, refusing: list[ThrottleCheck], now: int) -> str:
     worst = [check for check in refusing if check.verdict == refusing[0].verdict]
     if worst[0].verdict in ("active", "insufficient"):
-        worst = [check for check in refusing if check.resource != RATE]
+        worst = [check for check in refusing if not check.waits_for_time]
     names = " and ".join(account_name(snapshot, check.account) for check in worst)
     if worst[0].verdict == "pod-requests-exceeds-threshold":
         return f"the threshold of {names} rises, or it asks for less"
-    if worst[0].verdict == "rate-limited":
+    if worst[0].waits_for_time:
         at = max(rate_allows_at(snapshot, check, now) or 0 for check in worst)
-        return f"the rate of {names} has room" + (f", at {format_time(at + 999)}" if at else "")
+        text = f"the rate of {names} has room"
+        if worst[0].verdict == "backing-off":
+            text = f"the back-off of {names} is over and it has room"
+        return text + (f", at {format_time(at + 999)}" if at else "")
     return f"room is freed in {names}, or the threshold rises"

@@ -191,7 +191,7 @@ def _events(workloads: WorkloadList, key: str) -> Iterator[Event]:
         Event(at=at / 1000, text=text) for text, at in recorded.items() if isinstance(at, int)
     )
     for at, state in workloads.history(key):
-        where = f" on {some(state.clusters)}" if state.clusters else ""
+        where = f" on {some(state.shown_clusters)}" if state.shown_clusters else ""
         why = f": {state.message}" if state.message else ""
         shown = shown_state(key, state.state, state.reason)
         yield Event(at=at / 1000, text=f"It was {shown}{where}{why}.")

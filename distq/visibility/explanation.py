@@ -112,6 +112,7 @@ def explained(
     throttles = {
         owner_of(c.account): {"verdict": c.verdict, **account_summary(snapshot, c.account, now)}
         for c in proposal.checks
+        if snapshot.throttles.part(c.account) is None
     }
     workload = snapshot.workloads[key]
     optional = {

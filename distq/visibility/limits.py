@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from distq.cache.snapshot import Snapshot
-from distq.limits.accounts import is_per_value, owner_of, value_of
+from distq.limits.accounts import is_per_value, owner_of, value_account, value_of
+from distq.limits.rate import RateLimit
 from distq.model.quantity import UNIT, Amounts, format_amounts
 from distq.model.rate import RATE
 from distq.model.times import format_time
@@ -42,7 +43,7 @@ def throttles_in_force(
     """
     ledger, values = snapshot.ledger, dict[str, list[str]]()
     lengths = waiters or ledger.waiters.lengths
-    for account in {*ledger.used, *ledger.admissions.accounts, *lengths}:
+    for account in {*ledger.used, *ledger.meters.accounts, *lengths}:
         if (key := owner_of(account)) != account:
             values.setdefault(key, []).append(account)
 
@@ -59,7 +60,7 @@ def below_own_limits(snapshot: Snapshot, now: int, tenants: list[str]) -> list[s
     ledger = snapshot.ledger
     full = {
         value_of(account)
-        for account in ({*ledger.used, *ledger.admissions.accounts} if tenants else ())
+        for account in ({*ledger.used, *ledger.meters.accounts} if tenants else ())
         if is_per_value(account) and fullness(snapshot, account, now).share >= 1
     }
     return [name for name in tenants if name not in full]
@@ -78,6 +79,16 @@ def throttle_summaries(snapshot: Snapshot, now: int) -> dict[str, Fields]:
                     **_rate(snapshot, account, now),
                 }
                 for account in accounts
+            }
+        elif shares := snapshot.throttles.by_key[key].options.shares:
+            summary["shareBy"] = snapshot.throttles.by_key[key].options.share_by
+            teams = dict.fromkeys([*(value_account(key, team) for team in shares), *accounts])
+            summary["shares"] = {
+                value_of(account): {
+                    "waiting": snapshot.ledger.waiters.lengths[account],
+                    **_rate(snapshot, account, now),
+                }
+                for account in teams
             }
     return summaries
 
@@ -102,6 +113,8 @@ def account_summary(snapshot: Snapshot, account: str, now: int) -> Fields:
     if options.per is not None:
         value = value_of(account)
         summary |= {"per": options.per} | ({} if value is None else {"value": value})
+    elif (team := value_of(account)) is not None and options.share_by:
+        summary |= {"per": options.share_by, "value": team}
     if options.windows:
         at = snapshot.throttles.window_changes_at(account, now)
         summary["windows"] = {
@@ -112,9 +125,27 @@ def account_summary(snapshot: Snapshot, account: str, now: int) -> Fields:
 
 
 def _rate(snapshot: Snapshot, account: str, now: int) -> Fields:
-    if (rate := snapshot.throttles.schedule(account, now).at(now).rate) is None:
+    """``rate`` is the first rate of starts, ``rates`` has the others, and all are of a team's share
+    if the account is one.
+    """
+    limit, part = snapshot.throttle_limit(account, now), snapshot.throttles.part(account)
+    if not isinstance(limit, RateLimit):
         return {}
-    recent = snapshot.throttle_limit(account, now).used[RATE] // UNIT
-    at = snapshot.rate_allows_at(account, {RATE: UNIT}, now)
-    next_in = None if at is None else (at - now) / 1000
-    return {"rate": {"limit": str(rate), "admitted": recent, "nextInSeconds": next_in}}
+    fields: Fields = {} if part is None else {"share": part}
+    if limit.closure and limit.closure.cause == "backing-off":
+        fields["backOffSeconds"] = (limit.closure.until - now) / 1000
+    for reading in limit.readings:
+        rate, least = reading.rate, UNIT if reading.rate.resource == RATE else 1
+        at = limit.allows_at({rate.resource: least}, now)
+        own = {"limit": str(rate), "nextInSeconds": None if at is None else (at - now) / 1000}
+        if rate.resource == RATE and "rate" not in fields:
+            fields["rate"] = own | {"admitted": reading.used // UNIT}
+            continue
+        own["resource"] = "starts" if rate.resource == RATE else rate.resource
+        own |= {"used": _number(reading.used), "debt": _number(reading.debt)}
+        fields.setdefault("rates", []).append(own)
+    return fields
+
+
+def _number(amount: int) -> float:
+    return amount / UNIT if amount % UNIT else amount // UNIT

@@ -120,7 +120,7 @@ def _ignored(snapshot: Snapshot) -> Iterator[str]:
 def summary(decision: Decision) -> dict[str, Any]:
     return {
         "state": decision.state,
-        "clusters": list(decision.clusters),
+        "clusters": decision.shown_clusters,
         "replicas": dict(decision.replicas),
         "reason": decision.reason,
         "message": decision.message,

@@ -43,6 +43,15 @@ class Rate(Answer, kw_only=True):
     next_in_seconds: float | None
 
 
+class OtherRate(Answer, kw_only=True):
+    resource: str
+    limit: str
+    used: float
+    debt: float
+    """What was spent beyond the rate, and is being made up for."""
+    next_in_seconds: float | None
+
+
 class Windows(Answer, kw_only=True):
     open: list[str]
     change_at: str | None
@@ -62,6 +71,10 @@ class Limit(Answer, kw_only=True):
     values: int | None = None
     """How many values of its label are active."""
     rate: Rate | None = None
+    rates: list[OtherRate] = []
+    back_off_seconds: float | None = None
+    share: float | None = None
+    """For one team: the fraction of the rates that it is guaranteed."""
     windows: Windows | None = None
     cohort: str | None = None
     problem: str | None = None
@@ -101,16 +114,21 @@ class Limits:
         """Each throttle's accounts for the values of its label, fullest first."""
         lengths = snapshot.ledger.waiters.lengths
         self._waiting = {
-            k: lengths[k] + sum(map(lengths.__getitem__, v)) for k, v in self.values.items()
+            k: lengths[k] or sum(map(lengths.__getitem__, v)) for k, v in self.values.items()
         }
         ranked = [
-            Ranked(-fullness(snapshot, [*values, key][0], now).share, -self._waiting[key], key)
-            for key, values in self.values.items()
+            Ranked(-fullness(snapshot, self._shown(key), now).share, -self._waiting[key], key)
+            for key in self.values
         ]
         for key, share in snapshot.shares.by_key.items():
             bars = _share_bars(snapshot, share, {})
             ranked.append(Ranked(-bars[0].fullness if bars else 0, -lengths[key], key))
         self.keys = [each.account for each in sorted(ranked)]
+
+    def _shown(self, account: str) -> str:
+        """A throttle with ``per`` is shown by its fullest value."""
+        values = self.values.get(account)
+        return values[0] if values and self._snapshot.throttles.part(values[0]) is None else account
 
     def row(self, account: str, demand: Charges, now: int | None = None) -> Limit:
         snapshot, now = self._snapshot, now or self._now
@@ -126,7 +144,7 @@ class Limits:
                 cohort=share.queue.cohort or None,
                 problem=None if problem is None else str(problem),
             )
-        shown = next(iter(self.values.get(account, ())), account)
+        shown = self._shown(account)
         summary, asked = account_summary(snapshot, shown, now), demand.get(shown, {})
         throttle = snapshot.throttle_limit(shown, now)
         limits, used = throttle.limits, throttle.used
@@ -142,6 +160,9 @@ class Limits:
             value=value_of(account),
             values=len(self.values.get(account, ())) if is_own and "per" in summary else None,
             rate=msgspec.convert(summary.get("rate"), Rate | None),
+            rates=msgspec.convert(summary.get("rates", []), list[OtherRate]),
+            back_off_seconds=summary.get("backOffSeconds"),
+            share=summary.get("share"),
             windows=msgspec.convert(summary.get("windows"), Windows | None),
         )
 

@@ -79,7 +79,7 @@ def _row(
         name=name,
         labels=labels,
         priority=priority,
-        clusters=list(state.clusters),
+        clusters=state.shown_clusters,
         replicas=state.replicas,
         reason=state.reason,
         message=state.message,

@@ -16,7 +16,6 @@ from distq.framework.table import Bits
 from distq.limits.accounts import is_per_value
 from distq.limits.local_queues import is_share
 from distq.model.quantity import Charges, add_charges
-from distq.model.rate import RATE
 from distq.waiting.clusters import capacity_of
 from distq.waiting.index import wait_index
 from distq.waiting.min_tree import Test, Vector
@@ -155,8 +154,8 @@ class Availability:
             behind = order > nominee
             for position, name, left, left_over in bounds:
                 if least[position] > (left_over if behind else left):
-                    if name == RATE:
-                        self._index.watches.expect(account, limit.frees_at(name))
+                    if limit.waits_for_time(name):
+                        self._index.watches.expect(account, limit.frees_at)
                     return False
             return True
 

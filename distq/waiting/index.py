@@ -136,7 +136,7 @@ class WaitIndex(Observer):
 
     def room_change(self, account: str, now: int) -> Hashable:
         """Room being freed on an account, which for a rate takes only time."""
-        self.watches.expect(account, self._snapshot.limit(account, now).frees_at(RATE))
+        self.watches.expect(account, self._snapshot.limit(account, now).frees_at)
         return account
 
     def known_clusters(self, clusters: Clusters) -> Bits | None:

@@ -20,7 +20,6 @@ from distq.limits.accounts import is_per_value
 from distq.limits.local_queues import is_share, throttles_part
 from distq.limits.share import Cohort, Share
 from distq.model.quantity import Amounts, excess
-from distq.model.rate import RATE
 from distq.waiting.availability import Availability, Nomination, kept_by, nothing_fits, within
 from distq.waiting.clusters import ClusterFit, capacity_of, cluster_need
 from distq.waiting.index import Aside, has_spare_members, share_lines, wait_index, wait_tree
@@ -297,7 +296,7 @@ def _what_blocks(snapshot: Snapshot, found: Found, now: int) -> _Blocked | Aside
         if short := limit.short(amounts):
             if limit.too_large(amounts, held):
                 return "maybe oversized" if has_spare_members(key, wait) else "oversized"
-            refusing[account] = short == [RATE]
+            refusing[account] = all(map(limit.waits_for_time, short))
     if clusters and (need := cluster_need(snapshot, key, clusters.kind)):
         if (bits := wait_index(snapshot).eligible_clusters(found.waiter, now)) is None:
             return "maybe oversized"
@@ -335,15 +334,16 @@ def _is_due_within(snapshot: Snapshot, blocked: _Blocked, account: str, now: int
     """Whether the account has a rate that would still count an admission made now, by the time
     that the waiter's other rates allow it. Two rates might else never have room together.
     """
-    if (rate := snapshot.throttles.schedule(account, now).at(now).rate) is None:
+    if not (rates := snapshot.throttles.schedule(account, now).at(now).rates):
         return False
+    interval = min(rate.interval for rate in rates)
     requested = snapshot.ledger.waiters.waits[blocked.key].requested
     times = (
         snapshot.rate_allows_at(other, requested[other], now)
         for other, for_rate in blocked.throttles.items()
         if for_rate
     )
-    return all(time is not None and time <= now + rate.interval for time in times)
+    return all(time is not None and time <= now + interval for time in times)
 
 
 def _any_within(snapshot: Snapshot, blockers: Iterable[str], holds: Callable[[str], bool]) -> bool:

@@ -61,7 +61,7 @@ def cancel(space: Keyspace, selection: Selection) -> Result:
     for key in keys:
         if not issubclass(kind := kind_of_key(key), Workload):
             raise InputError(f"{key} is not a workload")
-        if follows_a_hub and kind is not Job:  # The work would run on uncounted.
+        if follows_a_hub and not issubclass(kind, Job):  # The work would run on uncounted.
             raise InputError(f"{key} belongs to the hub: delete it there")
     return _result(keys, delete(space.client, keys, partition=space.name))
 

@@ -33,6 +33,7 @@ _COUNTED = {
     "ran": "keys run",
     "admitted": "admissions",
     "started": "jobs run",
+    "permitted": "permits",
     "evicting": "preemptions",
     "died": "dead keys",
 }

@@ -24,3 +24,4 @@ LIMITS = {
 
 RATES = {"metered": (3, 1), "slowly metered": (8, 60)}
 """So many admissions in so many seconds."""
+TOKEN_RATE = 300, 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import random
 import shutil
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from local_redis import Cluster, Server, Watched
 from redis.crc import key_slot
 
 import distq
-from chaos_run.actors import jobs, pods, policies, queues, shifts, workloads
+from chaos_run.actors import jobs, permits, pods, policies, queues, shifts, workloads
 from chaos_run.actors.base import Role
 from chaos_run.actors.workers import worker
 from chaos_run.api_proxy import ApiProxy
@@ -25,8 +26,13 @@ from chaos_run.network import Network
 from chaos_run.processes import Processes
 from chaos_run.stage import Stage
 from chaos_run.tending import keyspaces, tend, what_is_left
+from distq.bridges.registry import open_partition
+from distq.permits.requests import Collect
 
-_KEEPS_EVERY_WRITE = "--appendonly", "yes", "--appendfsync", "always"
+_REDIS_OPTIONS = (
+    *("--appendonly", "yes", "--appendfsync", "always"),
+    *("--maxmemory", servers.MAXMEMORY, "--maxmemory-policy", servers.EVICTION_POLICY),
+)
 
 
 class Scenario(ExitStack):
@@ -34,6 +40,7 @@ class Scenario(ExitStack):
 
     producers: tuple[Role, ...] = ()
     others: tuple[Role, ...] = ()
+    workers = 3
     clock_jumps = 2
     """The weight of that fault."""
     spacing = 1
@@ -50,7 +57,7 @@ class Scenario(ExitStack):
         self.stage = Stage(url if self._durable else f"{url}?wait_replicas=0", self._folder)
         self.client: Any = self.enter_context(distq.connect(self.stage.url))
         self._prepare()
-        roles = [*self.producers, *self.others, worker, worker, worker]
+        roles = [*self.producers, *self.others, *[worker] * self.workers]
         self.network = self.enter_context(Network(ports, len(roles)))
         self.processes = Processes(self._seed, self.stage, roles, self.network)
         self.callback(self.processes.stop, *roles)
@@ -78,10 +85,14 @@ class Scenario(ExitStack):
 
     def _start_redis(self) -> tuple[str, list[int]]:
         environment = self.clock.environment if self.clock else {}
-        self._watched = self.enter_context(Watched(*_KEEPS_EVERY_WRITE, environment=environment))
+        self._watched = self.enter_context(Watched(*_REDIS_OPTIONS, environment=environment))
         self._servers: Sequence[Server] = self._watched.servers
         ports = [server.port for server in (*self._watched.servers, self._watched.sentinel)]
         return self._watched.url, ports
+
+    def _to_data(self, weight: int) -> Faults:
+        common = self.chance, self.processes
+        return servers.ToData(*common, lambda: self._watched.primary, self.record, weight)
 
     def _faults_to_redis(self) -> list[Faults]:
         common = self.chance, self.processes
@@ -110,7 +121,7 @@ class OnCluster(OnSentinel):
     clock_jumps = 0  # Its nodes would take a jump for each other's death.
 
     def _start_redis(self) -> tuple[str, list[int]]:
-        self._cluster = cluster = self.enter_context(Cluster(*_KEEPS_EVERY_WRITE))
+        self._cluster = cluster = self.enter_context(Cluster(*_REDIS_OPTIONS))
         for primary in list(cluster.nodes):
             cluster.add_replica(primary)
         self._servers = cluster.nodes
@@ -147,6 +158,23 @@ class WithRq(Scenario):
         distq.apply(self.client, [jobs.cpu_pool(), jobs.gpu_pool()])
 
 
+class WithLosses(WithRq):
+    """Redis is emptied now and then, and distq's workers apply the limits again."""
+
+    producers = (jobs.job_producer,)
+    spacing = 2
+
+    def faults(self) -> list[Faults]:
+        common = self.chance, self.processes
+        links = actors.ToLinks(*common, self.network)
+        return [links, servers.ToPrimary(*common, lambda: self._watched.primary), self._to_data(6)]
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        limits = [*policies.throttles(), *policies.shares(), jobs.cpu_pool(), jobs.gpu_pool()]
+        self.stage.limits.write_text(json.dumps(limits))
+
+
 class WithShifts(WithRq):
     """Only RQ's workers come to harm, so that nothing else excuses a late or a wrong start."""
 
@@ -174,6 +202,23 @@ class WithShifts(WithRq):
             self.clock.jump(600)  # So RQ's dates, which are by its workers' clocks, are all wrong.
 
 
+class WithPermits(Scenario):
+    """Callers take permits, and no distq worker runs."""
+
+    others = (permits.caller, permits.asyncio_caller) * 2
+    workers = 0
+    clock_jumps = 0  # A jump ahead ends a lease before its holder can know.
+    spacing = 2
+
+    def tend(self) -> list[str]:
+        """The callers have stopped asking, so one more fires the timers of those that died."""
+        open_partition(self.client, "default").send(Collect("operator"))
+        return list(distq.status(self.client).to_dict()["workloads"])
+
+    def _prepare(self) -> None:
+        distq.apply(self.client, permits.limits())
+
+
 class WithKubernetes(Scenario):
     """Gated Pods on an API server."""
 
@@ -182,7 +227,7 @@ class WithKubernetes(Scenario):
 
     def faults(self) -> list[Faults]:
         to_api = servers.ToApiServer(self.chance, self.processes, self._hub, self._proxy)
-        return [*super().faults(), to_api]
+        return [*super().faults(), to_api, self._to_data(3)]
 
     def tend(self) -> list[str]:
         left = [each["metadata"]["name"] for each in self._hub.admin.list(pods.PODS)[0]]
@@ -205,7 +250,9 @@ def _in_default(throttle: policies.Manifest) -> policies.Manifest:
 
 SCENARIOS: dict[str, type[Scenario]] = {
     "kubernetes": WithKubernetes,
+    "permits": WithPermits,
     "rq": WithRq,
+    "rq-losses": WithLosses,
     "rq-shifts": WithShifts,
     "cluster": OnCluster,
     "sentinel": OnSentinel,

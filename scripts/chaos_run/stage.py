@@ -17,6 +17,11 @@ class Stage:
         return self.folder / "closing"
 
     @property
+    def limits(self) -> Path:
+        """If this file exists, the workers apply it at their start and after a loss."""
+        return self.folder / "limits.json"
+
+    @property
     def kubeconfig(self) -> Path:
         """The workers', if there is an API server. It leads through the proxy."""
         return self.folder / "proxied.json"

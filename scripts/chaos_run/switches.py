@@ -9,6 +9,7 @@ from unittest import mock
 
 from distq.admission.sharing import preemption
 from distq.cache import gangs
+from distq.permits.permit import Permit
 from distq.redis import script
 from distq.waiting.availability import Availability
 
@@ -57,6 +58,10 @@ def _admit_any_members() -> None:
     mock.patch.object(gangs.GangState, "started", property(lambda gang: True)).start()
 
 
+def _never_say_lost() -> None:
+    mock.patch.object(Permit, "lost", False).start()
+
+
 _COMMIT = "store.lua.commands.commit"
 
 SWITCHES = {
@@ -77,18 +82,29 @@ SWITCHES = {
     "task-quota-check": Switch(
         "overshot_quota",
         "rq",
-        {"waiting.lua.lib.blockers": {"return resource, at": "return nil"}},
+        {"waiting.lua.lib.blockers": {"return resource, at, why": "return nil"}},
     ),
     "rate-count": Switch("passed_rates", "sentinel", {_COMMIT: {"ledger.admit(requested)": ""}}),
     "task-rate-count": Switch(
         "passed_rates",
         "rq",
-        {"tasks.lua.lib.starts": {"ledger.admit(requested, at)": ""}},
+        {"tasks.lua.lib.starts": {"ledger.spend(costs(task, count), at)": ""}},
     ),
     "reserved-starts": Switch(
         "passed_rates",
         "rq-shifts",
-        {"limits.lua.lib.rate": {" + (account.reserved[RATE] or 0)": ""}},
+        {"limits.lua.lib.rate": {" + (account.reserved[limit.reserved_as] or 0)": ""}},
+    ),
+    "unit-count": Switch(
+        "passed_rates",
+        "permits",
+        {"permits.lua.commands.take": {"starts.spend(task)": ""}},
+    ),
+    "lost-permits": Switch("overshot_quota", "permits", python=_never_say_lost),
+    "timekeeping": Switch(
+        "stranded_callers",
+        "permits",
+        {"permits.lua.lib.timekeeping": {"first_in(K.overrides) <= call.now": "false"}},
     ),
     "holding-retries": Switch(
         "passed_rates",

@@ -13,12 +13,14 @@ from local_redis import free_port, wait_until
 
 from tests.support import ROOT, wait_for
 
-_PORT = "6399"
+_PORTS = "6399", "8801", "8802"
+"""Redis's is the first."""
 
 
 def follow(name, folder, **environment):
-    port = free_port()
-    page = (ROOT / "docs/tutorials" / name).read_text().replace(_PORT, str(port))
+    ports = {shown: free_port() for shown in _PORTS}
+    page = (ROOT / "docs/tutorials" / name).read_text()
+    page = re.sub("|".join(ports), lambda shown: str(ports[shown[0]]), page)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path} | environment
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
@@ -41,7 +43,7 @@ def follow(name, folder, **environment):
                 elif language == "sh":
                     _step(run, text, shown if following == "text" else "")
                 if text.startswith("redis-server"):
-                    with redis.Redis(port=port) as client:
+                    with redis.Redis(port=ports[_PORTS[0]]) as client:
                         wait_until(client.ping, "Redis answers")
         finally:
             with suppress(ProcessLookupError):

@@ -68,11 +68,11 @@ def test_a_customer_that_is_idle_leaves_nothing_behind(scheduler):
     scheduler.apply(*(pod(f"p{n}", **of("acme")) for n in range(3)))
     for n in range(3):
         scheduler.delete(f"Pod/default/p{n}")
-    assert mentions(scheduler.client, "acme") == {"admissions", "expiries"}
+    assert mentions(scheduler.client, "acme") == {"meters", "expiries"}
     scheduler.advance(60)
     assert mentions(scheduler.client, "acme") == set()
     (informer := scheduler.worker._informer).sync()
-    assert not informer.snapshot.ledger.admissions.accounts
+    assert not informer.snapshot.ledger.meters.accounts
 
 
 def test_adding_and_removing_per_recounts_what_runs(scheduler):
@@ -221,7 +221,7 @@ def test_explain_names_the_customer_the_time_and_the_turn(scheduler):
         ({"rate": ""}, "is not a rate"),
         ({"rate": 100}, "distq/rate"),
         ({"rate": "5/0s"}, "from 1 second"),
-        ({"rate": "2000000/d"}, "use a shorter interval"),
+        ({"rate": "2000000000000/d"}, "use a shorter interval"),
         ({"per": "no spaces"}, "is not the key of a label"),
         ({"per": ["a", "b"]}, "distq/per"),
         ({"windows": [{"count": 1, "days": "Mon-Fry"}]}, "'Fry' is not a weekday"),

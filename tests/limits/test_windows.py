@@ -21,7 +21,8 @@ def limits_at(time, *windows, overrides=(), **options):
     (manifest,) = parse_objects([throttle]).values()
     now = int(1000 * datetime.fromisoformat(time).timestamp())
     step = manifest.resource.schedule(now - 1000 * 50 * HOUR).at(now)
-    return {name: amount // 1000 for name, amount in step.with_rate.items()}
+    limits = step.limits | {rate.resource: rate.most for rate in step.rates}
+    return {name: amount // 1000 for name, amount in limits.items()}
 
 
 @pytest.mark.parametrize(

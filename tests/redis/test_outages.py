@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 import redis
+import rq
 from local_redis import Server, free_port
 
 import distq
@@ -226,3 +227,13 @@ def test_a_jobs_ttl_holds_and_does_not_make_it_evictable(stack, clock, state, in
     scheduler.advance(3)
     assert (server.client.exists(job.key, "rq:queue:p"), scheduler.violations()) == (0, [])
     assert f"Job/default/{job.id}" not in scheduler.report()["workloads"]
+
+
+@pytest.mark.parametrize(("failure_ttl", "expires"), [(None, False), (600, True)])
+def test_a_failed_job_is_not_evictable_unless_it_says_so(stack, failure_ttl, expires):
+    server = stack.enter_context(Server("--maxmemory-policy", "volatile-lru", "--maxmemory", "1gb"))
+    queue = distq.Queue("q", server.client)
+    job = queue.enqueue("math.sqrt", -1, failure_ttl=failure_ttl)
+    rq.SimpleWorker([queue], connection=server.client).work(burst=True)
+    assert queue.failed_job_registry.get_job_ids() == [job.id]
+    assert (server.client.ttl(job.key) > 0) == expires

@@ -12,7 +12,8 @@ import distq
 import distq.bridges.kubernetes.requests
 import distq.bridges.rq.requests
 import distq.migrations.driver
-import distq.migrations.jobs
+import distq.migrations.format_3
+import distq.permits.requests
 import distq.tasks.requests
 from distq.bridges.kubernetes.bridge import outbox_of
 from distq.bridges.registry import open_partition
@@ -118,3 +119,22 @@ def test_a_module_sets_its_state_anew_for_each_call(name):
 def test_a_value_that_cannot_be_sent_is_a_type_error(client):
     with pytest.raises(TypeError, match="not str_"):
         distq.WorkQueue(client, "q").add(numpy.str_("key"))
+
+
+def test_each_function_that_a_module_calls_in_another_is_defined_there():
+    """luacheck does not look across modules."""
+    paths = (ROOT / "distq").rglob("*.lua")
+    sources = {
+        ".".join(p.relative_to(ROOT).with_suffix("").parts[1:]): p.read_text() for p in paths
+    }
+    calls = set()
+    for source in sources.values():
+        calls |= set(re.findall(r'require\("([\w.]+)"\)\.(\w+)', source))
+        for local, module in re.findall(r'local (\w+) = require\("([\w.]+)"\)$', source, re.M):
+            calls |= {(module, name) for name in re.findall(rf"(?<![\w.]){local}\.(\w+)\(", source)}
+    assert len(calls) > 300
+    assert [
+        (module, name)
+        for module, name in calls
+        if not re.search(rf"\.{name}\b(\(|,| =)|\b{name} =", sources[module])
+    ] == []

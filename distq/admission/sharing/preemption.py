@@ -15,7 +15,6 @@ from distq.cache.snapshot import Snapshot
 from distq.clock import millis
 from distq.limits.share import Cohort, DominantShare, Share
 from distq.model.quantity import Amounts, Charges, add_charges
-from distq.model.rate import RATE
 from distq.waiting.clusters import capacity_of
 from distq.waiting.index import share_lines
 from distq.waiting.share_lines import Line
@@ -231,10 +230,11 @@ def _lacking_elsewhere(snapshot: Snapshot, proposal: Proposal, now: int) -> list
     """What a proposal lacks on its throttles and a pool, for each pool that lacks least."""
     on_throttles: Charges = {}
     for check in proposal.refusals:
-        if check.resource == RATE or check.verdict == "pod-requests-exceeds-threshold":
+        if check.waits_for_time or check.verdict == "pod-requests-exceeds-threshold":
             return []
-        lacking = snapshot.throttle_limit(check.account, now).lacking(check.requested)
-        on_throttles[check.account] = {name: n for name, n in lacking.items() if name != RATE}
+        limit = snapshot.throttle_limit(check.account, now)
+        lacking = limit.lacking(check.requested).items()
+        on_throttles[check.account] = {r: n for r, n in lacking if not limit.waits_for_time(r)}
     ranking = proposal.plans[0].outcome.ranking
     if len(proposal.insufficient) != 1 or ranking is None:
         return [on_throttles] if on_throttles and not proposal.insufficient else []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from contextlib import suppress
+from typing import Any
 
 from distq.bridges.kubernetes.client import Api
 from distq.bridges.kubernetes.intake import OWN_NAME, Endpoint, Options, scheduler_of
@@ -65,10 +66,14 @@ class HubHealth:
             ReportHealth(fence.token, {"all": "its first list is being stored"}, [], [])
         )
 
-    def report(self, fence: Fence) -> None:
+    def report(self, fence: Fence, *more: str | None) -> dict[str, Any]:
+        """Returns the reply of ``report_health.lua``. ``more`` are further warnings."""
         warnings = [_ESTIMATORS] * self._has_estimators + [_STRANDED] * bool(self._stranded)
+        warnings += filter(None, more)
         errors = {kind: error[:500] for kind, error in self._errors.items()}
         request = ReportHealth(fence.token, errors, warnings, sorted(self.listed))
-        if self._space.send(request).data.get("superseded"):
+        reply: dict[str, Any] = self._space.send(request).data
+        if reply.get("superseded"):
             raise Superseded
         self.has_news = False
+        return reply

@@ -13,6 +13,7 @@ from distq.bridges.kubernetes.client import Api
 from distq.bridges.kubernetes.dependencies import Kind, held_for, needed
 from distq.bridges.kubernetes.health import HubHealth
 from distq.bridges.kubernetes.intake import Endpoint, Options, endpoints, take
+from distq.bridges.kubernetes.record import HubRecord
 from distq.bridges.kubernetes.requests import Register, RequeueAfter
 from distq.bridges.kubernetes.watcher import Changed, Health, Listed, Update, Watcher
 from distq.errors import InputError
@@ -32,6 +33,7 @@ log = logging.getLogger("distq")
 
 _EVENTS_PER_WRITE = 1000
 _REPORT_EVERY = 0.5
+_LAST_WRITES_LAND_WITHIN = 2.0  # Those that carry out decisions which Redis has lost.
 _ECHO_MS = 1000  # By then the watch has usually caught up with all that one delivery wrote.
 
 
@@ -47,6 +49,7 @@ class Reflector:
         for endpoint in endpoints(options):
             self._kinds.setdefault(endpoint.type, []).append(endpoint)
         self._health = HubHealth(self._space, options)
+        self._record, self._now = HubRecord(api, self._space), 0
         self._in_use: set[Kind] = set()
         self._warned: set[str] = set()
         self._missing: set[Kind] = set()
@@ -68,7 +71,10 @@ class Reflector:
                         return
                     self._store(updates)
                 if self._health.has_news or time.monotonic() >= next_report:
-                    self._health.report(self._fence)
+                    reply = self._health.report(self._fence, self._record.warning)
+                    self._now = reply["now"]
+                    if not self._options.shadow:
+                        self._record.follow(reply["settings"], reply["has_other_limits"])
                     next_report = time.monotonic() + _REPORT_EVERY
 
     def _begin(self, should_go_on: Callable[[], bool]) -> bool:
@@ -79,7 +85,13 @@ class Reflector:
             unheard -= {update.endpoint.type for update in more}
         if not should_go_on():
             return False
-        self._space.send(Register(self._options.mode, self._fence.token))
+        reply = self._space.send(Register(self._options.mode, self._fence.token)).data
+        self._now = reply["now"]
+        if not self._options.shadow and self._record.open(reply["data_id"], self._now):
+            self._health.report_first_list(self._fence)
+            settled_at = time.monotonic() + _LAST_WRITES_LAND_WITHIN
+            while time.monotonic() < settled_at:
+                updates += self._next_updates()
         stored = {key.partition("/")[0] for key in self._stored_keys()}
         self._in_use = {kind for kind in self._kinds if kind.key_kind() in stored}
         self._missing = self._note(updates)
@@ -141,7 +153,8 @@ class Reflector:
                 found = (Changed(update.endpoint, item, True) for item in update.items)
                 latest |= {_key(change): change for change in found}
         manifests: dict[str, Manifest | None] = {}
-        affected: set[str] = set()
+        affected, unreported = set[str](), set[str]()
+        settings = self._informer.snapshot.settings
         for key in sorted(latest, key=lambda key: _created(latest[key])) if has_list else latest:
             change = latest[key]
             self._health.note_object(key, change)
@@ -154,8 +167,16 @@ class Reflector:
                 manifest = None
             manifests[key] = manifest if change and change.exists else None
             affected.update(_affected(manifest.resource) if manifest else ())
+            if (
+                has_list
+                and change
+                and self._record.may_be_unreported(change.item, settings, self._now)
+            ):
+                unreported.add(key)
+        if not self._options.shadow:
+            self._record.guard_rates(list(filter(None, manifests.values())), self._now)
         if manifests:
-            write(self._space, manifests, fence=self._fence)
+            write(self._space, manifests, fence=self._fence, unreported=unreported)
         # Another look puts right a write that raced, or an edit by somebody else.
         for keys in () if self._options.shadow else chunks(sorted(affected)):
             outbox_of(self._space).send(RequeueAfter(keys, _ECHO_MS))
@@ -163,6 +184,9 @@ class Reflector:
     def _manifest(self, key: str, change: Changed) -> Manifest | None:
         if (body := take(change.endpoint, change.item, self._options)) is None:
             return None
+        is_undated = body.get("ungated") and not body.get("status", {}).get("startTime")
+        if is_undated and (adopted_at := self._record.adopted_at(change.item)):
+            body["adoptedAt"] = adopted_at
         manifest = parse_manifest(body, "the API server", key, served=True)
         report_warnings([manifest])
         # A newer server may have fields that distq does not know. Those of Pods are for nodes.

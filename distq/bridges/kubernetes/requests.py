@@ -28,6 +28,11 @@ class ReportHealth(Request):
     listed: list[str]
 
 
+class CloseRates(Request):
+    script = Script(f"{_COMMANDS}.close_rates", idempotent=True)
+    times: dict[str, int]
+
+
 class ReadHealth(Request):
     script = Script(f"{_COMMANDS}.read_health", "reads")
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import logging
+import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import redis
 
-from distq.bridges.interface import Bridge, Remains, Wait, WorkerCount
+from distq.bridges.interface import Bridge, Remains, Running, Wait, WorkerCount
 from distq.bridges.rq import remains
 from distq.bridges.rq.names import ENDED, own_prefix, queues_in_use, text
 from distq.bridges.rq.requests import CountWorkers
@@ -77,6 +79,14 @@ class RqBridge(Bridge):
         if status in ENDED:
             return f"has ended, and its status in RQ is {status}"
         return "is back in RQ, and the leader has yet to take it in"
+
+    def running_here(self, client: Any) -> Running | None:
+        rq = sys.modules.get("rq")
+        if not ((rq and rq.get_current_job()) or "RQ_JOB_ID" in os.environ):
+            return None
+        from distq.bridges.rq.labelling import running_job
+
+        return running_job(client)
 
     def failed(self, partition: Keyspace) -> Iterable[Job]:
         return remains.failed_jobs(partition)

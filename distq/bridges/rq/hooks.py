@@ -8,6 +8,8 @@ from __future__ import annotations
 import inspect
 import json
 import logging
+import math
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -20,6 +22,8 @@ from rq import Queue, get_current_job
 from rq.exceptions import AbandonedJobError, NoSuchJobError
 from rq.job import Job, JobStatus
 from rq.utils import import_attribute
+
+from distq.errors import BackOff, DistqError, InputError
 
 log = logging.getLogger("distq")
 
@@ -54,6 +58,24 @@ def assigned() -> dict[str, list[str]]:
     return dict(read_link(job).get("devices", {})) if job else {}
 
 
+def settle(cost: dict[str, int]) -> None:
+    """For the job that this code runs in, if any. The amounts are in thousandths."""
+    job = parent.get() or get_current_job()
+    if job is None and "RQ_JOB_ID" in os.environ:
+        raise DistqError("RQ knows of no job in this thread: call distq.settle in the job's own")
+    if job is None or "report" not in (link := read_link(job)):
+        return
+    request = {"op": "settle_job", "prefix": _prefix(job), "key": link["key"], "cost": cost}
+    reply = dict(_send(job.connection, link, request))
+    if "counts" in reply:
+        from distq.limits.names import Name, Names
+
+        Names(map(Name.parse, json.loads(reply["counts"]))).check_cost(link["key"], cost)
+        reply = dict(_send(job.connection, link, request | {"is_vetted": True}))
+    if reply.get("was_settled"):
+        raise InputError(f"{link['key']} has been settled already")
+
+
 def on_success(job: Job, connection: Any, result: Any) -> None:
     # The user's goes first: if it raises, the job has failed, and may be retried.
     link = read_link(job)
@@ -67,6 +89,8 @@ def on_success(job: Job, connection: Any, result: Any) -> None:
 
 def on_failure(job: Job, connection: Any, *exc_info: Any) -> None:
     link = read_link(job)
+    if isinstance(exc_info[1], BackOff) and _back_off(job, link, exc_info[1]):
+        return
     try:
         _call(link, "on_failure", job, connection, *exc_info)
     finally:
@@ -83,7 +107,7 @@ def on_failure(job: Job, connection: Any, *exc_info: Any) -> None:
 def on_stopped(job: Job, connection: Any) -> None:
     link = read_link(job)
     if link.get("preempted"):
-        return _hand_back(job, link)
+        return _hand_back(job, link, job.get_status(refresh=False))
     try:
         _call(link, "on_stopped", job, connection)
     finally:
@@ -143,17 +167,32 @@ def _none_at_once(intervals: list[int] | None) -> list[Any]:
     return [seconds or _AT_ONCE for seconds in intervals or [0]]
 
 
-def _hand_back(job: Job, link: Link) -> None:
-    """RQ goes on to record the stop as a failure, and to start the job's dependents. It offers no
-    way to prevent that, so this copy of the job is changed to record that it is held again.
+def _back_off(job: Job, link: Link, reason: BackOff) -> bool:
+    """Return whether the job is held again, and so has not failed."""
+    request = {"key": link.get("key"), "length": math.ceil(1000 * reason.seconds)}
+    if reason.throttle:
+        request["throttle"] = reason.throttle
+    reply = _report(job, link, op="back_off_job", **request)
+    if reply.get("is_alone") and not reason.has_closed:
+        log.warning("%s is under no such throttle or rate, so only it backs off", link["key"])
+    if reply.get("is_held"):
+        _hand_back(job, link, JobStatus.STARTED)
+    return bool(reply.get("is_held"))
+
+
+def _hand_back(job: Job, link: Link, status: JobStatus) -> None:
+    """RQ goes on to record a failure, and to start the job's dependents. It offers no way to
+    prevent that, so this copy of the job is changed to record that it is held again.
+
+    Unless its ``status`` is started, it has ended or been cancelled meanwhile.
     """
-    status = job.get_status(refresh=False)  # It may have ended, or been cancelled, meanwhile.
 
     def set_status(self: Job, stopped: JobStatus, pipeline: Any) -> None:
         if status == JobStatus.STARTED:
             pipeline.hset(self.key, "status", JobStatus.CREATED.value)
 
-    changes: dict[str, Any] = {"set_status": set_status, "_handle_failure": lambda *_, **__: None}
+    changes: dict[str, Any] = {"set_status": set_status, "should_retry": False}
+    changes |= dict.fromkeys(("_handle_failure", "send_webhooks"), lambda *_, **__: None)
     if status not in (JobStatus.FINISHED, JobStatus.FAILED):
         changes["dependents_key"] = job.key_for(f"{job.id}:no-dependents")
     job.__class__ = type(type(job).__name__, (type(job),), changes)
@@ -186,12 +225,16 @@ def _look_once_recorded(job: Job, link: Link, ids: list[str]) -> None:
 
 def _report(job: Job, link: Link, **request: Any) -> dict[str, Any]:
     """A failure here must not fail the job. The task's lease would bring the same news."""
-    request["prefix"] = job.redis_job_namespace_prefix.removesuffix(":job:")
+    request["prefix"] = _prefix(job)
     try:
         return dict(_send(job.connection, link, request)) if "report" in link else {}
     except Exception as error:
         log.warning("could not report on %s: %s", link["key"], error)
         return {}
+
+
+def _prefix(job: Job) -> str:
+    return job.redis_job_namespace_prefix.removesuffix(":job:")
 
 
 def _send(connection: Any, link: Link, request: dict[str, Any]) -> Any:
@@ -205,9 +248,9 @@ def _send(connection: Any, link: Link, request: dict[str, Any]) -> Any:
     import msgspec
 
     from distq.bridges.registry import open_partition
-    from distq.bridges.rq.requests import Look, ReportEnd, ReportRetry
+    from distq.bridges.rq.requests import FROM_HOOKS
 
-    typed = msgspec.convert(request, Look | ReportEnd | ReportRetry)
+    typed = msgspec.convert(request, FROM_HOOKS)
     return open_partition(connection, unquote(link["partition"])).send(typed).data
 
 

@@ -11,29 +11,36 @@ from urllib.parse import unquote
 from rq import get_current_job
 from rq.job import Job
 
+from distq.bridges.interface import Running
 from distq.bridges.registry import open_partition
 from distq.bridges.rq import hooks
 from distq.bridges.rq.names import own_prefix
 from distq.model.share import QUEUE_LABEL
+from distq.redis.twins import blocking_twin
 from distq.tasks.reading import task_manifests
 
-_KEPT_AS = "_distq_labels"
+_KEPT_AS = "_distq_running"
+
+
+def running_job(client: Any) -> Running | None:
+    """The job that this code runs in, if any. It is read once for each run."""
+    if (parent := hooks.parent.get() or get_current_job()) is not None:
+        if _KEPT_AS not in vars(parent):
+            vars(parent)[_KEPT_AS] = _stored(parent.connection, parent.key)
+        running: Running | None = vars(parent)[_KEPT_AS]
+        return running
+    # RQ knows no current job in a job's own threads and processes, but a horse has this variable.
+    job_id = os.environ.get("RQ_JOB_ID")
+    return _stored(blocking_twin(client), f"{own_prefix()}:job:{job_id}") if job_id else None
 
 
 def inherited(client: Any) -> Mapping[str, str]:
-    """Those of the job that this code runs in, if any. They are read once for each run."""
-    if (parent := hooks.parent.get() or get_current_job()) is not None:
-        if _KEPT_AS not in vars(parent):
-            bequeath(parent, _stored(parent.connection, parent.key))
-        labels: Mapping[str, str] = vars(parent)[_KEPT_AS]
-        return labels
-    # RQ knows no current job in a job's own threads and processes, but a horse has this variable.
-    job_id = os.environ.get("RQ_JOB_ID")
-    return _heritable(_stored(client, f"{own_prefix()}:job:{job_id}")) if job_id else {}
+    return running.labels if (running := running_job(client)) else {}
 
 
 def bequeath(job: Job, labels: Mapping[str, str]) -> None:
-    vars(job)[_KEPT_AS] = _heritable(labels)
+    """For a job that runs at once, and has no task."""
+    vars(job)[_KEPT_AS] = Running("", "", _heritable(labels))
 
 
 def _heritable(labels: Mapping[str, str]) -> dict[str, str]:
@@ -41,9 +48,12 @@ def _heritable(labels: Mapping[str, str]) -> dict[str, str]:
     return {k: v for k, v in labels.items() if k != QUEUE_LABEL and not k.startswith("distq/")}
 
 
-def _stored(client: Any, record: str | bytes) -> Mapping[str, str]:
+def _stored(client: Any, record: str | bytes) -> Running | None:
     link = json.loads(client.hget(record, hooks.FIELD) or "{}")
     if "partition" not in link:
-        return {}
-    found = task_manifests(open_partition(client, unquote(link["partition"])), [link["key"]])
-    return next((each["metadata"].get("labels") or {} for each in found.values()), {})
+        return None
+    partition, key = unquote(link["partition"]), link["key"]
+    found = task_manifests(open_partition(client, partition), [key])
+    return Running(
+        partition, key, _heritable(found[key]["metadata"].get("labels") or {} if found else {})
+    )

@@ -75,6 +75,22 @@ class Look(Report):
     has_ended_parent: bool = False
 
 
+class SettleJob(Report):
+    key: str
+    cost: dict[str, int]
+    is_vetted: bool = False
+    """The resources that the job has not requested are no near misses."""
+
+
+class BackOffJob(Report):
+    key: str
+    length: int
+    throttle: str | None = None
+
+
+FROM_HOOKS: Any = Look | ReportEnd | ReportRetry | SettleJob | BackOffJob
+
+
 class TakeOff(Report):
     ids: Sequence[str]
     queue: str

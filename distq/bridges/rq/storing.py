@@ -36,6 +36,7 @@ HAS_GATE = hasattr(Job, "has_rate_limit")
 _DuplicateJobError = getattr(rq.exceptions, "DuplicateJobError", InputError)  # Not in an older RQ.
 _REFUSALS = {
     "unthrottled": "no throttle selects {key}, and this partition requires one",
+    "too_large": "{key} can never fit: it asks for more than a rate allows in a whole interval",
     "duplicate": "a job with the id {id} exists already",
     "elsewhere": "the job id {id} is in use in another namespace or partition, or by RQ alone",
 }
@@ -126,9 +127,12 @@ def _check(
 ) -> set[str]:
     """Raise if any job would be refused. Return the keys of those whose ids stay with others."""
     required, version = space.client.hmget(space.key("meta"), ["require_throttle", "names"])
-    vet_names(space.client, remembered(space).refresh(space, text(version)), pending)
-    checks_all = text(required) == "1"
-    unsure = [with_fields(new, fields=[]) for new in new_jobs if checks_all or new.is_named]
+    vet_names(space.client, names := remembered(space).refresh(space, text(version)), pending)
+    unsure = [
+        with_fields(new, fields=[])
+        for new in new_jobs
+        if text(required) == "1" or new.is_named or names.has_rate(new.spec.get("requests", ()))
+    ]
     statuses = _send(space, with_fields(request, is_dry_run=True), unsure)
     return {new.key for new, status in zip(unsure, statuses, strict=True) if status == "kept"}
 

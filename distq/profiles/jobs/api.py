@@ -144,6 +144,8 @@ class JobSpec(Shape, frozen=True, forbid_unknown_fields=True):
     """Set if it may run only on this RQ queue, for which no pool need be declared."""
     at_front: bool = False
     preemptible: bool = False
+    off_pool: tuple[str, ...] = ()
+    """The requests, such as tokens, that only rates count, so that no pool need list them."""
 
     def __post_init__(self) -> None:
         _resources(self.requests)
@@ -215,3 +217,13 @@ class Job(Workload, frozen=True):
 
     def requests(self) -> Amounts:
         return {name: quantity.millis for name, quantity in self.spec.requests.items()}
+
+
+class Permit(Job, frozen=True):
+    """A job that its own caller runs. Its queue stands for its pool, and has no workers."""
+
+    kind: ClassVar[str] = "Permit"
+    counted_as: ClassVar[str] = "permits"
+
+    def objection(self, stored: Resource | None) -> str | None:
+        return "a permit cannot be applied: take one with distq.permit"

@@ -25,7 +25,7 @@ from distq.model.decision import UNDECIDED, Decision
 from distq.model.quantity import PODS, UNIT, Amounts, add_amounts, format_amount
 from distq.model.resource import Resource
 from distq.model.selector import TextSelector
-from distq.profiles.jobs.api import DEVICES, QUEUE, UNSERVED, Job, JobGang, Pool
+from distq.profiles.jobs.api import DEVICES, QUEUE, UNSERVED, Job, JobGang, Permit, Pool
 from distq.profiles.jobs.mixes import unlimited_beside_listed
 
 JobCycle = Cycle[Job, Pool]
@@ -66,7 +66,7 @@ class Jobs(Profile[Job]):
 
     name = "jobs"
     is_self_contained = True
-    kinds = (Job, JobGang, Pool)
+    kinds = (Job, Permit, JobGang, Pool)
     event_types = frozenset({"pools", "pool sizes"})
     served_event_types = frozenset({"pool sizes"})
 
@@ -211,7 +211,8 @@ class _Room:
 def _total(jobs: Sequence[Job]) -> Amounts:
     need: Amounts = {}
     for job in jobs:
-        add_amounts(need, job.requests() | {PODS: UNIT})
+        own = {name: n for name, n in job.requests().items() if name not in job.spec.off_pool}
+        add_amounts(need, own | {PODS: UNIT})
     return need
 
 

@@ -199,6 +199,9 @@ class Karmada(Profile[ResourceBinding]):
             outcome.peers = self._groups.peers(binding)
         return outcome
 
+    def footprint(self, workload: ResourceBinding, decision: Decision) -> Charges:
+        return self.moves(workload, Decision(), decision)[0]
+
     def moves(
         self, binding: ResourceBinding, before: Decision, after: Decision
     ) -> tuple[Charges, Charges]:

@@ -11,6 +11,7 @@ const KEYS_NAMED = 8;
 export const selection = new Set();
 
 export const isJob = (key) => key.startsWith("Job/");
+export const isTask = (key) => isJob(key) || key.startsWith("Permit/");
 
 function select(keys, isOn) {
   for (const key of keys) selection[isOn ? "add" : "delete"](key);
@@ -54,7 +55,7 @@ export const cancelButton = (keys) =>
   });
 
 export const priorityButton = (keys, present = 0) =>
-  keys.every(isJob) &&
+  keys.every(isTask) &&
   button("Change priority", "priority", { keys }, {
     question: `Change the priority of ${count(keys.length, "job")}?`,
     effect: "A higher one is released first. A held job keeps its age.",

@@ -40,12 +40,18 @@ function limitName(row, isWithin) {
   return h("a.key", { href: address("workloads", "", { label }) }, isWithin ? label : row.name);
 }
 
-function notes({ type, per, values, rate, windows, cohort, problem }) {
+function notes({ type, per, values, rate, rates, backOffSeconds, share, windows, cohort, problem }) {
   const until = windows?.changeAt ? ` until ${time(Date.parse(windows.changeAt) / 1000, "short")}` : "";
   const texts = [
     values !== null && `For each ${per}. ${values ? `The bars show the fullest of ${number(values)}` : "None is active"}`,
     type === "share" && (cohort ? `A share in the cohort ${cohort}` : "A share"),
-    rate && `A rate of ${rate.limit}${rate.nextInSeconds ? `, which next has room in ${duration(rate.nextInSeconds)}` : ""}`,
+    share != null && `Is guaranteed ${Math.round(100 * share)}% of the rates`,
+    ...[rate, ...rates].filter(Boolean).map((each) => {
+      const spent = share != null ? `, of which it has used ${number(each.used ?? each.admitted)}` : "";
+      const debt = each.debt ? `, with a debt of ${number(each.debt)}` : "";
+      return `A rate of ${each.limit}${spent}${debt}${each.nextInSeconds ? `, which next has room in ${duration(each.nextInSeconds)}` : ""}`;
+    }),
+    backOffSeconds && `Backing off for ${duration(backOffSeconds)}`,
     windows && type !== "value" && (windows.open.length ? `In the window ${windows.open[0]}${until}` : `Outside its windows${until}`),
   ];
   return [texts.filter(Boolean).map((text) => h("div.faint", text)), problem && h("div.refusal", `It admits nothing: ${problem}`)];

@@ -1,6 +1,6 @@
 // One workload, and why it is where it is.
 
-import { cancelButton, isJob, priorityButton, requeueButton, reviveButton } from "./actions.js";
+import { cancelButton, isJob, isTask, priorityButton, requeueButton, reviveButton } from "./actions.js";
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { capitalized, count, duration, number, some, time } from "./format.js";
@@ -28,7 +28,7 @@ export const workload = {
   ],
   body(_, data) {
     if (data.absence) return [w.empty("It is not among the workloads", `${data.absence}.`), earlierRuns(data.runs)];
-    const noun = isJob(data.workload.key) ? "pool" : "cluster";
+    const noun = isTask(data.workload.key) ? "pool" : "cluster";
     return [
       verdict(data),
       data.warnings.map((warning) => h("div.notice.warning", warning)),
@@ -67,7 +67,7 @@ function verdict({ workload: row, sentence, waiting }) {
       row.reason && ["Reason", row.reason],
       row.waitedSeconds && ["Waited", duration(row.waitedSeconds)],
       ["Priority", String(row.priority)],
-      row.clusters.length > 0 && [isJob(row.key) ? "Pool" : "Clusters", w.placedOn(row, 12)],
+      row.clusters.length > 0 && [isTask(row.key) ? "Pool" : "Clusters", w.placedOn(row, 12)],
     ]),
     w.labels(row.labels),
   );
@@ -96,13 +96,15 @@ function line(own) {
 const named = (key, throttle) => (throttle.value == null ? key : `${key} for ${throttle.per}=${throttle.value}`);
 
 function holders({ waiting, fullClusters, workload: row }) {
-  const resource = (name) => (name === "pods" && isJob(row.key) ? "jobs" : name);
+  const resource = (name) => (name === "pods" && isTask(row.key) ? `${row.key.split("/")[0].toLowerCase()}s` : name);
   const ofThrottle = (each) =>
     h(
       "div.holder",
       h("a.key", { href: address("limits", "", { search: named(each.throttle, each) }) }, named(each.throttle, each)),
-      h("p.faint", `${resource(each.resource)}: ${each.used} used + ${each.asked} asked, limit ${each.limit}`),
-      each.nextInSeconds > 0 && h("p", `Its rate of ${each.rate} next has room in ${duration(each.nextInSeconds)}.`),
+      each.closed
+        ? h("p", `It is ${each.closed.replace("-", " ")}, and has room in ${duration(each.nextInSeconds)}.`)
+        : h("p.faint", `${resource(each.resource)}: ${each.used} used + ${each.asked} asked, limit ${each.limit}`),
+      each.rate && each.nextInSeconds > 0 && h("p", `Its rate of ${each.rate} next has room in ${duration(each.nextInSeconds)}.`),
       each.keptFor && h("p", "Room is kept for ", w.workloadLink(each.keptFor), ", which has waited long."),
       h("ul.rows", Object.entries(each.holders).map(([key, amount]) => h("li", w.workloadLink(key), h("b", amount)))),
     );

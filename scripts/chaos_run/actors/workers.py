@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+from functools import partial
+from pathlib import Path
+
+import distq
 from chaos_run.actors.base import Actor, until_it_works
 from chaos_run.limits import LEASE
 from distq.bridges.registry import bridge_named
+from distq.manifests.parsing import parse_objects
+from distq.partition import apply_parsed
+from distq.redis.keyspace import Keyspace
 from distq.scheduler.process import Process
 from distq.scheduler.replica import Config
+
+
+def _apply(file: Path, space: Keyspace) -> None:
+    until_it_works(lambda: apply_parsed(space, parse_objects(distq.load(file)), derive=False))
 
 
 def worker(actor: Actor) -> None:
@@ -19,5 +30,6 @@ def worker(actor: Actor) -> None:
         metrics_address="",
         metrics_port=None,
         services=hub.services(kubeconfig=str(kubeconfig)) if kubeconfig.exists() else (),
+        restore=partial(_apply, actor.stage.limits) if actor.stage.limits.exists() else None,
     )
     until_it_works(lambda: Process(actor.client, ["default"], config)).run()

@@ -12,6 +12,7 @@ from chaos_run.checks.jobs import lost_jobs, needless_preemptions, repeated_runs
 from chaos_run.checks.keys import lost_work, two_holders, wrongful_deaths
 from chaos_run.checks.limits import overshot_quota, passed_rates, shared_gpus, split_gangs
 from chaos_run.checks.order import idle_workers, passed_priorities, skipped_turns
+from chaos_run.checks.permits import stranded_callers
 from chaos_run.history import History
 
 
@@ -27,6 +28,7 @@ def leftovers(history: History) -> Iterator[str]:
 
 CHECKS: tuple[Callable[[History], Iterator[str]], ...] = (
     lost_work,
+    stranded_callers,
     two_holders,
     wrongful_deaths,
     overshot_quota,

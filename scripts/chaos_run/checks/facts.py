@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from chaos_run.history import Event, History
@@ -26,6 +27,8 @@ class Run(NamedTuple):
     """It began in a failover, which may have lost that, or it is the next run of such a job."""
     is_unannounced: bool
     """It is a retry that distq had no word of: its last run was killed, or could not report."""
+    history_number: int
+    """How often Redis had been emptied when it was submitted. What came before is unknown there."""
 
 
 def runs(history: History) -> list[Run]:
@@ -58,10 +61,31 @@ def runs(history: History) -> list[Run]:
                 run["pid"] in killed,
                 is_in_one or was_in_one.get(run["key"], False),
                 is_unannounced,
+                _history_number(history, run),
             )
         )
         was_in_one[run["key"]], latest[run["key"]] = is_in_one, found[-1]
     return found
+
+
+def _history_number(history: History, run: Event) -> int:
+    """A job that may have been stored on either side of a loss is in a history of its own."""
+    if not history["emptied"]:
+        return 0
+    tries = (e["at"] for e in history["submitting"] if run["key"] in e["keys"])
+    submitted = max((at for at in tries if at < run["began"]), default=0)
+    first = sum(loss["at"] < submitted for loss in history["emptied"])
+    last = sum(loss["began"] < run["began"] for loss in history["emptied"])
+    return first if first == last else -int(run["pid"])
+
+
+def by_history(all_runs: list[Run]) -> Iterable[list[Run]]:
+    """The runs that one Redis knew of together, without those that a failover may have undone."""
+    groups: dict[int, list[Run]] = {}
+    for run in all_runs:
+        if not run.may_be_undone:
+            groups.setdefault(run.history_number, []).append(run)
+    return groups.values()
 
 
 def workloads(history: History) -> dict[str, Event]:

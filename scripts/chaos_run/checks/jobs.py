@@ -13,7 +13,8 @@ def lost_jobs(history: History) -> Iterator[str]:
     """A job that RQ shows as failed has been requeued by the end, so it too must have run."""
     last_whole = {run.key: run.began for run in runs(history) if run.has_returned}
     deleted = deletions(history)
-    for job in history["must_run"]:
+    emptied_at = max((loss["at"] for loss in history["emptied"]), default=0)
+    for job in (job for job in history["must_run"] if job["began"] > emptied_at):
         if job["key"] not in deleted and last_whole.get(job["key"], 0) < job["began"]:
             yield f"{job['key']} was accepted at {job['at']:.2f}, and never ran to its end"
 
@@ -37,7 +38,8 @@ def needless_preemptions(history: History) -> Iterator[str]:
 
     def has_gained(preemptor: str, since: float) -> bool:
         could_have = preemptor in deleted and not asked[preemptor]["is_blocked"]
-        return last_start.get(preemptor, 0) > since or could_have
+        is_lost = any(since < loss["at"] for loss in history["emptied"])
+        return last_start.get(preemptor, 0) > since or could_have or is_lost
 
     for key in sorted(stopped):
         evictions = [each for each in history["evicting"] if key in each["victims"]]

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from chaos_run.checks.facts import NEVER, deletions, runs, workloads
+from chaos_run.checks.facts import NEVER, by_history, deletions, runs, workloads
+from chaos_run.checks.permits import permits
 from chaos_run.history import History
-from chaos_run.limits import LIMITS, RATES
+from chaos_run.limits import LIMITS, RATES, TOKEN_RATE
 
 _ROUNDING = 0.002  # Redis counts in whole milliseconds.
 
@@ -29,10 +30,13 @@ def overshot_quota(history: History) -> Iterator[str]:
         for key, at in admitted.items()
         if key.startswith("Pod/")
     )
+    for together in by_history(runs(history)):
+        yield from _excesses(
+            _Use(run.key, run.began, run.lasted_until, asked[run.key]["uses"]) for run in together
+        )
     yield from _excesses(
-        _Use(run.key, run.began, run.lasted_until, asked[run.key]["uses"])
-        for run in runs(history)
-        if not run.may_be_undone
+        _Use(each.asking["key"], each.granted_by, each.held_until, each.asking["uses"])
+        for each in permits(history)
     )
     # This also covers the commits of workers that were killed before they heard the reply.
     for seen in history["saw"]:
@@ -44,38 +48,53 @@ def overshot_quota(history: History) -> Iterator[str]:
 
 
 def shared_gpus(history: History) -> Iterator[str]:
-    return _excesses(
-        _Use(run.key, run.began, run.lasted_until, {f"gpu={index}": 1 for index in run.devices})
-        for run in runs(history)
-        if not run.may_be_undone
-    )
+    def use(key: str, start: float, end: float, devices: list[str]) -> _Use:
+        return _Use(key, start, end, {f"gpu={index}": 1 for index in devices})
+
+    for together in by_history(runs(history)):
+        yield from _excesses(use(r.key, r.began, r.lasted_until, r.devices) for r in together)
+    yield from _excesses(use(each.asking["key"], *each[1:]) for each in permits(history))
 
 
 def passed_rates(history: History) -> Iterator[str]:
     """An admission lies within its commit. A job's start lies between its worker's taking it and
-    its own first word.
+    its own first word, and a permit's within the call that took it.
     """
     asked = workloads(history)
     commits = [
         each for each in _first_admissions(history).items() if not each[0].startswith("Job/")
     ]
     starts = [
-        (run.key, (_earliest_date(history, asked[run.key]["at"], run.taken_at), run.began))
-        for run in runs(history)
-        if not (run.may_be_undone or run.is_unannounced)
+        [
+            (run.key, (_earliest_date(history, asked[run.key]["at"], run.taken_at), run.began))
+            for run in together
+            if not run.is_unannounced
+        ]
+        for together in by_history(runs(history))
     ]
-    for name, (most, interval) in RATES.items():
-        for spans in (commits, starts):
-            own = sorted(
-                (span for key, span in spans if asked[key]["rate"] == name), key=lambda s: s[1]
-            )
-            for first, _ in own:
-                ends = (end for start, end in own if start >= first)
-                for count, last in enumerate(ends, 1):
-                    seconds = last - first + _jumps_ahead(history, first, last) + _ROUNDING
-                    if count > most * (seconds // interval + 1):
-                        yield f"'{name}' let {count} through in {seconds:.2f} s from {first:.2f}"
-                        break
+    taken = [(each.asking, (each.asking["at"], each.granted_by)) for each in permits(history)]
+    for name, rate in RATES.items():
+        for spans in (commits, *starts):
+            own = [(*span, 1) for key, span in spans if asked[key]["rate"] == name]
+            yield from _bursts(history, name, own, *rate)
+        own = [(*span, 1) for asking, span in taken if asking["rate"] == name]
+        yield from _bursts(history, name, own, *rate)
+    tokens = [(*span, asking["tokens"]) for asking, span in taken]
+    yield from _bursts(history, "tokens", tokens, *TOKEN_RATE)
+
+
+def _bursts(
+    history: History, name: str, charges: list[tuple[float, float, int]], most: int, interval: int
+) -> Iterator[str]:
+    """Each charge has its earliest time, its latest time and its amount."""
+    charges.sort(key=lambda charge: charge[1])
+    for first, *_ in charges:
+        total = 0
+        for last, amount in (charge[1:] for charge in charges if charge[0] >= first):
+            seconds = last - first + _jumps_ahead(history, first, last) + _ROUNDING
+            if (total := total + amount) > most * (seconds // interval + 1):
+                yield f"'{name}' let {total} through in {seconds:.2f} s from {first:.2f}"
+                break
 
 
 def split_gangs(history: History) -> Iterator[str]:

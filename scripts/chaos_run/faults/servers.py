@@ -15,13 +15,16 @@ from chaos_run.clock import RedisClock
 from chaos_run.faults import Faults
 from chaos_run.history import Recorder, now
 
+EVICTION_POLICY, MAXMEMORY = "volatile-lru", "1gb"
+"""As most managed services have it."""
+
 
 @dataclass
 class ToPrimary(Faults):
     primary: Callable[[], Server]
 
     def weights(self) -> dict[str, int]:
-        return {"cut_connections": 5, "flush_scripts": 5, "fill_redis": 3}
+        return {"cut_connections": 5, "flush_scripts": 5, "fill_redis": 3, "evict_keys": 4}
 
     def cut_connections(self) -> None:
         self.primary().client.client_kill_filter(_type="normal", skipme=True)
@@ -31,10 +34,34 @@ class ToPrimary(Faults):
         self.primary().client.function_flush()
 
     def fill_redis(self) -> None:
+        self._run_short_of_memory("noeviction")
+
+    def evict_keys(self) -> None:
+        """Every key that has an expiry goes."""
+        self._run_short_of_memory(EVICTION_POLICY)
+
+    def _run_short_of_memory(self, policy: str) -> None:
         client = self.primary().client
-        client.config_set("maxmemory", 1)
+        client.config_set("maxmemory-policy", policy, "maxmemory", 1)
         self.processes.pass_time(self.chance.uniform(0.1, 0.6))
-        client.config_set("maxmemory", 0)
+        client.config_set("maxmemory", MAXMEMORY, "maxmemory-policy", EVICTION_POLICY)
+
+
+@dataclass
+class ToData(Faults):
+    primary: Callable[[], Server]
+    record: Recorder
+    weight: int
+
+    def weights(self) -> dict[str, int]:
+        return {"empty_redis": self.weight}
+
+    def empty_redis(self) -> None:
+        """The next fault waits until the partition may be at work again."""
+        began = now()
+        self.primary().client.flushall()
+        self.record("emptied", began=began)
+        self.processes.pass_time(self.chance.uniform(1, 4))
 
 
 @dataclass

@@ -12,6 +12,8 @@ from distq.store.backlog import wait_until_settled
 from distq.visibility.audit import audit
 from tests.support import wait_for
 
+RECORDS = "/api/v1/namespaces/distq/configmaps"
+
 
 def namespaced_fleet_crds():
     """Stand-ins, made from those of their cluster-scoped twins."""
@@ -82,6 +84,8 @@ class Live:
         return {item["metadata"]["uid"]: item["metadata"]["resourceVersion"] for item in listed}
 
     def empty(self):
+        for record in self.server.admin.list(RECORDS)[0]:
+            self.server.admin.request("DELETE", f"{RECORDS}/{record['metadata']['name']}")
         for endpoint in _emptied():
             for item in self._items(endpoint):
                 body = item | {"apiVersion": endpoint.api_version, "kind": endpoint.kind}

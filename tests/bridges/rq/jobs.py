@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -103,3 +104,30 @@ def reschedule_itself():
     job = get_current_job()
     if job.connection.incr("runs") == 1:
         distq.Queue("p", job.connection).schedule_job(job, datetime.now(UTC) + timedelta(hours=1))
+
+
+def spend(tokens, backs_off=None):
+    """It backs off in its first run, with these arguments."""
+    job = get_current_job()
+    runs = job.connection.incr(f"runs:{job.id}")
+    distq.settle({"tokens": tokens})
+    if backs_off and runs == 1:
+        raise distq.BackOff(*backs_off)
+    return runs
+
+
+def with_permits(count, **options):
+    """Returns the most of its permits that were held at once."""
+    client, inside, most = get_current_job().connection, [], []
+
+    @distq.permit(client, timeout=20, **options)
+    def work():
+        inside.append(None)
+        most.append(len(inside))
+        client.ping()
+        inside.pop()
+
+    with ThreadPoolExecutor(count) as pool:
+        for done in [pool.submit(work) for _ in range(count)]:
+            done.result()
+    return max(most)

@@ -21,6 +21,7 @@ from distq.visibility.audit import audit
 from tests.bridges.rq import jobs
 from tests.bridges.rq.stepping import queued, work
 from tests.builders import pod
+from tests.permits.driving import Process, passing
 from tests.store.formats.fixtures import FIXTURES, load
 from tests.support import ROOT, SteppedScheduler
 
@@ -125,6 +126,12 @@ def test_turns_and_rates_carry_on(stored, client, clock):
     assert (scheduler.named("scheduled"), scheduler.violations()) == ({"a2"}, [])
 
 
+@pytest.mark.parametrize("stored", FIXTURES[3:], indirect=True, ids=lambda path: path.name)
+def test_permits_and_debts_carry_on(stored, client, clock):
+    caller = Process(SteppedScheduler(client, clock, "permits"))
+    assert passing(clock, 121, caller) == {"waits": 120}
+
+
 @pytest.mark.parametrize("stored", FIXTURES[2:], indirect=True, ids=lambda path: path.name)
 def test_a_queues_jobs_carry_on(stored, client, clock):
     scheduler = SteppedScheduler(client, clock, "later")
@@ -199,7 +206,7 @@ def test_every_key_is_documented_and_all_but_the_fleeting_are_in_the_newest_fixt
     kept = {key.rpartition("}:")[2].partition(":")[0].removeprefix("out_") for key in keys}
     assert names - kept == {
         *("leader", "health", "processes", "reports", "recent", "urgent"),
-        *("due", "follow_ups", "nominations", "probes", "wait_wakes", "warnings"),
+        *("deleted", "due", "follow_ups", "nominations", "probes", "wait_wakes", "warnings"),
     }
 
 

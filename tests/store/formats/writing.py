@@ -23,6 +23,7 @@ from distq.redis.keyspace import FORMAT
 from distq.redis.runtime import complete
 from distq.store.apply import write
 from tests.builders import FAR_AHEAD, controller, in_share, pod, threshold, throttle
+from tests.permits.driving import Process
 from tests.support import ROOT, SteppedScheduler
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -113,6 +114,13 @@ def fill_partitions(client, clock):
     for name in ("a0", "a1", "a2", "b0"):
         shared.apply(pod(name, 1, **in_share(name[0])))
 
+    permits = SteppedScheduler(client, clock, "permits")
+    permits.store(distq.throttle("llm", count=1, rates={"tokens": "100/m"}))
+    caller = Process(permits)
+    caller.take("held", tokens=10), caller.take("waits", tokens=50)
+    caller.settle("held", tokens=160)
+    caller.back_off("held", 5)
+
     distq.apply(
         client, [controller("Deployment", "web", replicas=2)], partition="derived", derive=True
     )
@@ -124,7 +132,9 @@ def fill_partitions(client, clock):
     write(live, parse_objects([throttle("unsent")]))
     live.send(ReportHealth("1", {}, [], ["Throttle"]))
     client.delete(live.key("health"))  # It would expire.
-    live.send(CountInFlight(key="Pod/default/gated", change=1))
+    doubting = SteppedScheduler(client, clock, "doubting")
+    doubting.apply(pod("gated"))
+    doubting.space.send(CountInFlight(key="Pod/default/gated", change=1))
     return scheduler.report()
 
 

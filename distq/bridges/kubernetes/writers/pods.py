@@ -37,7 +37,8 @@ def prepare(context: SyncContext, snapshot: Snapshot, states: States) -> Write |
 
 def _lift(context: SyncContext, priority: int) -> None:
     others = [gate for gate in context.body["spec"]["schedulingGates"] if gate["name"] != GATE]
-    context.space.send(CountInFlight(context.key, change=1))
+    if context.space.send(CountInFlight(context.key, change=1)).data.get("is_lost"):
+        return
     try:
         context.patch(context.body, {"spec": {"schedulingGates": others or None}})
     except ApiError as error:

@@ -18,24 +18,31 @@ local function fits(limit, account, wanted, used, reserved, kept)
   return amounts.exceeds(limit, total) or (total == limit and may_equal)
 end
 
+-- A request that has this among its amounts is spared that one limit.
+function concurrency.exemption(name, resource)
+  return "@spared:" .. name .. ":" .. resource
+end
+
 function concurrency.shortage(account, wanted, kept)
   local used, reserved, others = account.used, account.reserved, kept[account.name] or NOTHING
   for r, amount in pairs(wanted) do
     local limit = account.limits[r]
-    if limit and not fits(limit, account, amount, used[r], reserved[r], others[r]) then
+    if
+      limit
+      and not fits(limit, account, amount, used[r], reserved[r], others[r])
+      and not wanted[concurrency.exemption(account.name, r)]
+    then
       return r
     end
   end
 end
 
--- Whether the account could not give this much even if nothing were held.
 function concurrency.never_fits(account, wanted)
   for resource, amount in pairs(wanted) do
     if account.limits[resource] and not fits(account.limits[resource], account, amount) then
-      return true
+      return resource
     end
   end
-  return false
 end
 
 return concurrency

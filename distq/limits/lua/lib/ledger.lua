@@ -3,7 +3,7 @@
 --
 --   limits  hash  account -> [[from (ms), amounts], ...] in order of time, as JSON. The first
 --                 step has the account's type as a third element. If it ever has a rate, each
---                 has a fourth: {keep = the longest interval, interval = the present one}.
+--                 has a fourth: {meters, limits, shares}, for which see rate.lua.
 --                 A share's fourth is its quota: see share.lua.
 --   usage   hash  account -> {used, reserved}, each amounts, as JSON
 --
@@ -12,11 +12,13 @@
 --
 -- Each type of limit is a module, and `decode_limits` lists the `types` that an account has:
 --   shortage(account, wanted, kept, account_named)  the resource of which there is too little, if
---                                                   any, and when time alone may change that
---   admit(account, wanted, at)                      optional: the room is being taken
+--                                                   any. If it is time that frees it, that is
+--                                                   RATE, and when and why follow.
+--   never_fits(account, wanted)                     optional: the resource that is too large
 --   usage_changed(account, more)                    optional
 local K = require("keys")
 local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
 local account_types = require("limits.lua.lib.account_types")
 local amounts = require("limits.lua.lib.amounts")
@@ -39,20 +41,18 @@ local function decode_usage(account, text)
     amounts.checked(usage.used or {}), amounts.checked(usage.reserved or {})
 end
 
--- Each step's rate is moved from its amounts to its fourth element, as `most`.
 local decode_schedule = util.memoized(function(text)
   local steps = cjson.decode(text)
   local its_type = assert(account_types.of("", steps[1][3]))
   for _, step in ipairs(steps) do
     local limits, rate = amounts.checked(step[2]), not its_type.in_cohort and step[4]
-    step.types = { concurrency }
+    step.types, steps.ever_limits = { concurrency }, steps.ever_limits or next(limits) ~= nil
     if its_type.in_cohort then
       step.types[2] = require("limits.lua.lib.share")
       step.quota = step.types[2].checked(steps[1][4])
     elseif rate then
-      step.types[2], step.rate = require("limits.lua.lib.rate"), rate
-      rate.most, limits[ledger.RATE] = tonumber(limits[ledger.RATE]), nil
-      assert(not rate.most or rate.interval > 0)
+      step.types[2] = require("limits.lua.lib.rate")
+      step.rate = step.types[2].decode(rate)
     end
   end
   return steps
@@ -67,6 +67,7 @@ local function decode_limits(account, text)
   local step = steps[current]
   account.type = account_types.of(account.name, steps[1][3])
   account.changes_at = steps[current + 1] and steps[current + 1][1]
+  account.ever_limits, account.steps = steps.ever_limits, steps
   account.limits, account.types, account.rate, account.quota =
     step[2], step.types, step.rate, step.quota
 end
@@ -79,7 +80,8 @@ end)
 
 local function load_limits(account, text)
   account.limits, account.types = NOTHING, NOTHING
-  account.changes_at, account.rate, account.quota, account.recent = nil, nil, nil, nil
+  account.changes_at, account.rate, account.quota, account.ever_limits, account.steps =
+    nil, nil, nil, nil, nil
   account.bad_limits = text and not pcall(decode_limits, account, text)
   account.type = account.type or account_types.of(account.name)
 end
@@ -176,6 +178,25 @@ function ledger.with_admission(more)
   return requested
 end
 
+-- Until when a throttle admits nothing because of a back-off, and why.
+function ledger.closure(name)
+  local account = meta.fields.closed_until and ledger.account(name)
+  if account and account.type.on_equal then
+    local at, why = require("limits.lua.lib.rate").closure(account)
+    return at, at and why
+  end
+end
+
+-- As `shortage`, but only for what time frees.
+function ledger.time_short(name, wanted, kept)
+  local account, at, why = ledger.account(name), ledger.closure(name)
+  if at then
+    return ledger.RATE, at, why
+  elseif account.rate then
+    return require("limits.lua.lib.rate").shortage(account, wanted, kept)
+  end
+end
+
 -- As a type of limit's own, for all the types that an account has.
 function ledger.shortage(name, wanted, kept)
   local account = ledger.account(name)
@@ -184,11 +205,38 @@ function ledger.shortage(name, wanted, kept)
   end
   local types = account.types
   for i = 1, #types do
-    local resource, at = types[i].shortage(account, wanted, kept, ledger.account)
+    local resource, at, why = types[i].shortage(account, wanted, kept, ledger.account)
     if resource then
-      return resource, at
+      return resource, at, why
     end
   end
+  local at, why = ledger.closure(name)
+  return at and ledger.RATE, at, why
+end
+
+-- The resource that the account could not give even if nothing were held or spent, if any.
+function ledger.never_fits(name, wanted)
+  local account = ledger.account(name)
+  for _, limit in ipairs(account.types) do
+    local resource = limit.never_fits and limit.never_fits(account, wanted)
+    if resource then
+      return resource
+    end
+  end
+end
+
+-- Likewise, but at any time that its schedule has. With `only` = "rate", by its rates alone.
+function ledger.fits_at_no_time(name, wanted, only)
+  local account, resource = ledger.account(name), nil
+  for _, step in ipairs(account.steps or NOTHING) do
+    local as_then = { name = name, type = account.type, limits = step[2], rate = step.rate }
+    resource = not only and concurrency.never_fits(as_then, wanted)
+      or step.rate and require("limits.lua.lib.rate").never_fits(as_then, wanted)
+    if not resource then
+      return nil
+    end
+  end
+  return resource
 end
 
 -- Whether all that is `requested` fits, beside the charges that are `kept` for others.
@@ -201,17 +249,27 @@ function ledger.is_available(requested, kept)
   return true
 end
 
--- What is `requested` is being taken, or was `at` a time. The caller adds what is held to the
--- usage.
-function ledger.admit(requested, at)
+local function on_rates(step, requested, at)
   for name, wanted in pairs(requested) do
-    local account = ledger.account(name)
-    for _, limit in ipairs(account.types) do
-      if limit.admit then
-        limit.admit(account, wanted, at or call.now)
-      end
+    if ledger.account(name).rate then
+      require("limits.lua.lib.rate")[step](accounts[name], wanted, at)
     end
   end
+end
+
+-- What is `requested` is admitted now, and will be spent when it starts.
+function ledger.pace(requested)
+  on_rates("pace", requested)
+end
+
+function ledger.spend(requested, at)
+  on_rates("spend", requested, at)
+end
+
+-- Both at once. The caller adds what is held to the usage.
+function ledger.admit(requested)
+  ledger.pace(requested)
+  ledger.spend(requested, call.now)
 end
 
 call.on_flush(function()

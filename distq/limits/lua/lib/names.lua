@@ -5,6 +5,7 @@
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
+local util = require("redis.lua.lib.util")
 
 local names = {}
 local counts
@@ -37,6 +38,33 @@ function names.set(key, text, version)
   counts = counts or cjson.decode(redis.call("HGET", K.rules, "names") or "{}")
   count(cjson.decode(text or "[]"), 1, version)
   count(cjson.decode(old or "[]"), -1, version)
+end
+
+local function all_names()
+  return util.decode_constant(redis.call("HGET", K.rules, "names") or "{}")
+end
+
+-- Whether a pool lists any of these resources.
+function names.is_pooled(requests)
+  local known = all_names()
+  for resource in pairs(requests) do
+    if known["pooled * " .. resource] then
+      return true
+    end
+  end
+  return false
+end
+
+-- The resources among these that a rate counts and that no pool lists, or nil.
+function names.only_rated(requests)
+  local known, found = all_names(), {}
+  for resource in pairs(requests) do
+    found[#found + 1] = known["rated * " .. resource]
+        and not known["pooled * " .. resource]
+        and resource
+      or nil
+  end
+  return util.or_nil(found)
 end
 
 function names.report()

@@ -33,6 +33,9 @@ end
 -- `change` is an AccountChange: see requests.py.
 function schedules.set(name, change)
   ledger.set_limits(name, change.schedule)
+  if not change.schedule and ledger.closure(name) then
+    require("limits.lua.lib.rate").reopen(ledger.account(name))
+  end
   if change.renew_at then
     redis.call("ZADD", K.renewals, util.int(change.renew_at), name)
   else

@@ -105,6 +105,12 @@ function selection.of(namespace, labels)
     if rule.throttler == throttler then
       local account, is_bad = account_under(key, rule, namespace, labels)
       accounts[#accounts + 1], is_malformed = account, is_malformed or is_bad
+      if account and rule.share_by then
+        local team = labels[rule.share_by]
+        accounts[#accounts + 1] = key
+          .. "/"
+          .. (team and rule.shares[team] and util.quote(team) or "*")
+      end
       if account and rule.fair_by and (not fair_key or key < fair_key) then
         fair_by, fair_key = rule.fair_by, key
       end

@@ -152,7 +152,7 @@ function operations.adopt(request)
 end
 
 local function settle_admitted(task)
-  if task.spec.gang or routes.has_share(task) then
+  if task.spec.gang or routes.share_of(task) then
     cycles.put_object(task)
   elseif not task.has_no_spec then
     objects.remove(task.key)

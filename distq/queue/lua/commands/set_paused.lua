@@ -10,7 +10,7 @@ local function run(request)
   meta.set("paused", request.paused and "1" or "0")
   if meta.fields.has_lost_limits and not request.paused then
     meta.set("has_lost_limits", nil)
-    meta.set("has_limits", "1") -- Whatever it has now is meant.
+    meta.set("has_limits", meta.fields.has_limits or "settings") -- Whatever it has now is meant.
   end
   util.notify(K.marker)
   for _, paused in ipairs(hooks.paused) do

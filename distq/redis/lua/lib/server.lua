@@ -1,5 +1,6 @@
 -- What INFO says of this server. It says nothing on fakeredis, or if an ACL denies it.
 local call = require("redis.lua.lib.call")
+local util = require("redis.lua.lib.util")
 
 local FRESH_FOR_MS = 1000
 
@@ -22,12 +23,19 @@ function server.field(section, name)
   return string.match(server.info(section), "\n" .. name .. ":([^\r]*)")
 end
 
--- Whether a key could be dropped before its time, just for having one. A server that will not say
--- is taken to do so.
+local evicts_by = util.memoized(function(info)
+  local policy = string.match(info, "\nmaxmemory_policy:([^\r]*)") or "noeviction"
+  return policy ~= "noeviction" and not string.find(info, "\nmaxmemory:0\r", 1, true)
+end)
+
+-- Whether a key could be dropped before its time, just for having one.
+function server.is_known_to_evict()
+  return evicts_by(server.info("memory"))
+end
+
+-- A server that will not say is taken to do so.
 function server.evicts()
-  local policy = server.field("memory", "maxmemory_policy") or "noeviction"
-  return sections.memory.is_refused
-    or (policy ~= "noeviction" and server.field("memory", "maxmemory") ~= "0")
+  return server.is_known_to_evict() or sections.memory.is_refused
 end
 
 return server

@@ -1,9 +1,9 @@
 -- changes: the log entries after one, and the present rows of the keys that they name.
 -- Reply  `rows.moment()`, with entries [[id, changes as JSON, how many blobs its bulks have, their
---        time]], whose blobs come before the rows; or with gap, if the log does not go on from
---        there. Once the last entry is the head, the reader has the exact present state,
---        and also gets active (see wait_queues.lua), renewals (see
---        schedules.lua) and, if it asked, usage.
+--        time]], whose blobs come before the rows, and the present meters of the accounts that
+--        they name; or with gap, if the log does not go on from there. Once the last entry is the
+--        head, the reader has the exact present state, and also gets active (see
+--        wait_queues.lua), renewals (see schedules.lua) and, if it asked, usage.
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local util = require("redis.lua.lib.util")
@@ -41,7 +41,7 @@ local function run(request)
   local last, page, keys, listed, wants_object = request.after, {}, {}, {}, {}
   local own_bulks, kinds, size = request.own_bulks or {}, request.kinds, 0
   local has_recent = last ~= reply.head and redis.call("EXISTS", K.recent) == 1
-  reply.gap = not known
+  reply.gap, reply.meters = not known, {}
   while not reply.gap and last ~= reply.head and #keys + size < KEYS_PER_PAGE do
     local entry = redis.call("XRANGE", K.log, "(" .. last, "+", "COUNT", "1")[1]
     local recent = entry and has_recent and redis.call("XRANGE", K.recent, entry[1], entry[1])[1]
@@ -58,6 +58,11 @@ local function run(request)
         if not listed[key] and not (known[last] and known[last][key]) then
           keys[#keys + 1], listed[key] = key, true
         end
+      end
+    end
+    for _, account in ipairs(logged.metered or {}) do
+      if not reply.meters[account] then
+        reply.meters[account], size = redis.call("HGET", K.meters, account) or "", size + 1
       end
     end
     local blobs = recent and not (kinds or own_bulks[last]) and #recent[2] - 2 or 0

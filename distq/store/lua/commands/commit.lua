@@ -109,6 +109,14 @@ local function admit(batch, decide, parts)
   local to_leave = decide.has_preempted and NOTHING
     or preemptors.to_leave(decide.nominated, earlier and earlier.preemption)
   local fits = ledger.is_available(requested, to_leave)
+  local has_timer = false
+  for name, wanted in pairs(fits and NOTHING or requested) do
+    local at = select(2, ledger.time_short(name, wanted, to_leave))
+    if at then
+      has_timer = true
+      schedules.serve_at(at)
+    end
+  end
   local may_wait = not fits or decide.takes_turn or decide.lacks_capacity
   local has_rivals = meta.fields.waiting_tasks and next(requested) and not decide.has_preempted
   local rank = (may_wait or has_rivals or not decide.served_for and next(wait_queues.active()))
@@ -122,7 +130,7 @@ local function admit(batch, decide, parts)
   end
   local stored = fits and not behind
   if batch.as_expected and stored == (decide.blocked or false) then
-    batch.as_expected, batch.drifted = false, batch.is_latest and not fits
+    batch.as_expected, batch.drifted = false, batch.is_latest and not (fits or has_timer)
   end
 
   -- The worker cannot see the held tasks, so giving way to them is not a sign of a stale snapshot.
@@ -135,12 +143,6 @@ local function admit(batch, decide, parts)
 
   if stored and not are_tasks(parts) then
     ledger.admit(requested)
-  end
-  for name, wanted in pairs(stored and NOTHING or requested) do
-    local _, at = ledger.shortage(name, { [ledger.RATE] = wanted[ledger.RATE] }, to_leave)
-    if at then
-      schedules.serve_at(at)
-    end
   end
 
   local wait = (not stored or decide.lacks_capacity)

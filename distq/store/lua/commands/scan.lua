@@ -1,13 +1,12 @@
--- scan: one page of all rows, or of all admissions. The pages are not of one moment: follow the log
+-- scan: one page of all rows, or of all meters. The pages are not of one moment: follow the log
 -- from before them.
--- Reply  `rows.moment()`, with next (the cursor; "0" at the end) or admitted; or {gap}, if the page
+-- Reply  `rows.moment()`, with next, or with cursor and meters ("0" is the last cursor); or {gap},
+-- if the page
 --        before was of another history
 local K = require("keys")
 local util = require("redis.lua.lib.util")
 local log = require("store.lua.lib.log")
 local rows = require("store.lua.lib.rows")
-
-local ADMISSIONS_PER_PAGE = 5000
 
 local operations = {}
 
@@ -19,10 +18,11 @@ function operations.scan(request, reply)
   rows.attach(keys, nil, request.with_tasks)
 end
 
-function operations.scan_admissions(request, reply)
-  local from = "(" .. request.cursor
-  reply.admitted =
-    redis.call("ZRANGEBYLEX", K.admissions, from, "+", "LIMIT", 0, ADMISSIONS_PER_PAGE)
+function operations.scan_meters(request, reply)
+  reply.meters = {}
+  reply.cursor = util.scan("HSCAN", K.meters, request.cursor, function(account, text)
+    reply.meters[account] = text
+  end)
 end
 
 local function run(request)

@@ -108,6 +108,9 @@ function operations.write_workload(write)
     objects.put(write.implied_gang[1], call.blob(write.implied_gang[2]))
   end
   room.set_held(allocation, write.charges or {})
+  for cluster, more in pairs(write.reserve or {}) do
+    reservations.reserve(key, allocation, cluster, more)
+  end
   allocations.save(key, allocation)
   queue(write)
   for _, gang in ipairs(write.gangs or {}) do
@@ -126,7 +129,7 @@ local function is_plainly_new(write)
   return write.version == ""
     and write.queue == "add"
     and not (write.charges and next(write.charges))
-    and not (write.tenant or write.has_share or write.gangs or write.decision)
+    and not (write.tenant or write.has_share or write.gangs or write.decision or write.reserve)
 end
 
 -- What `write_workload` would do for each, but with a few commands. Returns false, with nothing
@@ -174,7 +177,7 @@ local function run(request)
         if
           (write.account or write.settings) and not (request.fencing_token or request.is_implied)
         then
-          meta.set("has_limits", "1")
+          meta.set("has_limits", write.account and "1" or meta.fields.has_limits or "settings")
         end
       else
         stale[#stale + 1] = i - 1

@@ -18,10 +18,10 @@ local LOG_KEEPS = 10000 -- changes, and two more for each object: past that a re
 local RECENT_KEEPS, RECENT_MS = "100", "10000"
 
 local log = {}
-local entry, listed, notes, bulk_keys, bulk_fields, concerns_cycles
+local entry, listed, bulk_keys, bulk_fields, concerns_cycles
 
 local function begin_entry()
-  entry, listed, notes = { put = {}, removed = {}, touched = {} }, {}, 0
+  entry, listed = { put = {}, removed = {}, touched = {} }, {}
   bulk_keys, bulk_fields, concerns_cycles = {}, {}, false
 end
 
@@ -59,11 +59,9 @@ function log.add_bulk(keys, index, rows)
   bulk_fields[#bulk_fields + 1] = rows
 end
 
--- `what` is admitted or expired: see rate.lua.
-function log.note(what, member)
-  entry[what] = entry[what] or {}
-  table.insert(entry[what], member)
-  notes = notes + 1
+function log.note_meters(account)
+  entry.metered = entry.metered or {}
+  entry.metered[#entry.metered + 1] = account
 end
 
 function log.head()
@@ -93,7 +91,7 @@ function log.cursor()
 end
 
 call.on_flush(function()
-  local count = #entry.put + #entry.removed + #entry.touched + #bulk_keys + notes
+  local count = #entry.put + #entry.removed + #entry.touched + #bulk_keys + #(entry.metered or "")
   if count == 0 then
     return
   end

@@ -20,6 +20,7 @@ local ADMITTED_PER_CALL = 64
 local MOVED_PER_NODE = 8
 -- A free worker is offered to so many of its queues, and to more only if those have nothing for it.
 local QUEUES_AT_ONCE = 16
+local NOTHING = {}
 
 local admission = {}
 local admissions_left, is_postponed, has_fired, unoffered
@@ -36,7 +37,7 @@ local function fire_timers()
   end
 end
 
-local function order_of(task)
+function admission.order_of(task)
   return require("waiting.lua.lib.tree").order(
     task.spec.priority or 0,
     task.arrival,
@@ -44,11 +45,19 @@ local function order_of(task)
   )
 end
 
-local function fits(route)
+function admission.wanted(route)
   local wanted = { [ledger.RATE] = "1000" }
   for resource, amount in pairs(route.demand) do
     wanted[resource] = amount
   end
+  for _, name in ipairs(route.exemptions or NOTHING) do
+    wanted[name] = "1"
+  end
+  return wanted
+end
+
+local function fits(route)
+  local wanted = admission.wanted(route)
   for _, account in ipairs(route.accounts) do
     if blockers.is_uncounted(account) or blockers.shortage(account, wanted) then
       return nil
@@ -59,7 +68,7 @@ end
 
 -- Whoever is in the tree is blocked, unless it is yet to be served. So a task that fits passes
 -- nobody who could start.
-local function may_start_at_once(task, route)
+function admission.may_start_at_once(task, route)
   local has_waiters = meta.fields.waiting_tasks or room.has_cycle_waiters()
   if has_waiters then
     fire_timers()
@@ -67,14 +76,17 @@ local function may_start_at_once(task, route)
   local wanted = not (is_postponed or meta.fields.unserved or meta.fields.paused == "1")
     and fits(route)
   for _, account in ipairs(wanted and has_waiters and route.accounts or {}) do
-    if require("waiting.lua.lib.serving").owed_to_others(account, wanted, order_of(task)) then
+    if
+      require("waiting.lua.lib.serving").owed_to_others(account, wanted, admission.order_of(task))
+    then
       return false
     end
   end
   return wanted
 end
 
-local function admit(task, route)
+-- A task is taking its room, which may end others' claims to some.
+function admission.note_taken(route)
   for _, account in ipairs(route.accounts) do
     if meta.fields.keeps_room then
       admission.wake("@" .. account)
@@ -84,9 +96,15 @@ local function admit(task, route)
       require("waiting.lua.lib.wait_queues").freed(account)
     end
   end
-  for _, queue in ipairs(meta.fields.keeps_room and slots.order_around(route.queue) or {}) do
+  for _, queue in
+    ipairs(meta.fields.keeps_room and route.queue and slots.order_around(route.queue) or {})
+  do
     admission.wake("@" .. queue) -- A task there keeps room only while it has a worker.
   end
+end
+
+local function admit(task, route)
+  admission.note_taken(route)
   lifecycle.admit(task, route.name, routes.charges(route))
   leases.isolating(task, function()
     lifecycle.deliver({ task }, route.pool)
@@ -104,11 +122,13 @@ function admission.place(task, in_turn)
     require("tasks.lua.lib.cycles").remove(task)
   end
   census.ensure(route.queue)
-  if not (in_turn == true or (in_turn and route.tenant)) and may_start_at_once(task, route) then
+  if
+    not (in_turn == true or (in_turn and route.tenant)) and admission.may_start_at_once(task, route)
+  then
     return admit(task, route)
   end
   local places = require("waiting.lua.lib.places")
-  task.place = places.join(task.key, route, order_of(task), task.arrival, task.since)
+  task.place = places.join(task.key, route, admission.order_of(task), task.arrival, task.since)
   task.pool = route.name
   stored.list(task, true)
   admission.serve_later()
@@ -117,12 +137,15 @@ end
 
 -- A task that a cycle has admitted waits in the tree for a worker, as the others do.
 function admission.await_worker(task)
+  if task.caller then
+    return lifecycle.deliver({ task }, require("tasks.lua.lib.pools").named(task.pool))
+  end
   local route, places = routes.to_worker(task), require("waiting.lua.lib.places")
   if not route then
     return lifecycle.hold(task)
   end
   census.ensure(route.queue)
-  task.place = places.join(task.key, route, order_of(task), task.arrival, task.since)
+  task.place = places.join(task.key, route, admission.order_of(task), task.arrival, task.since)
   admission.serve_later()
   runners.of(task).wait(task)
 end
@@ -155,12 +178,12 @@ local function serve_one(task, node)
   local route = { accounts = sleeping.accounts_of(node), demand = {}, name = task.pool }
   route.queue = sleeping.queue_of(node)
   census.ensure(route.queue)
-  if ledger.shortage(route.queue) then
+  if route.queue and ledger.shortage(route.queue) then
     return false
   end
   route.pool = task.place.has_pool and require("tasks.lua.lib.pools").named(task.pool)
   for resource, amount in pairs(sleeping.wanted(node)) do
-    route.demand[resource] = resource ~= ledger.RATE and amount or nil
+    route.demand[resource] = not string.find(resource, "^@") and amount or nil
   end
   local place = task.place
   task.place = nil
@@ -283,7 +306,12 @@ function admission.contest(requested, rank, to_leave, is_served)
     for _, owed in ipairs({ to_leave[name] or {}, (serving.kept_for_tasks(name, rank)) }) do
       require("limits.lua.lib.amounts").add_all(kept[name], owed, 1)
     end
-    if ledger.shortage(name, wanted, setmetatable(kept, { __index = to_leave })) then
+    local short, at = ledger.shortage(name, wanted, setmetatable(kept, { __index = to_leave }))
+    at = at or not short and blockers.lends_nothing_until(name)
+    if at then
+      require("limits.lua.lib.schedules").serve_at(at)
+    end
+    if short or at then
       return true
     end
   end

@@ -236,7 +236,9 @@ end
 
 -- Take a census now if there is none, or a worker has come or gone, or no leader has kept it fresh.
 function census.ensure(account, in_any_case)
-  if meta.fields.migrating then
+  if not account then
+    return -- Its task needs no worker.
+  elseif meta.fields.migrating then
     redis.call("ZADD", K.censuses, "0", account)
   elseif not ensured[account] then
     local known = slots.census(account)

@@ -39,7 +39,7 @@ function cycles.enqueue(task, route)
   local priority = task.spec.priority or 0
   cycles.put_object(task)
   redis.call("HDEL", K.decisions, key)
-  if routes.has_share(task) then
+  if routes.share_of(task) then
     workloads.join_share(allocation, task.arrival)
   elseif not (gang or route.is_refused) then
     stand_in_line(task, route, allocation)

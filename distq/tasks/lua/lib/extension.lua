@@ -74,7 +74,7 @@ table.insert(hooks.configured, function(write)
   if
     has_changed
     or write.recount
-    or (write.account and string.find(write.account.schedule or "", "@rate", 1, true))
+    or (write.account and string.find(write.account.schedule or "", '"meters"', 1, true))
   then
     require("tasks.lua.lib.review").begin({
       recount = write.uncounted,
@@ -94,7 +94,8 @@ table.insert(hooks.recounting, function()
 end)
 
 table.insert(hooks.writing, function(write)
-  local task = string.find(write.key, "^Job/") and require("tasks.lua.lib.stored").load(write.key)
+  local task = (string.find(write.key, "^Job/") or string.find(write.key, "^Permit/"))
+    and require("tasks.lua.lib.stored").load(write.key)
   if task and not write.manifest then
     require("tasks.lua.lib.lifecycle").stop(task, "deleted")
   elseif task then

@@ -61,7 +61,8 @@ local function leave_state(task)
     leases.clear(task.key)
   end
   task.pool, task.devices, task.stop, task.stop_at, task.outside = nil, nil, nil, nil, nil
-  task.rates, task.has_reserved, task.turn = nil, nil, nil
+  task.rates, task.has_reserved, task.turn, task.started_at, task.is_settled =
+    nil, nil, nil, nil, nil
 end
 
 local function unlist(task)
@@ -78,6 +79,9 @@ end
 -- `fields` has its spec and its runner, and any fields of the runner's own.
 function lifecycle.new(key, fields)
   fields.key, fields.state = key, "new"
+  if fields.spec.requests and meta.fields.pools then
+    fields.spec.offPool = require("limits.lua.lib.names").only_rated(fields.spec.requests)
+  end
   if fields.spec.gang then
     require("tasks.lua.lib.gangs").join(fields)
   end
@@ -117,6 +121,27 @@ function lifecycle.deliver(together, pool)
   end
 end
 
+function lifecycle.count_admission(task)
+  local waited = call.now - task.since
+  meta.set("admitted_count", util.int(meta.number("admitted_count") + 1))
+  if waited > 0 then
+    meta.set("admitted_waited", meta.number("admitted_waited") + waited)
+    meta.set("admitted_longest", math.max(meta.number("admitted_longest"), waited))
+  end
+end
+
+-- A new task that has room is started by the very call that submits it, and so reserves nothing.
+function lifecycle.begin(task, name, charges, lease)
+  local allocation = allocations.new()
+  move(task, "start")
+  task.pool, task.queue = name, task.spec.queue
+  take_room(task)
+  room.set_held(allocation, charges)
+  stored.list(task, true)
+  allocations.save(task.key, allocation, true)
+  leases.set(task.key, lease)
+end
+
 -- `charges` is nil if a commit has stored them already.
 function lifecycle.admit(task, name, charges)
   move(task, "admit")
@@ -128,10 +153,7 @@ function lifecycle.admit(task, name, charges)
     starts.reserve(task, allocation)
     stored.list(task, true)
     allocations.save(task.key, allocation, true)
-    local waited = math.max(call.now - task.since, 0)
-    meta.set("admitted_count", meta.number("admitted_count") + 1)
-    meta.set("admitted_waited", meta.number("admitted_waited") + waited)
-    meta.set("admitted_longest", math.max(meta.number("admitted_longest"), waited))
+    lifecycle.count_admission(task)
   end
 end
 
@@ -168,7 +190,7 @@ function lifecycle.start(task, queue)
     task.pool, task.queue = require("tasks.lua.lib.pools").on_queue(queue), queue
     task.outside, task.since = true, task.since or call.now
     take_room(task)
-    if routes.has_share(task) then
+    if routes.share_of(task) then
       require("tasks.lua.lib.cycles").charge_to_share(task, routes.demand_of(task))
     else
       stored.list(task, true)

@@ -40,9 +40,19 @@ local function tolerates(toleration, taint)
     )
 end
 
-local function may_take(pool, spec)
+local function is_off_pool(spec, resource)
+  for _, name in ipairs(spec.offPool or NOTHING) do
+    if name == resource then
+      return true
+    end
+  end
+  return false
+end
+
+function pools.may_take(pool, spec)
   for resource, amount in pairs(spec.requests or NOTHING) do
-    local size = (pool.sizes or NOTHING)[resource] or (pool.lists_all and "0")
+    local size = (pool.sizes or NOTHING)[resource]
+      or (pool.lists_all and not is_off_pool(spec, resource) and "0")
     if size and require("limits.lua.lib.amounts").exceeds(amount, size) then
       return false
     elseif (pool.devices or NOTHING)[resource] and amount % 1000 ~= 0 then
@@ -71,7 +81,7 @@ local function able_among(keys, spec)
     read(unpack(keys))
   end
   for _, key in ipairs(keys) do
-    able[#able + 1] = may_take(read(key), spec) and fields[key] or nil
+    able[#able + 1] = pools.may_take(read(key), spec) and fields[key] or nil
   end
   return able
 end
@@ -102,6 +112,21 @@ function pools.only_one_for(spec)
   if able[1] and not able[2] then
     return able[1].name, able[1]
   end
+end
+
+-- The pools that list devices of any of these resources.
+function pools.with_devices(requests)
+  local found = {}
+  for _, key in
+    ipairs(require("limits.lua.lib.names").is_pooled(requests) and read("all") or NOTHING)
+  do
+    local pool, is_found = read(key), false
+    for resource in pairs(pool.devices or NOTHING) do
+      is_found = is_found or (requests[resource] or "0") ~= "0"
+    end
+    found[#found + 1] = is_found and pool or nil
+  end
+  return found
 end
 
 -- Whether an admitted task that has not started would be better placed anew.

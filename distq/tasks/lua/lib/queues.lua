@@ -30,6 +30,9 @@ end
 
 -- The task is on its `queue`, and so takes one of the workers there.
 function queues.add(task)
+  if task.caller then
+    return
+  end
   local account = queues.account(task, task.queue)
   require("tasks.lua.lib.census").ensure(account)
   redis.call("ZADD", queues.delivered_key(account), util.int(meta.next_sequence()), task.key)
@@ -37,8 +40,8 @@ function queues.add(task)
 end
 
 function queues.remove(task)
-  local account = queues.account(task, task.queue)
-  if redis.call("ZREM", queues.delivered_key(account), task.key) == 1 then
+  local account = not task.caller and queues.account(task, task.queue)
+  if account and redis.call("ZREM", queues.delivered_key(account), task.key) == 1 then
     local free = slots.give_back(account)
     if free[1] and meta.fields.waiting_tasks then
       require("tasks.lua.lib.admission").offer_worker(free)

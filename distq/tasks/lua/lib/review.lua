@@ -71,7 +71,7 @@ local function review_admitted(task)
   if
     task.state == "admitted"
     and not task.stop
-    and starts.lacks_any(task, routes.held_by(task))
+    and starts.is_outdated(task, routes.held_by(task))
   then
     recall(task)
   end

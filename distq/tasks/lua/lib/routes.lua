@@ -1,5 +1,5 @@
--- A task's *route* is all that it takes to admit it: {accounts, demand, tenant, name, pool}. Its
--- `accounts` are those that could keep it waiting.
+-- A task's *route* is all that it takes to admit it: {accounts, demand, tenant, name, pool,
+-- queue, exemptions}. Its `accounts` are those that could keep it waiting.
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
 local ledger = require("limits.lua.lib.ledger")
@@ -11,7 +11,7 @@ local stored = require("tasks.lua.lib.stored")
 
 local NOTHING = {}
 
-local routes = {}
+local routes = { NO_POOL = "~permit" }
 
 function routes.demand_of(task)
   local demand = { pods = "1000" }
@@ -21,8 +21,10 @@ function routes.demand_of(task)
   return demand
 end
 
-function routes.has_share(task)
-  return ((task.spec.labels or NOTHING)["kueue.x-k8s.io/queue-name"] or "") ~= ""
+-- The key of the LocalQueue that it names, if any.
+function routes.share_of(task)
+  local name = (task.spec.labels or NOTHING)["kueue.x-k8s.io/queue-name"] or ""
+  return name ~= "" and "LocalQueue/" .. stored.namespace(task) .. "/" .. name or nil
 end
 
 function routes.gang_of(task)
@@ -50,8 +52,12 @@ local function add_pool(route, task, name, pool)
       { util.int(spec.priority or 0), util.quote(pool and name or ""), util.quote(route.customer) }
     route.tenant = "~" .. table.concat(parts, ":")
   end
-  route.name, route.pool, route.queue = name, pool, queues.account(task, (pool or spec).queue)
-  route.accounts[#route.accounts + 1] = pool and "Pool/" .. name
+  route.name, route.pool = name, pool
+  route.queue = not task.caller and queues.account(task, (pool or spec).queue) or nil
+  -- A place in the tree needs some account.
+  route.accounts[#route.accounts + 1] = (pool or not (route.queue or route.accounts[1]))
+      and "Pool/" .. name
+    or nil
   route.accounts[#route.accounts + 1] = route.queue
   return route
 end
@@ -59,12 +65,13 @@ end
 -- It has a `name`, that of its pool, only if no cycle is needed.
 function routes.of(task)
   local route, spec = routes.under_throttles(task), task.spec
-  if route.is_refused or spec.gang or routes.has_share(task) then
+  if route.is_refused or spec.gang or routes.share_of(task) then
     return route
   end
   local name, pool = pools.only_one_for(spec)
   if name then
     ledger.load(add_pool(route, task, name, pool).accounts)
+    route.exemptions = task.within and require("tasks.lua.lib.loans").borrow(task, route)
   end
   return route
 end
@@ -78,13 +85,24 @@ function routes.to_worker(task)
   end
 end
 
+-- The account that could never give the task a resource that it requests, and that resource. A
+-- limit of no tasks at all is a pause. ledger.lua explains `only`.
+function routes.too_large(task, route, only)
+  for _, name in ipairs(task.spec.requests and route.accounts or NOTHING) do
+    local resource = ledger.fits_at_no_time(name, task.spec.requests, only)
+    if resource then
+      return name, resource
+    end
+  end
+end
+
 function routes.charges(route)
   local charges = {}
   for _, account in ipairs(route.accounts) do
     charges[account] = not slots.is_queue(account) and route.demand or nil
   end
   if route.name then
-    charges["Pool/" .. route.name] = route.demand
+    charges["Pool/" .. route.name] = route.name ~= routes.NO_POOL and route.demand or nil
   end
   return charges
 end

@@ -9,11 +9,14 @@
 --     by_cycle          a worker decides it, and it has an object for that: see cycles.lua
 --     listed            readers of the partition see it, although it has no object
 --     pool, queue       the name that it is charged to, and where its runner has it
---     rates             its accounts that have one, and `has_reserved`: see starts.lua
+--     rates             its accounts that have one, with `has_reserved`, `started_at` and
+--                       `is_settled`: see starts.lua
 --     turn              what its tenant's turn was, until it starts
 --     is_vacated        its worker seems to be gone
 --     devices           its fields in devices.lua
 --     stop              why it is stopping: deleted, gang or preempted, and `stop_at` since when
+--     caller            the process that runs it itself, so that it needs no queue and no worker
+--     within            the task that it runs in: see loans.lua
 --     outside           it started without being admitted
 --     error             why its last step failed
 --   Its runner keeps fields of its own there too.

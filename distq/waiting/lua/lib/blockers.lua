@@ -19,16 +19,28 @@ call.on_start(function()
   nominations = {}
 end)
 
+-- For a team's account: see lending.lua.
+function blockers.lends_nothing_until(name)
+  local account = ledger.account(name)
+  if account.owner and account.rate and account.rate.shares then
+    return require("waiting.lua.lib.lending").refused_until(account)
+  end
+end
+
 -- The resource of which an account has too little, if any. Its waiters are woken if time alone
 -- gives it more. `kept` is charges that must be left.
 function blockers.shortage(name, wanted, kept)
   local preempting = room.has_cycle_waiters() and require("waiting.lua.lib.preemptors")
-  local resource, at =
+  local resource, at, why =
     ledger.shortage(name, wanted, preempting and preempting.to_leave(kept) or kept or NOTHING)
+  if not resource then
+    at, why = blockers.lends_nothing_until(name), "borrowing"
+    resource = at and ledger.RATE
+  end
   if at then
     require("limits.lua.lib.schedules").free_at(name, at)
   end
-  return resource, at
+  return resource, at, why
 end
 
 -- Whether a throttle's usage is unknown, because what it selects has just changed.

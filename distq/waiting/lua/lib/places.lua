@@ -82,7 +82,7 @@ local function count(key, place, words, change)
   end
 end
 
--- `route` is {accounts, tenant, demand, pool}. Returns the place.
+-- `route` is {accounts, tenant, demand, exemptions, pool}. Returns the place.
 function places.join(key, route, order, arrival, since)
   local words, resources, sizes = { unpack(route.accounts) }, {}, {}
   words[#words + 1] = route.tenant
@@ -91,9 +91,12 @@ function places.join(key, route, order, arrival, since)
   for resource in pairs(route.demand) do
     resources[#resources + 1] = resource ~= "pods" and resource or nil
   end
+  for _, name in ipairs(route.exemptions or {}) do
+    resources[#resources + 1] = name
+  end
   table.sort(resources)
   for i, resource in ipairs(resources) do
-    sizes[i] = route.demand[resource]
+    sizes[i] = route.demand[resource] or "1"
   end
   if route.tenant and counts[route.tenant] == 0 then
     tree.set_turn(route.tenant, last_turns[route.tenant] or arrival)

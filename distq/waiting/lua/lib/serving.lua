@@ -2,7 +2,6 @@
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local amounts = require("limits.lua.lib.amounts")
-local concurrency = require("limits.lua.lib.concurrency")
 local ledger = require("limits.lua.lib.ledger")
 local slots = require("limits.lua.lib.slots")
 local blockers = require("waiting.lua.lib.blockers")
@@ -43,12 +42,12 @@ local function keeps_room(node, name)
     local short, at = blockers.shortage(other, wanted)
     local is_rate = short == ledger.RATE and other ~= name
     if
-      concurrency.never_fits(ledger.account(other), wanted)
+      ledger.never_fits(other, wanted)
       or (short and slots.is_queue(other))
       or is_passed_over(other)
     then
       return false
-    elseif is_rate and not (at and own and own.interval and at <= call.now + own.interval) then
+    elseif is_rate and not (at and own and own.limits[1] and at <= call.now + own.interval) then
       return false
     elseif short and not is_rate and is_narrower(other, name, is_later) then
       return false
@@ -77,9 +76,10 @@ local function first_in_turn(path, before)
 end
 
 -- The amounts that the best task ahead of `order` is owed on an account, if it has waited long, and
--- that task's path.
+-- that task's path. Room on a rate in units is kept at once, as it comes back a little at a time.
 function serving.kept_for_tasks(name, order)
-  local long_since = call.now - (tonumber(meta.fields.keep_room_after) or 300000)
+  local rate, after = ledger.account(name).rate, tonumber(meta.fields.keep_room_after) or 300000
+  local long_since = rate and rate.has_units and math.huge or call.now - after
   local kept, keeper
   for _, path in ipairs((tree.paths_of(name))) do
     local its_order, place, node = first_in_turn(path, order)
@@ -239,7 +239,10 @@ end
 
 -- Among tasks of one priority, the order in which a worker lists its queues comes before all else.
 local function on_earlier_queue(found, before)
-  local listed, position = slots.order_around(sleeping.queue_of(found.node))
+  local queue, listed, position = sleeping.queue_of(found.node), nil, 1
+  if queue then
+    listed, position = slots.order_around(queue)
+  end
   if position > 1 then
     local earlier =
       require("waiting.lua.lib.places").with_waiters({ unpack(listed, 1, position - 1) })

@@ -12,7 +12,6 @@ local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
-local concurrency = require("limits.lua.lib.concurrency")
 local ledger = require("limits.lua.lib.ledger")
 local blockers = require("waiting.lua.lib.blockers")
 local tree = require("waiting.lua.lib.tree")
@@ -61,9 +60,10 @@ function sleeping.why(node)
     return nil
   end
   for _, name in ipairs(sleeping.accounts_of(node)) do
-    local limited = ledger.account(name)
     -- A limit of no tasks at all is left to its own node, which hides every size at once.
-    if limited.limits.pods ~= "0" and concurrency.never_fits(limited, sleeping.wanted(node)) then
+    if
+      ledger.account(name).limits.pods ~= "0" and ledger.never_fits(name, sleeping.wanted(node))
+    then
       return "@limits"
     end
   end

@@ -1,5 +1,5 @@
 -- report_health: the reflector says which kinds it cannot watch.
--- Reply  {}; or {superseded}, with nothing written
+-- Reply  {now, settings = their version, has_other_limits}; or {superseded}, with nothing written
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
@@ -20,6 +20,11 @@ local function run(request)
   if request.listed[1] then
     redis.call("SADD", K.listed, unpack(request.listed))
   end
+  return {
+    now = call.now,
+    settings = redis.call("HGET", K.versions, "Settings/distq") or "",
+    has_other_limits = meta.fields.has_limits == "1" or meta.fields.has_lost_limits ~= nil,
+  }
 end
 
 return { run = run }

@@ -1,7 +1,8 @@
 -- report: what RQ's workers and calls have done to jobs. Room that is freed is handed on in this
 -- step.
--- Reply   for an end, {has_dependents, has_next_run}; for a retry, {is_held}; otherwise {count =
---         how many of the jobs had a task}
+-- Reply   for an end, {has_dependents, has_next_run}; for a retry, {is_held}; for a cost or a
+-- back-off,
+--         see feedback.lua; otherwise {count = how many of the jobs had a task}
 -- Resent  Each finds that it has been done.
 local K = require("keys")
 local slots = require("limits.lua.lib.slots")
@@ -118,6 +119,10 @@ local function run(request)
     return report_end(request)
   elseif request.op == "report_retry" then
     return report_retry(request)
+  elseif not request.ids then
+    local task = stored.load(request.key)
+    count_start(task, task and records.of(task))
+    return task and require("bridges.rq.lua.lib.feedback")[request.op](request, task)
   end
   local count = 0
   for _, id in ipairs(request.ids) do

@@ -10,6 +10,11 @@ local records = require("bridges.rq.lua.lib.records")
 
 local ACCEPTED = { free = true, running = true, resent = true, kept = true }
 
+local function passes_a_rate(task)
+  local routes = require("tasks.lua.lib.routes")
+  return routes.too_large(task, routes.under_throttles(task), "rate")
+end
+
 -- Returns one of ACCEPTED, or why the job is refused.
 local function judge(new, request)
   local task = adding.task_of(new, request)
@@ -18,6 +23,8 @@ local function judge(new, request)
     and not require("tasks.lua.lib.routes").under_throttles(task).accounts[1]
   then
     return "unthrottled"
+  elseif task.spec.requests and not request.is_unanswered and passes_a_rate(task) then
+    return "too_large"
   elseif
     records.of(task).status == ""
     and not (

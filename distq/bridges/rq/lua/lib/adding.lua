@@ -2,6 +2,7 @@
 -- `prefix`, `ungated` and `replace` of the Submit that brought it: see requests.py.
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
+local server = require("redis.lua.lib.server")
 local lifecycle = require("tasks.lua.lib.lifecycle")
 local records = require("bridges.rq.lua.lib.records")
 
@@ -34,6 +35,10 @@ function adding.add(new, request, fields, in_turn)
     require("bridges.rq.lua.lib.ids").make_way(new, record, task, request.replace)
   end
   redis.call("HSET", record.key, unpack(fields))
+  if server.is_known_to_evict() then
+    -- RQ would have a failed job expire in a year, and so be evicted before anybody has seen it.
+    redis.call("HSETNX", record.key, "failure_ttl", "-1")
+  end
   record.status, record.origin, record.gate = "created", task.spec.queue or records.HELD_ORIGIN, nil
   record.is_new, record.has_ttl = true, new.has_ttl or false
   record.enqueued_at = new.enqueued_at

@@ -249,6 +249,11 @@ local function check_admitted(task, record)
     if not task.stop or task.stop == "preempted" then
       -- RQ may have given it a failure's lifetime.
       redis.call("PERSIST", record.key .. ":dependents")
+      local not_before = task.not_before
+      task.not_before = nil
+      if not_before then
+        return require("bridges.rq.lua.lib.due").schedule(task, not_before)
+      end
       return lifecycle.hold(task)
     end
     runner.cancel(task)

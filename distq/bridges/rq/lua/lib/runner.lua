@@ -4,6 +4,7 @@
 --   ungated, expires_at  see records.lua
 --   in_list              it is in `held`
 --   counted              see attempts.lua
+--   not_before           it has backed off by itself, until then: see feedback.lua
 --   run                  what checking.lua has seen of its present run
 --
 --   held:*   zset  for each distq.Queue, the ids of its held jobs in order of arrival
