@@ -25,6 +25,7 @@ from distq.redis.transport import Command
 
 LONGEST_RETRY = 240  # Redis remembers a call for 300 s. After that it would run twice.
 _RETRY_ALONE, _RETRY_WITH_FAILOVER = 5.0, 45.0
+_COUNT_FOR_MS = 100
 _OLDEST_SERVER = (7, 0)
 _FEW_TRIES = 4
 _LONGEST_WAIT = 2.0
@@ -42,6 +43,8 @@ class Known:
     has_limits: bool = False
     short_since: float | None = None
     """Since when too few replicas have answered, by the monotonic clock."""
+    hides_replicas: bool = False
+    counted_at: float = -math.inf
 
 
 class ReplicasBehind(redis.TimeoutError):
@@ -226,6 +229,13 @@ class Executor:
             text, _ = await self.transport.exchange(("INFO", section))
             return dict(re.findall(r"(\w+):(.*)\r", str_if_bytes(text)))
         return {}
+
+    async def count_replicas(self, expected: int) -> int:
+        """For a server whose scripts cannot. One that has no WAIT is taken to have none."""
+        with suppress(redis.ResponseError):
+            count, _ = await self.transport.exchange(("WAIT", expected + 1, _COUNT_FOR_MS))
+            return int(count)
+        return 0
 
     async def _check_version(self) -> None:
         """An older server would stop a script half-way, at a command that it lacks."""

@@ -10,6 +10,7 @@ import secrets
 import time
 from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
@@ -23,7 +24,7 @@ from distq import heartbeat
 from distq.clock import Clock, epoch_millis
 from distq.errors import FormatError
 from distq.redis.executor import Execution, Executor, Known, ReplicasBehind, options_of
-from distq.redis.outage import OUTAGE_PAUSE
+from distq.redis.outage import FAILURES, OUTAGE_PAUSE
 from distq.redis.pipelines import after_execute, listener_in
 from distq.redis.primacy import leave_to_go_on
 from distq.redis.request import Blob, CheckFormat, Confirm, Probe, Request
@@ -39,6 +40,7 @@ LOST_LIMITS = (
     "or go on without them by `distq queue resume`"
 )
 
+_COUNT_EVERY = 60
 FORMAT = 4
 """The one stored format that scripts run on. They refuse a newer one, and an older is migrated."""
 
@@ -79,6 +81,7 @@ class _Envelope(msgspec.Struct, omit_defaults=True):
     migrating: str | None = None
     durable: bool = False
     replicas: int | None = None
+    counted: int | None = None
     knows_limits: bool | None = None
     caller: str | None = None
     number: int | None = None
@@ -196,7 +199,7 @@ class Keyspace:
             if self._is_following:
                 self._known.replicas = 0
             self._learn(reply[0].encode() if isinstance(reply[0], str) else reply[0])
-            is_waited_for = self._replicas() or self._options.wait_aof
+            is_waited_for = self._replicas() or self._known.hides_replicas or self._options.wait_aof
             request = Confirm((caller.name, caller.calls))
             if is_waited_for and self.send(request, durable=True).data["has_lost_call"]:
                 raise redis.ConnectionError("a failover of Redis has lost this pipeline's writes")
@@ -280,7 +283,7 @@ class Keyspace:
             try:
                 reply = await self._executor.run(execution)
                 text = self._learn(reply[0])
-                if follows and self._known.replicas != replicas:
+                if follows and (self._known.replicas != replicas or await self._has_more(envelope)):
                     continue
                 if follows:
                     self._known.short_since = None
@@ -315,11 +318,22 @@ class Keyspace:
         if not text.startswith(b"!"):
             return text
         line, _, rest = text.partition(b"\n")
-        replicas, has_limits = map(int, line[1:].split())
+        replicas, has_limits, are_hidden = map(int, line[1:].split())
+        self._known.hides_replicas = bool(are_hidden)
         self._known.has_limits |= bool(has_limits)
         if replicas >= 0:
             self._known.replicas = replicas
         return rest
+
+    async def _has_more(self, envelope: _Envelope) -> bool:
+        """Whether a server that hides its replicas from scripts has more than are known."""
+        known = self._known
+        if not known.hides_replicas or time.monotonic() < known.counted_at + _COUNT_EVERY:
+            return False
+        with suppress(*FAILURES):
+            envelope.counted = await self._executor.count_replicas(known.replicas)
+            known.counted_at = time.monotonic()
+        return (envelope.counted or 0) > known.replicas
 
     async def _go_on_without(self, left: int) -> bool:
         """Have all writes wait for fewer replicas, if this server is surely still the primary."""

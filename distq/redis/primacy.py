@@ -25,6 +25,8 @@ async def leave_to_go_on(
 
     ``seen`` is the reply of ``probe.lua``.
     """
+    if not seen["replicas"]:  # The server hides them.
+        return LoseReplicas(left) if waited > DEMOTED_WITHIN else None
     if seen["connected_replicas"] > left and waited < SLOW_FOR:
         return None
     if reports := await transport.ask_sentinels():

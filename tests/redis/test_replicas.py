@@ -50,6 +50,17 @@ def piped(client, enqueue):
         assert len(pipeline.ping().execute()) == 3
 
 
+def is_waited_for_again(primary, write):
+    """From 20 ms after the replica has caught up, by the primary's own clock."""
+    primary.client.incr("mark")
+    assert primary.client.wait(1, 30_000) == 1
+    seconds, micros = primary.client.time()
+    wait_for(lambda: primary.client.time() >= divmod(seconds * 10**6 + micros + 20_000, 10**6))
+    waits = calls(primary.client, "wait")
+    write()
+    return calls(primary.client, "wait") > waits
+
+
 WAYS = {
     "enqueue": lambda c: distq.Queue("q", c).enqueue("os.getpid"),
     "pipeline": lambda c: piped(c, lambda p: distq.Queue("q", c).enqueue("os.getpid", pipeline=p)),
@@ -104,8 +115,7 @@ def test_writes_go_on_without_a_dead_replica_and_wait_for_it_again(servers, capl
 
     replica.start()
     replica.follow(primary)
-    client.hdel("distq:{partition:default}:meta", "replicas_left_out_at")  # As after 10 s.
-    wait_for(lambda: WAYS["enqueue"](client) and calls(primary.client, "wait") > waits)
+    assert is_waited_for_again(primary, lambda: WAYS["enqueue"](client))
     assert "warnings" not in distq.status(client).to_dict()
 
 
@@ -136,6 +146,18 @@ def test_a_call_goes_on_if_another_reaches_the_replica_while_it_looks_into_the_s
     with frozen(replica), just_before(client, CheckFormat, recover):
         queue.add("own")
     assert len(queue) == 3
+
+
+@pytest.mark.parametrize("way", ["add", "pipeline"])
+def test_replicas_that_scripts_cannot_see_are_waited_for_too(servers, way, monkeypatch):
+    primary, replica = servers
+    primary.client.execute_command("ACL", "SETUSER", "default", "-info")
+    WAYS[way](impatient(primary))
+    replica.kill()
+    with pytest.raises(redis.TimeoutError):
+        WAYS[way](impatient(primary))
+    monkeypatch.setattr(primacy, "DEMOTED_WITHIN", 0)
+    WAYS[way](impatient(primary))
 
 
 def test_a_promoted_replica_does_not_wait_for_the_primary_that_it_replaced(servers):
@@ -172,11 +194,16 @@ def test_a_sentinels_word_is_enough_to_go_on_without_a_frozen_replica(stack, mon
     watched = stack.enter_context(Watched())
     WAYS["add"](distq.connect(watched.url))
     client = distq.connect(watched.url, socket_timeout=0.4, retry_for=0)
-    with frozen(next(server for server in watched.servers if not server.is_primary)):
+    primary = watched.primary
+    with frozen(next(server for server in watched.servers if server is not primary)):
         with pytest.raises(redis.TimeoutError):  # It may only be slow.
             WAYS["add"](client)
         monkeypatch.setattr(primacy, "SLOW_FOR", 0)
         WAYS["add"](client)
+        waits = calls(primary.client, "wait")
+        WAYS["add"](client)
+        assert calls(primary.client, "wait") == waits
+    assert is_waited_for_again(primary, lambda: WAYS["add"](client))
 
 
 WELL = {"runid": "a", "flags": "master"}

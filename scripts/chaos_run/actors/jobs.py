@@ -289,8 +289,9 @@ def requeue_the_failed(client: Any, record: Recorder, queues: Sequence[str]) -> 
         for kind in (FailedJobRegistry, ScheduledJobRegistry)
     )
     statuses = {job_id: client.hget(Job.key_for(job_id), "status") for job_id in failed}
-    # RQ records the end of a job that an emptied Redis has lost, but nobody could run that again.
-    is_whole = partial(client.hexists, key="data")
+    # RQ records the end of a job that an emptied Redis has lost, but distq no longer knows it.
+    is_whole = partial(client.hexists, key="distq")
+    scheduled = [job_id for job_id in scheduled if is_whole(Job.key_for(job_id))]
     failed = [i for i in failed if statuses[i] != b"finished" and is_whole(Job.key_for(i))]
     for job_id in failed:
         if job_id.startswith("gang") and statuses[job_id] == b"failed":

@@ -7,6 +7,7 @@
 --   now              the time in ms, if the caller has a clock that stands in for the server's
 --   durable          a WAIT follows the script
 --   replicas         for how many, if the caller would have that follow the server's replicas
+--   counted          how many the caller has found, on a server that hides them from scripts
 --   knows_limits     whether the caller has seen that the keyspace has limits, if it keeps track
 --   caller, number   who calls and for which time, if the script must not run twice
 --

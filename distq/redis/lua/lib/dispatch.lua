@@ -2,8 +2,8 @@
 --
 --   calls  hash  caller -> "<its last call's number> <when> <the reply>"
 --
--- If the envelope's `replicas` or `knows_limits` is out of date, the reply begins with a line
--- "!<replicas> <1 or 0>".
+-- If the envelope's `replicas` or `knows_limits` is out of date, or the caller must count the
+-- replicas itself, the reply begins with a line "!<replicas> <has limits> <must count>".
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
@@ -48,10 +48,17 @@ local function pause_if_limits_are_lost(envelope)
 end
 
 local function news(envelope)
-  local needed = envelope.replicas and require("redis.lua.lib.replicas").needed()
+  local needed, are_hidden
+  if envelope.replicas then
+    needed, are_hidden = require("redis.lua.lib.replicas").needed()
+  end
   local has_limits = (meta.fields.has_limits or meta.fields.has_lost_limits) ~= nil
-  if needed ~= envelope.replicas or (has_limits and envelope.knows_limits == false) then
-    return string.format("!%d %d\n", needed or -1, has_limits and 1 or 0)
+  if
+    are_hidden
+    or needed ~= envelope.replicas
+    or (has_limits and envelope.knows_limits == false)
+  then
+    return string.format("!%d %d %d\n", needed or -1, has_limits and 1 or 0, are_hidden and 1 or 0)
   end
 end
 

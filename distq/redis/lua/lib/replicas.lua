@@ -2,25 +2,43 @@
 -- a primary, a replica that has been promoted in its place looks like one that has crashed.
 --
 --   meta  replicas, replica_addresses, and replication_id, which is that of the primary that had
---         them; replicas_lost and replicas_lost_at, while fewer are left
+--         them; replicas_lost and replicas_lost_at, while fewer are left; and replicas_mark,
+--         the primary's id and offset when it went on without one that was still connected
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local server = require("redis.lua.lib.server")
 local util = require("redis.lua.lib.util")
 
--- A replica that is slow or frozen stays listed, and must not hold up every other call.
-local LEFT_OUT_FOR_MS = 10000
+-- A replica that has come back could be promoted at once.
+local LOOK_FOR_LOST_EVERY_MS = 10
 
 local replicas = {}
 
 local parse = util.memoized(function(info)
-  local addresses, has_laggard = {}, false
-  for ip, port, lag in string.gmatch(info, "ip=([^,]+),port=(%d+),state=online,[^\r]*lag=(%d+)") do
-    addresses[#addresses + 1], has_laggard = ip .. ":" .. port, has_laggard or tonumber(lag) > 1
+  local addresses, offsets = {}, {}
+  for ip, port, offset in string.gmatch(info, "ip=([^,]+),port=(%d+),state=online,offset=(%d+)") do
+    addresses[#addresses + 1], offsets[#offsets + 1] = ip .. ":" .. port, tonumber(offset)
   end
-  local id, earlier_id = string.match(info, "master_replid:(%x+)%s+master_replid2:(%x+)")
-  return { addresses = addresses, has_laggard = has_laggard, id = id, earlier_id = earlier_id }
+  local id, earlier_id, offset =
+    string.match(info, "master_replid:(%x+)%s+master_replid2:(%x+)%s+master_repl_offset:(%d+)")
+  return {
+    addresses = addresses,
+    offsets = offsets,
+    id = id,
+    earlier_id = earlier_id,
+    offset = offset,
+  }
 end)
+
+-- A replica that is slow or frozen stays connected, and must not hold up every other call.
+local function count_caught_up(now)
+  local id, mark = string.match(meta.fields.replicas_mark or "", "(%x+) (%d+)")
+  local count = 0
+  for _, offset in ipairs(now.offsets) do
+    count = count + ((id ~= now.id or offset >= tonumber(mark)) and 1 or 0)
+  end
+  return count
+end
 
 local function set(count)
   local lost = meta.number("replicas_lost") + meta.number("replicas") - count
@@ -29,22 +47,26 @@ local function set(count)
   end
   meta.set("replicas", count > 0 and count or nil)
   meta.set("replicas_lost", lost > 0 and lost or nil)
+  meta.set("replicas_mark", lost > 0 and meta.fields.replicas_mark or nil)
 end
 
+-- The second result is true if the server hides its replicas from scripts.
 function replicas.needed()
   if meta.fields.skips_replicas == "1" then
     return 0
   end
-  local now, stored = parse(server.info("replication")), meta.number("replicas")
+  local fresh_for = meta.fields.replicas_lost and LOOK_FOR_LOST_EVERY_MS
+  local now, stored = parse(server.info("replication", fresh_for)), meta.number("replicas")
   local is_promoted = stored > 0 and now.earlier_id == meta.fields.replication_id
-  local is_left_out = meta.fields.replicas_lost
-    and (
-      now.has_laggard
-      or math.abs(call.server_now - meta.number("replicas_left_out_at")) < LEFT_OUT_FOR_MS
-    )
-  local has_more = #now.addresses > stored and not is_left_out
-  if is_promoted or has_more or (stored > 0 and #now.addresses == stored) then
-    set(#now.addresses)
+  if not now.id then
+    if (call.envelope.counted or 0) > stored then
+      set(call.envelope.counted)
+    end
+    return meta.number("replicas"), true
+  end
+  local count = count_caught_up(now)
+  if is_promoted or (count > 0 and count >= stored) then
+    set(count)
     meta.set("replica_addresses", table.concat(now.addresses, " "))
     meta.set("replication_id", now.id)
   end
@@ -54,7 +76,8 @@ end
 function replicas.lose(left)
   if left < meta.number("replicas") then
     set(left)
-    meta.set("replicas_left_out_at", call.server_now)
+    local now = parse(server.info("replication", 0))
+    meta.set("replicas_mark", #now.addresses > left and now.id .. " " .. now.offset or nil)
   end
 end
 

@@ -7,10 +7,10 @@ local FRESH_FOR_MS = 1000
 local server = {}
 local sections = {}
 
--- The text is up to a second old, so that a call seldom pays for it.
-function server.info(section)
+-- The text is up to a second old, or `fresh_for` ms, so that a call seldom pays for it.
+function server.info(section, fresh_for)
   local known = sections[section]
-  if not known or math.abs(call.server_now - known.at) >= FRESH_FOR_MS then
+  if not known or math.abs(call.server_now - known.at) >= (fresh_for or FRESH_FOR_MS) then
     local text = redis.pcall("INFO", section)
     known = { at = call.server_now, text = type(text) == "string" and text or "" }
     known.is_refused = type(text) ~= "string"
