@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from math import inf
 from typing import Any, Generic, NamedTuple, Protocol
 
@@ -48,6 +48,7 @@ class Capacity(Generic[C]):
         self._self_reporting = self_reporting
         self._counts_pods = counts_pods
         self._columns: set[Hashable] = set()
+        self._stale: set[str] = set()
 
     def account(self, name: str) -> str:
         return f"{self.kind}/{name}"
@@ -60,8 +61,7 @@ class Capacity(Generic[C]):
             room = self.limit(cluster).room(resource)
             return unlisted if room == inf else min(max(room, 0), PLENTY)
 
-        self._columns.add(column := ("free", resource, unlisted))
-        return self.table.column(column, read, np.int64)
+        return self._current(("free", resource, unlisted), read)
 
     def taken(self, cluster: C) -> Amounts:
         """How much is taken of each resource that the cluster limits."""
@@ -103,13 +103,20 @@ class Capacity(Generic[C]):
 
     def load(self) -> NDArray[np.int64]:
         """How many replicas each cluster has, in thousandths, if pods are counted."""
-        self._columns.add("load")
-        return self.table.column("load", lambda c: self._usage.taken(c.key, PODS), np.int64)
+        return self._current("load", lambda cluster: self._usage.taken(cluster.key, PODS))
 
     def refresh(self, account: str) -> None:
-        name = account.partition("/")[2]
-        for column in self._columns:
-            self.table.refresh(column, name)
+        """A usage often changes several times before anybody reads it."""
+        if self._columns:
+            self._stale.add(account)
+
+    def _current(self, column: Hashable, read: Callable[[C], float]) -> NDArray[np.int64]:
+        while self._stale:
+            name = self._stale.pop().partition("/")[2]
+            for each in self._columns:
+                self.table.refresh(each, name)
+        self._columns.add(column)
+        return self.table.column(column, read, np.int64)
 
     def fits(self, account: str, more: Amounts) -> bool:
         cluster = self.table.get(account.partition("/")[2])
