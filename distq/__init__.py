@@ -1,6 +1,7 @@
 """A Redis-backed scheduling queue and scheduler whose replicas are all active at once.
 
-The names in ``__all__`` are the public interface. Every submodule is private, but ``asyncio``.
+The names in ``__all__`` are the public interface. Every submodule is private, but ``asyncio``
+and ``testing``.
 """
 
 from importlib import import_module
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from distq.bridges.rq.submission import submit, submit_many
     from distq.clock import ManualClock
     from distq.errors import (
+        BacklogFull,
         BackOff,
         DistqError,
         FormatError,
@@ -25,10 +27,11 @@ if TYPE_CHECKING:
     )
     from distq.framework.extensions import cluster_filter, prioritizer
     from distq.manifests.files import load
-    from distq.manifests.shorthand import pool, share, throttle
+    from distq.manifests.shorthand import pool, share, tenant, throttle
     from distq.model.labels import labels
     from distq.model.settings import Settings
     from distq.partition import apply, delete, requeue, set_priority
+    from distq.pausing import pause, resume
     from distq.permits.current import settle
     from distq.permits.permit import permit
     from distq.queue.blocking import BinderQueue, SchedulingQueue, WorkQueue
@@ -37,12 +40,13 @@ if TYPE_CHECKING:
     from distq.queue.limiter import ExponentialBackoff, RateLimiter
     from distq.redis.connection import connect
     from distq.scheduler.simulation import simulate
-    from distq.visibility.explanation import Explanation, explain
+    from distq.visibility.explanation import Explanation
     from distq.visibility.report import Report
-    from distq.visibility.status import status
+    from distq.visibility.status import explain, status
 
 __all__ = [
     "BackOff",
+    "BacklogFull",
     "BinderQueue",
     "DistqError",
     "Explanation",
@@ -72,10 +76,12 @@ __all__ = [
     "explain",
     "labels",
     "load",
+    "pause",
     "permit",
     "pool",
     "prioritizer",
     "requeue",
+    "resume",
     "set_priority",
     "settle",
     "share",
@@ -83,6 +89,7 @@ __all__ = [
     "status",
     "submit",
     "submit_many",
+    "tenant",
     "throttle",
 ]
 
@@ -95,6 +102,7 @@ _HOMES = {
     "bridges.rq.submission": ["submit", "submit_many"],
     "clock": ["ManualClock"],
     "errors": [
+        "BacklogFull",
         "BackOff",
         "DistqError",
         "FormatError",
@@ -104,12 +112,13 @@ _HOMES = {
         "QueueClosed",
         "Throttled",
     ],
+    "pausing": ["pause", "resume"],
     "permits.current": ["settle"],
     "permits.permit": ["permit"],
-    "visibility.explanation": ["Explanation", "explain"],
+    "visibility.explanation": ["Explanation"],
     "visibility.report": ["Report"],
     "manifests.files": ["load"],
-    "manifests.shorthand": ["pool", "share", "throttle"],
+    "manifests.shorthand": ["pool", "share", "tenant", "throttle"],
     "model.labels": ["labels"],
     "model.settings": ["Settings"],
     "queue.blocking": ["BinderQueue", "SchedulingQueue", "WorkQueue"],
@@ -119,7 +128,7 @@ _HOMES = {
     "scheduler.simulation": ["simulate"],
     "framework.extensions": ["cluster_filter", "prioritizer"],
     "redis.connection": ["connect"],
-    "visibility.status": ["status"],
+    "visibility.status": ["explain", "status"],
     "partition": ["apply", "delete", "requeue", "set_priority"],
 }
 
@@ -130,8 +139,8 @@ if not TYPE_CHECKING:
             if name in names:
                 value = globals()[name] = getattr(import_module(f"distq.{home}"), name)
                 return value
-        if name == "asyncio":
-            return import_module("distq.asyncio")
+        if name in ("asyncio", "testing"):
+            return import_module(f"distq.{name}")
         raise AttributeError(f"module 'distq' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -86,3 +86,7 @@ def watch(clock: Clock | None, watcher: Watcher) -> None:
     if isinstance(clock, ManualClock):
         with clock._lock:
             clock._watchers.add(watcher)
+
+
+for_partitions: ManualClock | None = None
+"""Set by ``distq.testing.using``."""

@@ -30,6 +30,10 @@ class NeverFits(Throttled, InputError):
     """A permit asks for more than a limit ever allows."""
 
 
+class BacklogFull(Throttled):
+    """As many tasks wait as a ``max_waiting`` allows. Nothing was stored: try again later."""
+
+
 class BackOff(DistqError):
     """Raise it in a job or a permit, and nothing starts under ``throttle`` for so many seconds.
 

@@ -11,6 +11,7 @@ import click
 
 import distq
 import distq.asyncio
+import distq.testing
 from distq.cli import main
 
 FOLDER = Path(__file__).parent.parent / "docs/reference"
@@ -20,7 +21,7 @@ SECTIONS = {
         "Queue submit submit_many Gang assigned requeue set_priority MsgpackSerializer"
     ),
     "[Permits](../guides/permits.md)": "permit settle",
-    "[Limits](../guides/tenants.md)": "throttle pool share labels Settings",
+    "[Limits](../guides/tenants.md)": "throttle tenant pool share labels pause resume Settings",
     "[Partitions and files](../guides/files.md)": (
         "apply delete status load simulate explain Report Explanation"
     ),
@@ -29,7 +30,10 @@ SECTIONS = {
         "QueueCollector"
     ),
     "[Plugins](../guides/plugins.md)": "cluster_filter prioritizer",
-    "Errors": "DistqError InputError Throttled BackOff NotFound LeaseLost QueueClosed FormatError",
+    "Errors": (
+        "DistqError InputError Throttled BacklogFull BackOff NotFound LeaseLost QueueClosed "
+        "FormatError"
+    ),
 }
 
 _MADE_BY = (
@@ -55,6 +59,9 @@ def python_page() -> Iterator[str]:
         for name in names.split():
             thing = getattr(distq, name)
             yield from _described(name, thing, shared if thing in _QUEUES else set())
+    yield "## [Testing](../guides/testing.md)"
+    for name in distq.testing.__all__:
+        yield from _described(f"testing.{name}", getattr(distq.testing, name), set())
     yield "## [asyncio](../guides/asyncio.md)"
     names = ", ".join(f"`{name}`" for name in distq.asyncio.__all__)
     yield f"`distq.asyncio` has {names}. They take the same arguments, and calls are awaited."

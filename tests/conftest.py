@@ -55,6 +55,7 @@ SLOW = (
     "redis/test_failover",
     "scheduler/test_races",
     "store/formats/test_release",
+    "tenants/test_workers",
     "web/test_browser",
 )
 """These start many processes. They run with --slow, or when they are named."""
@@ -66,6 +67,7 @@ SLOW_ON_FAKEREDIS = (
     "permits",
     "scheduler",
     "store",
+    "tenants",
     "visibility",
     "waiting",
 )

@@ -112,7 +112,10 @@ class SteppedScheduler:
                 job.prepare_for_execution("w", pipeline)
                 pipeline.execute()
         if ids:
-            self.space.send(LookAtJobs("rq", ids))
+            self.look_at(*ids)
+
+    def look_at(self, *ids):
+        self.space.send(LookAtJobs("rq", ids))
 
     def report(self):
         return report_on(Informer(self.space)).to_dict()

@@ -24,6 +24,13 @@ def account_name(snapshot: Snapshot, account: str) -> str:
     return f"{key} for {throttle.options.per or throttle.options.share_by}={value}"
 
 
+def pause_text(snapshot: Snapshot, account: str) -> str:
+    pause = snapshot.throttles.by_key[account]
+    selectors = " or ".join(term.pod_selector.text() for term in pause.terms)
+    since = format_time(pause.options.paused_since or 0)
+    return f"work with {selectors} has been paused since {since}"
+
+
 def rate_allows_at(snapshot: Snapshot, check: ThrottleCheck, now: int) -> int | None:
     """When a rate that refuses a request will have room, if nobody else takes that."""
     add_amounts(wanted := dict(check.requested), check.nominated)

@@ -12,7 +12,6 @@ from distq.cache.snapshot import Snapshot
 from distq.cache.undecodable import UNDECODABLE
 from distq.errors import DistqError
 from distq.framework.profile import Outcome
-from distq.limits.accounts import owner_of
 from distq.limits.ledger import NO_ALLOCATION, Allocation
 from distq.model.decision import Decision, Misconfigured
 from distq.model.quantity import UNIT, Charges, add_charges, excess, growth
@@ -69,7 +68,11 @@ def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = 
         if selection.problem:
             raise Misconfigured(selection.problem, "InvalidThrottle")
         needs_throttle = workload.may_need_throttle and snapshot.settings.require_throttle
-        if needs_throttle and not (selection.accounts or previous.clusters):
+        if (
+            needs_throttle
+            and not previous.clusters
+            and all(map(snapshot.throttles.is_pause, selection.accounts))
+        ):
             raise Misconfigured(
                 "no throttle selects it, and the settings require one", "NoThrottle"
             )
@@ -89,7 +92,7 @@ def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = 
     charges = snapshot.charges_for(key, decision, held, selection.accounts)
     requested = growth(charges, snapshot.ledger.held(key)) if charges else {}
     for account in selection.accounts if snapshot.throttles.rated else ():
-        if account in requested and owner_of(account) in snapshot.throttles.rated:
+        if account in requested and snapshot.throttles.schedule(account, now).meters:
             requested[account] = requested[account] | {RATE: UNIT}
     if outcome.reserve and not outcome.overcommit:
         requested |= outcome.reserve  # A cluster is either charged or reserved on.

@@ -18,7 +18,7 @@ from distq.waiting import nominations
 from distq.waiting.availability import Availability
 from distq.waiting.index import WaitIndex, has_spare_members, wait_index
 from distq.waiting.tree import Found, Waiter
-from distq.waiting.turns import turn_recorders
+from distq.waiting.turns import ends_turn, turn_recorders
 
 _MOST_WAITERS = 1000
 
@@ -66,7 +66,7 @@ def serve(
                 availability.forget()
                 continue
             if isinstance(result, Proposal) and result.requested and not result.blocked:
-                if waiter.leaf.turns is not None:
+                if ends_turn(snapshot, waiter):
                     others = turn_recorders(snapshot, availability, waiter, result.requested, now)
                     result.turn_recorders = [*others, key] if result.lacks_capacity else others
                 allocation = snapshot.ledger.allocation(key)

@@ -13,7 +13,7 @@ from distq.admission.checks import (
     nominations_on_clusters,
     refusals,
 )
-from distq.admission.messages import describe
+from distq.admission.messages import describe, pause_text
 from distq.admission.sharing.messages import being_evicted, share_refusal
 from distq.cache.candidates import eviction_under_way
 from distq.cache.gangs import GangState, is_placed, look_at_gang
@@ -28,6 +28,9 @@ Failures = dict[str, tuple[str, str]]
 UNDELIVERED = "DeliveryFailed"
 
 PAUSED = "the partition is paused"
+
+BEHIND = "Ordered"
+_BEHIND = "an ordered throttle has earlier work, which must end first"
 
 _QUEUED = Decision("pending", "Queued", "no worker has tried it yet")
 
@@ -107,11 +110,10 @@ class States:
         if key in self._failures and self._failures[key][0] != UNDELIVERED:
             reason, message = self._failures[key]
             return replace(current, state="pending", reason=reason, message=message)
-        if (
-            wait
-            and not wait.preemption
-            and (refusing := refusals(check_waiter(self._snapshot, key, self._now)))
-        ):
+        refusing = refusals(check_waiter(self._snapshot, key, self._now)) if wait else []
+        if wait and wait.is_behind and not pauses_among(self._snapshot, refusing):
+            return replace(current, state="throttled", reason=BEHIND, message=_BEHIND)
+        if wait and refusing and not wait.preemption:
             return throttled(self._snapshot, key, current, refusing, self._now)
         if wait and (refusal := share_refusal(self._snapshot, key, wait.requested, self._now)):
             return replace(current, state="throttled", reason=refusal[0], message=refusal[1])
@@ -136,10 +138,17 @@ def throttled(
     snapshot: Snapshot, key: str, current: Decision, refusing: list[ThrottleCheck], now: int
 ) -> Decision:
     """The state of a workload that throttles refuse, whose old decision stands."""
+    if pauses := pauses_among(snapshot, refusing):
+        message = "; ".join(pause_text(snapshot, account) for account in pauses)
+        return replace(current, state="throttled", reason="Paused", message=message)
     members = snapshot.members.get(key, {}).values()
     counted_as = next(iter(members), snapshot.workloads.get(key, Workload)).counted_as
     message = "; ".join(describe(snapshot, check, now, counted_as) for check in refusing)
     return replace(current, state="throttled", reason=refusing[0].verdict, message=message)
+
+
+def pauses_among(snapshot: Snapshot, refusing: list[ThrottleCheck]) -> list[str]:
+    return [check.account for check in refusing if snapshot.throttles.is_pause(check.account)]
 
 
 def lacking_capacity(

@@ -4,7 +4,7 @@ A handle of either kind can share a queue with the other. The names in ``__all__
 """
 
 from distq.asyncio.clients import connect
-from distq.asyncio.partition import apply, delete, status, submit, submit_many
+from distq.asyncio.partition import apply, delete, pause, resume, status, submit, submit_many
 from distq.asyncio.permits import permit, settle
 from distq.asyncio.queues import BinderQueue, SchedulingQueue, WorkQueue
 
@@ -15,7 +15,9 @@ __all__ = [
     "apply",
     "connect",
     "delete",
+    "pause",
     "permit",
+    "resume",
     "settle",
     "status",
     "submit",

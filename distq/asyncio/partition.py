@@ -25,9 +25,21 @@ async def apply(client: AsyncClient, objects: Objects, **options: Any) -> dict[s
     return await _in_thread("apply", client, objects, **options)  # type: ignore[no-any-return]
 
 
-async def delete(client: AsyncClient, keys: str | Iterable[str], **options: Any) -> list[str]:
+async def delete(
+    client: AsyncClient, keys: str | Iterable[str] | None = None, **options: Any
+) -> list[str]:
     """As ``distq.delete``."""
     return await _in_thread("delete", client, keys, **options)  # type: ignore[no-any-return]
+
+
+async def pause(client: AsyncClient, selector: Any, **options: Any) -> bool:
+    """As ``distq.pause``."""
+    return await _in_thread("pause", client, selector, **options)  # type: ignore[no-any-return]
+
+
+async def resume(client: AsyncClient, selector: Any, **options: Any) -> bool:
+    """As ``distq.resume``."""
+    return await _in_thread("resume", client, selector, **options)  # type: ignore[no-any-return]
 
 
 async def status(client: AsyncClient, **options: Any) -> distq.Report:

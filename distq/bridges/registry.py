@@ -10,6 +10,7 @@ from distq.redis.keyspace import Client, Keyspace
 from distq.redis.runtime import BLOCKING, Runtime
 from distq.redis.transport import AsyncClient
 from distq.store.partition import partition_keyspace
+from distq.tasks.reading import stuck_warnings
 
 BRIDGES: tuple[Bridge, ...] = (RqBridge(), KubernetesBridge())
 
@@ -34,4 +35,4 @@ def read_health(partition: Keyspace) -> Health:
     parts = [bridge.health(partition) for bridge in BRIDGES]
     stale = {kind: each for part in parts for kind, each in sorted(part.stale.items())}
     warnings = [warning for part in parts for warning in part.warnings]
-    return Health(stale, partition.check().warnings + warnings)
+    return Health(stale, partition.check().warnings + stuck_warnings(partition) + warnings)

@@ -27,6 +27,7 @@ from distq.model.quantity import PODS, Amounts, Charges
 from distq.model.resource import Cluster, ObservedDecision, Resource
 from distq.model.settings import Settings, StoredSettings
 from distq.model.share import ClusterQueue, KueuePolicy, WorkloadPriorityClass
+from distq.model.tenant import Tenant
 from distq.model.throttle import Namespace, Throttle
 from distq.model.workload import Workload
 from distq.profiles import PROFILES
@@ -97,6 +98,12 @@ class Snapshot:
                 self.ledger.observer.limits_changed(key)
                 if new and isinstance(old, Throttle) and old.selects_like(either):
                     return frozenset()
+            case Tenant():
+                self.throttles.put_tenant(key, either if new else None)
+                for throttle in self.throttles.by_label.get(either.label, ()):
+                    self.ledger.observer.limits_changed(throttle)
+                    self.ledger.observer.room_freed(f"{throttle}/{either.name}")
+                return frozenset()
             case Namespace():
                 self.throttles.put_namespace(either.name, either if new else None)
             case PriorityClass():

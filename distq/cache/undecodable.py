@@ -9,6 +9,7 @@ from distq.model.gang import PodGroup
 from distq.model.priority import PriorityClass, priority_source
 from distq.model.resource import Cluster, ObservedDecision, Policy, Resource
 from distq.model.share import KueuePolicy
+from distq.model.tenant import Tenant, tenant_key
 from distq.model.throttle import Namespace, Throttle
 from distq.model.workload import Workload
 
@@ -51,6 +52,8 @@ class UndecodableRow(NamedTuple):
             return workload.namespace == names[0]
         if issubclass(kind, PriorityClass):
             return priority_source(workload) in (names[0], "")  # The row may be the default class.
+        if issubclass(kind, Tenant):
+            return any(tenant_key(*label) == key for label in workload.labels.items())
         if issubclass(kind, KueuePolicy):
             return workload.has_share
         if issubclass(kind, Policy):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from distq.cli import get, jobs, manifests, processes, questions, queues, serve, top
+from distq.cli import get, jobs, manifests, processes, questions, queues, serve, tenants, top
 from distq.cli.errors import Group
 
 
@@ -34,6 +34,9 @@ for _command in (
     manifests.delete,
     jobs.requeue,
     jobs.set_priority,
+    tenants.tenant,
+    tenants.pause,
+    tenants.resume,
     questions.status,
     questions.explain,
     questions.wait,

@@ -33,12 +33,10 @@ def requeue(
     """
     from distq.partition import requeue
     from distq.tasks.changing import task_keys
-    from distq.visibility.selection import selected_keys
 
     _require_some(keys, selector)
-    space, named = options.open_space(url, partition), task_keys(keys)
-    selected = selected_keys(space, selector, namespace, among=None)
-    done = requeue(space.client, [*named, *selected], partition=partition)
+    client, named = options.open_space(url, partition).client, task_keys(keys)
+    done = requeue(client, named, selector=selector, namespace=namespace, partition=partition)
     _report(done, "requeued", named, "not ended, or not found")
 
 
@@ -62,19 +60,18 @@ def set_priority(
       distq set-priority -l kind=backfill -5
     """
     from distq.partition import set_priority
-    from distq.profiles.jobs.api import Job
     from distq.tasks.changing import task_keys
-    from distq.visibility.selection import selected_keys
 
     numbers = [word for word in words if word.removeprefix("-").isdecimal()]
     if len(numbers) != 1:
         raise click.UsageError("Give one PRIORITY, which is a whole number.")
     keys = [word for word in words if word not in numbers]
     _require_some(keys, selector)
-    space, named = options.open_space(url, partition), task_keys(keys)
-    selected = selected_keys(space, selector, namespace, among=Job)
+    client, named = options.open_space(url, partition).client, task_keys(keys)
     priority = int(numbers[0])
-    done = set_priority(space.client, [*named, *selected], priority, partition=partition)
+    done = set_priority(
+        client, named, priority, selector=selector, namespace=namespace, partition=partition
+    )
     _report(done, f"has the priority {priority}", named, "not found")
 
 

@@ -105,6 +105,11 @@ def run(
 @click.option(
     "--derive", is_flag=True, help="Make the Pods and bindings of Deployments and the like."
 )
+@click.option(
+    "--prune", metavar="NAME", help="Delete what was applied as NAME, and is not in FILES."
+)
+@click.option("--allow-empty", is_flag=True, help="With --prune: even if FILES have no objects.")
+@click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 @_strict
 @options.url
 @options.partition
@@ -116,6 +121,7 @@ def apply(
     url: str,
     partition: str,
     settings: dict[str, Any],
+    **how: Any,
 ) -> None:
     """Store the objects in FILES, and queue the work among them.
 
@@ -123,9 +129,10 @@ def apply(
 
     \b
       distq apply throttles.yaml pods/
+      distq apply limits/ --prune shop --dry-run
       distq apply --karmada-feature WorkloadAffinity
     """
-    if not files and not settings:
+    if not (files or settings or how["allow_empty"]):
         raise click.UsageError("Give FILES, or a settings option.")
     from distq.manifests.files import read_files
     from distq.manifests.parsing import with_settings
@@ -136,7 +143,7 @@ def apply(
     with progress() as on_progress:
         space = options.open_space(url, partition)
         results = apply_parsed(
-            space, manifests, derive=derive, on_progress=on_progress, before_storing=check
+            space, manifests, derive=derive, on_progress=on_progress, before_storing=check, **how
         )
     click.echo("\n".join(f"{key} {result}" for key, result in results.items()) or "No objects.")
 
@@ -166,16 +173,15 @@ def delete(
       distq delete -l customer=acme
     """
     from distq.manifests.files import read_files
-    from distq.model.workload import Workload
     from distq.partition import delete, keys_in, stored_key
-    from distq.visibility.selection import selected_keys
 
     if not keys and not files and selector is None:
         raise click.UsageError("Give a KEY, --file or --selector.")
     space = options.open_space(url, partition)
     wanted = [*(stored_key(space, key) for key in keys), *keys_in(space, read_files(files))]
-    selected = selected_keys(space, selector, namespace, among=Workload)
-    deleted = delete(space.client, [*wanted, *selected], partition=partition)
+    deleted = delete(
+        space.client, wanted, selector=selector, namespace=namespace, partition=partition
+    )
     for key in deleted:
         click.echo(f"{key} deleted")
     if (missing := sorted({*wanted} - {*deleted})) and not ignore_not_found:

@@ -175,6 +175,11 @@ def settings(command: Command) -> Command:
         help='Its values take turns for freed room. For none, give "".',
     )
     @click.option(
+        "--fair-usage",
+        metavar="WHAT",
+        help='Turns go by the recent use of "time" or of a resource. For plain turns, give "".',
+    )
+    @click.option(
         "--fair-sharing/--no-fair-sharing",
         default=None,
         help="Give a cohort's spare quota to the queue with the lowest share.",
@@ -203,7 +208,7 @@ def settings(command: Command) -> Command:
         values = {field.name: arguments.pop(field.name) for field in fields(Settings)}
         given = {name: value for name, value in values.items() if value not in (None, ())}
         for name, value in given.items():
-            if value == ("",) or (name, value) == ("fair_by", ""):
+            if value == ("",) or (name in ("fair_by", "fair_usage") and value == ""):
                 given[name] = getattr(Settings(), name)
         command(settings=given, **arguments)
 

@@ -65,18 +65,20 @@ def throttle_table(throttles: Fields) -> str:
 
 def _throttle_rows(key: str, throttle: Fields) -> Iterator[list[str]]:
     if "values" not in throttle:
-        yield [key, _usage(throttle)]
+        yield [key, throttle.get("pause") or _usage(throttle)]
         for team, own in throttle.get("shares", {}).items():
             waiting = f", {own['waiting']} waiting" if own["waiting"] else ""
             yield [f"  {throttle['shareBy']}={team}", ", ".join(rate_text(own)) + waiting]
         return
     limits = [f"{name} {limit}" for name, limit in throttle["threshold"].items()]
     limits += [f"rate {rate['limit']}" for rate in _rates(throttle)]
+    limits += [f"{throttle['maxWaiting']:,} waiting"] if "maxWaiting" in throttle else []
+    limits += ["in order"] * ("ordered" in throttle)
     each = f"{', '.join(limits) or 'no limit'} for each {throttle['per']}"
     yield [key, "; ".join([each, *windows_text(throttle)])]
     for value, own in islice(throttle["values"].items(), _VALUES_SHOWN):
         waiting = f", {own['waiting']} waiting" if own["waiting"] else ""
-        usage = _usage(own | {"threshold": throttle["threshold"]})
+        usage = _usage({"threshold": throttle["threshold"]} | own)
         yield [f"  {throttle['per']}={value}", usage + waiting]
     if (more := len(throttle["values"]) - _VALUES_SHOWN) > 0:
         yield [f"  (and {more} more)", ""]

@@ -94,8 +94,7 @@ def explain(
     """
     from distq.manifests.files import read_files
     from distq.manifests.parsing import with_settings
-    from distq.visibility.explanation import explain
-    from distq.visibility.status import explain_stored
+    from distq.visibility.status import explain, explain_stored
 
     if files:
         explanation = explain(with_settings(read_files(files + more_files), settings), key, now=now)

@@ -31,6 +31,8 @@ class Account(NamedTuple):
     """For a share, whose room also depends on its cohort."""
     shares: dict[str, float] = {}
     """For a throttle: the fraction of its rates that each value of a label is guaranteed."""
+    options: dict[str, object] = {}
+    """For a throttle: what else scripts need to know of it."""
 
 
 def has_account(kind: type[Resource]) -> bool:
@@ -40,7 +42,14 @@ def has_account(kind: type[Resource]) -> bool:
 def account_of(resource: Resource | None, now: int) -> Account | None:
     match resource:
         case Throttle():
-            return Account("throttle", resource.schedule(now), None, resource.options.shares)
+            own = resource.options
+            options: dict[str, object] = {
+                "per": own.per and quote(own.per, safe=""),
+                "ordered": own.ordered,
+            }
+            options |= {"max_waiting": own.max_waiting, "is_pause": own.paused_since is not None}
+            given = {name: value for name, value in options.items() if value}
+            return Account("throttle", resource.schedule(now), None, own.shares, given)
         case Cluster():
             return Account("cluster", Schedule([Step(0, resource.capacity())]))
         case ClusterQueue():
@@ -67,6 +76,12 @@ def owner_of(account: str) -> str:
 def value_of(account: str) -> str | None:
     """The label's value, if the account belongs to one value of a throttle's label."""
     return None if owner_of(account) == account else unquote(account.rpartition("/")[2])
+
+
+def in_words(account: str) -> str:
+    """Such as "Throttle/default/each for acme"."""
+    value = value_of(account) if "Throttle/" in account else None
+    return account if value is None else f"{owner_of(account)} for {value}"
 
 
 def is_per_value(account: object) -> bool:

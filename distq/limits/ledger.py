@@ -39,6 +39,8 @@ class Wait(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """For a task that needs no cycle, the queue of which it needs a worker. It is not stored."""
     on_pool: Charges = {}
     """What such a task needs of its pool."""
+    is_behind: bool = False
+    """It must wait for an earlier task of an ordered throttle."""
 
     @property
     def wait_queues(self) -> list[str]:

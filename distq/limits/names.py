@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 from distq.errors import InputError
 from distq.model.quantity import PODS
+from distq.model.rate import RATE
 from distq.model.resource import Resource
 from distq.model.settings import StoredSettings
 from distq.model.share import QUEUE_LABEL, ClusterQueue
 from distq.model.spelling import is_slip, is_slip_in_resource
+from distq.model.tenant import Tenant
 from distq.model.throttle import Throttle
 from distq.model.workload import Workload
 
@@ -51,10 +53,15 @@ def names_in(policy: Resource | None) -> set[Name]:
             for override in spec.temporary_threshold_overrides:
                 resources += override.threshold.resource_requests
             resources += [name for window in options.windows for name in window.limits]
+        case Tenant(step=step):
+            rated = {rate.resource for rate in step.rates} - {RATE}
+            labels, resources = [policy.label], [*step.limits, *rated]
+            names = {Name(RATED, EVERYWHERE, name) for name in rated}
         case ClusterQueue():
             labels, resources = [QUEUE_LABEL], [quota.name for _, quota in policy.quotas]
         case StoredSettings(spec=settings):
             labels = [settings.fair_by, *settings.require_labels]
+            resources = list(filter(None, {settings.fair_usage} - {"time"}))
             names = {Name(REQUIRED, EVERYWHERE, key) for key in settings.require_labels}
         case Resource() if rule := policy.rule():
             resources, names = [*rule.get("sizes", ())], {Name(QUEUE, EVERYWHERE, rule["queue"])}

@@ -12,6 +12,7 @@ from distq.limits.selectors import Signature, buckets_for, buckets_of, namespace
 from distq.model.quantity import Amounts
 from distq.model.schedule import Schedule, Step
 from distq.model.selector import Selector
+from distq.model.tenant import Tenant, tenant_key
 from distq.model.throttle import NAME_LABEL, Namespace, Options, Throttle
 from distq.model.workload import Workload
 
@@ -41,7 +42,10 @@ class Throttles:
         self.by_key: dict[str, Throttle] = {}
         self.with_options: set[str] = set()
         self.rated: set[str] = set()
-        """The throttles that have a rate, at any time."""
+        """The throttles and the tenants that have a rate, at any time."""
+        self.tenants: dict[str, Tenant] = {}
+        self.by_label: dict[str, set[str]] = {}
+        """The throttles with ``per``, by that label."""
         self.fair_by: dict[str, str] = {}
         """The throttles under which the values of a label take turns, with that label."""
         self.unknown_namespaces: set[str] = set()
@@ -61,6 +65,26 @@ class Throttles:
         if throttle is not None:
             self._add(key, throttle)
 
+    def put_tenant(self, key: str, tenant: Tenant | None) -> None:
+        self.tenants.pop(key, None)
+        self.rated.discard(key)
+        if tenant is not None:
+            self.tenants[key] = tenant
+            self.rated.update([key] if tenant.step.rates else ())
+
+    def tenant_key_of(self, account: str) -> str | None:
+        """That of the Tenant that could give an account limits of its own."""
+        throttle, value = self.by_key.get(owner_of(account)), value_of(account)
+        label = throttle.options.per if throttle else None
+        return None if label is None or value is None else tenant_key(label, value)
+
+    def tenant_in(self, account: str) -> Tenant | None:
+        tenant = self.tenants.get(self.tenant_key_of(account) or "") if self.tenants else None
+        return tenant if tenant and tenant.applies_to(owner_of(account)) else None
+
+    def is_pause(self, account: str) -> bool:
+        return account in self.by_key and self.by_key[account].options.paused_since is not None
+
     def put_namespace(self, name: str, namespace: Namespace | None) -> None:
         if namespace is None:
             self._namespaces.pop(name, None)
@@ -76,7 +100,7 @@ class Throttles:
             if key not in self.by_key:
                 return _UNLIMITED
             known = self._schedules[key] = self.by_key[key].schedule(now)
-        return known
+        return tenant.over(known) if (tenant := self.tenant_in(account)) else known
 
     def limits(self, account: str, now: int) -> Amounts:
         return self.schedule(account, now).at(now).limits
@@ -151,6 +175,8 @@ class Throttles:
             self.rated.add(key)
         if options.shares:
             self._shared[key] = options
+        if options.per:
+            self.by_label.setdefault(options.per, set()).add(key)
         if options.fair_by:
             self.fair_by[key] = options.fair_by
         if options.problem:
@@ -163,6 +189,7 @@ class Throttles:
     def _remove(self, key: str, throttle: Throttle) -> None:
         self.with_options.discard(key)
         self.rated.discard(key)
+        self.by_label.get(throttle.options.per or "", set()).discard(key)
         for by_key in (self._schedules, self._terms, self._problems, self._shared, self.fair_by):
             by_key.pop(key, None)
         for bucket in buckets_of(throttle):

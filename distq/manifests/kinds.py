@@ -12,6 +12,7 @@ from distq.model.priority import PriorityClass
 from distq.model.resource import Resource, read_scalar
 from distq.model.settings import StoredSettings
 from distq.model.share import KINDS as SHARE_KINDS
+from distq.model.tenant import Tenant
 from distq.model.throttle import ClusterThrottle, Namespace, Throttle
 from distq.profiles import PROFILES
 
@@ -21,6 +22,7 @@ KINDS: tuple[type[Resource], ...] = (
     *(kind for profile in PROFILES for kind in profile.kinds),
     Throttle,
     ClusterThrottle,
+    Tenant,
     Namespace,
     PriorityClass,
     PodGroup,

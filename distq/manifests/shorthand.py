@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
+from urllib.parse import quote
 
 import msgspec
 
@@ -77,6 +78,9 @@ def throttle(
     windows: Sequence[Mapping[str, Any]] = (),
     share_by: str | None = None,
     shares: Mapping[LabelValue, float] | None = None,
+    max_waiting: int | None = None,
+    ordered: bool = False,
+    on_failure: Literal["continue", "hold"] = "continue",
 ) -> dict[str, Any]:
     """A Throttle: the work with these labels may hold ``requests`` in all, and number ``count``.
 
@@ -86,7 +90,14 @@ def throttle(
     list. ``shares`` guarantees a fraction of the rates to each value of the label ``share_by``.
     Each of ``windows`` replaces some limits at times: it is a dict of "days", "from", "to" and
     "timeZone", and of "requests", "count", "rate" or "rates".
+
+    With ``max_waiting``, one more task than that raises BacklogFull. With ``ordered``, its tasks
+    run one at a time in order of arrival, and ``on_failure`` says whether they go on after one that
+    has failed for good.
     """
+    if not isinstance(ordered, bool) or (on_failure != "continue" and not ordered):
+        raise InputError("throttle: ordered is True or False, and on_failure goes with True")
+    count = 1 if ordered and count is None else count
     counts = None if count is None else {"pod": count}
     pods = encode_selector(selector)
     spec = {
@@ -96,6 +107,8 @@ def throttle(
     }
     kind = "ClusterThrottle" if namespace is None else "Throttle"
     options = {"distq/per": per, "distq/rate": starts_text(rate), "distq/share-by": share_by}
+    options["distq/max-waiting"] = None if max_waiting is None else str(max_waiting)
+    options["distq/ordered"] = on_failure if ordered else None
     try:
         options["distq/rates"] = rates_text(rates) if rates else None
         options["distq/shares"] = msgspec.json.encode(shares).decode() if shares else None
@@ -107,6 +120,34 @@ def throttle(
     annotations = {name: value for name, value in options.items() if value is not None}
     metadata = {"name": name, "namespace": namespace, "annotations": annotations or None}
     return _checked(f"{Throttle.group}/v1alpha1", kind, metadata, spec)
+
+
+def tenant(
+    label: str,
+    value: LabelValue,
+    *,
+    count: int | None = None,
+    requests: Mapping[str, str | float] | None = None,
+    rate: str | Sequence[str] | None = None,
+    rates: Mapping[str, str | Sequence[str]] | None = None,
+    max_waiting: int | None = None,
+    weight: int = 1,
+    throttle: str | None = None,
+) -> dict[str, Any]:
+    """A Tenant: the limits of the work whose ``label`` has this ``value``, such as one customer's.
+
+    They replace those that they name, in each throttle with ``per=label`` or only in the one called
+    ``throttle``. Where tenants take turns, it has ``weight`` turns for another's one.
+    """
+    try:
+        ((key, name),) = (
+            (quote(k, safe=""), quote(v, safe="")) for k, v in as_text({label: value}).items()
+        )
+    except (TypeError, UnicodeError) as error:
+        raise InputError(f"tenant: its label and its value must be text: {error}") from None
+    spec = {"count": count, "requests": requests, "rate": rate, "rates": rates}
+    spec |= {"maxWaiting": max_waiting, "weight": weight, "throttle": throttle}
+    return _checked("distq/v1", "Tenant", {"name": name, "namespace": key}, spec)
 
 
 def share(

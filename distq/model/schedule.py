@@ -37,6 +37,16 @@ class Schedule(NamedTuple):
         return bisect_right(self.steps, now, 1, key=attrgetter("start"))
 
 
+def laid_over(start: int, layers: Sequence[Step]) -> Step:
+    """The first layer to name a limit wins, and likewise for the rates of each resource."""
+    limits = {name: limit for layer in reversed(layers) for name, limit in layer.limits.items()}
+    rates: list[Rate] = []
+    for layer in layers:
+        named = {rate.resource for rate in rates}
+        rates += [rate for rate in layer.rates if rate.resource not in named]
+    return Step(start, limits, tuple(sorted(rates)))
+
+
 def strictest(start: int, steps: Sequence[Step]) -> Step:
     """A step that admits nothing which any of these would refuse."""
     limits: Amounts = {}

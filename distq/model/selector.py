@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
 from functools import lru_cache
@@ -38,6 +39,17 @@ class Requirement(Shape, frozen=True):
         found = labels.get(self.key) in self.values if self.values else self.key in labels
         return found == (self.operator in ("In", "Exists"))
 
+    def text(self) -> str:
+        key, *values = (
+            word if is_label_key(word) else json.dumps(word, ensure_ascii=False)
+            for word in (self.key, *self.values)
+        )
+        if not values:
+            return key if self.operator == "Exists" else f"!{key}"
+        if len(values) == 1:
+            return f"{key}{'=' if self.operator == 'In' else '!='}{values[0]}"
+        return f"{key} {self.operator.lower()} ({', '.join(values)})"
+
 
 class Selector(Shape, frozen=True):
     """Everything in it must hold, so an empty one matches all. Ask ``problem`` first."""
@@ -56,6 +68,11 @@ class Selector(Shape, frozen=True):
             ):
                 return problem
         return None
+
+    def text(self) -> str:
+        """As kubectl takes it, with double quotes where they are needed."""
+        parts = [Requirement(key, "In", (value,)) for key, value in self.match_labels.items()]
+        return ",".join(each.text() for each in (*parts, *self.match_expressions))
 
     def label_keys(self) -> list[str]:
         return [*self.match_labels, *[requirement.key for requirement in self.match_expressions]]

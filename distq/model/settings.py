@@ -41,6 +41,8 @@ class Settings:
     """A job that lacks one of these labels, or has it with an empty value, is refused."""
     fair_by: str | None = None
     """A label whose values take turns for freed room. The namespace stands in if it is missing."""
+    fair_usage: str | None = None
+    """With "time" or a resource, the tenant that has lately used least of that goes first."""
     fair_sharing: bool = False
     """Whether a cohort's spare quota goes to the queue with the lowest dominant share."""
     min_run_time: Duration = 0
@@ -74,6 +76,7 @@ class SettingsSpec(Shape, frozen=True, forbid_unknown_fields=True):
     require_throttle: bool = False
     require_labels: tuple[Annotated[str, Meta(min_length=1)], ...] = ()
     fair_by: str | None = None
+    fair_usage: Annotated[str, Meta(pattern=r"^[\w./-]{1,253}\Z")] | None = None
     fair_sharing: bool = False
     min_run_time: Seconds = field(default=0, name="minRunTimeSeconds")
     karmada_features: tuple[KarmadaFeature, ...] = ()

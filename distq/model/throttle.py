@@ -11,13 +11,14 @@ from msgspec.structs import astuple, replace
 from distq.model.quantity import PODS, UNIT, Amounts, Quantity, amounts_of
 from distq.model.rate import RATE, Rate, parse_rates, parse_shares, parse_starts
 from distq.model.resource import Count, Policy, Shape
-from distq.model.schedule import Schedule, Step, strictest
+from distq.model.schedule import Schedule, Step, laid_over, strictest
 from distq.model.selector import Selector, TextSelector, parse_label_key
 from distq.model.times import parse_time
 from distq.model.windows import Window, parse_windows
 
 NAME_LABEL = "kubernetes.io/metadata.name"
 LABEL_SYNTAX = "distq/label-syntax"
+PAUSE_PREFIX, PAUSED_SINCE = "distq-pause-", "distq/paused-since"
 _WINDOWS_AHEAD = 8 * 86_400_000
 
 
@@ -79,6 +80,10 @@ class Options(NamedTuple):
     units: tuple[Rate, ...] = ()
     share_by: str | None = None
     shares: dict[str, float] = {}
+    max_waiting: int | None = None
+    ordered: str | None = None
+    """What follows a task that fails for good: "continue" or "hold"."""
+    paused_since: int | None = None
     problem: str | None = None
     """Set in place of the others if one cannot be read."""
 
@@ -99,6 +104,18 @@ class Options(NamedTuple):
         return self
 
 
+def _parse_cap(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and 1 <= int(text[:11]) < 2**31):
+        raise ValueError(f"{text!r:.60} is not a whole number from 1 up")
+    return int(text)
+
+
+def _parse_ordered(text: str) -> str:
+    if text not in ("continue", "hold"):
+        raise ValueError(f"say what follows a failure, which is continue or hold, not {text!r:.60}")
+    return text
+
+
 OPTIONS: dict[str, Callable[[str], Any]] = {
     "distq/per": parse_label_key,
     "distq/rate": parse_starts,
@@ -107,6 +124,9 @@ OPTIONS: dict[str, Callable[[str], Any]] = {
     "distq/rates": parse_rates,
     "distq/share-by": parse_label_key,
     "distq/shares": parse_shares,
+    "distq/max-waiting": _parse_cap,
+    "distq/ordered": _parse_ordered,
+    PAUSED_SINCE: parse_time,
 }
 """The annotations, in the order of the fields of ``Options``."""
 
@@ -127,6 +147,8 @@ class Throttle(Policy, frozen=True, dict=True, gc=True):
                     values[field] = parse(self.annotations[annotation])
             except ValueError as error:
                 return Options(problem=f"{annotation}: {error}")
+        if "ordered" in values and self.spec.threshold.limits().get(PODS, 2 * UNIT) > UNIT:
+            return Options(problem="distq/ordered runs one at a time, so the count must be 1")
         return Options(**values).checked()
 
     @property
@@ -147,7 +169,8 @@ class Throttle(Policy, frozen=True, dict=True, gc=True):
     def _selection(self) -> tuple[object, ...]:
         spec, options = self.spec, self.options
         asked = options.per, bool(options.rates), options.fair_by, options.problem
-        return self.terms, spec.throttler_name, options.share_by, set(options.shares), *asked
+        shared = options.share_by, set(options.shares)
+        return self.terms, spec.throttler_name, bool(options.ordered), *shared, *asked
 
     def schedule(self, now: int) -> Schedule:
         """With windows it is right for some days from ``now``, and then has the lowest limits."""
@@ -187,13 +210,9 @@ def _step(start: int, base: Step, windows: list[Window], overrides: list[Amounts
     """Active overrides replace the whole threshold, and windows only what they name. Among either,
     the first to name a limit wins.
     """
-    layers = overrides or [*(window.limits for window in windows), base.limits]
-    limits = {name: limit for layer in reversed(layers) for name, limit in layer.items()}
-    rates: list[Rate] = []
-    for own in (*(window.rates for window in windows), base.rates):
-        named = {rate.resource for rate in rates}
-        rates += [rate for rate in own if rate.resource not in named]
-    return Step(start, limits, tuple(sorted(rates)))
+    step = laid_over(start, [*(Step(0, w.limits, w.rates) for w in windows), base])
+    layers = [Step(0, limits) for limits in overrides]
+    return step._replace(limits=laid_over(start, layers).limits) if layers else step
 
 
 class ClusterThrottle(Throttle, frozen=True):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from distq.errors import DistqError, InputError, NeverFits, Throttled
-from distq.limits.accounts import owner_of, value_of
+from distq.errors import BacklogFull, DistqError, InputError, NeverFits, Throttled
+from distq.limits.accounts import in_words
 from distq.model.quantity import PODS
 
 _OBSTACLES = {
@@ -15,7 +15,7 @@ _OBSTACLES = {
     "backing-off": "{account} is backing off",
     "resuming": "{account} is resuming at an even pace after a back-off",
     "borrowing": "{account} has used its share of the rate, and has nothing to borrow yet",
-    "paused": "the partition is paused",
+    "paused": "such work is paused",
     "behind": "others are ahead of it",
     "share": "its share has not admitted it",
 }
@@ -31,6 +31,7 @@ _REFUSALS = {
         "the job that takes it holds room in {account} too, and cannot lend what it asks for, so "
         "it could wait for ever: give the job those requests, or the permit other labels"
     ),
+    "backlog_full": "as many wait for {account} as its max_waiting allows",
     "deleted": "it was deleted while it waited",
 }
 
@@ -47,11 +48,12 @@ def throttled(obstacle: dict[str, Any]) -> Throttled:
 def refused(reply: dict[str, Any]) -> DistqError:
     why = reply["refused"]
     kinds = {"too_large": NeverFits, "pool_too_small": NeverFits, "deleted": Throttled}
+    kinds["backlog_full"] = BacklogFull
     return kinds.get(why, InputError)(f"no permit: {_in_words(_REFUSALS[why], reply)}")
 
 
 def _in_words(template: str, fields: dict[str, Any]) -> str:
     account, resource = fields.get("account", ""), fields.get("resource", "")
-    if "Throttle/" in account and (value := value_of(account)) is not None:
-        account = f"{owner_of(account)} for {value}"
-    return template.format(account=account, resource="count" if resource == PODS else resource)
+    return template.format(
+        account=in_words(account), resource="count" if resource == PODS else resource
+    )

@@ -20,6 +20,7 @@ from urllib.parse import quote
 import msgspec
 import redis
 
+from distq import clock as clocks
 from distq import heartbeat
 from distq.clock import Clock, epoch_millis
 from distq.errors import FormatError
@@ -352,7 +353,8 @@ class Keyspace:
         return True
 
     def _envelope(self, request: Request) -> _Envelope:
-        now = None if self.clock is None else epoch_millis(self.clock.now())
+        clock = self.clock or (clocks.for_partitions if self.family == "partition" else None)
+        now = None if clock is None else epoch_millis(clock.now())
         knows_limits = self._known.has_limits if self.family == "partition" else None
         return _Envelope(request, FORMAT, now, self.migrating, knows_limits=knows_limits)
 

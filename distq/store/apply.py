@@ -88,6 +88,13 @@ def write(
     raise DistqError(f"{next(iter(manifests))} keeps being changed by others: try again")
 
 
+def rehearse(space: Keyspace, manifests: Manifests) -> dict[str, str]:
+    """Return what a user's ``write`` would, and store nothing."""
+    stored = read_affected(space, manifests)
+    changes = diff(stored, as_a_user_may(stored, manifests))
+    return {change.key: change.result for change in changes if change.key in manifests}
+
+
 def edit(
     space: Keyspace, keys: Sequence[str], change: Callable[[str, dict[str, Any]], dict[str, Any]]
 ) -> list[str]:

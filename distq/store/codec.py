@@ -157,6 +157,7 @@ def _add_state_of_task(row: Row, workload: Workload, turn: bytes) -> None:
             since=place["since"],
             turn=int(float(turn or 0)),
             queue=next((queue_of(word) for word in words if word.startswith("Queue/")), ""),
+            is_behind="is_behind" in task,
             on_pool={word: demand for word in words if word.startswith("Pool/")},
         )
         row.allocation = Allocation(wait=wait)
@@ -216,9 +217,11 @@ def encode_account(account: Account) -> str:
         common["shares"] = {quote(team, safe=""): part for team, part in account.shares.items()}
     for step in account.schedule.steps:
         rates = common | {"limits": step.rates}
-        more = (
-            (account.type, rates) if account.schedule.meters else () if steps else (account.type,)
-        )
+        more: list[object] = [account.type, rates if account.schedule.meters else False]
+        if account.options and not steps:
+            more.append(account.options)
+        elif not account.schedule.meters:
+            more = [] if steps else [account.type]
         if step.start <= _LAST_MS:
             steps.append((step.start, encode_amounts(step.limits), *more))
     return msgspec.json.encode(steps).decode()

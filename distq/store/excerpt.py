@@ -15,12 +15,13 @@ from distq.cache.gangs import share_of
 from distq.framework.profile import Profile
 from distq.model.gang import PodGroup
 from distq.model.resource import Cluster, ObservedDecision, Resource
+from distq.model.tenant import tenant_key
 from distq.model.workload import Workload
 from distq.profiles import PROFILES
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import Blob
 from distq.store.codec import Row, decode_allocation, decode_decision, known_kind
-from distq.store.fetch import add_meters, fetch_all_policies, fetch_rows, snapshot_of
+from distq.store.fetch import add_meters, fetch_policies_but_tenants, fetch_rows, snapshot_of
 from distq.store.requests import Find, ListPreemptors, ReadWaitQueue
 from distq.store.search import keys_of, read_totals, search, wait_queue_lengths
 from distq.waiting.nominations import HOLDERS_LOOKED_AT, has_long_waiters
@@ -33,7 +34,7 @@ _MOST_SOUGHT = 32  # Beyond this many texts, it is quicker to take every value t
 
 class Excerpt:
     def __init__(self, space: Keyspace) -> None:
-        stored = fetch_all_policies(space)
+        stored = fetch_policies_but_tenants(space)
         self.space, self.now, self.snapshot = space, stored.now, snapshot_of(stored)
         self.snapshot.shadow, self.snapshot.paused = stored.shadow, stored.paused
         self.counted = stored.counted
@@ -54,6 +55,9 @@ class Excerpt:
             self.snapshot.put(row.key, row.undecodable() or row.resource, self.now)
             self.snapshot.set_decision(row.key, row.decision)
             self.snapshot.ledger.set(row.key, row.allocation)
+        workloads = list(filter(None, map(self.snapshot.workloads.get, wanted)))
+        for label in self.snapshot.throttles.by_label if workloads else ():
+            self.add(tenant_key(label, w.labels[label]) for w in workloads if label in w.labels)
 
     def add_clusters(self) -> None:
         self.add(
@@ -65,6 +69,10 @@ class Excerpt:
         if all_lengths:
             self._lengths = wait_queue_lengths(self.space)
         read_totals(self.space, self.snapshot)
+        if all_lengths and self.space.client.exists(self.space.key("tenants")):
+            ledger = self.snapshot.ledger
+            active = {*ledger.used, *ledger.meters.accounts, *self._lengths}
+            self.add(filter(None, map(self.snapshot.throttles.tenant_key_of, active)))
         for name, length in self._lengths.items():
             self.snapshot.ledger.waiters.lengths[name] = length
 

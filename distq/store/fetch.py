@@ -6,9 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from distq.cache.snapshot import Snapshot
+from distq.manifests.kinds import KINDS
 from distq.model.priority import PriorityClass
+from distq.model.resource import Policy
 from distq.model.settings import StoredSettings
 from distq.model.share import WorkloadPriorityClass
+from distq.model.tenant import Tenant
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
 from distq.store.codec import Row, decode_rows
@@ -47,6 +50,11 @@ def fetch_common(space: Keyspace) -> Stored:
 
 def fetch_all_policies(space: Keyspace) -> Stored:
     return _fetch_policies(space, [""])
+
+
+def fetch_policies_but_tenants(space: Keyspace) -> Stored:
+    kinds = (kind for kind in KINDS if issubclass(kind, Policy) and kind is not Tenant)
+    return _fetch_policies(space, sorted(f"{kind.key_kind()}/" for kind in kinds))
 
 
 def add_meters(space: Keyspace, snapshot: Snapshot, after: str | None) -> bool:

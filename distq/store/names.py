@@ -11,6 +11,8 @@ from functools import lru_cache
 from distq.errors import InputError
 from distq.limits.names import EVERYWHERE, POOLED, QUEUE, RATED, Name, Names, names_in
 from distq.model.spelling import is_slip
+from distq.model.tenant import Tenant
+from distq.model.throttle import Throttle
 from distq.model.workload import Workload
 from distq.redis.keyspace import Keyspace
 from distq.store.diff import Manifests
@@ -21,6 +23,8 @@ class Remembered:
     """What this process last read. A script that is given its version says if it is stale."""
 
     names: Names = field(default_factory=Names)
+    has_missed_worker: bool = False
+    """It has warned that no distq worker runs."""
 
     def learn(self, version: str, counts: str | bytes | None) -> Names:
         names = self.names = Names(map(Name.parse, json.loads(counts or "{}")), version)
@@ -56,7 +60,7 @@ def check_names(
         return
     counts = Counter[str](json.loads(space.client.hget(space.key("rules"), "names") or "{}"))
     before = set(map(Name.parse, counts))
-    fields = [f"names of {key}" for key in coming]
+    fields = [f"names of {key}" for key in manifests if key in coming or not manifests[key]]
     for replaced in space.client.hmget(space.key("rules"), fields) if fields else ():
         counts.subtract(json.loads(replaced or "[]"))
     after = set(map(Name.parse, +counts)).union(*coming.values())
@@ -76,6 +80,23 @@ def check_names(
     all_names = Names(after)
     for task in tasks:
         all_names.check(task, is_whole=not task.metadata.uid)
+
+
+def check_tenants(space: Keyspace, manifests: Manifests) -> None:
+    """Refuse a Tenant whose limits no throttle would take."""
+    objects = [each.resource for each in manifests.values() if each]
+    tenants = [each for each in objects if isinstance(each, Tenant) and each.has_limits]
+    for label in {tenant.label for tenant in tenants}:
+        stored = json.loads(space.client.hget(space.key("rules"), f"per {label}") or "{}")
+        keys = [key for key in stored if key not in manifests]
+        keys += [t.key for t in objects if isinstance(t, Throttle) and t.options.per == label]
+        for tenant in tenants:
+            if tenant.label == label and not any(map(tenant.applies_to, keys)):
+                named = f" called {tenant.spec.throttle!r}" if tenant.spec.throttle else ""
+                raise InputError(
+                    f"{tenant.key} would limit nothing, as no throttle{named} has per={label!r}: "
+                    "apply one first, or in the same call"
+                )
 
 
 def _check_limit(key: str, names: set[Name], known: dict[tuple[str, str], set[str]]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Container, Sequence
+from operator import attrgetter
 
 import msgspec
 
@@ -25,6 +26,7 @@ from distq.model.share import (
     LocalQueue,
     ResourceFlavor,
 )
+from distq.model.tenant import Tenant
 from distq.model.throttle import ClusterThrottle, Namespace, Throttle
 from distq.model.workload import Workload
 from distq.redis.request import Blob
@@ -203,6 +205,8 @@ def _configuration(
     write.serves_shares = issubclass(kind, KueuePolicy | StoredSettings)
     if rule := rule_of(new) or (new and new.rule()):
         write.rule = msgspec.json.encode(rule, order="sorted").decode()
+    if isinstance(new, Tenant):
+        write.override = msgspec.json.encode(new.override(), order="sorted").decode()
     if names := names_in(new):
         write.names = msgspec.json.encode(sorted(map(str, names))).decode()
     write.had_names = write.mends or bool(names_in(old))
@@ -239,7 +243,8 @@ def _bearing_on_tasks(change: Change, kind: type[Resource]) -> tuple[list[str] |
     )
     if (old.throttler_name, old.scheduler_names) != (new.throttler_name, new.scheduler_names):
         return [Throttle.kind, ClusterThrottle.kind], True
-    return None, (old.fair_by, old.require_throttle) != (new.fair_by, new.require_throttle)
+    routing = attrgetter("fair_by", "fair_usage", "require_throttle")
+    return None, routing(old) != routing(new)
 
 
 def _is_charged_as_observed(owner: str, snapshot: Snapshot, stored: Stored) -> bool:
@@ -286,6 +291,7 @@ def _encode_settings(settings: Settings) -> dict[str, str]:
         "keep_room_after": str(millis(settings.keep_room_after)),
         "throttler_name": settings.throttler_name,
         "fair_by": settings.fair_by or "",
+        "fair_usage": settings.fair_usage or "",
         "skips_replicas": "0" if settings.wait_for_replicas else "1",
         "status_lag": str(millis(settings.status_lag)),
     }

@@ -59,6 +59,8 @@ class WriteConfiguration(Operation):
     """The write may change what throttles select, so it raises the epoch."""
     rule: str | None = None
     """What the scripts that admit tasks need to know of it, as JSON."""
+    override: str | None = None
+    """For a Tenant: its limits and its weight, as JSON."""
     names: str | None = None
     """The labels, resources and queues that it names, as a JSON list."""
     had_names: bool = False

@@ -17,6 +17,7 @@ from distq.redis.request import Blob, chunks
 from distq.store.codec import decode_resource, queue_of
 from distq.store.requests import Find
 from distq.store.search import search
+from distq.text import some
 
 
 class End(NamedTuple):
@@ -150,6 +151,13 @@ def held_tenants(space: Keyspace) -> list[str]:
         priority, _, name = str_if_bytes(label).removeprefix("~").split(":")
         places.append((-int(priority), turn, unquote(name)))
     return list(dict.fromkeys(name for *_, name in sorted(places)))
+
+
+def stuck_warnings(space: Keyspace) -> list[str]:
+    """Of the tasks that have failed for good, and keep their places: see ``sequences.lua``."""
+    keys = sorted(map(str_if_bytes, space.client.hkeys(space.key("stuck"))))
+    cure = "so the ordered work behind waits for `distq requeue` or `distq delete`"
+    return [f"{some(keys)} failed for good, {cure}"] if keys else []
 
 
 def read_admitted(space: Keyspace) -> tuple[int, float]:

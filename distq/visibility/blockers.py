@@ -9,6 +9,7 @@ from typing import Any
 from distq.admission.checks import ThrottleCheck
 from distq.admission.messages import account_name, rate_allows_at
 from distq.admission.proposals import Proposal
+from distq.admission.states import BEHIND
 from distq.cache.gangs import GangState
 from distq.cache.snapshot import Snapshot
 from distq.framework.cycle import Ranking
@@ -49,7 +50,9 @@ def why_waiting(
     lacks_room = proposal.lacks_capacity or proposal.insufficient
     kept = {n.key: sorted(n.kept) for n in proposal.nominations if lacks_room}
     return {
-        "throttles": [_blocker(snapshot, check, now) for check in refusing],
+        "throttles": [
+            _blocker(snapshot, check, now) for check in refusing if state.reason != "Paused"
+        ],
         "filters": removed,
         "gang": gang and _gang(gang),
         "line": _position(snapshot, proposal, now, place),
@@ -135,6 +138,10 @@ def _wakes_on(
         return f"{gang.key} is created"
     if gang and gang.missing:
         return f"{gang.missing} more of its gang arrive, or minMember is lowered"
+    if state.reason == "Paused":
+        return "it is resumed"
+    if state.reason == BEHIND:
+        return "the work ahead of it ends, with all its retries"
     if state.reason != "Preempting" and (refusing := proposal.refusals):
         edges = filter(
             None, (snapshot.throttles.window_changes_at(c.account, now) for c in refusing)

@@ -32,7 +32,7 @@ class NotDue(NamedTuple):
 
     def explained(self, now: int) -> dict[str, Any]:
         due, jobs = self.task.due, self.wait.jobs
-        return without_cycle(self.task.key, self.decision(now)) | {
+        return without_cycle(self.task.key, self.decision(now), self.task.labels) | {
             "notDue": {
                 "until": None if due is None else format_time(due),
                 "jobs": [job._asdict() for job in jobs[:_JOBS_SHOWN]],

@@ -45,14 +45,9 @@ class Explanation:
         return f"<Explanation of {self._fields['key']}: {self._fields['state']}>"
 
 
-def explain(
-    objects: Objects, key: str, *, now: datetime | None = None, settings: Settings | None = None
+def explain_objects(
+    objects: Objects, key: str, now: datetime | None, settings: Settings | None
 ) -> Explanation:
-    """Run one cycle for the workload ``key``, with no Redis.
-
-    Of the other workloads, only those that already run or have a decision take up room.
-    The key of a Deployment, say, stands for its binding or its first Pod.
-    """
     snapshot, moment = Snapshot(), epoch_millis(now)
     derivation = Derivation(manifests := read_input(objects, settings), Earlier())
     remark_on(manifests, derivation)
@@ -94,7 +89,8 @@ def explained(
     states = States(snapshot, now, {})
     state, outcome, proposal, gang = dry_run(snapshot, key, now, states)
     wait = snapshot.ledger.allocation(key).wait
-    if wait and wait.queue and state.state == "scheduled" and not snapshot.paused:
+    lacks_worker = wait and wait.queue and state.state == "scheduled" and not snapshot.paused
+    if lacks_worker or (wait and wait.is_behind):
         state = states.of(key)
     is_held = outcome.destination is not None  # A job starts only when a worker releases it.
     if has_workers is not None and is_held and state.state == "scheduled":
@@ -120,7 +116,7 @@ def explained(
         "warnings": list(snapshot.profiles[workload.profile].ignored(workload)),
     }
     return {
-        **without_cycle(key, state),
+        **without_cycle(key, state, workload.labels),
         "waiting": waiting,
         "unscheduled": outcome.decision.unscheduled,
         **_steps(outcome),
@@ -130,12 +126,12 @@ def explained(
     } | {name: value for name, value in optional.items() if value}
 
 
-def without_cycle(key: str, state: Decision) -> dict[str, Any]:
+def without_cycle(key: str, state: Decision, labels: dict[str, str]) -> dict[str, Any]:
     """The fields that every explanation has."""
     return {
         "version": 1,
         "key": key,
-        **summary(state),
+        **summary(state, labels),
         "waiting": None,
         "unscheduled": 0,
         "candidates": [],

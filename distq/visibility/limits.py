@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from distq.admission.messages import pause_text
 from distq.cache.snapshot import Snapshot
 from distq.limits.accounts import is_per_value, owner_of, value_account, value_of
 from distq.limits.rate import RateLimit
@@ -77,6 +78,7 @@ def throttle_summaries(snapshot: Snapshot, now: int) -> dict[str, Fields]:
                     "used": format_amounts(snapshot.ledger.used.get(account, {})),
                     "waiting": snapshot.ledger.waiters.lengths[account],
                     **_rate(snapshot, account, now),
+                    **_own_limits(snapshot, account, now),
                 }
                 for account in accounts
             }
@@ -91,6 +93,12 @@ def throttle_summaries(snapshot: Snapshot, now: int) -> dict[str, Fields]:
                 for account in teams
             }
     return summaries
+
+
+def _own_limits(snapshot: Snapshot, account: str, now: int) -> Fields:
+    if snapshot.throttles.tenant_in(account) is None:
+        return {}
+    return {"threshold": format_amounts(snapshot.throttles.limits(account, now))}
 
 
 def most_used(snapshot: Snapshot, accounts: list[str]) -> Amounts:
@@ -110,6 +118,13 @@ def account_summary(snapshot: Snapshot, account: str, now: int) -> Fields:
     if (throttle := snapshot.throttles.by_key.get(owner_of(account))) is None:
         return summary
     options = throttle.options
+    if snapshot.throttles.is_pause(account):
+        summary["pause"] = pause_text(snapshot, account)
+    tenant = snapshot.throttles.tenant_in(account)
+    own = {"maxWaiting": (tenant and tenant.spec.max_waiting) or options.max_waiting}
+    summary |= {
+        name: value for name, value in (own | {"ordered": options.ordered}).items() if value
+    }
     if options.per is not None:
         value = value_of(account)
         summary |= {"per": options.per} | ({} if value is None else {"value": value})

@@ -99,7 +99,8 @@ def list_objects(
     manifests = task_manifests(space, [key for key in deferred if key not in bodies])
     if manifests:
         listed += (
-            Listed(k, body, [], summary(deferred[k].decision(now))) for k, body in manifests.items()
+            Listed(k, body, [], summary(deferred[k].decision(now), deferred[k].task.labels))
+            for k, body in manifests.items()
         )
         listed.sort(key=lambda found: found.key)
     if name is not None and not listed:
@@ -145,7 +146,7 @@ def _fields(snapshot: Snapshot, states: States, key: str, now: int) -> Object:
     if key in snapshot.throttles.by_key:
         return account_summary(snapshot, key, now)
     counted = key in snapshot.workloads and snapshot.workloads[key].counts(snapshot.settings)
-    return summary(states.of(key)) if counted else {}
+    return summary(states.of(key), snapshot.workloads[key].labels) if counted else {}
 
 
 def _key(body: Object) -> str:

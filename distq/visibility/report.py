@@ -48,20 +48,24 @@ def make_report(
     stale: Mapping[str, tuple[int | None, str]],
     of_bridges: Sequence[str],
     query: Query,
-    not_due: Mapping[str, Decision],
+    not_due: Mapping[str, tuple[Decision, dict[str, str]]],
 ) -> Report:
     """``stale`` has since when and why, for each kind. ``of_bridges`` are further warnings.
 
-    ``not_due`` has the tasks that the snapshot lacks, and that pass all but the filters on states.
+    ``not_due`` has the state and the labels of the tasks that the snapshot lacks, and that pass
+    all but the filters on states.
     """
     states = States(snapshot, now, failures)
     tried = would_decide(snapshot, now) if snapshot.shadow else {}
     workloads, exact, shown = {}, query.states(), query.states(as_shown=True)
     keys = query.keys_among(snapshot, listed_keys(snapshot))
-    listed = ((key, tried.get(key) or listed_state(snapshot, states, key)) for key in keys)
-    for key, state in chain(not_due.items(), listed):
+    listed = (
+        (key, (tried.get(key) or listed_state(snapshot, states, key), _labels(snapshot, key)))
+        for key in keys
+    )
+    for key, (state, labels) in chain(not_due.items(), listed):
         if state.state in exact and shown_state(key, state.state, state.reason) in shown:
-            workloads[key] = summary(state)
+            workloads[key] = summary(state, labels)
     throttles = throttle_summaries(snapshot, now)
     if query.namespace:  # Other namespaces cannot bear on these workloads.
         own = "ClusterThrottle/", f"Throttle/{query.namespace}/"
@@ -92,6 +96,10 @@ def make_report(
     return Report(fields)
 
 
+def _labels(snapshot: Snapshot, key: str) -> dict[str, str]:
+    return snapshot.workloads[key].labels if key in snapshot.workloads else {}
+
+
 def is_listed(snapshot: Snapshot, key: str) -> bool:
     if (row := snapshot.undecodable.get(key)) is not None:
         return row.is_a(Workload)
@@ -117,11 +125,12 @@ def _ignored(snapshot: Snapshot) -> Iterator[str]:
     return (f"{some_of(sorted(some))}: {warning}" for warning, some in sorted(keys.items()))
 
 
-def summary(decision: Decision) -> dict[str, Any]:
+def summary(decision: Decision, labels: dict[str, str]) -> dict[str, Any]:
     return {
         "state": decision.state,
         "clusters": decision.shown_clusters,
         "replicas": dict(decision.replicas),
         "reason": decision.reason,
         "message": decision.message,
+        "labels": labels,
     }

@@ -6,7 +6,7 @@ import msgspec
 
 from distq.bridges.registry import BRIDGES
 from distq.errors import InputError
-from distq.manifests.shorthand import encode_selector
+from distq.manifests.shorthand import Selecting, encode_selector
 from distq.model.selector import Selector
 from distq.model.workload import Workload
 from distq.redis.keyspace import Keyspace
@@ -14,9 +14,15 @@ from distq.store.informer import Informer
 from distq.tasks.reading import DeferredTask, deferred_tasks
 
 
+def some_selector(selecting: Selecting) -> Selector:
+    if not (selecting.strip() if isinstance(selecting, str) else selecting):
+        raise InputError("an empty selector would select everything: name a label")
+    return msgspec.convert(encode_selector(selecting), Selector)
+
+
 def selected_keys(
     space: Keyspace,
-    selecting: str | None,
+    selecting: Selecting,
     namespace: str | None,
     *,
     among: type[Workload] | None,
@@ -27,9 +33,7 @@ def selected_keys(
     """
     if selecting is None:
         return []
-    if not selecting.strip():
-        raise InputError("an empty selector would select everything: name a label")
-    selector = msgspec.convert(encode_selector(selecting), Selector)
+    selector = some_selector(selecting)
     workloads: list[Workload | DeferredTask]
     if among is None:
         workloads = [workload for bridge in BRIDGES for workload in bridge.failed(space)]

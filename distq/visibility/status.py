@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from datetime import datetime
+
 from distq.admission.states import UNDELIVERED, Failures
 from distq.bridges.registry import BRIDGES, delivery_queues, open_partition, read_health
-from distq.errors import NotFound
+from distq.errors import InputError, NotFound
 from distq.manifests.kinds import checked_key
+from distq.manifests.parsing import Objects
+from distq.manifests.shorthand import Selecting
+from distq.model.settings import Settings
 from distq.queue.admin import read_reasons
 from distq.redis.keyspace import Client, Keyspace
 from distq.sources.reading import key_among, source_keys
@@ -16,14 +21,39 @@ from distq.store.partition import DEFAULT_PARTITION
 from distq.store.sources import StoredSources
 from distq.tasks.reading import deferred_tasks
 from distq.visibility.deferred import NotDue, never_due, with_waits
-from distq.visibility.explanation import Explanation, explain_in, explained
+from distq.visibility.explanation import Explanation, explain_in, explain_objects, explained
 from distq.visibility.query import Query
 from distq.visibility.report import Report, make_report
+from distq.visibility.selection import some_selector
 
 
-def status(client: Client, *, partition: str = DEFAULT_PARTITION) -> Report:
-    """The state of every workload and throttle, with the jobs that are not due."""
-    return report_on(Informer(open_partition(client, partition)))
+def status(
+    client: Client, *, selector: Selecting = None, partition: str = DEFAULT_PARTITION
+) -> Report:
+    """The state of every throttle and workload, or of the workloads that ``selector`` selects."""
+    query = Query(label_selector="" if selector is None else some_selector(selector).text())
+    return report_on(Informer(open_partition(client, partition)), query)
+
+
+def explain(
+    objects: Objects | Client,
+    key: str,
+    *,
+    now: datetime | None = None,
+    settings: Settings | None = None,
+    partition: str = DEFAULT_PARTITION,
+) -> Explanation:
+    """Run one cycle for the workload ``key``, and change nothing.
+
+    ``objects`` is a Redis client, or else manifests, which need no Redis. Among those, only the
+    workloads that already run or have a decision take up room, and ``now`` and ``settings`` apply.
+    The key of a Deployment, say, stands for its binding or its first Pod.
+    """
+    if not isinstance(objects, Client):
+        return explain_objects(objects, key, now, settings)
+    if now or settings:
+        raise InputError("now and settings go with manifests, and not with a client")
+    return explain_stored(open_partition(objects, partition), key)
 
 
 def report_on(informer: Informer, query: Query | None = None) -> Report:
@@ -34,7 +64,7 @@ def report_on(informer: Informer, query: Query | None = None) -> Report:
     _read(informer)
     snapshot, now = informer.snapshot, informer.now
     deferred = {key: each for key, each in deferred.items() if key not in snapshot.workloads}
-    states = {key: each.decision(now) for key, each in deferred.items()}
+    states = {key: (each.decision(now), each.task.labels) for key, each in deferred.items()}
     stale, warnings = read_health(space)
     warnings += never_due(deferred)
     return make_report(snapshot, now, read_failures(space), stale, warnings, query, states)

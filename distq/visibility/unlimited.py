@@ -22,7 +22,10 @@ def missed_by_limits(snapshot: Snapshot, workloads: Iterable[Workload]) -> dict[
     none.
     """
     throttler = snapshot.settings.throttler_name
-    own = [t for t in snapshot.throttles.by_key.values() if t.spec.throttler_name == throttler]
+    limits = (
+        t for key, t in snapshot.throttles.by_key.items() if not snapshot.throttles.is_pause(key)
+    )
+    own = [t for t in limits if t.spec.throttler_name == throttler]
     shared = {q.name for share in snapshot.shares.by_key.values() for _, q in share.queue.quotas}
     anywhere, tenants = Throttles(), {t.options.per for t in own if t.options.per}
     for throttle in own:
@@ -48,7 +51,8 @@ def missed_by_limits(snapshot: Snapshot, workloads: Iterable[Workload]) -> dict[
 
 
 def _accounts(snapshot: Snapshot, workload: Workload) -> list[str]:
-    return snapshot.throttles.selecting(workload, snapshot.settings.throttler_name).accounts
+    selection = snapshot.throttles.selecting(workload, snapshot.settings.throttler_name)
+    return [account for account in selection.accounts if not snapshot.throttles.is_pause(account)]
 
 
 def _with(workload: Workload, label: str) -> Workload:

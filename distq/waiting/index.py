@@ -64,6 +64,8 @@ class WaitIndex(Observer):
         self.aside: dict[str, Aside] = {}
         self.nominations: dict[Hashable, Any] = {}
         """The cache of ``nominations.py``, which any change empties."""
+        self.turns_used: dict[Hashable, int] = {}
+        """Of those that each tenant's weight gives it in a row. Each worker counts its own."""
         self._snapshot, self._waits = snapshot, snapshot.ledger.waiters.waits
         self._tree = WaitTree(self.watches)
         self._stale = set(self._waits)

@@ -6,6 +6,7 @@ from distq.cache.gangs import arrival_of
 from distq.cache.snapshot import Snapshot
 from distq.limits.accounts import owner_of
 from distq.limits.ledger import Wait
+from distq.model.tenant import tenant_key
 
 PRIORITY_WIDTH = 10
 """A rank is text that sorts best first: this many digits for the priority, then the arrival."""
@@ -39,8 +40,18 @@ def order_of(rank: str, key: str) -> str:
 
 def tenant_of(snapshot: Snapshot, key: str) -> str | None:
     """Whose turns a workload or gang takes, or None if it is simply served by age."""
-    if not snapshot.has_turns:
-        return None
+    found = _tenant_label(snapshot, key) if snapshot.has_turns else None
+    return found and found[1]
+
+
+def weight_of(snapshot: Snapshot, key: str) -> int:
+    tenants = snapshot.throttles.tenants
+    found = _tenant_label(snapshot, key) if tenants else None
+    tenant = tenants.get(tenant_key(*found)) if found else None
+    return tenant.spec.weight if tenant else 1
+
+
+def _tenant_label(snapshot: Snapshot, key: str) -> tuple[str, str] | None:
     label, by_throttle = snapshot.settings.fair_by, snapshot.throttles.fair_by
     workload = snapshot.workloads.get(min(snapshot.members.get(key, ()), default=key))
     if workload is None:
@@ -49,4 +60,4 @@ def tenant_of(snapshot: Snapshot, key: str) -> str | None:
         selection = snapshot.throttles.selecting(workload, snapshot.settings.throttler_name)
         keys = map(owner_of, selection.accounts)
         label = next((by_throttle[key] for key in keys if key in by_throttle), label)
-    return None if label is None else workload.labels.get(label, workload.namespace)
+    return None if label is None else (label, workload.labels.get(label, workload.namespace))

@@ -19,8 +19,18 @@ from distq.waiting.availability import Availability, nothing_fits
 from distq.waiting.clusters import capacity_of
 from distq.waiting.index import wait_index, wait_tree
 from distq.waiting.min_tree import LAST, Test
-from distq.waiting.ranks import PRIORITY_WIDTH, order_of, tenant_of
+from distq.waiting.ranks import PRIORITY_WIDTH, order_of, tenant_of, weight_of
 from distq.waiting.tree import Clusters, Constraint, Node, Search, Tenant, Waiter, WaitTree
+
+
+def ends_turn(snapshot: Snapshot, served: Waiter) -> bool:
+    """Count that a waiter is served. Returns whether its tenant now goes to the back."""
+    if (turns := served.leaf.turns) is None:
+        return False
+    counts = wait_index(snapshot).turns_used
+    if used := (counts.pop(turns.tenant, 0) + 1) % weight_of(snapshot, served.key):
+        counts[turns.tenant] = used
+    return not used
 
 
 def turn_recorders(
@@ -78,7 +88,7 @@ def alternating(snapshot: Snapshot, priorities: dict[str, int]) -> list[str]:
     earlier, rounds = Counter[tuple[int, str | None]](), {}
     for key, priority in priorities.items():
         tenant = priority, tenant_of(snapshot, key)
-        rounds[key] = -priority, earlier[tenant]
+        rounds[key] = -priority, earlier[tenant] // weight_of(snapshot, key)
         earlier[tenant] += 1
     return sorted(rounds, key=rounds.__getitem__)
 

@@ -29,7 +29,8 @@ def test_a_page_that_is_made_from_the_code_is_current_and_describes_everything(n
 
 
 def test_every_public_name_is_described():
-    assert sorted(re.findall(r"### (\w+)", page("reference/python.md"))) == sorted(distq.__all__)
+    public = [*distq.__all__, *(f"testing.{name}" for name in distq.testing.__all__)]
+    assert sorted(re.findall(r"### (\S+)", page("reference/python.md"))) == sorted(public)
 
 
 def test_every_setting_is_listed_with_its_three_names_and_its_default():

@@ -8,7 +8,6 @@ from unittest import mock
 
 import pytest
 import redis
-import rq
 from local_redis import Server, free_port
 
 import distq
@@ -234,6 +233,6 @@ def test_a_failed_job_is_not_evictable_unless_it_says_so(stack, failure_ttl, exp
     server = stack.enter_context(Server("--maxmemory-policy", "volatile-lru", "--maxmemory", "1gb"))
     queue = distq.Queue("q", server.client)
     job = queue.enqueue("math.sqrt", -1, failure_ttl=failure_ttl)
-    rq.SimpleWorker([queue], connection=server.client).work(burst=True)
+    distq.testing.drain(server.client)
     assert queue.failed_job_registry.get_job_ids() == [job.id]
     assert (server.client.ttl(job.key) > 0) == expires

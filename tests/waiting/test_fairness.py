@@ -136,7 +136,8 @@ def test_a_new_placement_goes_ahead_of_a_bulk_edit_that_moves_nothing(real, cloc
     }
     assert scheduler["new"]["clusters"] == ["c", "d"]
     scheduler.settle()
-    assert before.items() <= scheduler.report()["workloads"].items()
+    after = scheduler.report()["workloads"]
+    assert all(each | {"labels": edit.get("labels", {})} == after[k] for k, each in before.items())
 
 
 def test_draining_ten_thousand_through_ten_takes_two_cycles_each(real, clock):

@@ -138,7 +138,8 @@ class Reflector:
     def _stored_keys(self, prefix: str = "") -> list[str]:
         with self._informer.lock:
             self._informer.sync()
-            return [key for key in self._informer.versions if key.startswith(prefix)]
+            keys = (key for key in self._informer.versions if key.startswith(prefix))
+            return [key for key in keys if not self._informer.snapshot.throttles.is_pause(key)]
 
     def _store(self, updates: Iterable[Update]) -> None:
         latest: dict[str, Changed | None] = {}

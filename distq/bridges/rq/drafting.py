@@ -17,6 +17,7 @@ from distq.bridges.rq.job import HeldJob
 from distq.bridges.rq.labelling import inherited
 from distq.bridges.rq.names import HELD_ORIGIN
 from distq.bridges.rq.traces import add_trace
+from distq.clock import Duration, millis, positive_millis
 from distq.errors import InputError
 from distq.manifests.parsing import parse_document
 from distq.manifests.shorthand import Selecting, encode_selector
@@ -29,8 +30,18 @@ Function = Callable[..., Any] | str
 
 OWN_OPTIONS = (
     *("requests", "labels", "namespace", "priority"),
-    *("pool_selector", "tolerations", "gang", "at", "share", "preemptible"),
+    *(
+        "pool_selector",
+        "tolerations",
+        "gang",
+        "at",
+        "share",
+        "preemptible",
+        "debounce",
+        "max_delay",
+    ),
 )
+_DEBOUNCES_AT_MOST = 10
 _CALLBACKS = ("on_success", "on_failure", "on_stopped")
 _PASSED_ON = (
     *("result_ttl", "ttl", "failure_ttl", "description", "meta"),
@@ -53,6 +64,8 @@ class Submission:
     at: datetime | timedelta | None = None
     concurrency: int | None = None
     """That of its ``RateLimit``."""
+    max_delay: int | None = None
+    """In milliseconds. It is set if the job is debounced by ``at``."""
     serializer: str | None = None
     is_named: bool = False
     unique: bool = False
@@ -110,6 +123,8 @@ def describe(
     at: datetime | timedelta | None = None,
     share: str | None = None,
     preemptible: bool = False,
+    debounce: Duration | None = None,
+    max_delay: Duration | None = None,
 ) -> Submission:
     """Check distq's own options for one of RQ's jobs."""
     is_list = isinstance(tolerations, Iterable) and not isinstance(tolerations, str | Mapping)
@@ -121,6 +136,11 @@ def describe(
         raise InputError(f"{caller}: depends_on takes jobs or their ids")
     if gang is not None and job.repeats_left:
         raise InputError(f"{caller}: a gang's members cannot repeat, as each would do so alone")
+    longest = None
+    if debounce is not None or max_delay is not None:
+        if at is not None or gang is not None:
+            raise InputError(f"{caller}: debounce does not go with a time or a gang")
+        at, longest = _debouncing(caller, debounce, max_delay)
     if share is not None:
         if not (isinstance(share, str) and share):
             raise InputError(f"{caller}: share must be the name of one, not {share!r:.60}")
@@ -146,7 +166,20 @@ def describe(
     (manifest,) = parse_document(body, caller, "the job")
     assert isinstance(manifest.resource, api.Job)
     limit = concurrency if concurrency > 0 else None
-    return Submission(job, manifest.resource, at, limit, serializer_name(job))
+    return Submission(job, manifest.resource, at, limit, longest, serializer_name(job))
+
+
+def _debouncing(caller: str, debounce: Any, max_delay: Any) -> tuple[timedelta, int]:
+    try:
+        quiet = positive_millis(debounce, "debounce")
+        longest = (
+            _DEBOUNCES_AT_MOST * quiet if max_delay is None else millis(max_delay, "max_delay")
+        )
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{caller}: {error}") from None
+    if longest < quiet:
+        raise InputError(f"{caller}: max_delay cannot be shorter than debounce")
+    return timedelta(milliseconds=quiet), longest
 
 
 def rate_limit_label(concurrency: int) -> str:

@@ -23,6 +23,7 @@ from rq.exceptions import AbandonedJobError, NoSuchJobError
 from rq.job import Job, JobStatus
 from rq.utils import import_attribute
 
+from distq import clock
 from distq.errors import BackOff, DistqError, InputError
 
 log = logging.getLogger("distq")
@@ -240,7 +241,10 @@ def _prefix(job: Job) -> str:
 def _send(connection: Any, link: Link, request: dict[str, Any]) -> Any:
     """The link names the script, as importing and linking it would take longer than most jobs."""
     sha, key, entry, version = link["report"]
-    arguments = 1, key, entry, json.dumps({"request": request, "format": version})
+    envelope = {"request": request, "format": version}
+    if clock.for_partitions:
+        envelope["now"] = clock.epoch_millis(clock.for_partitions.now())
+    arguments = 1, key, entry, json.dumps(envelope)
     for start in (("FCALL", f"distq_{sha}_moves"), ("EVALSHA", sha)):
         with suppress(ResponseError):
             return json.loads(connection.execute_command(*start, *arguments)[0])

@@ -157,7 +157,9 @@ class Queue(rq.Queue):
             return super().schedule_job(job, datetime, pipeline, **_if_unique(unique))
         add_trace(job, self.name, "schedule_job", datetime)
         submission = self._submission(job, pipeline, unique=unique)
-        submission.at = datetime
+        if submission.max_delay and not submission.again:
+            raise InputError("enqueue: debounce does not go with a time or a gang")
+        submission.at, submission.max_delay = datetime, None
         return self._hold([submission], pipeline)[0]
 
     def _enqueue_job(
@@ -169,6 +171,7 @@ class Queue(rq.Queue):
         add_trace(job, self.name, "_enqueue_job")
         submission = self._submission(job, pipeline, at_front=at_front, unique=unique)
         submission.ignores_dependencies, submission.at, submission.changes = True, None, []
+        submission.max_delay = None
         return self._hold([submission], pipeline, self._space_of(job))[0]
 
     def run_sync(self, job: Job) -> Job:

@@ -32,6 +32,15 @@ class NewJob(Struct, omit_defaults=True):
     """It is the job that has this id already, so its options stay."""
     changes: list[str] = []
     """But these fields of its spec are laid over them."""
+    max_delay: int | None = None
+    """For a job that is debounced by ``after``: the longest that its first enqueue may wait."""
+
+
+class Booking(Struct):
+    """See ``tasks/lua/lib/backlogs.lua``."""
+
+    id: str
+    lasts: int
 
 
 class Submit(Request):
@@ -48,6 +57,9 @@ class Submit(Request):
     """Nobody reads the reply, so a job that is refused does not keep the others out."""
     names: str | None = None
     """The version of the partition's names that the jobs have passed, if it may be stale."""
+    booking: Booking | None = None
+    """A dry run books the jobs' places in their backlogs. Any other uses those, and checks none."""
+    cancels_booking: bool = False
 
 
 class Report(Request):

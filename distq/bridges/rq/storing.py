@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import logging
+import secrets
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from graphlib import CycleError, TopologicalSorter
@@ -18,10 +20,11 @@ from distq.bridges.rq.drafting import Submission, rate_limit_label
 from distq.bridges.rq.job import HeldJob
 from distq.bridges.rq.links import link_to, wrap_callbacks
 from distq.bridges.rq.names import HELD_ORIGIN, own_prefix, text
-from distq.bridges.rq.requests import NewJob, Submit
+from distq.bridges.rq.requests import Booking, NewJob, Submit
 from distq.bridges.rq.vetting import as_input_errors, vet_fields, vet_names, vet_values
 from distq.clock import epoch_millis
-from distq.errors import InputError
+from distq.errors import BacklogFull, InputError
+from distq.limits.accounts import in_words
 from distq.manifests.parsing import parse_objects
 from distq.manifests.shorthand import throttle
 from distq.redis.keyspace import Keyspace
@@ -31,8 +34,11 @@ from distq.store.fetch import fetch_common, snapshot_of
 from distq.store.names import remembered
 from distq.tasks.changing import TASKS_PER_CALL, catch_up, has_plugins
 
+log = logging.getLogger("distq")
+
 HAS_GATE = hasattr(Job, "has_rate_limit")
 
+_BOOKED_FOR_MS, _BOOKED_FOR_EACH_MS = 60_000, 10
 _DuplicateJobError = getattr(rq.exceptions, "DuplicateJobError", InputError)  # Not in an older RQ.
 _REFUSALS = {
     "unthrottled": "no throttle selects {key}, and this partition requires one",
@@ -57,12 +63,15 @@ def store(
         _check(space, request, pending, [])
         _add_rate_limits(space, lacking)
     if not is_one_step:  # What would raise must raise now.
+        lasts = _BOOKED_FOR_MS + _BOOKED_FOR_EACH_MS * len(new_jobs)
+        request.booking = Booking(secrets.token_hex(8), lasts)
         kept = _check(space, request, pending, new_jobs)
     if is_one_step:
         statuses = _vet_and_send(space, request, pending, new_jobs)
     elif pipeline is None:
         statuses = _send(space, request, new_jobs)
     else:
+        _cancel_booking(space, request, [new for new in new_jobs if new.key in kept])
         _send_in(pipeline, space, request, [new for new in new_jobs if new.key not in kept])
         statuses = ["kept" if s.workload.key in kept else _likely_status(s) for s in pending]
     jobs = {
@@ -77,6 +86,8 @@ def _firsts(submissions: Sequence[Submission]) -> dict[str, Submission]:
         first = firsts.setdefault(each.job.id, each)
         if first is not each and (each.unique or each.workload.key != first.workload.key):
             raise _refusal("duplicate" if each.unique else "elsewhere", each.workload.key)
+        if each.max_delay:
+            firsts[each.job.id] = each  # A debounced job has the latest arguments.
     return firsts
 
 
@@ -117,7 +128,7 @@ def _vet_and_send(
         return []
     reply = space.send(with_fields(request, jobs=new_jobs, names=names.version)).data
     if "names" not in reply:
-        return _statuses(reply, new_jobs)
+        return _statuses(space, reply, new_jobs)
     vet_names(space.client, memory.learn(reply["names"], reply["counts"]), pending)
     return _send(space, request, new_jobs)
 
@@ -126,27 +137,49 @@ def _check(
     space: Keyspace, request: Submit, pending: Sequence[Submission], new_jobs: list[NewJob]
 ) -> set[str]:
     """Raise if any job would be refused. Return the keys of those whose ids stay with others."""
-    required, version = space.client.hmget(space.key("meta"), ["require_throttle", "names"])
+    required, version, has_caps = space.client.hmget(
+        space.key("meta"), ["require_throttle", "names", "has_caps"]
+    )
     vet_names(space.client, names := remembered(space).refresh(space, text(version)), pending)
+    are_all_unsure = text(required) == "1" or has_caps
     unsure = [
         with_fields(new, fields=[])
         for new in new_jobs
-        if text(required) == "1" or new.is_named or names.has_rate(new.spec.get("requests", ()))
+        if are_all_unsure or new.is_named or names.has_rate(new.spec.get("requests", ()))
     ]
-    statuses = _send(space, with_fields(request, is_dry_run=True), unsure)
+    statuses: list[str] = []
+    try:
+        for chunk in chunks(unsure, TASKS_PER_CALL):
+            statuses += _send(space, with_fields(request, is_dry_run=True), list(chunk))
+    except (BacklogFull, InputError, _DuplicateJobError):
+        _cancel_booking(space, request, unsure[: len(statuses)])
+        raise
     return {new.key for new, status in zip(unsure, statuses, strict=True) if status == "kept"}
+
+
+def _cancel_booking(space: Keyspace, request: Submit, new_jobs: list[NewJob]) -> None:
+    bare = [with_fields(new, fields=[]) for new in new_jobs if request.booking]
+    _send(space, with_fields(request, is_dry_run=True, cancels_booking=True), bare)
 
 
 def _send(space: Keyspace, request: Submit, new_jobs: list[NewJob]) -> list[str]:
     statuses: list[str] = []
     for chunk in chunks(new_jobs, TASKS_PER_CALL):
-        statuses += _statuses(space.send(with_fields(request, jobs=chunk)).data, chunk)
+        statuses += _statuses(space, space.send(with_fields(request, jobs=chunk)).data, chunk)
     return statuses
 
 
-def _statuses(reply: dict[str, Any], new_jobs: Sequence[NewJob]) -> list[str]:
+def _statuses(space: Keyspace, reply: dict[str, Any], new_jobs: Sequence[NewJob]) -> list[str]:
     if "refused" in reply:
         raise _refusal(reply["refused"], new_jobs[reply["position"]].key)
+    if full := reply.get("full"):
+        account, most = in_words(full["account"]), full["max_waiting"]
+        raise BacklogFull(f"{account} lets {most:,} wait, and this would be more")
+    if reply.get("lacks_worker") and not (memory := remembered(space)).has_missed_worker:
+        memory.has_missed_worker = True
+        log.warning(
+            "a job in %r needs `distq worker` to start, and none has run lately", space.name
+        )
     return list(reply["statuses"])
 
 
@@ -175,6 +208,8 @@ def _likely_status(submission: Submission) -> str:
 def _new_job(space: Keyspace, submission: Submission) -> NewJob:
     job, workload, at = submission.job, submission.workload, submission.at
     vet_values(job, at)
+    if submission.max_delay and (submission.unique or not submission.is_named):
+        raise InputError("debounce needs a job_id, and does not go with unique=True")
     with as_input_errors():
         if submission.fields is None:
             submission.fields = job.own_fields() if isinstance(job, HeldJob) else job.to_dict()
@@ -206,6 +241,7 @@ def _new_job(space: Keyspace, submission: Submission) -> NewJob:
         unique=submission.unique,
         again=submission.again,
         changes=submission.changes,
+        max_delay=submission.max_delay,
     )
 
 

@@ -16,3 +16,11 @@ def make_invoice(order: int) -> str:
 
 def send_mail(order: int) -> str:
     return f"mail {order}"
+
+
+def export(customer: int) -> str:
+    return f"export for {customer}"
+
+
+def sync(revision: str) -> str:
+    return f"synced to {revision}"

@@ -1,11 +1,11 @@
-"""The project's one page."""
+"""The project's pages."""
 
 import django_rq
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.urls import path
 
-from shop import tasks
+from shop import customers, tasks
 
 
 def place_order(request: HttpRequest, order: int) -> HttpResponse:
@@ -20,4 +20,10 @@ def place_order(request: HttpRequest, order: int) -> HttpResponse:
     return HttpResponse(status=201)
 
 
-urlpatterns = [path("orders/<int:order>", place_order)]
+urlpatterns = [
+    path("orders/<int:order>", place_order),
+    path("customers/<int:customer>/plan", customers.change_plan),
+    path("customers/<int:customer>/exports", customers.export),
+    path("customers/<int:customer>/webhook", customers.webhook),
+    path("support/<int:customer>", customers.support),
+]

@@ -131,3 +131,14 @@ def with_permits(count, **options):
         for done in [pool.submit(work) for _ in range(count)]:
             done.result()
     return max(most)
+
+
+def note_run(name, number, harm=None):
+    """Its first attempt comes to that harm."""
+    job = get_current_job()
+    job.connection.rpush(f"started {name}", number)
+    if harm and job.connection.incr(f"runs:{job.id}") == 1:
+        if harm == "kill":
+            os.kill(os.getpid(), 9)
+        raise RuntimeError(harm)
+    job.connection.rpush(f"ended {name}", number)

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -24,11 +25,8 @@ print(len(django_rq.get_queue()))
 """
 
 
-def test_the_project_adopts_distq_by_its_settings_alone(url, real, spawn):
+def test_jobs_that_know_nothing_of_distq_come_under_its_limits(url, real, spawn):
     project = ROOT / "examples/django"
-    assert [path.name for path in project.rglob("*.py") if "distq" in path.read_text()] == [
-        "settings.py"
-    ]
     options = {"cwd": project, "env": os.environ | {"DISTQ_REDIS_URL": url}}
     distq.apply(real, [distq.throttle("shop", selector={"app": "shop"}, count=1)])
     command = [sys.executable, "manage.py", "shell", "--verbosity=0", "-c", ORDERS]
@@ -47,6 +45,37 @@ def test_the_project_adopts_distq_by_its_settings_alone(url, real, spawn):
         0,
     )
     assert real.lrange("invoices at once", 0, -1) == [b"1"] * 5
+
+
+def manage_py(*arguments, **environment):
+    options = {"cwd": ROOT / "examples/django", "env": os.environ | environment, "text": True}
+    return subprocess.run([sys.executable, "manage.py", *arguments], capture_output=True, **options)
+
+
+def test_the_projects_own_tests_pass():
+    assert re.search(r"Ran 3 tests.*OK", (said := manage_py("test").stderr), re.DOTALL), said
+
+
+def test_its_worker_applies_the_setting_at_its_start_and_after_a_loss(real, manage):
+    manage("distq_worker")
+    for _ in range(2):
+        wait_for(lambda: real.hexists("distq:{partition:default}:limits", "Throttle/default/each"))
+        wait_for(lambda: real.exists("distq:{partition:default}:leader"))
+        real.flushall()
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ("DISTQ = {'LIMIT': []}", "distq.E001.*Did you mean LIMITS"),
+        ("DISTQ = {'LIMITS': [{'kind': 'Throttle'}]}", "distq.E001.*apiVersion"),
+        ("RQ = {}", "distq.W001.*under no limit"),
+    ],
+)
+def test_the_system_check_names_a_mistake(tmp_path, change, said):
+    (tmp_path / "changed.py").write_text(f"from shop.settings import *\n{change}")
+    checked = manage_py("check", "--settings=changed", f"--pythonpath={tmp_path}")
+    assert re.search(said, checked.stderr), checked.stderr
 
 
 @pytest.fixture

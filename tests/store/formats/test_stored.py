@@ -127,6 +127,16 @@ def test_turns_and_rates_carry_on(stored, client, clock):
 
 
 @pytest.mark.parametrize("stored", FIXTURES[3:], indirect=True, ids=lambda path: path.name)
+def test_ordered_work_carries_on(stored, client, clock):
+    scheduler = SteppedScheduler(client, clock, "plans")
+    scheduler.settle()
+    assert scheduler["plan-a1"]["reason"] == "Ordered"
+    with distq.testing.using(clock):
+        distq.delete(client, "Job/plan-a0", partition="plans")
+    assert (scheduler.named("scheduled"), scheduler.violations()) == ({"plan-a1", "plan-b0"}, [])
+
+
+@pytest.mark.parametrize("stored", FIXTURES[3:], indirect=True, ids=lambda path: path.name)
 def test_permits_and_debts_carry_on(stored, client, clock):
     caller = Process(SteppedScheduler(client, clock, "permits"))
     assert passing(clock, 121, caller) == {"waits": 120}
@@ -206,7 +216,16 @@ def test_every_key_is_documented_and_all_but_the_fleeting_are_in_the_newest_fixt
     kept = {key.rpartition("}:")[2].partition(":")[0].removeprefix("out_") for key in keys}
     assert names - kept == {
         *("leader", "health", "processes", "reports", "recent", "urgent"),
-        *("deleted", "due", "follow_ups", "nominations", "probes", "wait_wakes", "warnings"),
+        *(
+            "deleted",
+            "turns_used",
+            "due",
+            "follow_ups",
+            "nominations",
+            "probes",
+            "wait_wakes",
+            "warnings",
+        ),
     }
 
 

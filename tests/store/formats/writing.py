@@ -121,6 +121,18 @@ def fill_partitions(client, clock):
     caller.settle("held", tokens=160)
     caller.back_off("held", 5)
 
+    plans = SteppedScheduler(client, clock, "plans")
+    limits = distq.throttle("each", per="customer", ordered=True, on_failure="hold", max_waiting=9)
+    weight, share = distq.tenant("customer", "c", weight=2), distq.share("s", guaranteed={"cpu": 1})
+    plans.store(
+        limits, weight, share, settings=distq.Settings(fair_by="customer", fair_usage="time")
+    )
+    for name in ("a0", "a1", "b0"):
+        options = {"labels": {"customer": name[0]}, "share": "s" if name == "b0" else None}
+        plans.queue("plans", **options).enqueue("os.getpid", job_id=f"plan-{name}")
+    client.lrem("rq:queue:plans", 0, "plan-a0")
+    plans.end_jobs(plans.queue("plans").fetch_job("plan-a0"), outcome="failed")
+
     distq.apply(
         client, [controller("Deployment", "web", replicas=2)], partition="derived", derive=True
     )

@@ -13,7 +13,8 @@ from distq.model.times import format_time, parse_time
 
 def prepare(context: SyncContext, snapshot: Snapshot, states: States) -> Write | None:
     throttle = snapshot.throttles.by_key[context.key]
-    if throttle.spec.throttler_name != snapshot.settings.throttler_name:
+    is_foreign = throttle.spec.throttler_name != snapshot.settings.throttler_name
+    if is_foreign or snapshot.throttles.is_pause(context.key):  # A pause is only in Redis.
         return None
     used, limits = (
         snapshot.ledger.used.get(context.key, {}),

@@ -4,10 +4,12 @@
 --   limits  hash  account -> [[from (ms), amounts], ...] in order of time, as JSON. The first
 --                 step has the account's type as a third element. If it ever has a rate, each
 --                 has a fourth: {meters, limits, shares}, for which see rate.lua.
---                 A share's fourth is its quota: see share.lua.
+--                 A share's fourth is its quota: see share.lua. A throttle's first step may
+--                 have its `options` as a fifth: {per, max_waiting, ordered, is_pause}.
 --   usage   hash  account -> {used, reserved}, each amounts, as JSON
 --
--- The account of a label's value, "<throttle>/<value>", has that throttle's limits.
+-- The account of a label's value, "<throttle>/<value>", has that throttle's limits, with any of its
+-- tenant's own laid over them.
 -- An account whose limits or usage do not decode admits nothing.
 --
 -- Each type of limit is a module, and `decode_limits` lists the `types` that an account has:
@@ -41,8 +43,13 @@ local function decode_usage(account, text)
     amounts.checked(usage.used or {}), amounts.checked(usage.reserved or {})
 end
 
+-- A tenant's text may follow on a second line.
 local decode_schedule = util.memoized(function(text)
-  local steps = cjson.decode(text)
+  local own, of_tenant = string.match(text, "^([^\n]*)\n?(.*)")
+  local steps = cjson.decode(own)
+  if of_tenant ~= "" then
+    require("limits.lua.lib.tenants").lay_over(steps, of_tenant)
+  end
   local its_type = assert(account_types.of("", steps[1][3]))
   for _, step in ipairs(steps) do
     local limits, rate = amounts.checked(step[2]), not its_type.in_cohort and step[4]
@@ -61,6 +68,9 @@ end)
 -- The whole schedule is stored, so the right limit applies however late the leader is.
 local function decode_limits(account, text)
   local steps, current = decode_schedule(text), 1
+  local label = meta.fields.has_tenants and account.owner and (steps[1][5] or NOTHING).per
+  local of_tenant = label and require("limits.lua.lib.tenants").in_account(account, label)
+  steps = of_tenant and decode_schedule(text .. "\n" .. of_tenant) or steps
   while steps[current + 1] and steps[current + 1][1] <= call.now do
     current = current + 1
   end
@@ -68,6 +78,7 @@ local function decode_limits(account, text)
   account.type = account_types.of(account.name, steps[1][3])
   account.changes_at = steps[current + 1] and steps[current + 1][1]
   account.ever_limits, account.steps = steps.ever_limits, steps
+  account.options = steps[1][5] or NOTHING
   account.limits, account.types, account.rate, account.quota =
     step[2], step.types, step.rate, step.quota
 end
@@ -79,7 +90,7 @@ local owner_of = util.memoized(function(name)
 end)
 
 local function load_limits(account, text)
-  account.limits, account.types = NOTHING, NOTHING
+  account.limits, account.types, account.options = NOTHING, NOTHING, NOTHING
   account.changes_at, account.rate, account.quota, account.ever_limits, account.steps =
     nil, nil, nil, nil, nil
   account.bad_limits = text and not pcall(decode_limits, account, text)
@@ -88,7 +99,7 @@ end
 
 local queue_account = util.memoized(function(name)
   local its_type = account_types.of(name)
-  return { name = name, type = its_type, limits = NOTHING, types = { slots } }
+  return { name = name, type = its_type, limits = NOTHING, options = NOTHING, types = { slots } }
 end)
 
 -- Read the accounts of these names, of which there are no more than a command takes.
@@ -114,6 +125,7 @@ function ledger.load(names)
       reserved = NOTHING,
       limits = NOTHING,
       types = NOTHING,
+      options = NOTHING,
       changed = false,
       bad_limits = false,
       bad_usage = false,
@@ -131,6 +143,12 @@ function ledger.account(name)
     ledger.load({ name })
   end
   return accounts[name]
+end
+
+function ledger.reload_limits(name)
+  if accounts[name] then
+    load_limits(accounts[name], redis.call("HGET", K.limits, owner_of(name)))
+  end
 end
 
 -- `schedule` is JSON, or nil for an account that is deleted.

@@ -5,6 +5,7 @@
 --   renewals   zset  account -> when its schedule must be worked out further ahead
 local K = require("keys")
 local call = require("redis.lua.lib.call")
+local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
 local bell = require("queue.lua.lib.bell")
 local ledger = require("limits.lua.lib.ledger")
@@ -41,7 +42,18 @@ function schedules.set(name, change)
   else
     redis.call("ZREM", K.renewals, name)
   end
+  local options = ledger.account(name).options
+  meta.set("has_caps", options.max_waiting and "1" or meta.fields.has_caps)
+  meta.set("has_orders", options.ordered and "1" or meta.fields.has_orders)
   changed(name, change.may_have_increased)
+end
+
+-- tenants.lua explains the arguments.
+function schedules.set_tenant(key, text)
+  for _, name in ipairs(require("limits.lua.lib.tenants").set(key, text)) do
+    ledger.reload_limits(name)
+    hooks.call("raised", name)
+  end
 end
 
 function schedules.is_renewal_due()

@@ -2,6 +2,7 @@
 --
 --   rules  hash  "<namespace or *> <label=value or nothing>" -> {throttle: its rule}, as JSON
 --                "of <throttle>" -> the fields that have its rule
+--                "per <label>" -> likewise, for the throttles with that `per`
 --                "labels <namespace>" -> that Namespace's labels
 --
 -- A rule is what `Throttle.rule` gives. Each of its terms is stored under the values of one label
@@ -71,6 +72,10 @@ function selection.rules_in(names)
   return rules
 end
 
+function selection.with_per(label)
+  return selection.rules_in({ "per " .. label })
+end
+
 -- Returns the account that the throttle charges, if any, and whether it cannot be understood.
 local function account_under(key, rule, namespace, labels)
   local is_malformed = false
@@ -89,7 +94,8 @@ local function account_under(key, rule, namespace, labels)
   return nil, is_malformed
 end
 
--- Returns the accounts, the tenant if it takes turns, and whether a throttle is malformed.
+-- Returns the accounts, the tenant if it takes turns, whether a throttle is malformed, and the
+-- label by which it takes turns.
 function selection.of(namespace, labels)
   local names = { namespace .. " ", "* " }
   for key, value in pairs(meta.fields.has_keyed_rules and labels or NOTHING) do
@@ -116,7 +122,7 @@ function selection.of(namespace, labels)
       end
     end
   end
-  return accounts, fair_by ~= "" and (labels[fair_by] or namespace) or nil, is_malformed
+  return accounts, fair_by ~= "" and (labels[fair_by] or namespace) or nil, is_malformed, fair_by
 end
 
 local function write(name, value)
@@ -157,6 +163,7 @@ function selection.set_throttle(key, rule)
     end
     term.needs = nil
   end
+  listed[#listed + 1] = rule and rule.per and "per " .. rule.per or nil
   for _, name in ipairs(listed) do
     local rules = selection.rules_in({ name })
     rules[key] = rule

@@ -29,7 +29,7 @@ local function refusal(task, route)
   if account then
     return { refused = "too_large", account = account, resource = resource }
   elseif route.is_refused then
-    return { refused = route.accounts[1] and "malformed" or "unthrottled" }
+    return { refused = route.is_unthrottled and "unthrottled" or "malformed" }
   end
   local share = routes.share_of(task)
   if share and require("store.lua.lib.objects").version(share) == "" then
@@ -40,11 +40,14 @@ local function refusal(task, route)
 end
 
 local function start_at_once(task, route)
-  if route.pool or not (route.name and admission.may_start_at_once(task, route)) then
+  local is_ordered = meta.fields.has_orders
+    and require("tasks.lua.lib.sequences").is_outdated(task, route)
+  if is_ordered or route.pool or not (route.name and admission.may_start_at_once(task, route)) then
     return nil
   end
   local charges = routes.charges(route)
   admission.note_taken(route)
+  admission.count_usage(task, route.tenant)
   task.rates = starts.rates_in(charges)
   starts.spend(task)
   lifecycle.count_admission(task)
@@ -115,6 +118,13 @@ local function run(request)
   local obstacle = not (grant or request.may_wait) and grants.obstacle(task, route)
   if grant or obstacle then
     return { grant = grant, obstacle = obstacle or nil }
+  end
+  local backlogs = meta.fields.has_caps
+    and not request.arrival
+    and require("tasks.lua.lib.backlogs")
+  local full = backlogs and backlogs.too_long(backlogs.expect(task, {}))
+  if full then
+    return { refused = "backlog_full", account = full.account }
   end
   return wait(task, request.may_wait)
 end

@@ -57,7 +57,9 @@ function grants.obstacle(task, route)
     local kept = meta.fields.waiting_tasks
       and require("waiting.lua.lib.serving").kept_for_tasks(name, admission.order_of(task))
     local resource, at, why = blockers.shortage(name, wanted, kept and { [name] = kept } or nil)
-    if resource and resource ~= ledger.RATE then
+    if resource and ledger.account(name).options.is_pause then
+      return { why = "paused" }
+    elseif resource and resource ~= ledger.RATE then
       return { account = name, resource = resource, why = "full" }
     elseif resource then
       local retry_in = at and at - call.now or ledger.account(name).rate.interval

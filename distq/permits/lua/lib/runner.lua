@@ -56,6 +56,9 @@ end
 runner.recall = runner.may_recall
 
 function runner.renew(task)
+  if task.usage then
+    require("tasks.lua.lib.usage").catch_up(task)
+  end
   task.ends_at = call.now + task.lease
   leases.set(task.key, task.lease)
   stored.save(task)

@@ -81,6 +81,9 @@ function operations.write_configuration(write)
       reservations.note_report(key, account.usage_growth)
     end
   end
+  if string.find(key, "^Tenant/") then
+    schedules.set_tenant(key, write.override)
+  end
   hooks.call("configured", write)
 end
 

@@ -10,12 +10,12 @@ local stored = require("tasks.lua.lib.stored")
 
 local operations = {}
 
-function operations.cancel(request, _, task)
+function operations.cancel(request, key, task)
   if task then
     task.leaves_no_record = request.is_memory_full
     lifecycle.stop(task, "deleted")
   end
-  return task
+  return task or (meta.fields.has_orders and require("tasks.lua.lib.sequences").release(key))
 end
 
 function operations.set_priority(request, key, task)

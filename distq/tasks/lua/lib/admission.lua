@@ -73,6 +73,9 @@ function admission.may_start_at_once(task, route)
   if has_waiters then
     fire_timers()
   end
+  if meta.fields.waiting_tasks and routes.has_fair_usage() then
+    return false -- Only the tree knows where its usage puts it.
+  end
   local wanted = not (is_postponed or meta.fields.unserved or meta.fields.paused == "1")
     and fits(route)
   for _, account in ipairs(wanted and has_waiters and route.accounts or {}) do
@@ -103,8 +106,15 @@ function admission.note_taken(route)
   end
 end
 
+function admission.count_usage(task, tenant)
+  if tenant and routes.has_fair_usage() then
+    require("tasks.lua.lib.usage").begin(task, tenant)
+  end
+end
+
 local function admit(task, route)
   admission.note_taken(route)
+  admission.count_usage(task, route.tenant)
   lifecycle.admit(task, route.name, routes.charges(route))
   leases.isolating(task, function()
     lifecycle.deliver({ task }, route.pool)
@@ -115,6 +125,14 @@ end
 -- placed all its tasks, if order among them could matter.
 function admission.place(task, in_turn)
   local route = routes.of(task)
+  if meta.fields.has_orders then
+    require("tasks.lua.lib.sequences").join(task, route)
+    route, in_turn =
+      task.is_behind and routes.behind(task, route) or route, task.is_behind or in_turn
+  end
+  if task.backlogs or not route.name then
+    require("tasks.lua.lib.backlogs").note(task, not route.name and route.accounts or nil)
+  end
   if not route.name then
     require("tasks.lua.lib.cycles").enqueue(task, route)
     return runners.of(task).wait(task)
@@ -164,11 +182,17 @@ function admission.withdraw(task)
   end
 end
 
+-- Whether a task in the tree is where the present policies would put it.
+function admission.is_in_place(task, route)
+  return require("waiting.lua.lib.places").is_for(task.place, route)
+    and not (meta.fields.has_orders and require("tasks.lua.lib.sequences").is_outdated(task, route))
+end
+
 -- Returns true if the task was only moved, because other throttles select it by now.
 local function serve_one(task, node)
   local places, sleeping = require("waiting.lua.lib.places"), require("waiting.lua.lib.sleeping")
   local present = meta.fields.review_held and task.state == "held" and routes.of(task)
-  if present and not places.is_for(task.place, present) then
+  if present and not admission.is_in_place(task, present) then
     lifecycle.reconsider(task)
     return task.place and not fits(present)
   elseif not runners.of(task).is_ready(task) then
@@ -187,6 +211,7 @@ local function serve_one(task, node)
   end
   local place = task.place
   task.place = nil
+  admission.count_usage(task, string.match(place.path, " (~%S+)"))
   if task.state == "held" then
     admit(task, route)
   else
@@ -195,7 +220,7 @@ local function serve_one(task, node)
       lifecycle.deliver({ task }, require("tasks.lua.lib.pools").named(task.pool))
     end)
   end
-  local next_key, turn = places.leave(task.key, place, true)
+  local next_key, turn = places.leave(task.key, place, routes.weight_of(task))
   task.turn = turn
   if next_key then
     log.add(next_key, "put", true)

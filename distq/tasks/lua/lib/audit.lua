@@ -13,10 +13,12 @@ local function check_task(key, report)
   elseif (task.state == "deferred") ~= (objects.version(key) == "") then
     report(key, "it is " .. task.state .. ", and its version says otherwise")
   end
+  local has_claim = redis.call("HEXISTS", K.claims, key) == 1
+  local may_lack_claim = has_room and task.pool == require("tasks.lua.lib.routes").NO_POOL
   local is_watched = has_room and (place or redis.call("ZSCORE", K.leases, key))
   if has_room and not (is_watched and redis.call("ZSCORE", K.admitted, key)) then
     report(key, "nobody would notice the end of this task")
-  elseif task.listed and has_room ~= (redis.call("HEXISTS", K.claims, key) == 1) then
+  elseif task.listed and has_room ~= has_claim and not may_lack_claim then
     report(key, "it is " .. task.state .. ", and its claim says otherwise")
   elseif place or (task.state == "held" and not task.by_cycle) then
     local member = place

@@ -37,15 +37,29 @@ local function leave_queue(task)
     queues.remove(task)
   end
   if task.turn and task.state == "admitted" then
-    require("waiting.lua.lib.places").give_back_turn(task.turn)
+    require("waiting.lua.lib.places").give_back_turn(
+      task.turn,
+      require("tasks.lua.lib.routes").weight_of(task)
+    )
   end
   if task.devices then
     require("tasks.lua.lib.devices").free(task.devices)
   end
 end
 
+local function leave_backlogs(task)
+  if task.backlogs then
+    require("tasks.lua.lib.backlogs").note(task, nil)
+  end
+end
+
 -- Give up all that goes with the task's present state. A share's victim keeps its place in line.
 local function leave_state(task)
+  leave_backlogs(task)
+  if task.usage and task.state ~= "admitted" then
+    require("tasks.lua.lib.usage").catch_up(task)
+  end
+  task.usage, task.is_behind = nil, nil
   if task.timer then
     require("tasks.lua.lib.timers").clear(task)
   elseif task.place then
@@ -144,6 +158,7 @@ end
 
 -- `charges` is nil if a commit has stored them already.
 function lifecycle.admit(task, name, charges)
+  leave_backlogs(task)
   move(task, "admit")
   task.pool = name
   take_room(task)
@@ -209,6 +224,9 @@ function lifecycle.start(task, queue)
   end
   move(task, "start")
   task.turn = nil
+  if task.usage then
+    task.usage.at = math.max(task.usage.at, call.now - leases.ROUND_MS)
+  end
   leases.set(task.key, leases.ROUND_MS)
 end
 
@@ -233,9 +251,15 @@ end
 function lifecycle.finish(task, outcome, spares_gang)
   local had_room, is_last = states.has_room(task), spares_gang or task.stop == "gang"
   task.turn = outcome == "canceled" and task.turn or nil
+  if task.usage and (outcome == "finished" or outcome == "failed") then
+    require("tasks.lua.lib.usage").catch_up(task) -- A short task is never seen to run.
+  end
   leave_state(task)
   unlist(task)
   move(task, "finish")
+  if task.sequence then
+    require("tasks.lua.lib.sequences").leave(task, outcome == "failed")
+  end
   if outcome then
     require("tasks.lua.lib.ends").note(task, outcome)
   end

@@ -86,9 +86,11 @@ end
 local function review_held(task)
   if task.state == "held" then
     local route = routes.of(task)
-    local is_right = not route.name and task.by_cycle
-      or route.name and task.place and places.is_for(task.place, route)
-    if not is_right then
+    local is_reordered = meta.fields.has_orders
+      and require("tasks.lua.lib.sequences").is_outdated(task, route)
+    if not route.name and task.by_cycle and not is_reordered then
+      require("tasks.lua.lib.backlogs").note(task, route.accounts)
+    elseif not (route.name and task.place and admission.is_in_place(task, route)) then
       lifecycle.reconsider(task)
     end
   end

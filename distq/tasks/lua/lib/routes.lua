@@ -33,15 +33,32 @@ end
 
 -- With the throttles' accounts alone. `customer` is the tenant as its label has it.
 function routes.under_throttles(task)
-  local accounts, customer, is_malformed =
+  local accounts, customer, is_malformed, fair_by =
     selection.of(stored.namespace(task), task.spec.labels or NOTHING)
-  local is_refused = is_malformed or (meta.fields.require_throttle == "1" and not accounts[1])
+  local is_unthrottled = meta.fields.require_throttle == "1"
+  for _, name in ipairs(is_unthrottled and accounts or NOTHING) do
+    is_unthrottled = is_unthrottled and ledger.account(name).options.is_pause
+  end
   return {
     accounts = accounts,
     demand = routes.demand_of(task),
     customer = customer,
-    is_refused = is_refused,
+    fair_by = fair_by,
+    is_unthrottled = is_unthrottled,
+    is_refused = is_malformed or is_unthrottled,
   }
+end
+
+function routes.weight_of(task)
+  local route = meta.fields.has_tenants and routes.under_throttles(task)
+  return route
+      and route.customer
+      and require("limits.lua.lib.tenants").weight(route.fair_by, route.customer)
+    or 1
+end
+
+function routes.has_fair_usage()
+  return (meta.fields.fair_usage or "") ~= ""
 end
 
 local function add_pool(route, task, name, pool)
@@ -50,6 +67,7 @@ local function add_pool(route, task, name, pool)
     -- Being served on one pool, or at one priority, costs no turn on another.
     local parts =
       { util.int(spec.priority or 0), util.quote(pool and name or ""), util.quote(route.customer) }
+    parts[2] = routes.has_fair_usage() and parts[2] .. "@" or parts[2] -- See turns.lua.
     route.tenant = "~" .. table.concat(parts, ":")
   end
   route.name, route.pool = name, pool
@@ -73,6 +91,12 @@ function routes.of(task)
     ledger.load(add_pool(route, task, name, pool).accounts)
     route.exemptions = task.within and require("tasks.lua.lib.loans").borrow(task, route)
   end
+  return route
+end
+
+-- A task that is behind waits in the tree, even if it will need a cycle: see sequences.lua.
+function routes.behind(task, route)
+  route.name, route.exemptions = route.name or task.spec.queue or "-", { "@behind" }
   return route
 end
 

@@ -23,10 +23,13 @@ function starts.rates_in(charges)
 end
 
 -- Whether a rate has come to apply to the task since its admission, or one of its throttles backs
--- off.
+-- off or is a pause.
 function starts.is_outdated(task, charges)
   for account in pairs(charges) do
-    if select(2, ledger.closure(account)) == "backing-off" then
+    if
+      select(2, ledger.closure(account)) == "backing-off"
+      or ledger.account(account).options.is_pause
+    then
       return true
     end
   end

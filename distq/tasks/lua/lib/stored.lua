@@ -12,6 +12,8 @@
 --     rates             its accounts that have one, with `has_reserved`, `started_at` and
 --                       `is_settled`: see starts.lua
 --     turn              what its tenant's turn was, until it starts
+--     sequence          its place under ordered throttles, and `is_behind`: see sequences.lua
+--     backlogs, usage   see backlogs.lua and usage.lua
 --     is_vacated        its worker seems to be gone
 --     devices           its fields in devices.lua
 --     stop              why it is stopping: deleted, gang or preempted, and `stop_at` since when

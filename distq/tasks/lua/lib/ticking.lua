@@ -42,6 +42,9 @@ local function end_lease(task)
   elseif has_failed and task.state == "held" then
     require("tasks.lua.lib.lifecycle").reconsider(task)
   end
+  if task.usage and task.state == "running" then
+    require("tasks.lua.lib.usage").catch_up(task)
+  end
   runners.of(task).check(task)
 end
 

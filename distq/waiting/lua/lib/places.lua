@@ -82,6 +82,18 @@ local function count(key, place, words, change)
   end
 end
 
+-- The turn of a tenant that goes by its usage, or else nil.
+local function turn_by_usage(tenant)
+  return string.find(tenant, "@:", 1, true) and require("waiting.lua.lib.turns").by_usage(tenant)
+end
+
+function places.add_usage(tenant, amount)
+  require("waiting.lua.lib.turns").add_usage(tenant, amount)
+  if places.count_of(tenant) > 0 then
+    tree.set_turn(tenant, turn_by_usage(tenant))
+  end
+end
+
 -- `route` is {accounts, tenant, demand, exemptions, pool}. Returns the place.
 function places.join(key, route, order, arrival, since)
   local words, resources, sizes = { unpack(route.accounts) }, {}, {}
@@ -99,7 +111,7 @@ function places.join(key, route, order, arrival, since)
     sizes[i] = route.demand[resource] or "1"
   end
   if route.tenant and counts[route.tenant] == 0 then
-    tree.set_turn(route.tenant, last_turns[route.tenant] or arrival)
+    tree.set_turn(route.tenant, turn_by_usage(route.tenant) or last_turns[route.tenant] or arrival)
   end
   local path = "#" .. table.concat(resources, ",") .. " " .. table.concat(words, " ")
   path = path .. " =" .. table.concat(sizes, ",")
@@ -109,17 +121,26 @@ function places.join(key, route, order, arrival, since)
   return place
 end
 
--- If the task `is_served`, its tenant goes to the back. Then this returns the key of the tenant's
--- next task, whose row shows readers the turn, and the turn that was used.
-function places.leave(key, place, is_served)
-  local words = words_in(place.path)
+-- A task that is served has its tenant's `weight`, and that tenant goes to the back once it has had
+-- so many turns. Then this returns the key of the tenant's next task, whose row shows readers the
+-- turn, and the turn that was used.
+function places.leave(key, place, weight)
+  local words, is_served = words_in(place.path), weight
   local tenants_path, tenant = string.match(place.path, "^(.* (~%S+))")
   read_counts(words)
   count(key, place, words, -1)
-  local turn = is_served and tenant and tree.turn_of(tenant) .. tenant or nil
-  if tenant and (is_served or counts[tenant] <= 0) then
+  local has_turn = is_served and tenant and not string.find(tenant, "@:", 1, true)
+  local turn = has_turn and tree.turn_of(tenant) .. tenant or nil
+  if tenant and counts[tenant] <= 0 then
     last_turns[tenant] = not is_served and tonumber(tree.turn_of(tenant), 16) or nil
-    tree.set_turn(tenant, counts[tenant] > 0 and meta.next_sequence() or nil)
+    tree.set_turn(tenant, nil)
+    if meta.fields.has_tenants then
+      require("waiting.lua.lib.turns").forget(tenant)
+    end
+  elseif
+    has_turn and (weight == 1 or require("waiting.lua.lib.turns").count(tenant, weight, 1))
+  then
+    tree.set_turn(tenant, meta.next_sequence())
   end
   if tenant and meta.fields.keeps_room then
     sleeping.wake("@" .. tenant)
@@ -130,9 +151,12 @@ function places.leave(key, place, is_served)
 end
 
 -- The task that used this turn has not started after all.
-function places.give_back_turn(turn)
+function places.give_back_turn(turn, weight)
   local digits, tenant = string.match(turn, "^(%x+)(.*)")
   read_counts({ tenant })
+  if counts[tenant] > 0 and weight > 1 then
+    require("waiting.lua.lib.turns").count(tenant, weight, -1)
+  end
   if counts[tenant] == 0 then
     last_turns[tenant] = math.min(last_turns[tenant] or math.huge, tonumber(digits, 16))
   elseif digits < tree.turn_of(tenant) then

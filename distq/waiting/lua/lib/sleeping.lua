@@ -2,7 +2,8 @@
 --
 --   wait_wakes  hash  a prefix in `wait_index` -> the last member woken, while some are left
 --
--- A node sleeps as "full" until room is freed on its account. Otherwise it sleeps for a reason:
+-- A node sleeps as "full" until room is freed on its account, and as "behind" for as long as it has
+-- tasks: see tasks/lua/lib/sequences.lua. Otherwise it sleeps for a reason:
 --   @count   its throttle is being recounted
 --   @limits  its tasks are too large for one of their accounts
 --   @cycle   a better waiter that needs a cycle is being offered the room
@@ -58,6 +59,8 @@ function sleeping.why(node)
       or blockers.shortage(node.account, sleeping.wanted(node)) and "full"
   elseif not node.size or node.size == "=" then
     return nil
+  elseif sleeping.wanted(node)["@behind"] then
+    return "behind"
   end
   for _, name in ipairs(sleeping.accounts_of(node)) do
     -- A limit of no tasks at all is left to its own node, which hides every size at once.

@@ -31,6 +31,7 @@ function adding.add(new, request, fields, in_turn)
   local task = adding.task_of(new, request)
   local record = records.of(task)
   meta.set("has_tasks", "1")
+  task.due_by = new.max_delay and (new.due_by or call.now + new.max_delay)
   if new.replaces then
     require("bridges.rq.lua.lib.ids").make_way(new, record, task, request.replace)
   end
@@ -43,8 +44,10 @@ function adding.add(new, request, fields, in_turn)
   record.is_new, record.has_ttl = true, new.has_ttl or false
   record.enqueued_at = new.enqueued_at
   lifecycle.new(new.key, task)
-  if new.at or new.after then
-    require("bridges.rq.lua.lib.due").schedule(task, new.at or call.now + new.after)
+  local at = new.at or (new.after and call.now + new.after)
+  at = task.due_by and math.min(at, task.due_by) or at
+  if at and not (task.due_by and at <= call.now) then
+    require("bridges.rq.lua.lib.due").schedule(task, at)
   elseif not (new.has_dependencies and require("bridges.rq.lua.lib.due").defer(task)) then
     lifecycle.hold(task, in_turn)
   end

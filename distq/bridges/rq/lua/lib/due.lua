@@ -31,6 +31,9 @@ end
 function due.schedule(task, at)
   register(task, records.of(task), "scheduled", util.int(at / 1000))
   task.run = nil
+  if task.sequence and records.get(records.of(task), "repeats_left") then
+    require("tasks.lua.lib.sequences").leave(task) -- Or it could hold up the others for ever.
+  end
   lifecycle.defer(task, at)
 end
 

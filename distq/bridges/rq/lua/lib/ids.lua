@@ -86,6 +86,10 @@ function ids.make_way(new, record, task, keeps_results)
       -- Or else a job that is enqueued more often than the line moves would never run.
       task.arrival, task.since = earlier.arrival, earlier.since
     end
+    task.arrival = earlier.sequence and earlier.sequence.number or task.arrival
+    if task.due_by and earlier.due_by and (records.get(record, "started_at") or "") == "" then
+      task.due_by = math.min(task.due_by, earlier.due_by)
+    end
     if earlier.queue and record.status ~= "queued" then
       lists.remove(records.queue_key(record, earlier.queue), record.id)
     end

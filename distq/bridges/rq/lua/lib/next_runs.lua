@@ -53,6 +53,10 @@ function next_runs.put_by(new, request)
   redis.call("RPUSH", fields_key(record), unpack(adding.fields_of(new)))
   new.at, new.after, new.fields = new.at or (new.after and call.now + new.after), nil, nil
   new.enqueued_at = nil
+  if new.max_delay then
+    local earlier = redis.call("HGET", K.next_runs, name_of(record))
+    new.due_by = earlier and cjson.decode(earlier).new.due_by or call.now + new.max_delay
+  end
   save(record, {
     new = new,
     request = { prefix = request.prefix, ungated = request.ungated, replace = request.replace },

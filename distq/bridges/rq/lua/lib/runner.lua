@@ -5,6 +5,7 @@
 --   in_list              it is in `held`
 --   counted              see attempts.lua
 --   not_before           it has backed off by itself, until then: see feedback.lua
+--   due_by               it is debounced, and is due by then however often it is enqueued
 --   run                  what checking.lua has seen of its present run
 --
 --   held:*   zset  for each distq.Queue, the ids of its held jobs in order of arrival

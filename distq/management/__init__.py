@@ -1,0 +1,1 @@
+"""Django finds the commands of manage.py here."""
