@@ -17,7 +17,7 @@ _KEYS = "LIMITS", "SETTINGS", "QUEUE"
 
 
 class DistqConfig(AppConfig):  # type: ignore[misc]
-    name = "distq"
+    name, label = "distq.django", "distq"
 
     def ready(self) -> None:
         """``rqcron`` never asks for its queues' class, so nothing else would load it in time."""

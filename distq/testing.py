@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
 import rq
+from rq.job import Job
+from rq.serializers import resolve_serializer
 from rq.timeouts import TimerDeathPenalty
 
 from distq import clock as clocks
@@ -55,16 +57,19 @@ def drain(
     if (manual := clock or clocks.for_partitions) is None and millis(duration):
         raise InputError("a duration needs a distq.ManualClock: give it as clock, or to `using`")
     ran: list[str] = []
-    with using(manual) if manual else nullcontext():
+    with using(manual) if manual else nullcontext(), closing(_RqWorker(client)) as rq_worker:
         space = open_partition(client, partition)
         if read_backlog(space).paused:
             return ran
+        rq_worker.list_all_queues()
         _start_afresh(space)
         worker, requeuer = Worker(Informer(space), BRIDGES), Requeuer(Informer(space))
         end = epoch_millis(manual.now()) + millis(duration) if manual else 0
         while True:
+            rq_worker.list_all_queues()
+            _make_due(space, "censuses")  # The leader would take one twice a second.
             settle(space, worker, requeuer)
-            if job_id := _run_next(space):
+            if job_id := rq_worker.run_next():
                 ran.append(job_id)
                 if len(ran) > max_jobs:
                     raise DistqError(f"over {max_jobs:,} jobs have run: do they ever end?")
@@ -74,10 +79,14 @@ def drain(
                 return ran
 
 
+def _make_due(space: Keyspace, timers: str) -> None:
+    if names := space.client.zrange(space.key(timers), 0, -1):
+        space.client.zadd(space.key(timers), dict.fromkeys(names, 0))
+
+
 def _start_afresh(space: Keyspace) -> None:
     """With no RQ worker, jobs went on their queues as they came, and perhaps by another clock."""
-    if windowed := space.client.zrange(space.key("renewals"), 0, -1):
-        space.client.zadd(space.key("renewals"), dict.fromkeys(windowed, 0))
+    _make_due(space, "renewals")
     Admin(space).set_paused(True)
     catch_up(Informer(space))
     Admin(space).set_paused(False)
@@ -91,22 +100,41 @@ def _next_timer(space: Keyspace, now: int) -> float:
     return float(min((first[0][1] for first in firsts if first), default=float("inf")))
 
 
-def _run_next(space: Keyspace) -> str | None:
-    """Of the jobs at the heads of RQ's queues, run the one that was admitted first."""
-    client, heads = space.client, []
-    for queue in rq.Queue.all(client):
-        for job_id in () if queue.name.startswith("distq.") else queue.get_job_ids(0, 1):
-            link = json.loads(client.hget(queue.job_class.key_for(job_id), "distq") or "{}")
-            admitted = client.zscore(space.key("admitted"), link.get("key", ""))
-            heads.append((admitted or 0, queue.name, link.get("serializer")))
-    for _, name, serializer in sorted(heads, key=lambda head: head[:2]):
-        queue = rq.Queue(name, client, serializer=serializer)
-        if taken := rq.Queue.dequeue_any([queue], None, client, serializer=serializer):
-            worker = rq.SimpleWorker(
-                [queue], connection=client, serializer=serializer, prepare_for_work=False
-            )
-            worker.death_penalty_class = TimerDeathPenalty  # Signals need the main thread.
-            worker.execute_job(*taken)
-            client.delete(worker.key)
-            return str(taken[0].id)
-    return None
+class _RqWorker:
+    """One that is registered and connected, so that distq releases one job at a time for it."""
+
+    def __init__(self, client: Any) -> None:
+        self._client, self._listener, self._names = client, client.pubsub(), list[str]()
+        self._worker: Any = None
+
+    def list_all_queues(self) -> None:
+        names = sorted(
+            q.name for q in rq.Queue.all(self._client) if not q.name.startswith("distq.")
+        )
+        if names != self._names:
+            self._leave()
+            self._names, self._worker = names, rq.SimpleWorker(names, connection=self._client)
+            self._worker.death_penalty_class = TimerDeathPenalty  # Signals need the main thread.
+            self._worker.register_birth()
+            self._listener.subscribe(self._worker.pubsub_channel_name)
+            self._listener.get_message(timeout=10)
+
+    def run_next(self) -> str | None:
+        for name in self._names:
+            for job_id in rq.Queue(name, self._client).get_job_ids(0, 1):
+                link = json.loads(self._client.hget(Job.key_for(job_id), "distq") or "{}")
+                own = self._worker.serializer = resolve_serializer(link.get("serializer"))
+                queue = rq.Queue(name, self._client, serializer=own)
+                if taken := rq.Queue.dequeue_any([queue], None, self._client, serializer=own):
+                    self._worker.execute_job(*taken)
+                    return str(taken[0].id)
+        return None
+
+    def close(self) -> None:
+        self._leave()
+        self._listener.close()
+
+    def _leave(self) -> None:
+        if self._worker is not None:
+            self._worker.register_death()
+            self._client.delete(self._worker.key)

@@ -145,7 +145,8 @@ def apply(
         results = apply_parsed(
             space, manifests, derive=derive, on_progress=on_progress, before_storing=check, **how
         )
-    click.echo("\n".join(f"{key} {result}" for key, result in results.items()) or "No objects.")
+    lines = (f"{key} {result}{' (dry run)' * how['dry_run']}" for key, result in results.items())
+    click.echo("\n".join(lines) or "No objects.")
 
 
 @click.command()

@@ -72,7 +72,7 @@ def _throttle_rows(key: str, throttle: Fields) -> Iterator[list[str]]:
         return
     limits = [f"{name} {limit}" for name, limit in throttle["threshold"].items()]
     limits += [f"rate {rate['limit']}" for rate in _rates(throttle)]
-    limits += [f"{throttle['maxWaiting']:,} waiting"] if "maxWaiting" in throttle else []
+    limits += [f"up to {throttle['maxWaiting']:,} waiting"] if "maxWaiting" in throttle else []
     limits += ["in order"] * ("ordered" in throttle)
     each = f"{', '.join(limits) or 'no limit'} for each {throttle['per']}"
     yield [key, "; ".join([each, *windows_text(throttle)])]

@@ -21,7 +21,7 @@ APPLIED_AS = "distq/applied-as"
 
 class AppliedSet:
     def __init__(self, space: Keyspace, name: str) -> None:
-        if not is_name(name):
+        if not is_name(name) or name.startswith("-"):  # As in --prune --dry-run.
             raise InputError(f'prune must be a name such as "shop", not {name!r:.60}')
         self._space, self._name, self._key = space, name, space.key(f"applied:{name}")
         self._lacking: list[str] = []

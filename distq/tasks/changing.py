@@ -18,7 +18,7 @@ from distq.redis.request import chunks
 from distq.tasks.requests import Amend, Cancel, CatchUp, NotePlugins, Requeue, SetPriority
 
 TASKS_PER_CALL = 64
-_REVIEW_STEPS = 20
+_REVIEW_STEPS = 40
 
 
 def is_task_key(key: str) -> bool:

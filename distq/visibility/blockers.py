@@ -141,7 +141,7 @@ def _wakes_on(
     if state.reason == "Paused":
         return "it is resumed"
     if state.reason == BEHIND:
-        return "the work ahead of it ends, with all its retries"
+        return "the work ahead of it ends, or is requeued or deleted if it has failed for good"
     if state.reason != "Preempting" and (refusing := proposal.refusals):
         edges = filter(
             None, (snapshot.throttles.window_changes_at(c.account, now) for c in refusing)

@@ -30,7 +30,7 @@ from distq.visibility.selection import some_selector
 def status(
     client: Client, *, selector: Selecting = None, partition: str = DEFAULT_PARTITION
 ) -> Report:
-    """The state of every throttle and workload, or of the workloads that ``selector`` selects."""
+    """The state of every throttle and workload. A ``selector`` narrows only the workloads."""
     query = Query(label_selector="" if selector is None else some_selector(selector).text())
     return report_on(Informer(open_partition(client, partition)), query)
 

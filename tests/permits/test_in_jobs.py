@@ -1,11 +1,14 @@
 """True costs, back-offs and permits inside jobs that a stock RQ worker runs."""
 
+from uuid import uuid4
+
 import pytest
 import rq
 
 import distq
 from tests.bridges.rq import jobs
 from tests.permits.driving import leftovers
+from tests.support import wait_for
 
 LLM = "Throttle/default/llm"
 
@@ -16,10 +19,12 @@ def queue(real):
 
 
 @pytest.fixture
-def work(url, spawn):
+def work(real, url, spawn):
     def in_a_burst(*options):
-        worker = spawn("-m", "rq.cli", "worker", "--burst", "--quiet", "--url", url, *options, "q")
-        assert worker.wait(60) == 0
+        """Its process may linger for a minute, as RQ waits for its listener's thread."""
+        name = uuid4().hex
+        spawn("-m", "rq.cli", "worker", "--burst", "--name", name, "--url", url, *options, "q")
+        wait_for(lambda: real.hexists(f"rq:worker:{name}", "death"))
 
     return in_a_burst
 

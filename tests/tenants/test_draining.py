@@ -1,6 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import rq
 
 import distq
 from distq.testing import drain, using
@@ -24,6 +25,17 @@ def test_jobs_run_by_priority_and_turn_with_their_dependents_and_shares(client):
     assert parent.return_value() == ["b1"]
     enqueue(client, "shared", share="s")
     assert (drain(client), distq.status(client).to_dict()["workloads"]) == (["shared"], {})
+
+
+def test_weights_give_the_order_that_one_real_worker_has(client):
+    limits = (
+        distq.throttle("each", per="customer", count=1),
+        distq.tenant("customer", "e", weight=4),
+    )
+    distq.apply(client, limits, settings=distq.Settings(fair_by="customer"))
+    enqueue(client, *(f"{name}{n}" for name in "fe" for n in range(8)))
+    assert "".join(job_id[0] for job_id in drain(client)) == "feeeefeeeeffffff"
+    assert rq.Worker.all(client) == []
 
 
 @pytest.mark.parametrize("year", [2020, 2040])

@@ -40,8 +40,9 @@ def test_pruning_removes_only_what_that_name_stored_and_a_dry_run_nothing(client
         apply(prune="shop", settings=distq.Settings())
     assert apply(prune="shop", allow_empty=True) == {"kept": "deleted", "new": "deleted"}
     assert [key[17:] for key in distq.status(client).to_dict()["throttles"]] == ["loose", "moved"]
-    with pytest.raises(distq.InputError, match="prune must be a name"):
-        apply("a", prune=True)
+    for name in (True, "--dry-run"):
+        with pytest.raises(distq.InputError, match="prune must be a name"):
+            apply("a", prune=name)
 
 
 def test_a_producer_warns_once_that_its_work_needs_a_worker(shop, caplog, request):

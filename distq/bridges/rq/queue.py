@@ -23,8 +23,8 @@ from distq.bridges.rq.drafting import Submission, describe
 from distq.bridges.rq.job import HeldJob, as_held
 from distq.bridges.rq.labelling import bequeath, inherited
 from distq.bridges.rq.names import held_key, intake_of, own_prefix, text
-from distq.bridges.rq.requests import TakeOff
-from distq.bridges.rq.storing import rehearse, store
+from distq.bridges.rq.requests import Booking, TakeOff
+from distq.bridges.rq.storing import new_booking, rehearse, store
 from distq.bridges.rq.traces import add_trace
 from distq.bridges.rq.vetting import as_input_errors, options_in, vet_arguments
 from distq.errors import InputError
@@ -60,6 +60,8 @@ class Queue(rq.Queue):
     connection: Any
     _context: Mapping[str, str] | None = None
     """On a copy whose job waits for a commit: the labels of the place where it was enqueued."""
+    _booking: Booking | None = None
+    """On such a copy: the job's place in its backlogs."""
 
     def __new__(cls, *arguments: Any, **options: Any) -> Queue:
         from_django = "commit_mode" in options or "autocommit" in options
@@ -111,7 +113,8 @@ class Queue(rq.Queue):
             return super().enqueue_call(*arguments, **options)
         # A refusal after the commit would leave the database's rows without their job.
         later, double = copy.copy(self), copy.copy(self)
-        vars(double)["enqueue_job"] = lambda job, pipeline, **more: self._rehearse(job, **more)
+        vars(double)["enqueue_job"] = lambda job, pipeline, **more: double._rehearse(job, **more)
+        later._booking = double._booking = new_booking(1)
         rq.Queue.enqueue_call(double, *arguments, **options)
         later._context = in_context.get()
         return super(Queue, later).enqueue_call(*arguments, **options)
@@ -272,7 +275,7 @@ class Queue(rq.Queue):
         """Raise whatever storing the job would, and change nothing."""
         submission = self._submission(copy.copy(job), None, at_front=at_front, unique=unique)
         submission.at = at or submission.at
-        rehearse(self._space, [submission])
+        rehearse(self._space, [submission], self._booking)
 
     def _submission(
         self, job: Job, pipeline: Any, *, at_front: bool = False, unique: bool = False
@@ -307,7 +310,9 @@ class Queue(rq.Queue):
     ) -> list[Job]:
         if any(submission.unique for submission in submissions):
             pipeline = None  # As in RQ: the caller has to learn of a duplicate at once.
-        return store(space or self._space, submissions, pipeline, replace=True)
+        return store(
+            space or self._space, submissions, pipeline, replace=True, booking=self._booking
+        )
 
     def _space_of(self, job: Job) -> Keyspace:
         return self._space_named(hooks.read_link(job))

@@ -49,22 +49,27 @@ _REFUSALS = {
 
 
 def store(
-    space: Keyspace, submissions: Sequence[Submission], pipeline: Any, *, replace: bool
+    space: Keyspace,
+    submissions: Sequence[Submission],
+    pipeline: Any,
+    *,
+    replace: bool,
+    booking: Booking | None = None,
 ) -> list[Job]:
     """Return a job for each. Of an id that is in use, the new job takes over if ``replace``, or
     if the old one has ended. If the old one runs, it does so at the end of that run.
+    ``booking`` is given if a rehearsal has made one.
     """
     pending = _in_order(_firsts(submissions))
     new_jobs = [_new_job(space, submission) for submission in pending]
-    request = Submit(own_prefix(), [], replace, not HAS_GATE, has_plugins())
+    request = Submit(own_prefix(), [], replace, not HAS_GATE, has_plugins(), booking=booking)
     kept, lacking = set[str](), _lacking_rate_limits(space, pending)
     is_one_step = pipeline is None and len(pending) <= TASKS_PER_CALL
     if lacking:
         _check(space, request, pending, [])
         _add_rate_limits(space, lacking)
     if not is_one_step:  # What would raise must raise now.
-        lasts = _BOOKED_FOR_MS + _BOOKED_FOR_EACH_MS * len(new_jobs)
-        request.booking = Booking(secrets.token_hex(8), lasts)
+        request.booking = new_booking(len(new_jobs))
         kept = _check(space, request, pending, new_jobs)
     if is_one_step:
         statuses = _vet_and_send(space, request, pending, new_jobs)
@@ -103,12 +108,18 @@ def _in_order(submissions: dict[str, Submission]) -> list[Submission]:
         raise InputError(f"the job {error.args[1][0]} depends on itself") from None
 
 
-def rehearse(space: Keyspace, submissions: Sequence[Submission]) -> None:
-    """Raise what ``store`` would for a ``distq.Queue``, and write nothing."""
+def new_booking(count: int) -> Booking:
+    return Booking(secrets.token_hex(8), _BOOKED_FOR_MS + _BOOKED_FOR_EACH_MS * count)
+
+
+def rehearse(
+    space: Keyspace, submissions: Sequence[Submission], booking: Booking | None = None
+) -> None:
+    """Raise what ``store`` would for a ``distq.Queue``, and write nothing but that booking."""
     new_jobs = [_new_job(space, each) for each in _in_order(_firsts(submissions))]
     # A RateLimit brings its own throttle, which may not be stored yet.
     own = {each.workload.key for each in submissions if each.concurrency}
-    request = Submit(own_prefix(), [], True, not HAS_GATE)
+    request = Submit(own_prefix(), [], True, not HAS_GATE, booking=booking)
     _check(space, request, submissions, [new for new in new_jobs if new.key not in own])
 
 

@@ -119,3 +119,21 @@ def test_a_role_that_may_not_keep_the_record_is_reported_and_work_goes_on(live):
         wait_for(lambda: "rbac.yaml" in str(distq.status(live.client).to_dict().get("warnings")))
     finally:
         live.server.admin.request("PATCH", path, {"rules": rules})
+
+
+def test_a_pause_and_a_tenant_outlast_a_new_list_though_the_hub_has_neither(live):
+    live.create(distq.throttle("each", per="app", count=1))
+    live.start()
+    wait_for(lambda: distq.status(live.client).to_dict()["throttles"])
+    distq.apply(live.client, [distq.tenant("app", "a", count=2)])
+    distq.pause(live.client, "app=a")
+    for worker in live.workers:
+        worker.kill()
+        worker.wait()
+    live.start()
+    live.create(*(pod(f"a{n}", labels={"app": "a"}) for n in range(3)), pod("free"))
+    live.until(lambda: gated(live), {"a0", "a1", "a2"})
+    live.settle()
+    assert workloads(live)["Pod/default/a0"]["reason"] == "Paused"
+    distq.resume(live.client, "app=a")
+    live.until(lambda: len(gated(live)), 1)

@@ -56,6 +56,30 @@ def test_the_projects_own_tests_pass():
     assert re.search(r"Ran 3 tests.*OK", (said := manage_py("test").stderr), re.DOTALL), said
 
 
+def test_django_does_not_take_distqs_migrations_for_its_own():
+    assert (migrated := manage_py("migrate")).returncode == 0, migrated.stderr
+
+
+ONE_TRANSACTION = """
+import distq, django_rq
+from django.db import transaction
+for count in (4, 3):
+    try:
+        with transaction.atomic(), distq.labels(customer=count):
+            for _ in range(count):
+                django_rq.enqueue("os.getpid")
+            print("commits")
+    except distq.BacklogFull:
+        print("refused")
+"""
+
+
+def test_a_transactions_own_jobs_fill_the_backlog_before_it_commits(real, url):
+    distq.apply(real, [distq.throttle("each", per="customer", count=0, max_waiting=3)])
+    ran = manage_py("shell", "--verbosity=0", "-c", ONE_TRANSACTION, DISTQ_REDIS_URL=url)
+    assert (ran.stdout.split(), len(distq.Queue("default", real))) == (["refused", "commits"], 3)
+
+
 def test_its_worker_applies_the_setting_at_its_start_and_after_a_loss(real, manage):
     manage("distq_worker")
     for _ in range(2):

@@ -23,7 +23,7 @@ local runners = require("tasks.lua.lib.runners")
 local starts = require("tasks.lua.lib.starts")
 local stored = require("tasks.lua.lib.stored")
 
-local TASKS_PER_STEP = 64
+local TASKS_PER_STEP = 32
 
 local review = {}
 local is_postponed

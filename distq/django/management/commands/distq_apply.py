@@ -22,4 +22,4 @@ class Command(BaseCommand):  # type: ignore[misc]
         except DistqError as error:
             raise CommandError(error) from None
         for key, result in results.items() if verbosity else ():
-            self.stdout.write(f"{key} {result}")
+            self.stdout.write(f"{key} {result}{' (dry run)' * dry_run}")
