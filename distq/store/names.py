@@ -8,12 +8,16 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from redis.utils import str_if_bytes
+
 from distq.errors import InputError
 from distq.limits.names import EVERYWHERE, POOLED, QUEUE, RATED, Name, Names, names_in
+from distq.model.settings import StoredSettings
 from distq.model.spelling import is_slip
 from distq.model.tenant import Tenant
 from distq.model.throttle import Throttle
 from distq.model.workload import Workload
+from distq.notes import warn
 from distq.redis.keyspace import Keyspace
 from distq.store.diff import Manifests
 
@@ -83,20 +87,31 @@ def check_names(
 
 
 def check_tenants(space: Keyspace, manifests: Manifests) -> None:
-    """Refuse a Tenant whose limits no throttle would take."""
+    """Refuse a Tenant whose limits no throttle would take, and warn of a weight with no turns."""
     objects = [each.resource for each in manifests.values() if each]
-    tenants = [each for each in objects if isinstance(each, Tenant) and each.has_limits]
+    tenants = [each for each in objects if isinstance(each, Tenant)]
+    throttles = [each for each in objects if isinstance(each, Throttle)]
     for label in {tenant.label for tenant in tenants}:
-        stored = json.loads(space.client.hget(space.key("rules"), f"per {label}") or "{}")
-        keys = [key for key in stored if key not in manifests]
-        keys += [t.key for t in objects if isinstance(t, Throttle) and t.options.per == label]
-        for tenant in tenants:
-            if tenant.label == label and not any(map(tenant.applies_to, keys)):
+        own = [tenant for tenant in tenants if tenant.label == label]
+        rules = json.loads(space.client.hget(space.key("rules"), f"per {label}") or "{}")
+        keys = [key for key in rules if key not in manifests]
+        keys += [each.key for each in throttles if each.options.per == label]
+        for tenant in own:
+            if tenant.has_limits and not any(map(tenant.applies_to, keys)):
                 named = f" called {tenant.spec.throttle!r}" if tenant.spec.throttle else ""
                 raise InputError(
                     f"{tenant.key} would limit nothing, as no throttle{named} has per={label!r}: "
                     "apply one first, or in the same call"
                 )
+        if any(tenant.spec.weight > 1 for tenant in own):
+            fair_by = [each.spec.fair_by for each in objects if isinstance(each, StoredSettings)]
+            fair_by += [each.options.fair_by for each in throttles]
+            fair_by += [rule.get("fair_by") for rule in rules.values()]
+            if label not in (
+                *fair_by,
+                str_if_bytes(space.client.hget(space.key("meta"), "fair_by")),
+            ):
+                warn(f"a weight counts only where tenants take turns: set fair_by to {label!r}")
 
 
 def _check_limit(key: str, names: set[Name], known: dict[tuple[str, str], set[str]]) -> None:

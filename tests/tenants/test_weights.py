@@ -29,6 +29,14 @@ def test_turns_are_those_of_a_plain_round_robin(shop, seed):
     assert not shop.client.exists(shop.scheduler.space.key("turns_used"))
 
 
+def test_a_weight_with_no_turns_gets_a_warning(shop, caplog):
+    shop.apply(distq.tenant("customer", "a", weight=2), fair_by="customer")
+    shop.apply(distq.tenant("customer", "b", weight=2))
+    assert caplog.text == ""
+    shop.apply(distq.tenant("team", "a", weight=2))
+    assert "set fair_by to 'team'" in caplog.text
+
+
 def test_pods_take_weighted_turns_too(scheduler):
     limit, weight = distq.throttle("all", count=1), distq.tenant("customer", "a", weight=3)
     scheduler.apply(limit, weight, pod("first"), settings=distq.Settings(fair_by="customer"))

@@ -115,6 +115,16 @@ def test_a_stored_decision_still_holds_for_a_new_leader(stored, client, clock):
 
 
 @pytest.mark.parametrize("stored", FIXTURES[1:], indirect=True, ids=lambda path: path.name)
+def test_a_stored_throttle_takes_a_tenants_limits(stored, client, clock):
+    scheduler = SteppedScheduler(client, clock, "tenants")
+    scheduler.remove("Throttle/default/t")
+    with distq.testing.using(clock):
+        distq.apply(client, [distq.tenant("customer", "a", rate="3/m")], partition="tenants")
+    scheduler.settle()
+    assert scheduler.named("throttled") == {"a3"}
+
+
+@pytest.mark.parametrize("stored", FIXTURES[1:], indirect=True, ids=lambda path: path.name)
 def test_turns_and_rates_carry_on(stored, client, clock):
     scheduler = SteppedScheduler(client, clock, "tenants")
     scheduler.delete("Pod/default/a1")
