@@ -46,13 +46,16 @@ def pytest_addoption(parser):
 
 
 SLOW = (
+    "asyncio/test_example",
     "bridges/kubernetes",
+    "bridges/rq/test_django",
     "bridges/rq/test_workers",
     "docs/test_tutorials",
     "permits/test_example",
     "permits/test_in_jobs",
     "redis/test_cluster",
     "redis/test_failover",
+    "redis/test_replicas",
     "scheduler/test_races",
     "store/formats/test_release",
     "tenants/test_workers",
