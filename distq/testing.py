@@ -66,9 +66,10 @@ def drain(
         worker, requeuer = Worker(Informer(space), BRIDGES), Requeuer(Informer(space))
         end = epoch_millis(manual.now()) + millis(duration) if manual else 0
         while True:
-            rq_worker.list_all_queues()
             _make_due(space, "censuses")  # The leader would take one twice a second.
             settle(space, worker, requeuer)
+            if rq_worker.list_all_queues():
+                continue
             if job_id := rq_worker.run_next():
                 ran.append(job_id)
                 if len(ran) > max_jobs:
@@ -107,17 +108,19 @@ class _RqWorker:
         self._client, self._listener, self._names = client, client.pubsub(), list[str]()
         self._worker: Any = None
 
-    def list_all_queues(self) -> None:
+    def list_all_queues(self) -> bool:
+        """Returns whether there are new ones."""
         names = sorted(
             q.name for q in rq.Queue.all(self._client) if not q.name.startswith("distq.")
         )
-        if names != self._names:
+        if has_changed := names != self._names:
             self._leave()
             self._names, self._worker = names, rq.SimpleWorker(names, connection=self._client)
             self._worker.death_penalty_class = TimerDeathPenalty  # Signals need the main thread.
             self._worker.register_birth()
             self._listener.subscribe(self._worker.pubsub_channel_name)
             self._listener.get_message(timeout=10)
+        return has_changed
 
     def run_next(self) -> str | None:
         for name in self._names:

@@ -58,6 +58,12 @@ def test_inside_using_the_applications_own_calls_go_by_the_clock(client):
         drain(client, duration=1)
 
 
+def test_a_queue_that_first_gets_a_job_meanwhile_is_served(client):
+    distq.apply(client, [distq.pool("one"), distq.pool("other")])
+    job = distq.submit(client, jobs.nothing)
+    assert drain(client) == [job.id]
+
+
 def test_jobs_that_never_end_are_an_error(client):
     enqueue(client, "a1", "a2", "a3")
     with pytest.raises(distq.DistqError, match="over 2 jobs"):
