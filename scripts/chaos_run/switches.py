@@ -100,7 +100,7 @@ SWITCHES = {
         "permits",
         {"permits.lua.commands.take": {"starts.spend(task)": ""}},
     ),
-    "lost-permits": Switch("shared_gpus", "permits", python=_never_say_lost),
+    "lost-permits": Switch("overshot_quota", "permits", python=_never_say_lost),
     "timekeeping": Switch(
         "stranded_callers",
         "permits",

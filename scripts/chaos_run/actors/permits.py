@@ -68,8 +68,10 @@ class _Call:
     def pulses(self, permit: Permit) -> Iterator[float]:
         """The time is read first, so the permit was certainly its own then."""
         self._record("permitted", key=self._key, devices=permit.devices.get(GPU, []))
-        until = now() + self._seconds
-        while (at := now()) < until and not permit.lost:
+        for _ in range(round(self._seconds / PULSE)):  # So it would go on after a freeze.
+            at = now()
+            if permit.lost:
+                return
             self._record("holding", key=self._key, began=at)
             yield PULSE
 
