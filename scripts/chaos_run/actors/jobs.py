@@ -31,6 +31,7 @@ from chaos_run.history import Recorder, now
 from chaos_run.limits import GPU, GPUS, LIMITS
 from distq.bridges.registry import open_partition
 from distq.bridges.rq import hooks
+from distq.bridges.rq.names import HELD_ORIGIN
 from distq.queue.admin import Admin
 from distq.redis.keyspace import Client
 
@@ -279,6 +280,7 @@ def delete_blocked(client: Client, record: Recorder) -> None:
 def requeue_the_failed(client: Any, record: Recorder, queues: Sequence[str]) -> list[str]:
     """As an operator would. Returns the jobs that are failed, or wait for a retry."""
     delete_blocked(client, record)
+    queues = [*queues, HELD_ORIGIN]  # A job fails there if a failover undid the choice of its pool.
     is_quiet = not any(ScheduledJobRegistry(name, client).count for name in queues)
     workloads = distq.status(client).to_dict()["workloads"].values()
     if is_quiet and all(w["state"] == "deferred" or w["reason"] == "NeverDue" for w in workloads):

@@ -297,7 +297,10 @@ end
 -- rq.Queue can also be given the job.
 local function start_outside(task, record)
   runner.unlist(task)
-  lifecycle.start(task, record.origin)
+  local pool = record.origin == records.HELD_ORIGIN
+    and task.pool
+    and require("tasks.lua.lib.pools").named(task.pool)
+  lifecycle.start(task, pool and pool.queue or record.origin)
   require("bridges.rq.lua.lib.ended").note_outside(task.key)
 end
 
