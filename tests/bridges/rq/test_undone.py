@@ -14,10 +14,8 @@ def test_it_is_charged_to_its_pool_and_belongs_to_that_queue(scheduler):
         job.prepare_for_execution("w", pipeline)
         pipeline.execute()
     scheduler.look_at(job.id)
-    scheduler.look_at(job.id)
     assert (scheduler["undone"]["reason"], scheduler["undone"]["clusters"]) == (
         "OutsideQuota",
         ["p"],
     )
-    scheduler.advance(1)
     assert scheduler.client.hget(job.key, "origin") == b"p"

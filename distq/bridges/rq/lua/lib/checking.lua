@@ -297,10 +297,12 @@ end
 -- rq.Queue can also be given the job.
 local function start_outside(task, record)
   runner.unlist(task)
-  local pool = record.origin == records.HELD_ORIGIN
-    and task.pool
-    and require("tasks.lua.lib.pools").named(task.pool)
-  lifecycle.start(task, pool and pool.queue or record.origin)
+  local has_no_queue = record.status == "started" and record.origin == records.HELD_ORIGIN
+  local pool = has_no_queue and task.pool and require("tasks.lua.lib.pools").named(task.pool)
+  if pool then
+    records.move(record, "started", pool.queue)
+  end
+  lifecycle.start(task, record.origin)
   require("bridges.rq.lua.lib.ended").note_outside(task.key)
 end
 
