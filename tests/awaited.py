@@ -15,7 +15,8 @@ def asyncio_client(client, **options):
     settings = client.get_connection_kwargs()
     if isinstance(client, fakeredis.FakeRedis):
         return fakeredis.FakeAsyncRedis(server=settings["server"], **options)
-    return redis.asyncio.Redis(host=settings["host"], port=settings["port"], **options)
+    address = {name: settings[name] for name in ("host", "port", "db") if name in settings}
+    return redis.asyncio.Redis(**address, **options)
 
 
 class AwaitedQueue:

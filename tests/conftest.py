@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
+from itertools import cycle
 
 import fakeredis
 import pytest
@@ -33,6 +34,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 collect_seldom()
+
+DATABASES = 500
+databases = cycle(range(DATABASES))
 
 
 def pytest_addoption(parser):
@@ -98,16 +102,18 @@ def server_url(request):
     if shutil.which("redis-server") is None:
         give_up = pytest.fail if request.config.getoption("--require-redis") else pytest.skip
         give_up("redis-server is not on PATH")
-    with local_redis() as url:
+    with local_redis("--databases", str(DATABASES)) as url:
         yield url
 
 
 @pytest.fixture
 def url(server_url):
-    """An empty real Redis."""
+    """An empty real Redis. An earlier test's background threads linger for a few seconds, and
+    would fire this one's timers by the real clock, so each test has the next database.
+    """
     with redis.Redis.from_url(server_url) as client:
         client.flushall()
-    return server_url
+    return f"{server_url}/{next(databases)}"
 
 
 @pytest.fixture
