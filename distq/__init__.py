@@ -1,7 +1,7 @@
 """A Redis-backed scheduling queue and scheduler whose replicas are all active at once.
 
-The names in ``__all__`` are the public interface. Every submodule is private, but ``asyncio``
-and ``testing``.
+The names in ``__all__`` are the public interface. Every submodule is private, but ``asyncio``,
+``celery`` and ``testing``.
 """
 
 from importlib import import_module
@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from distq.bridges.rq.drafting import Gang
-    from distq.bridges.rq.hooks import assigned
     from distq.bridges.rq.queue import Queue
     from distq.bridges.rq.serializer import MsgpackSerializer
     from distq.bridges.rq.submission import submit, submit_many
@@ -32,7 +31,7 @@ if TYPE_CHECKING:
     from distq.model.settings import Settings
     from distq.partition import apply, delete, requeue, set_priority
     from distq.pausing import pause, resume
-    from distq.permits.current import settle
+    from distq.permits.current import assigned, settle
     from distq.permits.permit import permit
     from distq.queue.blocking import BinderQueue, SchedulingQueue, WorkQueue
     from distq.queue.collector import QueueCollector
@@ -96,7 +95,6 @@ __all__ = [
 # Imported on first use: a queue's user needs no numpy, and `distq --help` no redis.
 _HOMES = {
     "bridges.rq.drafting": ["Gang"],
-    "bridges.rq.hooks": ["assigned"],
     "bridges.rq.queue": ["Queue"],
     "bridges.rq.serializer": ["MsgpackSerializer"],
     "bridges.rq.submission": ["submit", "submit_many"],
@@ -113,7 +111,7 @@ _HOMES = {
         "Throttled",
     ],
     "pausing": ["pause", "resume"],
-    "permits.current": ["settle"],
+    "permits.current": ["assigned", "settle"],
     "permits.permit": ["permit"],
     "visibility.explanation": ["Explanation"],
     "visibility.report": ["Report"],
@@ -139,7 +137,7 @@ if not TYPE_CHECKING:
             if name in names:
                 value = globals()[name] = getattr(import_module(f"distq.{home}"), name)
                 return value
-        if name in ("asyncio", "testing"):
+        if name in ("asyncio", "celery", "testing"):
             return import_module(f"distq.{name}")
         raise AttributeError(f"module 'distq' has no attribute {name!r}")
 

@@ -13,7 +13,7 @@ from django.utils.module_loading import import_string
 import distq
 from distq.model.spelling import did_you_mean
 
-_KEYS = "LIMITS", "SETTINGS", "QUEUE"
+_KEYS = "LIMITS", "SETTINGS", "QUEUE", "URL", "PARTITION"
 
 
 class DistqConfig(AppConfig):  # type: ignore[misc]
@@ -30,8 +30,10 @@ class Project:
     limits: Any
     """A list, a function that returns one, or that function's dotted name."""
     options: distq.Settings | None
+    url: str | None
     queue: str
-    """The entry of ``RQ_QUEUES`` that has the connection and the partition."""
+    """With no ``url``, the entry of ``RQ_QUEUES`` that has the connection."""
+    partition: str
     is_configured: bool
 
     @classmethod
@@ -46,23 +48,27 @@ class Project:
         if not isinstance(options, distq.Settings | None):
             raise distq.InputError('DISTQ["SETTINGS"] must be a distq.Settings')
         queues = getattr(settings, "RQ_QUEUES", {})
-        if (queue := given.get("QUEUE", next(iter(queues), "default"))) not in queues:
-            raise distq.InputError(f"RQ_QUEUES has no queue {queue!r}, whose Redis distq would use")
+        url, queue = given.get("URL"), given.get("QUEUE", next(iter(queues), "default"))
+        if not url and queue not in queues:
+            raise distq.InputError(
+                f"RQ_QUEUES has no queue {queue!r}, whose Redis distq would use, and DISTQ no URL"
+            )
+        of_queue = {} if url else queues[queue].get("DISTQ", {})
+        partition = str(given.get("PARTITION", of_queue.get("partition", "default")))
         try:
             limits = import_string(limits) if isinstance(limits, str) else limits
         except ImportError as error:
             raise distq.InputError(f'DISTQ["LIMITS"]: {error}') from None
-        return cls(limits, options, queue, bool(given.keys() & {"LIMITS", "SETTINGS"}))
+        is_configured = bool(given.keys() & {"LIMITS", "SETTINGS"})
+        return cls(limits, options, url, queue, partition, is_configured)
 
     @property
     def client(self) -> Any:
+        if self.url:
+            return distq.connect(self.url)
         import django_rq
 
         return django_rq.get_connection(self.queue)
-
-    @property
-    def partition(self) -> str:
-        return str(settings.RQ_QUEUES[self.queue].get("DISTQ", {}).get("partition", "default"))
 
     def apply(self, *, dry_run: bool = False) -> dict[str, str]:
         limits = list(self.limits() if callable(self.limits) else self.limits)
@@ -79,8 +85,6 @@ class Project:
 
 def check_settings(**options: Any) -> list[Any]:
     """It reaches neither Redis nor the database, so a function of limits is not called."""
-    from django_rq.queues import get_queue_class
-
     from distq.manifests.parsing import parse_objects
 
     try:
@@ -88,6 +92,10 @@ def check_settings(**options: Any) -> list[Any]:
         parse_objects([] if callable(project.limits) else project.limits)
     except (distq.InputError, TypeError) as error:
         return [checks.Error(str(error), id="distq.E001")]
+    if not hasattr(settings, "RQ_QUEUES"):
+        return []
+    from django_rq.queues import get_queue_class
+
     hint = 'Set RQ = {"QUEUE_CLASS": "distq.Queue"}.'
     return [
         checks.Warning(f"The jobs of the queue {name!r} are under no limit.", hint, id="distq.W001")

@@ -156,7 +156,7 @@ def requeue(
 ) -> list[str]:
     """Have jobs that have ended run again, under their quotas. Returns the keys of those that will.
 
-    A job that has not ended is left as it is, and so is one whose record RQ no longer has.
+    A job that has not ended is left as it is, and so is one whose record is no longer kept.
     A ``selector`` is as in ``delete``, but selects among the jobs that have failed.
     """
     space, named = open_partition(client, partition), changing.task_keys(_listed(keys, selector))

@@ -11,6 +11,7 @@ import click
 
 import distq
 import distq.asyncio
+import distq.celery
 import distq.testing
 from distq.cli import main
 
@@ -59,6 +60,9 @@ def python_page() -> Iterator[str]:
         for name in names.split():
             thing = getattr(distq, name)
             yield from _described(name, thing, shared if thing in _QUEUES else set())
+    yield "## [Celery](../guides/celery.md)"
+    for name in distq.celery.__all__:
+        yield from _described(f"celery.{name}", getattr(distq.celery, name), set())
     yield "## [Testing](../guides/testing.md)"
     for name in distq.testing.__all__:
         yield from _described(f"testing.{name}", getattr(distq.testing, name), set())

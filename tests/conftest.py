@@ -42,6 +42,7 @@ databases = cycle(range(DATABASES))
 def pytest_addoption(parser):
     parser.addoption("--require-redis", action="store_true", help="fail if redis-server is missing")
     parser.addoption("--require-browser", action="store_true", help="likewise for Chromium")
+    parser.addoption("--require-rabbitmq", action="store_true", help="likewise for RabbitMQ")
     parser.addoption("--fakeredis", action="store_true", help="run what a plain run skips on it")
     parser.addoption("--slow", action="store_true", help="run the slow tests, and no others")
     parser.addoption(
@@ -51,6 +52,7 @@ def pytest_addoption(parser):
 
 SLOW = (
     "asyncio/test_example",
+    "bridges/celery/test_workers",
     "bridges/kubernetes",
     "bridges/rq/test_django",
     "bridges/rq/test_workers",
@@ -69,6 +71,7 @@ SLOW = (
 
 SLOW_ON_FAKEREDIS = (
     "admission",
+    "bridges/celery",
     "bridges/rq",
     "limits",
     "permits",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from distq.bridges.celery.bridge import CeleryBridge
 from distq.bridges.interface import Bridge, Health
 from distq.bridges.kubernetes.bridge import KubernetesBridge
 from distq.bridges.rq.bridge import RqBridge
@@ -12,7 +13,7 @@ from distq.redis.transport import AsyncClient
 from distq.store.partition import partition_keyspace
 from distq.tasks.reading import stuck_warnings
 
-BRIDGES: tuple[Bridge, ...] = (RqBridge(), KubernetesBridge())
+BRIDGES: tuple[Bridge, ...] = (RqBridge(), CeleryBridge(), KubernetesBridge())
 
 
 def bridge_named(name: str) -> Bridge:

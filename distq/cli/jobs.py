@@ -1,4 +1,4 @@
-"""Commands that change RQ jobs."""
+"""Commands that change jobs and Celery tasks."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def requeue(
     url: str,
     partition: str,
 ) -> None:
-    """Run RQ jobs again, under their quotas.
+    """Run jobs or Celery tasks again, under their quotas.
 
     A KEY may be any job that has ended. -l selects among those that have failed.
 
@@ -53,7 +53,7 @@ def set_priority(
     url: str,
     partition: str,
 ) -> None:
-    """Change the priority of RQ jobs. Higher is released first.
+    """Change the priority of jobs or Celery tasks. Higher is released first.
 
     \b
       distq set-priority Job/default/report-7 100

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 from distq.model.quantity import Quantity, amounts_of, parse_quantity
@@ -213,3 +214,8 @@ class WorkloadPriorityClass(KueuePolicy, frozen=True):
 
 
 KINDS = (ClusterQueue, LocalQueue, ResourceFlavor, CohortPolicy, WorkloadPriorityClass)
+
+
+def heritable(labels: Mapping[str, str]) -> dict[str, str]:
+    """Those that a task's children get. A share and distq's own labels are options of one task."""
+    return {k: v for k, v in labels.items() if k != QUEUE_LABEL and not k.startswith("distq/")}

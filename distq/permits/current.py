@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from distq.model.quantity import parse_cost
+from distq.tasks.current import current_task
 
 if TYPE_CHECKING:
     from distq.permits.permit import Permit
@@ -21,15 +22,31 @@ def innermost() -> Permit | None:
 
 
 def settle(cost: Mapping[str, str | float]) -> None:
-    """Inside a job or a permit: replace what it has requested with its true cost, once.
+    """Inside a job, a Celery task or a permit: replace its requests with its true cost, once.
 
-    The innermost is meant. Outside both, as when a test calls a job's function, it does nothing.
+    The innermost is meant. Outside them, as when a test calls a job's function, it does nothing.
     """
     if (permit := innermost()) is not None:
         return permit.settle_blocking(cost)
     amounts = parse_cost(cost)
-    if "rq" in sys.modules:
+    if (task := current_task.get()) is not None:
+        task.settle(amounts)
+    elif "rq" in sys.modules:
         from distq.bridges.rq import hooks
 
         hooks.settle(amounts)
     return None
+
+
+def assigned() -> dict[str, list[str]]:
+    """Inside a job or a Celery task: its own devices, such as {"nvidia.com/gpu": ["1"]}.
+
+    It is empty if its pool lists no devices, and outside them.
+    """
+    if (task := current_task.get()) is not None:
+        return dict(task.devices)
+    if "rq" not in sys.modules:
+        return {}
+    from distq.bridges.rq import hooks
+
+    return hooks.assigned()

@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,8 +15,6 @@ import msgspec
 from distq.bridges.registry import BRIDGES
 from distq.clock import Duration, seconds
 from distq.errors import DistqError, InputError
-from distq.limits.names import Names
-from distq.manifests.parsing import parse_document
 from distq.model.labels import Labels, as_text, in_context
 from distq.model.quantity import parse_cost
 from distq.model.share import QUEUE_LABEL
@@ -26,6 +24,7 @@ from distq.permits.requests import Take
 from distq.profiles.jobs.api import Permit
 from distq.redis.keyspace import Reply
 from distq.redis.outage import FAILURES
+from distq.tasks.vetting import vet_spec
 
 log = logging.getLogger("distq")
 
@@ -163,30 +162,11 @@ def _request(caller: Caller, order: Order) -> Take:
 
 async def _vet(caller: Caller, order: Order, request: Take) -> None:
     """Check the request by the names that this process remembers, which the script confirms."""
-    labels = tuple((key, bool(value)) for key, value in request.spec.get("labels", {}).items())
-    shape = order.namespace, labels, tuple(order.requests), order.priority
     try:
-        _check(names := caller.memory.names, *shape)
+        vet_spec(names := caller.memory.names, Permit, order.namespace, request.spec)
     except InputError:
         # No partition has this version, so the script only says which names it has.
         reply = await caller.call(msgspec.structs.replace(request, names="?", spec={}, key=""))
-        _check(names := caller.memory.learn(reply["names"], reply["counts"]), *shape)
+        names = caller.memory.learn(reply["names"], reply["counts"])
+        vet_spec(names, Permit, order.namespace, request.spec)
     request.names = names.version
-
-
-@lru_cache(maxsize=1024)
-def _check(
-    names: Names,
-    namespace: str,
-    labels: tuple[tuple[str, bool], ...],
-    resources: tuple[str, ...],
-    priority: int,
-) -> None:
-    """It goes by a permit's shape, so that the many of one shape are checked once."""
-    values = {key: "value" * has_value for key, has_value in labels}
-    metadata = {"name": "new", "namespace": namespace, "labels": values or None}
-    spec = {"requests": dict.fromkeys(resources, 1), "priority": priority}
-    body = {"apiVersion": "distq/v1", "kind": Permit.kind, "metadata": metadata, "spec": spec}
-    (manifest,) = parse_document(body, "permit", "its arguments")
-    assert isinstance(manifest.resource, Permit)
-    names.check(manifest.resource)

@@ -34,8 +34,10 @@ class Remembered:
         names = self.names = Names(map(Name.parse, json.loads(counts or "{}")), version)
         return names
 
-    def refresh(self, space: Keyspace, version: str) -> Names:
-        """``version`` is the field ``names`` of ``meta``, as it was just read."""
+    def refresh(self, space: Keyspace, version: str | None = None) -> Names:
+        """``version`` is the field ``names`` of ``meta``, if that was just read."""
+        if version is None:
+            version = str_if_bytes(space.client.hget(space.key("meta"), "names") or "")
         if (names := self.names).version == version:
             return names
         return self.learn(version, space.client.hget(space.key("rules"), "names"))

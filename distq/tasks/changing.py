@@ -29,7 +29,7 @@ def task_keys(keys: str | Iterable[str]) -> list[str]:
     checked = list(dict.fromkeys(map(checked_key, [keys] if isinstance(keys, str) else keys)))
     for key in checked:
         if not issubclass(kind_of_key(key), Job):
-            raise InputError(f"{key} is not an RQ job")
+            raise InputError(f"{key} is not an RQ job or a Celery task")
     return checked
 
 

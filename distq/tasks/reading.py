@@ -27,6 +27,9 @@ class End(NamedTuple):
     prefix: str
     """That of the keys in which its runner may still have a record."""
     queue: str
+    runner: str = ""
+    description: str = ""
+    """These two are empty if its runner's own record describes it."""
 
 
 class _Timer(msgspec.Struct, gc=False):
@@ -77,8 +80,13 @@ class HeldTasks(NamedTuple):
 def read_ends(space: Keyspace, *, failed_only: bool) -> list[End]:
     """Return the latest ends first. ``ends.lua`` caps their number."""
     entries = space.client.xrevrange(space.key("failed" if failed_only else "ends"))
-    parts = (str_if_bytes(*fields.values()).split(" ", 4) for _, fields in entries)
-    return [End(key, outcome, int(at), prefix, queue) for key, outcome, at, prefix, queue in parts]
+    return [_end_of(fields) for _, fields in entries]
+
+
+def _end_of(fields: dict[Any, Any]) -> End:
+    _, entry, *more = (str_if_bytes(word) for pair in fields.items() for word in pair)
+    key, outcome, at, prefix, queue = entry.split(" ", 4)
+    return End(key, outcome, int(at), prefix, queue, *more)
 
 
 def deferred_tasks(space: Keyspace, keys: Sequence[str] | None = None) -> list[DeferredTask]:

@@ -28,7 +28,7 @@ class EndedJob(Answer, kw_only=True):
     """In seconds since 1970."""
     queue: str
     status: str
-    """The job's status in RQ. This and the next two are empty once RQ has dropped the job."""
+    """The status in its record. This and the next two may be empty once that has gone."""
     description: str
     error: str
 

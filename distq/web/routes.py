@@ -132,7 +132,7 @@ def clusters(call: Call, query: NameQuery) -> Page[ClusterRow]:
 
 @_route("/ended-jobs", EndedQuery, Page[EndedJob])
 def ended(call: Call, query: EndedQuery) -> Page[EndedJob]:
-    """The last 1,000 RQ jobs that ended, or the last 1,000 that failed. The latest comes first."""
+    """The last 1,000 jobs that ended, or the last 1,000 that failed. The latest comes first."""
     return ended_jobs(call.view.space, query)
 
 
@@ -162,19 +162,19 @@ def queue(call: Call, query: QueueQuery) -> QueueRow:
 
 @_route("/actions/requeue", actions.Selection)
 def requeue(call: Call, selection: actions.Selection) -> actions.Result:
-    """Run RQ jobs that have ended again, under their quotas."""
+    """Run jobs that have ended again, under their quotas."""
     return actions.requeue_jobs(call.view.space, selection)
 
 
 @_route("/actions/cancel", actions.Selection)
 def cancel(call: Call, selection: actions.Selection) -> actions.Result:
-    """Delete workloads, and stop any RQ jobs among them. A hub's own are refused."""
+    """Delete workloads, and stop any jobs among them. A hub's own are refused."""
     return actions.cancel(call.view.space, selection)
 
 
 @_route("/actions/priority", actions.NewPriority)
 def priority(call: Call, new: actions.NewPriority) -> actions.Result:
-    """Change the priority of RQ jobs."""
+    """Change the priority of jobs."""
     return actions.change_priority(call.view.space, new)
 
 

@@ -11,16 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from local_kubernetes import LocalKubernetes, what_is_missing
+from local_rabbitmq import PROGRAM as RABBITMQ
+from local_rabbitmq import RabbitMq
 from local_redis import Cluster, Server, Watched
 from redis.crc import key_slot
 
 import distq
-from chaos_run.actors import jobs, permits, pods, policies, queues, shifts, workloads
+from chaos_run.actors import celery, jobs, permits, pods, policies, queues, shifts, workloads
 from chaos_run.actors.base import Role
 from chaos_run.actors.workers import worker
 from chaos_run.api_proxy import ApiProxy
 from chaos_run.clock import IS_MOVABLE, RedisClock
-from chaos_run.faults import Faults, actors, servers
+from chaos_run.faults import Faults, actors, brokers, servers
 from chaos_run.history import Recorder
 from chaos_run.network import Network
 from chaos_run.processes import Processes
@@ -28,6 +30,7 @@ from chaos_run.stage import Stage
 from chaos_run.tending import keyspaces, tend, what_is_left
 from distq.bridges.registry import open_partition
 from distq.permits.requests import Collect
+from distq.tasks.reading import deferred_tasks
 
 _REDIS_OPTIONS = (
     *("--appendonly", "yes", "--appendfsync", "always"),
@@ -219,6 +222,37 @@ class WithPermits(Scenario):
         distq.apply(self.client, permits.limits())
 
 
+class WithCelery(Scenario):
+    """Tasks that Celery's workers run, from a Redis broker of their own."""
+
+    producers = (celery.producer,) * 2
+    others = (celery.worker,) * 3
+    workers = 1
+    clock_jumps = 0  # A jump ahead ends a worker's lease before it can know.
+    spacing = 3
+    broker_kind: Any = Server
+
+    def faults(self) -> list[Faults]:
+        common = self.chance, self.processes
+        to_celery = actors.ToCelery(*common, self._folder)
+        return [*super().faults(), to_celery, brokers.ToBroker(*common, self._broker)]
+
+    def tend(self) -> list[str]:
+        (self._folder / jobs.KILL_CHILD).unlink(missing_ok=True)
+        deferred = deferred_tasks(open_partition(self.client, "default"))
+        requeued = celery.requeue_the_failed(self.client)
+        return [*requeued, *(task.key for task in deferred), *super().tend()]
+
+    def _prepare(self) -> None:
+        self._broker: Any = self.enter_context(self.broker_kind())
+        self.stage.broker.write_text(self._broker.url)
+        distq.apply(self.client, celery.limits())
+
+
+class WithRabbitMq(WithCelery):
+    broker_kind = RabbitMq
+
+
 class WithKubernetes(Scenario):
     """Gated Pods on an API server."""
 
@@ -250,6 +284,8 @@ def _in_default(throttle: policies.Manifest) -> policies.Manifest:
 
 SCENARIOS: dict[str, type[Scenario]] = {
     "kubernetes": WithKubernetes,
+    "celery": WithCelery,
+    "celery-rabbitmq": WithRabbitMq,
     "permits": WithPermits,
     "rq": WithRq,
     "rq-losses": WithLosses,
@@ -263,6 +299,7 @@ def what_is_left_out() -> dict[str, str]:
     """By what cannot run here, why not."""
     reasons = {
         "kubernetes": what_is_missing(),
+        "celery-rabbitmq": not RABBITMQ and "it needs rabbitmq-server",
         "jump_redis_clock": not IS_MOVABLE and "it needs Linux and cc",
     }
     return {name: why for name, why in reasons.items() if why}

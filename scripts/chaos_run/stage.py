@@ -29,3 +29,8 @@ class Stage:
     @property
     def admin_kubeconfig(self) -> Path:
         return self.folder / "admin.json"
+
+    @property
+    def broker(self) -> Path:
+        """It has the URL of Celery's broker, if there is one."""
+        return self.folder / "broker"

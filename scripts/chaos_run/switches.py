@@ -104,7 +104,21 @@ SWITCHES = {
     "timekeeping": Switch(
         "stranded_callers",
         "permits",
-        {"permits.lua.lib.timekeeping": {"first_in(K.overrides) <= call.now": "false"}},
+        {"tasks.lua.lib.timekeeping": {"first_in(K.overrides) <= call.now": "false"}},
+    ),
+    "start-once": Switch(
+        "repeated_runs",
+        "celery",
+        {
+            "bridges.celery.lua.commands.report": {
+                "or nil, is_stale = true": "or nil, is_stale = false"
+            }
+        },
+    ),
+    "publishing-again": Switch(
+        "lost_jobs",
+        "celery",
+        {"bridges.celery.lua.lib.runner": {"check_published(task)\n  else": "\n  else"}},
     ),
     "holding-retries": Switch(
         "passed_rates",

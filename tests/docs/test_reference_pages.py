@@ -30,6 +30,7 @@ def test_a_page_that_is_made_from_the_code_is_current_and_describes_everything(n
 
 def test_every_public_name_is_described():
     public = [*distq.__all__, *(f"testing.{name}" for name in distq.testing.__all__)]
+    public += [f"celery.{name}" for name in distq.celery.__all__]
     assert sorted(re.findall(r"### (\S+)", page("reference/python.md"))) == sorted(public)
 
 

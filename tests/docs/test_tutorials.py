@@ -7,7 +7,7 @@ from tests.support import ROOT
 
 
 @pytest.mark.usefixtures("server_url")
-@pytest.mark.parametrize("page", ["api.md", "rq.md", "controller.md"])
+@pytest.mark.parametrize("page", ["api.md", "rq.md", "celery.md", "controller.md"])
 def test_a_tutorial_works_as_written(page, tmp_path):
     follow(page, tmp_path, clone=str(ROOT))
 

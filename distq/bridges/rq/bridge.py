@@ -92,7 +92,8 @@ class RqBridge(Bridge):
         return remains.failed_jobs(partition)
 
     def remains(self, partition: Keyspace, ends: Sequence[End]) -> dict[End, Remains]:
-        return dict(zip(ends, remains.read_remains(partition, ends), strict=True))
+        own = [end for end in ends if not end.runner]
+        return dict(zip(own, remains.read_remains(partition, own), strict=True))
 
     def counters(self, partition: Keyspace) -> Iterator[tuple[str, str, int]]:
         count = partition.client.hget(partition.key("meta"), "rq_outside")

@@ -17,7 +17,7 @@ from distq.bridges.rq.job import HeldJob
 from distq.bridges.rq.labelling import inherited
 from distq.bridges.rq.names import HELD_ORIGIN
 from distq.bridges.rq.traces import add_trace
-from distq.clock import Duration, millis, positive_millis
+from distq.clock import Duration
 from distq.errors import InputError
 from distq.manifests.parsing import parse_document
 from distq.manifests.shorthand import Selecting, encode_selector
@@ -25,6 +25,7 @@ from distq.model.labels import as_text, in_context
 from distq.model.share import QUEUE_LABEL
 from distq.model.spelling import did_you_mean
 from distq.profiles.jobs import api
+from distq.tasks.vetting import debouncing
 
 Function = Callable[..., Any] | str
 
@@ -41,7 +42,6 @@ OWN_OPTIONS = (
         "max_delay",
     ),
 )
-_DEBOUNCES_AT_MOST = 10
 _CALLBACKS = ("on_success", "on_failure", "on_stopped")
 _PASSED_ON = (
     *("result_ttl", "ttl", "failure_ttl", "description", "meta"),
@@ -140,7 +140,8 @@ def describe(
     if debounce is not None or max_delay is not None:
         if at is not None or gang is not None:
             raise InputError(f"{caller}: debounce does not go with a time or a gang")
-        at, longest = _debouncing(caller, debounce, max_delay)
+        quiet, longest = debouncing(caller, debounce, max_delay)
+        at = timedelta(milliseconds=quiet)
     if share is not None:
         if not (isinstance(share, str) and share):
             raise InputError(f"{caller}: share must be the name of one, not {share!r:.60}")
@@ -167,19 +168,6 @@ def describe(
     assert isinstance(manifest.resource, api.Job)
     limit = concurrency if concurrency > 0 else None
     return Submission(job, manifest.resource, at, limit, longest, serializer_name(job))
-
-
-def _debouncing(caller: str, debounce: Any, max_delay: Any) -> tuple[timedelta, int]:
-    try:
-        quiet = positive_millis(debounce, "debounce")
-        longest = (
-            _DEBOUNCES_AT_MOST * quiet if max_delay is None else millis(max_delay, "max_delay")
-        )
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{caller}: {error}") from None
-    if longest < quiet:
-        raise InputError(f"{caller}: max_delay cannot be shorter than debounce")
-    return timedelta(milliseconds=quiet), longest
 
 
 def rate_limit_label(concurrency: int) -> str:

@@ -24,7 +24,7 @@ from rq.job import Job, JobStatus
 from rq.utils import import_attribute
 
 from distq import clock
-from distq.errors import BackOff, DistqError, InputError
+from distq.errors import BackOff, DistqError
 
 log = logging.getLogger("distq")
 
@@ -51,10 +51,6 @@ _DEPENDENTS_PER_CALL = 64
 
 
 def assigned() -> dict[str, list[str]]:
-    """Inside a job: its own devices by resource, such as {"nvidia.com/gpu": ["1"]}.
-
-    It is empty if the job's pool lists no devices, and outside a job.
-    """
     job = get_current_job()
     return dict(read_link(job).get("devices", {})) if job else {}
 
@@ -67,14 +63,13 @@ def settle(cost: dict[str, int]) -> None:
     if job is None or "report" not in (link := read_link(job)):
         return
     request = {"op": "settle_job", "prefix": _prefix(job), "key": link["key"], "cost": cost}
-    reply = dict(_send(job.connection, link, request))
-    if "counts" in reply:
-        from distq.limits.names import Name, Names
 
-        Names(map(Name.parse, json.loads(reply["counts"]))).check_cost(link["key"], cost)
-        reply = dict(_send(job.connection, link, request | {"is_vetted": True}))
-    if reply.get("was_settled"):
-        raise InputError(f"{link['key']} has been settled already")
+    def send(is_vetted: bool) -> dict[str, Any]:
+        return dict(_send(job.connection, link, request | {"is_vetted": is_vetted}))
+
+    from distq.tasks.settling import settle_by
+
+    settle_by(send, link["key"], cost)
 
 
 def on_success(job: Job, connection: Any, result: Any) -> None:

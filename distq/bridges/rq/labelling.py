@@ -15,7 +15,7 @@ from distq.bridges.interface import Running
 from distq.bridges.registry import open_partition
 from distq.bridges.rq import hooks
 from distq.bridges.rq.names import own_prefix
-from distq.model.share import QUEUE_LABEL
+from distq.model.share import heritable
 from distq.redis.twins import blocking_twin
 from distq.tasks.reading import task_manifests
 
@@ -40,12 +40,7 @@ def inherited(client: Any) -> Mapping[str, str]:
 
 def bequeath(job: Job, labels: Mapping[str, str]) -> None:
     """For a job that runs at once, and has no task."""
-    vars(job)[_KEPT_AS] = Running("", "", _heritable(labels))
-
-
-def _heritable(labels: Mapping[str, str]) -> dict[str, str]:
-    """A share and a ``RateLimit`` are kept as labels, but are options of one job."""
-    return {k: v for k, v in labels.items() if k != QUEUE_LABEL and not k.startswith("distq/")}
+    vars(job)[_KEPT_AS] = Running("", "", heritable(labels))
 
 
 def _stored(client: Any, record: str | bytes) -> Running | None:
@@ -55,5 +50,5 @@ def _stored(client: Any, record: str | bytes) -> Running | None:
     partition, key = unquote(link["partition"]), link["key"]
     found = task_manifests(open_partition(client, partition), [key])
     return Running(
-        partition, key, _heritable(found[key]["metadata"].get("labels") or {} if found else {})
+        partition, key, heritable(found[key]["metadata"].get("labels") or {} if found else {})
     )

@@ -24,15 +24,12 @@ from distq.bridges.rq.requests import Booking, NewJob, Submit
 from distq.bridges.rq.vetting import as_input_errors, vet_fields, vet_names, vet_values
 from distq.clock import epoch_millis
 from distq.errors import BacklogFull, InputError
-from distq.limits.accounts import in_words
-from distq.manifests.parsing import parse_objects
-from distq.manifests.shorthand import throttle
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import Blob, chunks
-from distq.store.apply import write
-from distq.store.fetch import fetch_common, snapshot_of
 from distq.store.names import remembered
-from distq.tasks.changing import TASKS_PER_CALL, catch_up, has_plugins
+from distq.tasks.changing import TASKS_PER_CALL, has_plugins
+from distq.tasks.implied import imply_throttle, lacks_implied_throttle
+from distq.tasks.refusals import raise_if_refused
 
 log = logging.getLogger("distq")
 
@@ -41,8 +38,6 @@ HAS_GATE = hasattr(Job, "has_rate_limit")
 _BOOKED_FOR_MS, _BOOKED_FOR_EACH_MS = 60_000, 10
 _DuplicateJobError = getattr(rq.exceptions, "DuplicateJobError", InputError)  # Not in an older RQ.
 _REFUSALS = {
-    "unthrottled": "no throttle selects {key}, and this partition requires one",
-    "too_large": "{key} can never fit: it asks for more than a rate allows in a whole interval",
     "duplicate": "a job with the id {id} exists already",
     "elsewhere": "the job id {id} is in use in another namespace or partition, or by RQ alone",
 }
@@ -67,7 +62,8 @@ def store(
     is_one_step = pipeline is None and len(pending) <= TASKS_PER_CALL
     if lacking:
         _check(space, request, pending, [])
-        _add_rate_limits(space, lacking)
+    for count in lacking:  # RQ's RateLimit becomes a throttle with a limit for each key.
+        imply_throttle(space, f"rq-rate-limit-{count}", per=rate_limit_label(count), count=count)
     if not is_one_step:  # What would raise must raise now.
         request.booking = new_booking(len(new_jobs))
         kept = _check(space, request, pending, new_jobs)
@@ -131,7 +127,7 @@ def _vet_and_send(
     try:
         vet_names(space.client, names, pending)
     except InputError:
-        names = memory.refresh(space, text(space.client.hget(space.key("meta"), "names")))
+        names = memory.refresh(space)
         if names is known:
             raise
         vet_names(space.client, names, pending)
@@ -181,11 +177,10 @@ def _send(space: Keyspace, request: Submit, new_jobs: list[NewJob]) -> list[str]
 
 
 def _statuses(space: Keyspace, reply: dict[str, Any], new_jobs: Sequence[NewJob]) -> list[str]:
-    if "refused" in reply:
-        raise _refusal(reply["refused"], new_jobs[reply["position"]].key)
-    if full := reply.get("full"):
-        account, most = in_words(full["account"]), full["max_waiting"]
-        raise BacklogFull(f"{account} lets {most:,} wait, and this would be more")
+    key = new_jobs[reply.get("position", 0)].key
+    if reply.get("refused") in _REFUSALS:
+        raise _refusal(reply["refused"], key)
+    raise_if_refused(reply, key)
     if reply.get("lacks_worker") and not (memory := remembered(space)).has_missed_worker:
         memory.has_missed_worker = True
         log.warning(
@@ -271,19 +266,5 @@ def _stored(space: Keyspace, submission: Submission, status: str) -> Job:
 
 
 def _lacking_rate_limits(space: Keyspace, submissions: Sequence[Submission]) -> list[int]:
-    counts, versions = {s.concurrency for s in submissions if s.concurrency}, space.key("versions")
-    return [
-        n
-        for n in counts
-        if not space.client.hexists(versions, f"ClusterThrottle/rq-rate-limit-{n}")
-    ]
-
-
-def _add_rate_limits(space: Keyspace, counts: list[int]) -> None:
-    """RQ's ``RateLimit`` becomes a throttle with a limit for each key."""
-    own = snapshot_of(fetch_common(space)).settings.throttler_name
-    for count in counts:
-        name, label = f"rq-rate-limit-{count}", rate_limit_label(count)
-        limit = throttle(name, per=label, count=count, namespace=None, throttler_name=own)
-        write(space, parse_objects([limit]), is_implied=True)
-    catch_up(space)
+    counts = {each.concurrency for each in submissions if each.concurrency}
+    return [count for count in counts if lacks_implied_throttle(space, f"rq-rate-limit-{count}")]

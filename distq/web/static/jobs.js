@@ -1,4 +1,4 @@
-// RQ jobs that have ended.
+// Jobs and Celery tasks that have ended.
 
 import { requeueButton, selectColumn, selectionBar } from "./actions.js";
 import { get, pick } from "./api.js";
@@ -10,7 +10,7 @@ export const jobs = {
   title: () => "Ended jobs",
   load: ({ params }) => get("ended-jobs", pick(params, "failed")),
   head: () => [
-    w.heading("Ended jobs", "The last 1,000 RQ jobs that ended, and the last 1,000 that failed."),
+    w.heading("Ended jobs", "The last 1,000 jobs and Celery tasks that ended, and the last 1,000 that failed."),
     w.tabs("Outcomes", [["All", { failed: "" }], ["Failed", { failed: "true" }]]),
   ],
   body({ server, params }, page) {
@@ -34,7 +34,7 @@ export const jobs = {
 };
 
 export function errorOf({ outcome, status, error }) {
-  if (!error) return outcome === "failed" && !status && h("span.faint", "RQ no longer has this job.");
+  if (!error) return outcome === "failed" && !status && h("span.faint", "Its record is no longer kept.");
   // The exception follows the last frame, whose lines are indented.
   const lines = error.trimEnd().split("\n");
   const cause = lines[lines.findLastIndex((line) => line.startsWith("  ")) + 1] ?? lines.at(-1);

@@ -72,7 +72,7 @@ export const clusters = {
       ["Name", (row) => [h("span.key", row.key), w.labels(row.labels, 4, false)], "first"],
       ["Usage", (row) => w.usageBars(row.bars), "bars"],
       ["Workloads", (row) => number(row.workloads), "number"],
-      page.items.some((row) => row.queue !== null) && ["RQ workers", workers, "number"],
+      page.items.some((row) => row.queue !== null) && ["Workers", workers, "number"],
     ];
     return [
       waiting.map(([kind, n]) => h("div.notice.note", `${number(n)} ${n === 1 ? "is" : "are"} in line for room on a ${kind}.`)),

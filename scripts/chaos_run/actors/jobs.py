@@ -37,7 +37,8 @@ from distq.redis.keyspace import Client
 
 HORSE_KILLS = "kill_work_horse", "kill_rq_worker_and_horse"
 KILL_AT_TAKING = "kill_rq_worker_as_it_takes_a_job"
-AMBUSHES = *HORSE_KILLS, KILL_AT_TAKING
+KILL_CHILD = "kill_celery_child"
+AMBUSHES = *HORSE_KILLS, KILL_AT_TAKING, KILL_CHILD
 """A file of such a name asks the next job or worker that sees it to suffer that fault."""
 
 SENTINEL: dict[str, Any] = {}

@@ -12,7 +12,7 @@ _AROUND_A_FAILOVER = 0.5
 
 
 class Run(NamedTuple):
-    """Of an RQ job, as its own code has reported it."""
+    """Of an RQ job or a Celery task, as its own code has reported it."""
 
     key: str
     taken_at: float
@@ -29,6 +29,8 @@ class Run(NamedTuple):
     """It is a retry that distq had no word of: its last run was killed, or could not report."""
     history_number: int
     """How often Redis had been emptied when it was submitted. What came before is unknown there."""
+    worker_died_at: float
+    """For a Celery task."""
 
 
 def runs(history: History) -> list[Run]:
@@ -37,16 +39,18 @@ def runs(history: History) -> list[Run]:
     }
     returned = {(run["pid"], run["began"]) for run in history["returned"]}
     killed = {fault["pid"] for fault in history["fault"]}
+    deaths = {each["pid"]: each["at"] for each in history["exited"]}
     failovers = [
         (each["began"] - _AROUND_A_FAILOVER, each["at"] + _AROUND_A_FAILOVER)
         for each in history["failed_over"]
     ]
     found, was_in_one, latest = [], dict[str, bool](), dict[str, Run]()
     for run in history["started"]:
-        is_in_one = any(start < run["began"] < end for start, end in failovers)
+        is_rq = "worker" not in run  # A Celery task's start waits for the replicas.
+        is_in_one = is_rq and any(start < run["began"] < end for start, end in failovers)
         before = latest.get(run["key"])
         since = before.began if before else 0
-        is_unannounced = bool(before and before.was_killed) or any(
+        is_unannounced = bool(is_rq and before and before.was_killed) or any(
             each["key"] == run["key"] and since < each["at"] < run["began"]
             for each in history["unreported"]
         )
@@ -62,6 +66,7 @@ def runs(history: History) -> list[Run]:
                 is_in_one or was_in_one.get(run["key"], False),
                 is_unannounced,
                 _history_number(history, run),
+                deaths.get(run.get("worker", 0), NEVER),
             )
         )
         was_in_one[run["key"]], latest[run["key"]] = is_in_one, found[-1]

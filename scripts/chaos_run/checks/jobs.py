@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from chaos_run.checks.facts import deletions, first_seen, runs, workloads
+from chaos_run.checks.facts import Run, deletions, first_seen, runs, workloads
 from chaos_run.history import History
+
+_TO_REPORT = 15
+"""Seconds. An outage of Redis or of the broker may keep a Celery worker from it for so long."""
 
 
 def lost_jobs(history: History) -> Iterator[str]:
@@ -20,8 +23,18 @@ def lost_jobs(history: History) -> Iterator[str]:
 
 
 def repeated_runs(history: History) -> Iterator[str]:
-    """Each run needs its own submission, retry, requeue or preemption, or a failover."""
+    """Each run needs its own submission, retry, requeue or preemption, or a failover.
+
+    A Celery task also runs again if its worker died before it could report the end.
+    """
     causes = Counter(victim for each in history["evicting"] for victim in each["victims"])
+    latest: dict[str, Run] = {}
+    for run in runs(history):
+        before, latest[run.key] = latest.get(run.key), run
+        if before and run.began < before.lasted_until and not run.may_be_undone:
+            yield f"{run.key} ran twice at once at {run.began:.2f}"
+        if before and before.worker_died_at < min(run.began, before.lasted_until + _TO_REPORT):
+            causes[run.key] += 1
     for each in history["may_run"]:
         causes[each["key"]] += each["times"]
     for key, count in Counter(run.key for run in runs(history) if not run.may_be_undone).items():
@@ -34,7 +47,12 @@ def needless_preemptions(history: History) -> Iterator[str]:
     asked, deleted, all_runs = workloads(history), deletions(history), runs(history)
     last_start = first_seen(history) | {run.key: run.began for run in all_runs}
     stopped = {each["key"] for each in history["preempted"]}
-    stopped |= {r.key for r in all_runs if not (r.has_returned or r.was_killed or r.key in deleted)}
+    stopped |= {
+        run.key
+        for run in all_runs
+        if not (run.has_returned or run.was_killed or run.key in deleted)
+        and run.worker_died_at > run.lasted_until + 1
+    }
 
     def has_gained(preemptor: str, since: float) -> bool:
         could_have = preemptor in deleted and not asked[preemptor]["is_blocked"]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from chaos_run.actors import jobs, permits, pods, queues, shifts, workers, workloads
+from chaos_run.actors import celery, jobs, permits, pods, queues, shifts, workers, workloads
 from chaos_run.actors.base import Role
 from chaos_run.faults import Faults
 from chaos_run.history import now
@@ -36,7 +36,8 @@ class ToProcesses(_ToActors):
         return {"kill": 16, "freeze": 14, "drop_replies": 14, "skew_clock": 6}
 
     def kill(self) -> None:
-        self.processes.kill(self._victim(lambda role: role not in (*_OBSERVERS, jobs.rq_worker)))
+        spared = *_OBSERVERS, jobs.rq_worker, celery.worker
+        self.processes.kill(self._victim(lambda role: role not in spared))
 
     def freeze(self) -> None:
         victim = self._victim(lambda role: role in _HOLDERS)
@@ -44,7 +45,7 @@ class ToProcesses(_ToActors):
         self.processes.freeze(victim, past + self.chance.uniform(0.1, 0.6))
 
     def drop_replies(self) -> None:
-        unaffected = *_WITHOUT_REDIS, jobs.rq_worker
+        unaffected = *_WITHOUT_REDIS, jobs.rq_worker, celery.worker
         self.processes.signal(self._victim(lambda role: role not in unaffected), DROP_REPLIES)
 
     def skew_clock(self) -> None:
@@ -111,3 +112,27 @@ class ToShifts(ToRq):
 
     def kill_rq_worker_as_it_takes_a_job(self) -> None:
         (self.folder / jobs.KILL_AT_TAKING).touch()
+
+
+@dataclass
+class ToCelery(_ToActors):
+    folder: Path
+
+    def weights(self) -> dict[str, int]:
+        harsh = {"kill_celery_worker": 4, jobs.KILL_CHILD: 8}
+        return harsh | {"stop_celery_worker": 4, "freeze_celery_worker": 6}
+
+    def kill_celery_worker(self) -> None:
+        self.processes.kill(self._worker())
+
+    def stop_celery_worker(self) -> None:
+        self.processes.ask_to_stop(self._worker())
+
+    def freeze_celery_worker(self) -> None:
+        self.processes.freeze(self._worker(), self.chance.uniform(0.3, 3))
+
+    def kill_celery_child(self) -> None:
+        (self.folder / jobs.KILL_CHILD).touch()
+
+    def _worker(self) -> int:
+        return self._victim(lambda role: role is celery.worker)

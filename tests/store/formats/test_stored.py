@@ -17,7 +17,9 @@ from distq.queue.audit import audit_queue
 from distq.queue.consumer import Consumer
 from distq.queue.elector import flush
 from distq.redis.runtime import complete
+from distq.tasks.changing import requeue
 from distq.visibility.audit import audit
+from tests.bridges.celery import driving as celery
 from tests.bridges.rq import jobs
 from tests.bridges.rq.stepping import queued, work
 from tests.builders import pod
@@ -147,6 +149,22 @@ def test_ordered_work_carries_on(stored, client, clock):
 
 
 @pytest.mark.parametrize("stored", FIXTURES[3:], indirect=True, ids=lambda path: path.name)
+def test_celerys_tasks_carry_on(stored, client, clock):
+    scheduler = SteppedScheduler(client, clock, "celery")
+    worker, started = celery.Worker(scheduler, celery.app_on(scheduler), slots=2), []
+    assert (worker.dropped, requeue(scheduler.space, ["Job/default/failed"])) == (
+        [("revoked", "revoked")],
+        ["Job/default/failed"],
+    )
+    for _ in range(10):
+        celery.passing(clock, 0.5, worker, is_idle=True)
+        for name in worker.start():
+            started.append(json.loads(worker.bodies[name])[0][0])
+            worker.end(name)
+    assert (started, scheduler.violations()) == (["published", "held", "failed", "again"], [])
+
+
+@pytest.mark.parametrize("stored", FIXTURES[3:], indirect=True, ids=lambda path: path.name)
 def test_permits_and_debts_carry_on(stored, client, clock):
     caller = Process(SteppedScheduler(client, clock, "permits"))
     assert passing(clock, 121, caller) == {"waits": 120}
@@ -226,6 +244,7 @@ def test_every_key_is_documented_and_all_but_the_fleeting_are_in_the_newest_fixt
     kept = {key.rpartition("}:")[2].partition(":")[0].removeprefix("out_") for key in keys}
     assert names - kept == {
         *("leader", "health", "processes", "reports", "recent", "urgent"),
+        *("celery_errands", "celery_worker"),
         *(
             "deleted",
             "turns_used",

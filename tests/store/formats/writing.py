@@ -22,6 +22,7 @@ from distq.queue.requests import Notify
 from distq.redis.keyspace import FORMAT
 from distq.redis.runtime import complete
 from distq.store.apply import write
+from tests.bridges.celery.driving import Worker, app_on, send
 from tests.builders import FAR_AHEAD, controller, in_share, pod, threshold, throttle
 from tests.permits.driving import Process
 from tests.support import ROOT, SteppedScheduler
@@ -120,6 +121,17 @@ def fill_partitions(client, clock):
     caller.take("held", tokens=10), caller.take("waits", tokens=50)
     caller.settle("held", tokens=160)
     caller.back_off("held", 5)
+
+    tasks = SteppedScheduler(client, clock, "celery")
+    tasks.store(distq.throttle("two", count=2))
+    worker = Worker(tasks, app := app_on(tasks), slots=2)
+    for name in ("failed", "runs", "published", "held", "revoked"):
+        send(app, name, name)
+    worker.start(acks_late=True)
+    worker.end("failed", "failed", "ValueError")
+    send(app, "runs", "again", retries=1)
+    app.control.revoke("revoked")
+    client.delete(tasks.space.key(f"celery_worker:{worker.name}"))  # It would expire.
 
     plans = SteppedScheduler(client, clock, "plans")
     limits = distq.throttle("each", per="customer", ordered=True, on_failure="hold", max_waiting=9)

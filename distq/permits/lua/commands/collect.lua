@@ -6,10 +6,11 @@ local util = require("redis.lua.lib.util")
 local epoch = require("store.lua.lib.epoch")
 local lifecycle = require("tasks.lua.lib.lifecycle")
 local stored = require("tasks.lua.lib.stored")
-local callers = require("permits.lua.lib.callers")
+local callers = require("tasks.lua.lib.callers")
+local marks = require("permits.lua.lib.marks")
 local grants = require("permits.lua.lib.grants")
 local runner = require("permits.lua.lib.runner")
-local timekeeping = require("permits.lua.lib.timekeeping")
+local timekeeping = require("tasks.lua.lib.timekeeping")
 
 local CLAIMED_PER_CALL, NOTHING = 64, {}
 
@@ -31,13 +32,13 @@ local function claim_all(caller)
   local claimed = {}
   repeat
     call.run_postponed()
-    local keys = callers.marked(caller, callers.GRANTED, CLAIMED_PER_CALL - #claimed)
+    local keys = marks.of(caller, marks.GRANTED, CLAIMED_PER_CALL - #claimed)
     for _, key in ipairs(keys) do
       local task = stored.load(key)
       if task then
         claimed[#claimed + 1] = grants.claim(task)
       else
-        callers.mark({ key = key, caller = caller, mark = callers.GRANTED }, nil)
+        marks.set({ key = key, caller = caller, mark = marks.GRANTED }, nil)
       end
     end
   until not keys[1] or #claimed == CLAIMED_PER_CALL
@@ -57,9 +58,9 @@ local function run(request)
   reply.warnings = select(2, timekeeping.fire())
   local claimed = claim_all(caller)
   call.run_postponed()
-  local waiting, has_more = callers.count_waiting(caller), #claimed == CLAIMED_PER_CALL
+  local waiting, has_more = marks.count_waiting(caller), #claimed == CLAIMED_PER_CALL
   if not has_more and waiting + #claimed < (request.expected or 0) then
-    reply.waiting = callers.marked(caller, callers.WAITING)
+    reply.waiting = marks.of(caller, marks.WAITING)
   end
   if waiting > 0 or has_more then
     reply.sleep = timekeeping.plan(caller)
@@ -69,7 +70,7 @@ local function run(request)
     timekeeping.fill_vacancy()
   end
   reply.grants = util.or_nil(claimed)
-  reply.stopping = util.or_nil(callers.marked(caller, callers.STOPPING))
+  reply.stopping = util.or_nil(marks.of(caller, marks.STOPPING))
   reply.has_leader = timekeeping.has_leader()
   reply.needs_upkeep = not reply.has_leader
     and (not epoch.is_counted() or require("limits.lua.lib.schedules").is_renewal_due())

@@ -59,8 +59,8 @@ local function start_at_once(task, route)
 end
 
 local function wait(task, may_wait)
-  local callers = require("permits.lua.lib.callers")
-  local timekeeping = require("permits.lua.lib.timekeeping")
+  local callers = require("tasks.lua.lib.callers")
+  local timekeeping = require("tasks.lua.lib.timekeeping")
   callers.beat(task.caller)
   if task.state == "new" then
     lifecycle.hold(task)
@@ -112,7 +112,7 @@ local function run(request)
   end
   meta.set("has_tasks", "1")
   local grant = start_at_once(task, route)
-  if not grant and require("permits.lua.lib.timekeeping").fire() then
+  if not grant and require("tasks.lua.lib.timekeeping").fire() then
     grant = start_at_once(task, route)
   end
   local obstacle = not (grant or request.may_wait) and grants.obstacle(task, route)

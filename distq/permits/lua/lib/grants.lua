@@ -6,7 +6,7 @@ local blockers = require("waiting.lua.lib.blockers")
 local admission = require("tasks.lua.lib.admission")
 local lifecycle = require("tasks.lua.lib.lifecycle")
 local routes = require("tasks.lua.lib.routes")
-local callers = require("permits.lua.lib.callers")
+local marks = require("permits.lua.lib.marks")
 local runner = require("permits.lua.lib.runner")
 
 local grants = {}
@@ -36,7 +36,7 @@ end
 function grants.claim(task)
   local accounts = routes.under_throttles(task).accounts
   if task.state == "admitted" then
-    callers.mark(task, nil)
+    marks.set(task, nil)
     lifecycle.start(task, task.queue)
   end
   local grant = grants.of(task, accounts)

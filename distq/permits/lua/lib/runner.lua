@@ -5,7 +5,7 @@
 -- A task here also has these fields:
 --
 --   lease, ends_at  for how long it may run without a renewal, and until when it has its room
---   mark            see callers.lua
+--   mark            see marks.lua
 --   assigned        its devices, by resource
 --
 --   deleted:<key>  string  there for a minute after an operator has deleted a permit that waited
@@ -14,7 +14,8 @@ local call = require("redis.lua.lib.call")
 local leases = require("tasks.lua.lib.leases")
 local lifecycle = require("tasks.lua.lib.lifecycle")
 local stored = require("tasks.lua.lib.stored")
-local callers = require("permits.lua.lib.callers")
+local callers = require("tasks.lua.lib.callers")
+local marks = require("permits.lua.lib.marks")
 
 local CLAIMED_WITHIN_MS, WAITER_CHECKED_EVERY_MS, DELETION_KEPT_MS = 2000, 10000, "60000"
 
@@ -33,7 +34,7 @@ local function loans()
 end
 
 function runner.wait(task)
-  callers.mark(task, callers.WAITING)
+  marks.set(task, marks.WAITING)
   leases.set(task.key, WAITER_CHECKED_EVERY_MS)
   stored.save(task)
 end
@@ -44,7 +45,7 @@ end
 
 function runner.deliver(task, _, devices)
   task.assigned, task.ends_at = devices, call.now + CLAIMED_WITHIN_MS
-  callers.mark(task, callers.GRANTED)
+  marks.set(task, marks.GRANTED)
   callers.ring(task.caller)
   return CLAIMED_WITHIN_MS
 end
@@ -84,7 +85,7 @@ function runner.check(task)
   elseif call.now < task.ends_at then
     leases.set(task.key, task.ends_at - call.now)
     if task.stop and not task.mark then
-      callers.mark(task, callers.STOPPING)
+      marks.set(task, marks.STOPPING)
       callers.ring(task.caller)
     end
   else
@@ -96,7 +97,7 @@ function runner.check(task)
 end
 
 function runner.finish(task)
-  callers.mark(task, nil)
+  marks.set(task, nil)
   if task.within then
     loans().give_back(task)
   end

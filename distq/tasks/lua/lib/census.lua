@@ -65,7 +65,7 @@ local function find_crews(first)
       if worker.is_live and not found.by_worker[worker.name] then
         local crew = crew_of(worker, queues.named(account), found)
         -- A worker that quits at an empty queue must find all that may start there.
-        crew.size = math.max(crew.size + 1, worker.is_burst and 2 ^ 31 or 0)
+        crew.size = math.max(crew.size + (worker.slots or 1), worker.is_burst and 2 ^ 31 or 0)
         found.by_worker[worker.name], found.count = crew, found.count + 1
       end
     end

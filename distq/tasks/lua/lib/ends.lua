@@ -1,6 +1,7 @@
 -- The tasks that have ended most recently, for people to look at.
 --
 --   ends    stream  "key outcome time prefix queue". The prefix is that of its runner's own keys.
+--                   A task that has a description has it in a second field, named for its runner.
 --   failed  stream  the same for the failures alone, so that many successes do not push them out
 local K = require("keys")
 local call = require("redis.lua.lib.call")
@@ -14,9 +15,10 @@ function ends.note(task, outcome)
   local queue = task.queue or task.spec.queue or ""
   local entry =
     table.concat({ task.key, outcome, util.int(call.now), task.prefix or "", queue }, " ")
-  redis.call("XADD", K.ends, "MAXLEN", KEPT, "*", "end", entry)
+  local fields = { "end", entry, task.description and task.runner, task.description }
+  redis.call("XADD", K.ends, "MAXLEN", KEPT, "*", unpack(fields))
   if outcome == "failed" then
-    redis.call("XADD", K.failed, "MAXLEN", KEPT, "*", "end", entry)
+    redis.call("XADD", K.failed, "MAXLEN", KEPT, "*", unpack(fields))
   end
 end
 

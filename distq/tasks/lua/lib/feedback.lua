@@ -5,6 +5,8 @@ local ledger = require("limits.lua.lib.ledger")
 local rate = require("limits.lua.lib.rate")
 local room = require("waiting.lua.lib.room")
 
+local NOTHING = {}
+
 local feedback = {}
 
 -- Work that spent its `estimate` on these accounts `at` a time has had this `cost`. A resource that
@@ -23,6 +25,24 @@ function feedback.settle(accounts, at, estimate, cost)
     end
   end
   room.freed(refunded)
+end
+
+-- Returns {was_settled}; or, with nothing written, the partition's names to vet the cost by.
+function feedback.settle_task(task, cost, is_vetted)
+  local estimate = task.spec.requests or NOTHING
+  for resource in pairs(is_vetted and NOTHING or cost) do
+    if not estimate[resource] then
+      return require("limits.lua.lib.names").report()
+    end
+  end
+  if not task.started_at then
+    return {} -- It is under no rate.
+  elseif task.is_settled then
+    return { was_settled = true }
+  end
+  feedback.settle(task.rates, task.started_at, estimate, cost)
+  task.is_settled = true
+  require("tasks.lua.lib.stored").save(task)
 end
 
 local function is_meant(account, throttle)

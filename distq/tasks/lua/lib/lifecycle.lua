@@ -266,7 +266,7 @@ function lifecycle.finish(task, outcome, spares_gang)
   if task.spec.gang then
     require("tasks.lua.lib.gangs").leave(task, outcome ~= "finished" and not is_last, had_room)
   end
-  runners.of(task).finish(task)
+  runners.of(task).finish(task, outcome)
 end
 
 -- `why` is deleted, gang or preempted. A task that has not started is taken back at once.

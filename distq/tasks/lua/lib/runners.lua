@@ -11,12 +11,13 @@
 --   cancel(task)            It will never start.
 --   check(task)             Its lease is over, or it is to stop. Look at what has become of it.
 --   fire(task)              Its timer has come.
---   finish(task)            It has ended.
+--   finish(task, outcome)   It has ended.
 --
 -- These are for one of its queues, which is {runner, prefix, name}:
 --
 --   count_workers(queue)    A number that changes when a worker comes or goes. It must be cheap.
---   workers(queue)          Each as {name, queues in its own order, is_live, is_burst}.
+--   workers(queue)          Each as {name, queues in its own order, is_live, is_burst, slots}.
+--                           It has one slot unless it says otherwise.
 --   length(queue)           How much is on it, whoever put it there.
 --   whereabouts(queue, key) Whether that task is yet to start, and else the worker that runs it.
 --                           A third result says that a worker has taken it, and not started it.

@@ -20,6 +20,7 @@
 --     caller            the process that runs it itself, so that it needs no queue and no worker
 --     within            the task that it runs in: see loans.lua
 --     outside           it started without being admitted
+--     description       what it calls, for people, unless its runner has a record of that
 --     error             why its last step failed
 --   Its runner keeps fields of its own there too.
 local K = require("keys")

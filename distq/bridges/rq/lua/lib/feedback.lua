@@ -5,26 +5,10 @@ local routes = require("tasks.lua.lib.routes")
 local stored = require("tasks.lua.lib.stored")
 local records = require("bridges.rq.lua.lib.records")
 
-local NOTHING = {}
-
 local feedback = {}
 
--- Returns {was_settled}; or, with nothing written, the partition's names to vet the cost by.
 function feedback.settle_job(request, task)
-  local estimate = task.spec.requests or NOTHING
-  for resource in pairs(request.is_vetted and NOTHING or request.cost) do
-    if not estimate[resource] then
-      return require("limits.lua.lib.names").report()
-    end
-  end
-  if not task.started_at then
-    return {} -- It is under no rate.
-  elseif task.is_settled then
-    return { was_settled = true }
-  end
-  of_tasks.settle(task.rates, task.started_at, estimate, request.cost)
-  task.is_settled = true
-  stored.save(task)
+  return of_tasks.settle_task(task, request.cost, request.is_vetted)
 end
 
 -- Returns {is_held, is_alone = no throttle has closed}. The job is handed back as a share's victim

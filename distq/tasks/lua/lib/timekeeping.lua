@@ -1,4 +1,4 @@
--- While no leader is on time, callers fire the timers that their permits depend on. One of those
+-- While no leader is on time, callers fire the timers that their tasks depend on. One of those
 -- that wait is the *timekeeper*, and wakes when the next is due.
 --
 --   meta  timekeeper, timekeeper_wakes_at: see queue/lua/lib/bell.lua
@@ -6,7 +6,7 @@ local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local bell = require("queue.lua.lib.bell")
-local callers = require("permits.lua.lib.callers")
+local callers = require("tasks.lua.lib.callers")
 
 local LATE_MS, GONE_MS = 250, 5000
 
@@ -18,6 +18,10 @@ end
 
 local function first_in(zset)
   return tonumber(redis.call("ZRANGE", zset, 0, 0, "WITHSCORES")[2]) or math.huge
+end
+
+local function next_for_tasks()
+  return math.min(first_in(K.leases), first_in(K.timers))
 end
 
 local function has_backlog()
@@ -38,7 +42,7 @@ function timekeeping.fire()
   if is_due then
     require("limits.lua.lib.schedules").fire_timers()
   end
-  if has_backlog() or first_in(K.leases) <= call.now then
+  if has_backlog() or next_for_tasks() <= call.now then
     is_due = true
     require("tasks.lua.lib.ticking").run(reply)
   end
@@ -76,7 +80,7 @@ function timekeeping.plan(caller)
   if not is_vacant() then
     return timekeeping.HEARTBEAT_MS
   end
-  local next_due = has_backlog() and call.now or math.min(first_in(K.overrides), first_in(K.leases))
+  local next_due = has_backlog() and call.now or math.min(first_in(K.overrides), next_for_tasks())
   local length = math.max(math.min(next_due - call.now, timekeeping.HEARTBEAT_MS), 0)
   appoint(caller, call.now + length)
   return length

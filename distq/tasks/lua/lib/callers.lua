@@ -1,7 +1,7 @@
--- The processes that wait for permits. Each has one heartbeat and one bell for all its permits.
+-- The processes that wait to hear of their tasks: those that take permits, and Celery's workers.
+-- Each has one heartbeat and one bell.
 --
---   callers         zset  caller -> until when it counts as alive, while it has permits that wait
---   caller_permits  zset  "<caller> <mark> <key>", in text order: the permits that it is to hear of
+--   callers  zset  caller -> until when it counts as alive
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local util = require("redis.lua.lib.util")
@@ -9,7 +9,7 @@ local bell = require("queue.lua.lib.bell")
 
 local ALIVE_FOR_MS = 3000
 
-local callers = { WAITING = "waiting", GRANTED = "granted", STOPPING = "stopping" }
+local callers = {}
 
 call.on_start(function()
   callers.present = nil -- The one whose call this is, if its reply will have its news.
@@ -39,26 +39,6 @@ function callers.ring(caller)
   if caller ~= callers.present then
     bell.ring(caller)
   end
-end
-
--- With nil, the permit has no mark.
-function callers.mark(task, mark)
-  if task.mark then
-    redis.call("ZREM", K.caller_permits, task.caller .. " " .. task.mark .. " " .. task.key)
-  end
-  if mark then
-    redis.call("ZADD", K.caller_permits, "0", task.caller .. " " .. mark .. " " .. task.key)
-  end
-  task.mark = mark
-end
-
-function callers.marked(caller, mark, most)
-  return util.with_prefix(K.caller_permits, caller .. " " .. mark .. " ", most)
-end
-
-function callers.count_waiting(caller)
-  local from = "(" .. caller .. " " .. callers.WAITING .. " "
-  return redis.call("ZLEXCOUNT", K.caller_permits, from, from .. "\255")
 end
 
 return callers

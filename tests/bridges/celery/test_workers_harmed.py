@@ -1,0 +1,126 @@
+"""Real workers and brokers that are killed, frozen, purged or made to deliver twice."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+from celery.exceptions import TaskRevokedError, TimeLimitExceeded, WorkerLostError
+from local_rabbitmq import PASSWORD
+
+import distq
+from tests.bridges.celery.conftest import crosswise, on, with_children
+from tests.support import wait_for
+
+ALL = distq.throttle("all", count=1)
+
+
+def is_alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, check=False)
+    return state.stdout[:1] not in (b"", b"Z")
+
+
+@with_children
+def test_room_comes_back_after_a_killed_child_a_time_limit_and_a_deletion(shop):
+    shop.limit(ALL)
+    shop.worker(2)
+    killed, late = shop.block.delay("killed"), shop.block_late.delay("late")
+    timed = shop.block_deafly.apply_async(["timed"], time_limit=1)
+    deleted = shop.block.delay("deleted")
+    for count, name in enumerate(("killed", "late"), 1):
+        shop.starts(count)
+        os.kill(shop.pid(name), signal.SIGKILL)
+    assert shop.starts(3) == ["killed", "late", "late"]
+    shop.end("late")
+    shop.starts(5)
+    assert not is_alive(shop.pid("timed"))
+    distq.delete(shop.client, f"Job/default/{deleted.id}")
+    for result, error in (
+        (killed, WorkerLostError),
+        (timed, TimeLimitExceeded),
+        (deleted, TaskRevokedError),
+    ):
+        with pytest.raises(error):
+            result.get(30)
+    assert late.get(30) is None and shop.drained()
+
+
+@crosswise
+def test_a_killed_workers_tasks_run_again_or_are_kept_as_failed(shop):
+    shop.configure(install={"lease": 2})
+    shop.limit(distq.throttle("all", count=2))
+    doomed = shop.worker()
+    late, early = shop.block_late.delay("late"), shop.block.delay("early")
+    shop.starts(2)
+    shop.worker()
+    os.killpg(doomed.pid, signal.SIGKILL)
+    assert shop.starts(3)[2:] == ["late"]
+    key = f"Job/default/{early.id}"
+    assert wait_for(lambda: distq.requeue(shop.client, selector="distq/task=block")) == [key]
+    shop.starts(4)
+    shop.end("late", "early")
+    assert (late.get(30), early.get(30)) == (None, None) and shop.drained()
+    assert len(shop.seen()) == 4
+
+
+@crosswise
+def test_purged_and_duplicated_messages_run_once(shop):
+    shop.limit(distq.throttle("all", count=2))
+    worker = shop.worker()
+    assert shop.add.delay().get(30) == 0 and shop.drained()
+    with shop.app.connection_for_write() as connection:
+        queue = shop.app.amqp.queues[shop.queue](connection.default_channel)
+        # The worker offers its slots for a few seconds more, and takes nothing.
+        os.killpg(worker.pid, signal.SIGKILL)
+        worker.wait()
+        purged = shop.run.delay("purged")
+        assert wait_for(queue.purge) == 1
+        twice = shop.block.delay("twice")
+        (message := wait_for(queue.get)).ack()
+        for _ in range(3):
+            connection.Producer().publish(
+                message.body,
+                routing_key=shop.queue,
+                headers=message.headers,
+                content_type=message.content_type,
+                content_encoding=message.content_encoding,
+            )
+    shop.worker(), shop.worker()
+    assert purged.get(30) == "purged"
+    wait_for(lambda: "twice" in shop.seen() and not shop.on_broker())
+    shop.end("twice", "twice", "twice")
+    assert twice.get(30) is None and shop.drained()
+    assert sorted(shop.seen()) == ["purged", "twice"] and len(shop.seen("prerun")) == 3
+
+
+@on("rabbitmq-prefork")
+def test_work_goes_on_after_the_brokers_restart_and_its_password_is_not_stored(shop, rabbitmq):
+    shop.limit(ALL)
+    shop.worker()
+    results = [shop.block_late.delay("a"), shop.run.delay("b")]
+    shop.starts(1)
+    rabbitmq.kill()
+    try:
+        results.append(shop.run.delay("c"))
+        shop.client.config_set("rdbcompression", "no")
+        for key in shop.client.scan_iter():
+            assert PASSWORD.encode() not in key + (shop.client.dump(key) or b"")
+    finally:
+        shop.client.config_set("rdbcompression", "yes")
+        rabbitmq.start()
+    shop.end("a")
+    assert [result.get(60) for result in results] == [None, "b", "c"] and shop.drained()
+    assert shop.seen() == ["a", "b", "c"]
+
+
+def test_a_warm_shutdown_ends_its_tasks_and_leaves_the_rest_to_others(shop):
+    shop.limit(ALL)
+    worker = shop.worker()
+    first, second = shop.block.delay("a"), shop.run.delay("b")
+    shop.starts(1)
+    worker.terminate()
+    wait_for(lambda: not shop.client.keys("*celery_crew*"))
+    shop.end("a")
+    assert worker.wait() == 0 and first.get(30) is None and list(shop.states()) == [second.id]
+    shop.worker()
+    assert second.get(30) == "b"
