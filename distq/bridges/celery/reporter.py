@@ -27,6 +27,8 @@ class Offer(NamedTuple):
     queues: list[str]
     heartbeat: Heartbeat
     kept: list[str]
+    gathering: float
+    """For so many seconds, ends are gathered for one call."""
 
 
 class Reporter:
@@ -41,7 +43,7 @@ class Reporter:
         self._installation, self._name, self._publisher = installation, name, publisher
         self._offer, self._stop_run = offer, stop_run
         self._ends, self._queues = deque[Ended](), list[str]()
-        self._signal, self._beat_at = BLOCKING.signal(), 0.0
+        self._signal, self._beat_at, self._gathering = BLOCKING.signal(), 0.0, 0.0
         self._is_closing = self._must_beat = False
         self._thread = threading.Thread(target=self._run, name="distq-celery", daemon=True)
 
@@ -73,6 +75,8 @@ class Reporter:
                 if not (self._ends or self._must_beat):
                     pause = self._beat_at - time.monotonic()
                     self._must_beat |= complete(bell.wait(self._signal, pause))
+                if self._gathering and len(self._ends) < _ENDS_PER_CALL:
+                    time.sleep(self._gathering)
                 if self._sync():
                     return
                 is_failing = False
@@ -89,7 +93,7 @@ class Reporter:
         request = Sync(self._name, installation.prefix, self._queues, ends)
         if self._must_beat or time.monotonic() >= self._beat_at:
             self._must_beat = False
-            self._queues, request.heartbeat, request.kept = self._offer()
+            self._queues, request.heartbeat, request.kept, self._gathering = self._offer()
             request.queues, request.takes_dropped = self._queues, self._publisher.is_free
         elif not ends:
             return False

@@ -29,6 +29,7 @@ from distq.bridges.celery.requests import Ended, Heartbeat
 from distq.bridges.celery.running import NOT_STARTED, Errand, Raised, run_task
 
 _KILLED_AFTER, _LONGEST_ERROR = 5.0, 20_000
+_AHEAD, _MEASURED_OVER = 0.025, 0.25
 
 
 @dataclass(slots=True)
@@ -45,6 +46,22 @@ class Delivery:
     stop_since: float = 0.0
 
 
+class Pace:
+    """A hand-over takes a few milliseconds, so very short tasks must be admitted a little ahead."""
+
+    def __init__(self) -> None:
+        self.ends, self._since, self._ahead = 0, time.monotonic(), 0
+
+    def ahead(self) -> int:
+        """How many have lately ended in ``_AHEAD`` seconds."""
+        if (passed := time.monotonic() - self._since) >= _MEASURED_OVER:
+            wanted = int(self.ends / passed * _AHEAD)
+            # To shrink takes tasks back, so it does not follow every dip.
+            self._ahead = self._ahead if self._ahead / 2 < wanted < self._ahead else wanted
+            self.ends, self._since = 0, self._since + passed
+        return self._ahead
+
+
 class Step(bootsteps.StartStopStep):  # type: ignore[misc]
     """Celery starts it with each connection to the broker, and shuts it down after its pool."""
 
@@ -57,6 +74,7 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
         self._name, self._numbers = secrets.token_hex(8), count()
         self._deliveries: dict[str, Delivery] = {}
         self._is_consuming, self._resting = False, set[str]()
+        self._slots, self._pace = 0, Pace()
         self._waker, self._woken = socket.socketpair()
         self._waker.setblocking(False)
         publisher = Publisher(consumer)
@@ -92,20 +110,19 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
         self.stop(consumer)
         self._reporter.close()
 
-    def _slots(self) -> int:
-        consumer = self._consumer
-        return int(
-            getattr(consumer.controller, "max_concurrency", 0) or consumer.pool.num_processes
-        )
-
     def _offer(self) -> Offer:
-        tasks = self._is_consuming and self._consumer.task_consumer
-        slots, lease = self._slots() if tasks else 0, self._installation.lease
+        consumer, lease = self._consumer, self._installation.lease
+        tasks = self._is_consuming and consumer.task_consumer
+        size = getattr(consumer.controller, "max_concurrency", 0) or consumer.pool.num_processes
+        self._slots = size + self._pace.ahead() if tasks else 0
         can_stop = self._consumer.pool.terminate_job.__func__ is not BasePool.terminate_job
-        heartbeat = Heartbeat(slots, lease, can_stop, len(state.reserved_requests) < slots)
+        heartbeat = Heartbeat(self._slots, lease, can_stop, len(state.reserved_requests) < size)
         waiting = (each for each in list(self._deliveries.values()) if not each.is_in_pool)
         kept = [Mark.parse(each.header).key for each in waiting] if heartbeat.is_idle else []
-        return Offer([queue.name for queue in tasks.queues] if tasks else [], heartbeat, kept)
+        gathering = _AHEAD / 3 if self._slots > size + 2 else 0
+        return Offer(
+            [queue.name for queue in tasks.queues] if tasks else [], heartbeat, kept, gathering
+        )
 
     def _in_event_loop(self, function: Callable[..., object], *arguments: Any) -> None:
         self._consumer.call_soon(function, *arguments)
@@ -121,7 +138,7 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
             handle(message)
         elif header in self._deliveries:
             message.ack()  # A second copy.
-        elif not (len(self._deliveries) >= self._slots() and self._pass_on(message)):
+        elif not (len(self._deliveries) >= self._slots > 0 and self._pass_on(message)):
             delivery = self._deliveries[header] = Delivery(header, self._new_run())
             handle(message)
             if delivery.request is None:
@@ -145,7 +162,7 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
         return True
 
     def _resume(self) -> None:
-        if self._resting and len(self._deliveries) < self._slots():
+        if self._resting and len(self._deliveries) < self._slots:
             self._resting.clear()
             self._consumer.task_consumer.consume()
 
@@ -245,6 +262,7 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
                 ended.outcome = "again"
             elif is_final:
                 ended.uid = mark.uid
+            self._pace.ends += 1
             self._reporter.report(ended)
 
     def _ask_to_stop(self, run: str, why: str) -> None:

@@ -1,7 +1,7 @@
 -- sync: a worker says which runs have ended, and learns what it is to do. With a heartbeat, it also
 -- says what it offers, and fires the timers while no leader does.
--- Reply  {publish = [[key, uid, queue]], epoch, stop = [{stop = a run, why}], dropped = how many, sleep
---        (ms), warnings}, and then the messages to publish and the dropped ones
+-- Reply  {publish = [[key, uid, queue]], epoch, stop = [{stop = a run, why}], dropped = how many,
+--        sleep (ms), warnings}, and then the messages to publish and the dropped ones
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")

@@ -76,7 +76,8 @@ function errands.attach_dropped(prefix, queues)
   local count = 0
   for _, queue in ipairs(queues) do
     local left = DROPPED_PER_CALL - count
-    for _, entry in ipairs(left > 0 and redis.call("LPOP", dropped_key(prefix, queue), left) or {}) do
+    local entries = left > 0 and redis.call("LPOP", dropped_key(prefix, queue), left)
+    for _, entry in ipairs(entries or NOTHING) do
       call.attach(entry)
       count = count + 1
     end
