@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+
 from celery import Celery
 
 from distq.bridges.celery.installation import Installation, RedisAway
-from distq.bridges.celery.sending import intercept_revoking, intercept_sending
+from distq.bridges.celery.sending import intercept_commits, intercept_revoking, intercept_sending
 from distq.bridges.celery.worker import Step
 from distq.clock import Duration
 from distq.redis.transport import Client
@@ -38,4 +40,6 @@ def install(
     if is_new:
         intercept_sending(app)
         intercept_revoking()
+        if "django" in sys.modules:
+            intercept_commits()
         app.steps["consumer"].add(Step)

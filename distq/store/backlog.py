@@ -24,6 +24,7 @@ class Backlog(NamedTuple):
     unprocessed: bool
     """The requeuer is behind the log, or the allocations are yet to be recounted."""
     leader: bool
+    timekeeper: bool
     paused: bool
     objects: int
 

@@ -110,7 +110,7 @@ def _search_deferred(space: Keyspace) -> Iterable[tuple[str, bytes]]:
     """A backlog is not searched if the snapshots have every task."""
     if not space.client.exists(space.key("tasks")):
         return ()
-    with space.client.pipeline() as pipeline:
+    with space.client.pipeline(transaction=False) as pipeline:  # A full Redis refuses MULTI.
         pipeline.hlen(space.key("tasks")).hget(space.key("meta"), "listed_tasks")
         count, listed = pipeline.execute()
     if count == int(listed or 0):

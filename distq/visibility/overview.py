@@ -34,6 +34,8 @@ class Activity(Answer, kw_only=True):
     """What Redis tells without a look at any object."""
 
     leader: str | None
+    has_timekeeper: bool
+    """With no leader, a Celery worker or a permit's caller fires the timers."""
     paused: bool
     depth: dict[str, int]
     undelivered: int
@@ -97,11 +99,13 @@ def waiting(snapshot: Snapshot, now: int) -> Waiting:
 def read_activity(space: Keyspace) -> Activity:
     queue, present = Admin(space).inspect(), space.send(ListProcesses()).data
     processes = {name: json.loads(text) for name, text in (present["processes"] or {}).items()}
+    backlog = read_backlog(space)
     return Activity(
         leader=queue["leader"],
+        has_timekeeper=backlog.timekeeper,
         paused=queue["paused"],
         depth=queue["depth"],
-        undelivered=read_backlog(space).undelivered,
+        undelivered=backlog.undelivered,
         oldest_seconds=queue["oldestSeconds"],
         moves={state: sum(causes.values()) for state, causes in read_moves(space).items()},
         processes=[
@@ -131,6 +135,8 @@ def read_samples(space: Keyspace) -> list[Sample]:
 
 
 def missing_processes(activity: Activity) -> Iterator[Problem]:
+    if activity.has_timekeeper and not any(activity.depth.values()):
+        return
     if not any(process.role == "worker" for process in activity.processes):
         text = "No worker is running, so only jobs that need no cycle are admitted."
         yield Problem(id="no-worker", severity="error", text=text, advice="Start `distq worker`.")

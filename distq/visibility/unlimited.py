@@ -28,6 +28,7 @@ def missed_by_limits(snapshot: Snapshot, workloads: Iterable[Workload]) -> dict[
     own = [t for t in limits if t.spec.throttler_name == throttler]
     shared = {q.name for share in snapshot.shares.by_key.values() for _, q in share.queue.quotas}
     anywhere, tenants = Throttles(), {t.options.per for t in own if t.options.per}
+    tenants = {label for label in tenants if not label.startswith("distq/")}  # Few tasks have one.
     for throttle in own:
         anywhere.put(throttle.key, _in_any_namespace(throttle))
     count, namespaces, labels, resources = 0, Counter[str](), Counter[str](), Counter[str]()

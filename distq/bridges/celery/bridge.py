@@ -50,11 +50,12 @@ class CeleryBridge(Bridge):
         }
 
     def whereabouts(self, partition: Keyspace, key: str) -> str | None:
-        ((status,),) = _records(partition, [key], "status")
+        ((status, error),) = _records(partition, [key], "status", "error")
         ends = () if status else read_ends(partition, failed_only=False)
         outcomes = (end.outcome for end in ends if end.key == key and end.runner == self.name)
         outcome = status or next(outcomes, None)
-        return outcome and f"has ended in Celery, as {outcome}"
+        cause = "".join(f": {line}" for line in error.strip().splitlines()[-1:])
+        return outcome and f"has ended in Celery, as {outcome}{cause}"
 
     def running_here(self, client: Any) -> Running | None:
         running = sys.modules.get("distq.bridges.celery.running")

@@ -14,11 +14,11 @@ from urllib.parse import quote
 from celery import Celery, Task
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 from kombu.exceptions import OperationalError
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from distq.bridges.celery.messages import Message
 from distq.bridges.celery.options import RATE_LABEL, Options, global_rate, parse_options
-from distq.bridges.celery.requests import NewTask, Revoke, Submit
+from distq.bridges.celery.requests import Continue, NewTask, Revoke, Submit
 from distq.bridges.registry import open_partition
 from distq.clock import Duration, positive_millis
 from distq.errors import DistqError, InputError
@@ -26,7 +26,7 @@ from distq.limits.names import Names
 from distq.profiles.jobs.api import Job
 from distq.redis.connection import connect
 from distq.redis.keyspace import Keyspace
-from distq.redis.outage import FAILURES, OUTAGE_PAUSE, jittered
+from distq.redis.outage import FAILURES, OUTAGE_PAUSE, is_outage, jittered
 from distq.redis.request import Blob, chunks
 from distq.redis.transport import Client
 from distq.store.names import remembered
@@ -40,6 +40,11 @@ log = logging.getLogger("distq")
 T = TypeVar("T")
 
 _SHORTEST_LEASE_MS, _LONGEST_DESCRIPTION, _LONGEST_ID = 2000, 200, 230
+_PLUMBING = {
+    f"celery.{name}"
+    for name in ("accumulate", "backend_cleanup", "chain", "chord", "chord_unlock", "group")
+}
+"""These run none of the user's code. ``chord_unlock`` polls, and would spend a rate."""
 
 
 class RedisAway(DistqError, OperationalError):  # type: ignore[misc]
@@ -113,7 +118,8 @@ class Installation:
         """Those that the task's decorator gives."""
         rate_limit = task.rate_limit if self.has_global_rates else None
         if (options := self._own_options.get((task.name, rate_limit))) is None:
-            options = parse_options(getattr(task, "distq", None), task.name)
+            default = False if task.name in _PLUMBING else None
+            options = parse_options(getattr(task, "distq", default), task.name)
             if rate := global_rate(rate_limit):
                 label = {RATE_LABEL + rate.replace("/", "-in-"): task.name}
                 options = replace(options, labels=options.labels | label)
@@ -138,8 +144,9 @@ class Installation:
         request.debounce, request.max_delay = options.debounce or (None, None)
         return request
 
-    def submit(self, request: Submit, *, is_accepted: bool) -> dict[str, Any]:
-        """Work that ``is_accepted`` already is never refused."""
+    def submit(self, request: Submit, *, is_accepted: bool, **options: Any) -> dict[str, Any]:
+        """Work that ``is_accepted`` already is never refused. ``options`` are those of a call."""
+        request = Continue(*astuple(request)) if is_accepted else request
         spec, memory = request.new.spec, remembered(self.space)
         for label in spec["labels"] if self.has_global_rates else ():
             name = label.replace("distq/", "celery-")
@@ -153,7 +160,7 @@ class Installation:
                 except InputError:
                     vet_spec(memory.refresh(self.space), Job, self.namespace, spec)
                 request.names = memory.names.version
-            reply: dict[str, Any] = self.space.send(request).data
+            reply: dict[str, Any] = self.space.send(request, **options).data
             if "names" not in reply:
                 break
             memory.learn(reply["names"], reply["counts"])
@@ -191,6 +198,8 @@ def patiently(call: Callable[[], T]) -> T:
         try:
             return call()
         except FAILURES as error:
+            if not is_outage(error):
+                raise
             if not has_warned:
                 log.warning("distq's Redis failed, and the task waits for it: %s", error)
             has_warned = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import time
 from collections import deque
@@ -20,7 +21,7 @@ from distq.redis.runtime import BLOCKING, complete
 log = logging.getLogger("distq")
 
 _ENDS_PER_CALL, _LONGEST_SLEEP, _LONGEST_GOODBYE = 32, 0.5, 10.0
-_WHILE_ANNOUNCING = 0.05
+_WHILE_ANNOUNCING, _CUT_OFF_AFTER = 0.05, 1.0
 
 
 class Offer(NamedTuple):
@@ -44,8 +45,14 @@ class Reporter:
         self._offer, self._stop_run = offer, stop_run
         self._ends, self._queues = deque[Ended](), list[str]()
         self._signal, self._beat_at, self._gathering = BLOCKING.signal(), 0.0, 0.0
+        self._asked_at = math.inf
+        """Since when Redis has not answered."""
         self._is_closing = self._must_beat = False
         self._thread = threading.Thread(target=self._run, name="distq-celery", daemon=True)
+
+    @property
+    def is_cut_off(self) -> bool:
+        return time.monotonic() > self._asked_at + _CUT_OFF_AFTER
 
     def start(self) -> None:
         if self._thread.ident is None:
@@ -99,7 +106,9 @@ class Reporter:
             return False
         request.is_last = is_closing and len(ends) == len(self._ends) and bool(request.heartbeat)
         self._must_beat |= is_closing
+        self._asked_at = min(self._asked_at, time.monotonic())
         reply, blobs = installation.space.send(request)
+        self._asked_at = math.inf
         for _ in ends:
             self._ends.popleft()
         published = reply.get("publish", ())

@@ -41,6 +41,12 @@ class Submit(Request):
     max_delay: int | None = None
 
 
+class Continue(Submit, tag="submit"):
+    """For work that has been accepted already, which even a full Redis must take."""
+
+    script = Script(f"{_COMMANDS}.submit")
+
+
 class Start(Request):
     script = Script(f"{_COMMANDS}.report")
     key: str

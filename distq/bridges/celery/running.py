@@ -11,10 +11,11 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, NamedTuple
 
+import redis
 from billiard.einfo import ExceptionInfo
-from celery import Task, current_app
+from celery import Celery, Task, current_app
 from celery.app.trace import build_tracer
-from celery.exceptions import Retry
+from celery.exceptions import Retry, SoftTimeLimitExceeded
 from kombu import serialization
 from kombu.utils.encoding import ensure_bytes
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ from distq.bridges.interface import Running
 from distq.errors import BackOff
 from distq.model.labels import in_context
 from distq.model.share import heritable
+from distq.redis.outage import FAILURES
 from distq.tasks.current import current_task
 from distq.tasks.settling import settle_by
 
@@ -34,17 +36,19 @@ log = logging.getLogger("distq")
 
 NOT_STARTED = "distq: not started"
 """The result of a message that was stale, or whose task now waits in distq."""
+PUT_BACK = "distq: put back"
+"""The result of a message that is to come again, as Redis is away."""
 
 _NOT_HEADERS = (
     *("properties", "reply_to", "correlation_id", "hostname", "delivery_info"),
     *("args", "kwargs", "compression", MARK),
 )
-_TRUSTED_FOR = 1.0
+_TRUSTED_FOR, _TRIED_FOR = 1.0, 0.5
 
 _lock = threading.Lock()
-_found_free: dict[tuple[str, str, str | None], float] = {}
-worker_app: Any = None
-"""A forked child has it from its parent. Any other goes by Celery's current app."""
+_found_free: dict[tuple[str, ...], float] = {}
+apps: dict[str, Celery] = {}
+"""By worker. A child that was not forked goes by Celery's current app."""
 
 
 class Errand(NamedTuple):
@@ -53,6 +57,8 @@ class Errand(NamedTuple):
     worker: str
     run: str
     queue: str | None
+    is_cut_off: bool
+    """The worker has not reached Redis lately."""
 
 
 class Raised(NamedTuple):
@@ -110,15 +116,21 @@ def run_task(trace: Callable[..., Any], errand: Errand, name: str, *arguments: A
     """The pool calls this in the place of Celery's tracer."""
     try:
         task_id, request, *content = arguments
-        app = worker_app or current_app
+        app = apps.get(errand.worker) or current_app
         installation = Installation.on(app)
         run = Run(installation, app.tasks[name], errand.run)
         sent, own = Options.from_header(request.get(OPTIONS), str(task_id)), NONE
         if sent is NONE or sent.is_partial:
             own = installation.own_options(run.task)
         options = replace(sent.over(own), id=str(task_id))
-        if not _may_start(run, errand, options, request, content, is_amended=own is not NONE):
-            return NOT_STARTED
+        is_amended = own is not NONE and not options.is_exempt
+        try:
+            if not _may_start(run, errand, options, request, content, is_amended):
+                return NOT_STARTED
+        except (*FAILURES, SoftTimeLimitExceeded):
+            # To wait here would use up the task's time limit.
+            _put_back(run, errand, options, request, content)
+            return PUT_BACK
         _catch_back_offs(run.task, request["hostname"])
         own_task, labels = current_task.set(run), in_context.set(heritable(options.all_labels))
         try:
@@ -145,11 +157,11 @@ def _may_start(
     if is_amended and errand.queue:
         submit = _intake(run, errand.queue, options, request, content)
         submit.key, submit.replaces, submit.must_wait = mark.key, mark.uid, True
-        patiently(partial(installation.submit, submit, is_accepted=True))
+        installation.submit(submit, is_accepted=True, should_retry=_briefly(errand))
         return False
     start = requests.Start(mark.key, mark.uid, mark.epoch, errand.worker, run.id)
     start.acks_late, start.is_dead_lettered = bool(run.task.acks_late), "x-death" in request
-    reply = patiently(lambda: installation.space.send(start).data)
+    reply = installation.space.send(start, should_retry=_briefly(errand)).data
     if reply.get("is_unknown"):
         return _is_free(run, errand, options, request, content)
     run.key, run.devices = mark.key, reply.get("devices") or {}
@@ -162,11 +174,12 @@ def _is_free(
     run: Run, errand: Errand, options: Options, request: dict[str, Any], content: list[Any]
 ) -> bool:
     """A message has come past distq. If a limit selects it by now, it goes there to wait."""
-    shape = run.task.name, errand.queue or "", replace(options, id="").to_header()
+    shape = errand.worker, run.task.name, errand.queue or "", replace(options, id="").to_header()
     if errand.queue is None or options.is_exempt or time.monotonic() < _found_free.get(shape, 0):
         return True
     submit = _intake(run, errand.queue, options, request, content)
-    if not patiently(partial(run.installation.submit, submit, is_accepted=True)).get("is_free"):
+    reply = run.installation.submit(submit, is_accepted=True, should_retry=_briefly(errand))
+    if not reply.get("is_free"):
         return False
     if len(_found_free) > 1000:
         _found_free.clear()
@@ -174,9 +187,37 @@ def _is_free(
     return True
 
 
+def _briefly(errand: Errand) -> Callable[[], bool]:
+    if errand.is_cut_off:
+        time.sleep(_TRIED_FOR)
+        raise redis.ConnectionError("the worker cannot reach Redis")
+    give_up = time.monotonic() + _TRIED_FOR
+    return lambda: time.monotonic() < give_up
+
+
+def _put_back(
+    run: Run, errand: Errand, options: Options, request: dict[str, Any], content: list[Any]
+) -> None:
+    """distq publishes its own tasks again."""
+    if errand.queue and not request.get(MARK):
+        message = _message(run, errand.queue, options, request, content)
+        with run.task.app.producer_or_acquire() as producer:
+            producer.publish(message.body, headers=message.headers, retry=True, **message.options)
+
+
 def _intake(
     run: Run, queue: str, options: Options, request: dict[str, Any], content: list[Any]
 ) -> requests.Submit:
+    message = _message(run, queue, options, request, content)
+    # If the broker delivers it twice, both have the same uid.
+    identity = f"{queue} {request['id']} {request.get('retries')} ".encode() + message.body
+    uid = hashlib.sha256(identity).hexdigest()[:12]
+    return run.installation.request(message, options, queue, uid)
+
+
+def _message(
+    run: Run, queue: str, options: Options, request: dict[str, Any], content: list[Any]
+) -> Message:
     body, content_type, content_encoding = content
     if not content_type:  # Celery has decoded a message of its first protocol.
         content_type, content_encoding, body = serialization.dumps(body, run.task.serializer)
@@ -193,10 +234,7 @@ def _intake(
         "priority": request["delivery_info"].get("priority") or 0,
         "delivery_mode": (request.get("properties") or {}).get("delivery_mode") or 2,
     }
-    # If the broker delivers it twice, both have the same uid.
-    identity = f"{queue} {request['id']} {request.get('retries')} ".encode() + body
-    uid = hashlib.sha256(identity).hexdigest()[:12]
-    return run.installation.request(Message(body, headers, publishing), options, queue, uid)
+    return Message(body, headers, publishing)
 
 
 def _catch_back_offs(task: Task, hostname: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache, partial, wraps
 from typing import Any
 
-from celery import Celery
+from celery import Celery, Task
 from celery.app.control import Control
 from kombu import Producer, serialization
 from kombu.utils.encoding import ensure_bytes
@@ -20,7 +20,7 @@ from distq.bridges.celery.options import NONE, Options, parse_options
 from distq.bridges.celery.running import current_run
 from distq.bridges.registry import BRIDGES
 from distq.errors import InputError
-from distq.model.labels import in_context
+from distq.model.labels import in_context, labels
 from distq.model.spelling import is_slip
 from distq.redis.outage import FAILURES
 
@@ -66,6 +66,31 @@ def intercept_revoking() -> None:
     Control.revoke = revoke
 
 
+@cache
+def intercept_commits() -> None:
+    """``delay_on_commit`` sends its task later, perhaps outside the labels that it was given."""
+    try:
+        from celery.contrib.django.task import DjangoTask
+    except ImportError:  # Celery has it from 5.4.
+        return
+
+    def keeping_labels(method: Callable[..., None]) -> Callable[..., None]:
+        return wraps(method)(lambda task, *args, **kwargs: method(_Labelled(task), *args, **kwargs))
+
+    for name in ("delay_on_commit", "apply_async_on_commit"):
+        setattr(DjangoTask, name, keeping_labels(getattr(DjangoTask, name)))
+
+
+class _Labelled:
+    """A task whose methods run with the labels that were in force when this was made."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._labels = task, in_context.get()
+
+    def __getattr__(self, name: str) -> Any:
+        return labels(self._labels)(getattr(self._task, name))
+
+
 class _Capture:
     """A producer that hands one body to ``publish``. Events and all else go to the real one."""
 
@@ -102,7 +127,8 @@ def _submit(
     message, uid = _message(body, publishing | route), secrets.token_hex(6)
     request, run = installation.request(message, options, queue, uid), current_run()
     request.publishes = True
-    submit = partial(installation.submit, request, is_accepted=bool(run and run.has_returned))
+    is_accepted = bool(run and (run.has_returned or run.key == request.key))
+    submit = partial(installation.submit, request, is_accepted=is_accepted)
     try:
         reply = patiently(submit) if run else submit()
     except FAILURES as error:

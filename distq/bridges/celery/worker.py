@@ -26,9 +26,10 @@ from distq.bridges.celery.messages import MARK, Mark, destination
 from distq.bridges.celery.publisher import Publisher
 from distq.bridges.celery.reporter import Offer, Reporter
 from distq.bridges.celery.requests import Ended, Heartbeat
-from distq.bridges.celery.running import NOT_STARTED, Errand, Raised, run_task
+from distq.bridges.celery.running import NOT_STARTED, PUT_BACK, Errand, Raised, run_task
 
 _KILLED_AFTER, _LONGEST_ERROR = 5.0, 20_000
+_KILLED_GREENLET = False, None, None
 _AHEAD, _MEASURED_OVER = 0.025, 0.25
 
 
@@ -82,11 +83,12 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
             installation, self._name, publisher, self._offer, self._ask_to_stop
         )
 
-        running.worker_app = consumer.app
+        running.apps[self._name] = consumer.app
         consumer.disable_rate_limits |= installation.has_global_rates
         make_handler, pool = consumer.create_task_handler, consumer.pool
         consumer.create_task_handler = lambda: partial(self._on_message, make_handler())
         pool.apply_async = partial(self._apply, pool.apply_async)
+        consumer.on_close = consumer.blueprint.on_close = partial(self._on_close, consumer.on_close)
         signals.task_received.connect(self._on_received)
         signals.task_revoked.connect(self._on_revoked)
         _intercept_revoke_command()
@@ -101,20 +103,32 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
     def stop(self, consumer: Any) -> None:
         self._is_consuming = False
         self._resting.clear()
-        for delivery in list(self._deliveries.values()):
-            if not (delivery.request and delivery.request.time_start):
-                self._deliveries.pop(delivery.header, None)  # The broker takes it back.
         self._reporter.beat_soon()
 
     def shutdown(self, consumer: Any) -> None:
         self.stop(consumer)
         self._reporter.close()
 
+    def _on_close(self, close: Callable[[], None]) -> None:
+        """With its connection, Celery forgets all that it has not seen a child accept. But a child
+        that has been sent a task may have started it, and its end must still be heard.
+        """
+        for delivery in list(self._deliveries.values()):
+            result: Any = delivery.request and delivery.request._apply_result
+            job = result and result()
+            if not delivery.is_in_pool or getattr(job, "_write_to", True) is None:
+                self._deliveries.pop(delivery.header, None)
+            elif hasattr(job, "_write_to"):
+                job.discard = lambda: None
+        close()
+
     def _offer(self) -> Offer:
         consumer, lease = self._consumer, self._installation.lease
-        tasks = self._is_consuming and consumer.task_consumer
-        size = getattr(consumer.controller, "max_concurrency", 0) or consumer.pool.num_processes
-        self._slots = size + self._pace.ahead() if tasks else 0
+        if not (tasks := self._is_consuming and consumer.task_consumer):
+            size = self._slots = 0
+        else:
+            size = getattr(consumer.controller, "max_concurrency", 0) or consumer.pool.num_processes
+            self._slots = size + self._pace.ahead()
         can_stop = self._consumer.pool.terminate_job.__func__ is not BasePool.terminate_job
         heartbeat = Heartbeat(self._slots, lease, can_stop, len(state.reserved_requests) < size)
         waiting = (each for each in list(self._deliveries.values()) if not each.is_in_pool)
@@ -197,16 +211,23 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
             "error_callback": on_error,
             "timeout_callback": partial(self._on_timeout, delivery, options["timeout_callback"]),
         }
-        errand = Errand(self._name, delivery.run, self._queue_of(request.delivery_info))
+        queue = self._queue_of(request.delivery_info)
+        errand = Errand(self._name, delivery.run, queue, self._reporter.is_cut_off)
         return apply(run_task, (trace, errand, *args), **options)
 
     def _on_result(self, delivery: Delivery, callback: Any, on_error: Any, result: Any) -> None:
         if isinstance(result, Raised):
             on_error(result.info, is_final=True)
             return None
-        if result == NOT_STARTED:
+        if result in (NOT_STARTED, PUT_BACK):
             _discard(delivery.request)
-            return self._end(delivery, None)
+            # A start may have been recorded, though its reply was lost.
+            return self._end(delivery, "again" if result == PUT_BACK else None)
+        if delivery.stop and result == _KILLED_GREENLET:
+            if delivery.request and delivery.stop == "deleted":
+                delivery.request._announce_revoked("terminated", True, None, False)
+            _discard(delivery.request)
+            return self._end(delivery, "stopped")
         try:
             callback(result)
         finally:

@@ -18,7 +18,7 @@ from distq.model.labels import in_context
 
 def make_app(redis_url, broker, queue, install=None, is_quorum=False, **conf):
     app = Celery("shop", broker=broker, backend=redis_url, set_as_current=False)
-    distq.celery.install(app, redis_url, **install or {})
+    distq.celery.install(app, **{"redis_url": redis_url} | (install or {}))
     topics = Exchange(f"{queue}-topics", "topic")
     queues = [Queue(queue, routing_key=queue), Queue(f"{queue}-mail", topics, "mail.#")]
     if is_quorum:
@@ -140,6 +140,10 @@ if settings := os.environ.get("SHOP"):
     @signals.worker_ready.connect
     def note_ready(sender, **_):
         _client.rpush("ready", sender.hostname)
+
+    @signals.task_received.connect
+    def note_received(request, **_):
+        _client.rpush("received", request.id)
 
     @signals.task_prerun.connect
     def note_prerun(task_id, **_):

@@ -15,9 +15,11 @@ import distq.celery
 from distq.bridges.celery.messages import MARK, destination
 from distq.bridges.celery.options import global_rate
 from distq.bridges.celery.requests import BackOff
+from distq.bridges.celery.sending import intercept_commits
 from distq.bridges.registry import read_health
 from distq.tasks.reading import task_manifests
 from distq.visibility.jobs import EndedQuery, ended_jobs
+from distq.visibility.overview import missing_processes, read_activity
 from tests.bridges.celery.driving import Worker, app_on, on_broker, passing, send, work
 
 
@@ -45,6 +47,33 @@ def test_a_task_that_no_limit_selects_goes_straight_through_untouched(scheduler)
     assert not {MARK, "distq"} & free.headers.keys() and exempt.headers["id"] == "exempt"
     assert set(scheduler.report()["workloads"]) == {"Job/default/held", "Job/default/ranked"}
     assert scheduler["held"]["labels"] == {"customer": "1", "distq/task": "work"}
+
+
+def test_a_chords_poller_takes_no_room_and_passes_its_labels_on(scheduler, app):
+    with distq.labels(customer=1):
+        app.tasks["celery.chord_unlock"].delay("group", None)
+    (message,) = on_broker(app)
+    assert '"customer":"1"' in message.headers["distq"] and not scheduler.report()["workloads"]
+
+
+def test_a_task_that_is_sent_on_commit_has_the_labels_of_its_call(scheduler, monkeypatch):
+    django = pytest.importorskip("celery.contrib.django.task")
+    task = app_on(scheduler).task(work, name="later", base=django.DjangoTask, shared=False)
+    intercept_commits()
+    monkeypatch.setattr(django.transaction, "on_commit", (pending := []).append)
+    with distq.labels(customer=1):
+        task.apply_async_on_commit(task_id="a", distq={"priority": 1})
+    pending.pop()()
+    assert scheduler["a"]["labels"]["customer"] == "1"
+
+
+def test_with_celerys_workers_alone_nothing_is_said_to_be_missing(scheduler):
+    app = app_on(scheduler, global_rate_limits=True)
+    app.task(work, name="rated", rate_limit="5/s", shared=False).delay()
+    scheduler.apply(distq.throttle("all", count=9))
+    send(app), Worker(scheduler, app)
+    assert not list(missing_processes(read_activity(scheduler.space)))
+    assert not scheduler.report().get("unlimited")
 
 
 def test_only_as_many_are_published_as_there_are_slots_and_room(scheduler, app, clock):
@@ -134,11 +163,29 @@ def test_a_debounced_task_runs_once_with_its_latest_arguments(app, worker, clock
     assert worker.start() == ["sync"] and b"[19]" in worker.bodies["sync"]
 
 
+@pytest.mark.parametrize("setback", ["retry", "back-off"])
+def test_a_debounced_call_replaces_the_rest_of_a_run(scheduler, app, worker, clock, setback):
+    send(app, "a", "old")
+    worker.start()
+    send(app, "a", "new", debounce=1)
+    if setback == "retry":
+        send(app, "a", "old", retries=1)
+    else:
+        scheduler.space.send(BackOff("Job/default/a", worker.runs["a"], 2000))
+    worker.end("a")
+    passing(clock, 2, worker)
+    assert worker.start() == ["a"] and b"new" in worker.bodies["a"]
+    worker.end("a")
+    passing(clock, 3, worker)
+    assert worker.take() == []
+
+
 def test_expiry_and_revocation_need_no_room_and_outlast_the_workers(scheduler, app, clock):
     send(app, "expires", expires=after(clock, 1)), send(app, "revoked", eta=after(clock, 10**6))
     app.control.revoke("revoked")
     clock.advance(2)
     worker = Worker(scheduler, app)
+    assert distq.requeue(scheduler.client, ["Job/default/expires", "Job/default/revoked"]) == []
     assert (worker.take(), sorted(worker.dropped)) == (
         [],
         [("expired", "expires"), ("revoked", "revoked")],
@@ -187,7 +234,7 @@ def test_a_failed_task_can_be_listed_reprioritized_and_requeued(scheduler, app, 
     send(app, "a", 7, labels={"customer": 1})
     worker.start()
     worker.end("a", "failed", "ValueError")
-    with pytest.raises(distq.NotFound, match="has ended in Celery, as failed"):
+    with pytest.raises(distq.NotFound, match="has ended in Celery, as failed: ValueError"):
         distq.explain(client, key)
     assert distq.set_priority(client, key, 4) == [key]
     assert distq.requeue(client, selector={"customer": 1}) == [key]

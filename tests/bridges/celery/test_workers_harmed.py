@@ -5,8 +5,10 @@ import signal
 import subprocess
 
 import pytest
+from celery import Celery
 from celery.exceptions import TaskRevokedError, TimeLimitExceeded, WorkerLostError
 from local_rabbitmq import PASSWORD
+from local_redis import Server
 
 import distq
 from tests.bridges.celery.conftest import crosswise, on, with_children
@@ -124,3 +126,43 @@ def test_a_warm_shutdown_ends_its_tasks_and_leaves_the_rest_to_others(shop):
     assert worker.wait() == 0 and first.get(30) is None and list(shop.states()) == [second.id]
     shop.worker()
     assert second.get(30) == "b"
+
+
+def test_no_room_leaks_when_the_brokers_connections_are_cut_under_load(shop):
+    shop.limit(distq.throttle("all", count=4))
+    shop.worker()
+    for round_ in range(1, 9):
+        for n in range(60):
+            shop.run.apply_async([f"{round_}-{n}"], ignore_result=True)
+        shop.starts(60 * round_ - 40)
+        for client in shop.client.client_list():
+            if client["cmd"] in ("brpop", "psubscribe"):
+                shop.client.client_kill_filter(_id=client["id"])
+    assert shop.drained() and len(shop.seen()) == len(set(shop.seen())) == 480
+
+
+def test_an_outage_of_redis_fails_no_task_by_its_time_limit(shop, url):
+    with Server("--appendonly", "yes", "--appendfsync", "always") as own:
+        shop.configure(install={"redis_url": own.url}, task_time_limit=2)
+        shop.worker(1)
+        own.kill()
+        bare = Celery(broker=url, set_as_current=False)
+        for name in "ab":
+            bare.send_task("run", [name], queue=shop.queue)
+        wait_for(lambda: shop.client.llen("received") > 6)  # Each time takes half a second.
+        own.start()
+        assert sorted(shop.starts(2)) == ["a", "b"]
+
+
+def test_a_full_redis_lets_accepted_workflows_finish(shop):
+    with Server() as own:
+        shop.configure(install={"redis_url": own.url})
+        distq.apply(own.client, [ALL])
+        results = [(shop.add.s(n) | shop.add.s(1))() for n in range(3)]
+        results.append(shop.fail.delay("retried", 1))
+        own.client.config_set("maxmemory", 1)
+        with pytest.raises(distq.celery.RedisAway, match="maxmemory"):
+            shop.add.delay()
+        assert len(distq.status(own.client).to_dict()["workloads"]) == 4
+        shop.worker()
+        assert [result.get(30) for result in results] == [1, 2, 3, 1]

@@ -134,6 +134,7 @@ table.insert(hooks.backlog, function(backlog)
   local is_behind = fields.review_admitted
     or fields.review_held
     or (fields.unserved and fields.paused ~= "1")
+  backlog.timekeeper = require("tasks.lua.lib.timekeeping").has_timekeeper()
   backlog.due = backlog.due
     + redis.call("ZCOUNT", K.timers, "-inf", now)
     + redis.call("ZCOUNT", K.leases, "-inf", now)

@@ -33,6 +33,10 @@ function timekeeping.has_leader()
   return is_on_time("leader_wakes_at", GONE_MS)
 end
 
+function timekeeping.has_timekeeper()
+  return is_on_time("timekeeper_wakes_at", GONE_MS)
+end
+
 -- Returns whether anything was due, and the warnings that a leader would log.
 function timekeeping.fire()
   if is_on_time("leader_wakes_at", LATE_MS) then

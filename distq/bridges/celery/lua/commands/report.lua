@@ -42,12 +42,13 @@ end
 function operations.revoke(request)
   for _, key in ipairs(request.keys) do
     local task = stored.load(key)
-    if task and task.runner == "celery" and not task.run then
-      task.drop_reason = task.queue and "announced" or nil
-      lifecycle.stop(task, "deleted")
-    elseif task and task.runner == "celery" then
+    if task and task.runner == "celery" then
       task.is_revoked = true
       stored.save(task)
+      if not task.run then
+        task.drop_reason = task.queue and "announced" or nil
+        lifecycle.stop(task, "deleted")
+      end
     end
   end
 end

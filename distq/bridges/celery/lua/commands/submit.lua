@@ -47,7 +47,9 @@ end
 
 local function store(request, earlier)
   local key, new, message = request.key, request.new, call.blob(request.message)
-  if earlier and earlier.run and (request.debounce or not earlier.next) then
+  if earlier and earlier.next and earlier.next.due_by and not request.debounce then
+    return {} -- A retry gives way to a debounced call, which has later arguments.
+  elseif earlier and earlier.run and (request.debounce or not earlier.next) then
     earlier.next = new
     stored.save(earlier)
     records.set(key, "next", message)

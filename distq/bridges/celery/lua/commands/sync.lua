@@ -6,6 +6,7 @@ local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
 local slots = require("limits.lua.lib.slots")
+local leases = require("tasks.lua.lib.leases")
 local lifecycle = require("tasks.lua.lib.lifecycle")
 local stored = require("tasks.lua.lib.stored")
 local attempts = require("bridges.celery.lua.lib.attempts")
@@ -18,9 +19,10 @@ local NOTHING = {}
 local function note_end(ended)
   local task = stored.load(ended.key)
   if task and task.run == ended.run then
-    attempts.conclude(task, ended.outcome, ended.error)
+    leases.isolating(task, attempts.conclude, ended.outcome, ended.error)
   elseif task and not task.run and ended.uid and ended.uid == task.spec.uid then
-    task.failure = ended.error -- Celery has given the message up, and it never started.
+    -- Celery has given the message up, and it never started.
+    task.failure, task.is_revoked = ended.error, ended.outcome == "canceled"
     lifecycle.finish(task, ended.outcome)
   end
 end

@@ -46,6 +46,7 @@ end
 -- The task stays the same if it can, and so keeps its place under an ordered throttle.
 local function go_on_with_next(task)
   local new, message = task.next, records.get(task.key, "next")
+  new.at, task.not_before = math.max(new.at or 0, task.not_before or 0), nil
   if task.state ~= "running" then
     lifecycle.finish(task)
     return attempts.add(task.key, new, message)

@@ -30,9 +30,10 @@ function records.begin(key, message)
   records.set(key, "message", message)
 end
 
+-- Workers would discard a task that is revoked or has expired, so it cannot be requeued.
 function records.close(task, outcome)
   local key = key_of(task.key)
-  if not outcome or outcome == "finished" or task.leaves_no_record then
+  if not outcome or outcome == "finished" or task.leaves_no_record or task.is_revoked then
     redis.call("DEL", key)
     return
   end

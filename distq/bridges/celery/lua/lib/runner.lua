@@ -12,7 +12,7 @@
 --   missed_at                since when its worker has been overdue
 --   next                     the NewTask that follows this run: see attempts.lua
 --   not_before               it has backed off, and is held again from then
---   is_revoked               it was revoked while it ran, and so will not run again
+--   is_revoked               it was revoked or has expired, and so will not start again
 --   has_run                  Celery would have had the broker deliver it again
 --   drop_reason, failure     what Celery is told if it never starts, and why it has failed
 local call = require("redis.lua.lib.call")
@@ -109,7 +109,7 @@ function runner.check(task)
   elseif task.queue then
     check_published(task)
   elseif not runner.is_ready(task) then
-    task.drop_reason = "expired"
+    task.drop_reason, task.is_revoked = "expired", true
     lifecycle.stop(task, "deleted")
   elseif task.state ~= "admitted" or task.place then
     runner.wait(task)
