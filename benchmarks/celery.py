@@ -49,7 +49,8 @@ if settings := os.environ.get("BENCH_CELERY"):
 @contextmanager
 def worker_for(way: str, url: str, broker: str, concurrency: int) -> Iterator[tuple[Any, Any]]:
     """Yields a client and the task, once the worker has run one."""
-    client, task = redis.Redis.from_url(url), make_app(way, url, broker).tasks["work"]
+    client = redis.Redis.from_url(url, socket_timeout=None)
+    task = make_app(way, url, broker).tasks["work"]
     empty(client)
     task.app.control.purge()
     if way == "distq":

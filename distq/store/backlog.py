@@ -24,9 +24,10 @@ class Backlog(NamedTuple):
     unprocessed: bool
     """The requeuer is behind the log, or the allocations are yet to be recounted."""
     leader: bool
-    timekeeper: bool
     paused: bool
     objects: int
+    timekeeper: bool = False
+    """Whether a caller fires the timers of tasks."""
 
     @property
     def settled(self) -> bool:
