@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from distq.limits.share import Cohort, Share, cohort_key
 from distq.model.decision import Misconfigured, QueueStopped
 from distq.model.gang import home_namespace
+from distq.model.pod_set import NodeNeeds
 from distq.model.quantity import Amounts, Charges
 from distq.model.selector import Selector
 from distq.model.share import ClusterQueue, CohortPolicy, KueuePolicy, LocalQueue, ResourceFlavor
@@ -80,6 +81,15 @@ class Shares:
     def local_queue(self, key: str | None) -> LocalQueue | None:
         found = self._objects.get(key or "")
         return found if isinstance(found, LocalQueue) else None
+
+    def node_needs(self, flavors: Iterable[str]) -> NodeNeeds:
+        """What is added to a Pod, so that it runs on the nodes of these flavors."""
+        found = (self._objects.get(f"{ResourceFlavor.kind}/{name}") for name in sorted({*flavors}))
+        specs = [each.spec for each in found if isinstance(each, ResourceFlavor)]
+        return NodeNeeds(
+            node_selector={key: value for spec in specs for key, value in spec.node_labels.items()},
+            tolerations=tuple(dict.fromkeys(each for spec in specs for each in spec.tolerations)),
+        )
 
     def of(self, workload: Workload) -> Share | None:
         """The workload's share, even if that share turns it away."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from distq.model import gang, share, throttle
+from distq.model import gang, pod_set, share, throttle
 from distq.model.priority import PriorityClass
 from distq.model.resource import Metadata, Resource, Shape
 from distq.profiles.fleet import api as fleet
@@ -24,12 +24,14 @@ _FIELDS: dict[type[Shape], str] = {
     share.LocalQueueSpec: "fairSharing",
     share.WorkloadPriorityClass: "description",
     # distq admits a Pod, and leaves it to kube-scheduler to find it a node.
-    pods.PodSpec: """activeDeadlineSeconds affinity automountServiceAccountToken dnsConfig dnsPolicy
+    pods.PodSpec: """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy
         enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers
-        hostname hostnameOverride imagePullSecrets nodeSelector os preemptionPolicy readinessGates
+        hostname hostnameOverride imagePullSecrets os preemptionPolicy readinessGates
         resourceClaims restartPolicy runtimeClassName schedulingGates securityContext serviceAccount
         serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
-        terminationGracePeriodSeconds tolerations topologySpreadConstraints volumes""",
+        terminationGracePeriodSeconds topologySpreadConstraints volumes""",
+    pod_set.Affinity: "podAffinity podAntiAffinity",
+    pod_set.NodeAffinity: "preferredDuringSchedulingIgnoredDuringExecution",
     pods.Container: """args command env envFrom image imagePullPolicy lifecycle livenessProbe ports
         readinessProbe resizePolicy restartPolicyRules securityContext startupProbe stdin stdinOnce
         terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts

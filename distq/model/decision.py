@@ -45,6 +45,10 @@ class Decision(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """For a gang that has started: the members that would bring it back to its minimum."""
     admitted_at: int | None = None
     """For a workload that has a share."""
+    flavors: dict[str, dict[str, str]] = {}
+    """For each pod set, the flavor of each resource, where its share has more to say than one
+    flavor that any node has.
+    """
     upstream_message: str = ""
     """What the system's own scheduler would say of a failure, where only the cycle can tell."""
 

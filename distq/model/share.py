@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 from distq.model.quantity import Quantity, amounts_of, parse_quantity
 from distq.model.resource import Int32, Policy, Shape
 from distq.model.selector import Selector
+from distq.model.taint import Taint, Toleration
 
 GROUP = "kueue.x-k8s.io"
 QUEUE_LABEL = f"{GROUP}/queue-name"
@@ -168,8 +169,8 @@ class LocalQueue(KueuePolicy, frozen=True):
 
 class ResourceFlavorSpec(Shape, frozen=True):
     node_labels: dict[str, str] = {}
-    node_taints: tuple[Any, ...] = ()
-    tolerations: tuple[Any, ...] = ()
+    node_taints: tuple[Taint, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
     topology_name: str = ""
 
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from distq.model.decision import Decision, Misconfigured
 from distq.model.gang import KUEUE_SIZE, MEMBER_LABELS, gang_of, home_namespace
+from distq.model.pod_set import MAIN, PodSet
 from distq.model.quantity import PODS, UNIT, Amounts, parse_amounts
 from distq.model.resource import Resource
 from distq.model.settings import Settings
@@ -132,3 +133,7 @@ class Workload(Resource, frozen=True, kw_only=True):
         if count == 1 and all(each.values()):
             return each
         return {name: amount * count for name, amount in each.items() if amount and count}
+
+    def pod_sets(self, decision: Decision) -> list[PodSet]:
+        """The same demand, in the parts that choose their flavors apart."""
+        return [PodSet(MAIN, self.demand(decision))]

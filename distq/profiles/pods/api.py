@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from distq.model.decision import Decision
+from distq.model.pod_set import MAIN, NodeNeeds, PodSet
 from distq.model.quantity import Amounts, Quantity, add_amounts, amounts_of, limits_of
 from distq.model.resource import Int32, Shape
 from distq.model.settings import Settings
@@ -33,7 +34,7 @@ class Container(Shape, frozen=True):
     restart_policy: str = ""
 
 
-class PodSpec(Shape, frozen=True):
+class PodSpec(NodeNeeds, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources = Resources()
@@ -140,6 +141,9 @@ class Pod(Workload, frozen=True):
 
     def replica_count(self, decision: Decision) -> int:
         return int(decision.state == "scheduled")
+
+    def pod_sets(self, decision: Decision) -> list[PodSet]:
+        return [PodSet(MAIN, self.demand(decision), self.spec)]
 
     def requests(self) -> Amounts:
         """The most that the pod needs at any one moment, as kube-scheduler works it out."""
