@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     )
     from distq.framework.extensions import cluster_filter, prioritizer
     from distq.manifests.files import load
-    from distq.manifests.shorthand import pool, share, tenant, throttle
+    from distq.manifests.shorthand import flavor, pool, share, tenant, throttle
     from distq.model.labels import labels
     from distq.model.settings import Settings
     from distq.partition import apply, delete, requeue, set_priority
@@ -73,6 +73,7 @@ __all__ = [
     "connect",
     "delete",
     "explain",
+    "flavor",
     "labels",
     "load",
     "pause",
@@ -116,7 +117,7 @@ _HOMES = {
     "visibility.explanation": ["Explanation"],
     "visibility.report": ["Report"],
     "manifests.files": ["load"],
-    "manifests.shorthand": ["pool", "share", "tenant", "throttle"],
+    "manifests.shorthand": ["flavor", "pool", "share", "tenant", "throttle"],
     "model.labels": ["labels"],
     "model.settings": ["Settings"],
     "queue.blocking": ["BinderQueue", "SchedulingQueue", "WorkQueue"],

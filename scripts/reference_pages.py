@@ -22,7 +22,9 @@ SECTIONS = {
         "Queue submit submit_many Gang assigned requeue set_priority MsgpackSerializer"
     ),
     "[Permits](../guides/permits.md)": "permit settle",
-    "[Limits](../guides/tenants.md)": "throttle tenant pool share labels pause resume Settings",
+    "[Limits](../guides/tenants.md)": (
+        "throttle tenant pool share flavor labels pause resume Settings"
+    ),
     "[Partitions and files](../guides/files.md)": (
         "apply delete status load simulate explain Report Explanation"
     ),

@@ -201,3 +201,20 @@ def cluster_queue(name, cohort="c", *, reclaim=None, within=None, weight=None, *
 
 def in_share(name, **labels):
     return {"labels": {f"{KUEUE}/queue-name": name, **labels}}
+
+
+def kueue(kind, name, **spec):
+    return manifest(f"{KUEUE}/v1beta2", kind, name, **spec)
+
+
+def cohort(name, parent=None, **quotas):
+    groups = cluster_queue(name, **quotas)[1]["spec"]["resourceGroups"] if quotas else None
+    return kueue("Cohort", name, parentName=parent, resourceGroups=groups)
+
+
+def flavored_queue(name, flavors, **spec):
+    """`flavors` has each one's quotas, as `cluster_queue` takes them. They need objects too."""
+    each = [cluster_queue(name, flavor=f, **quotas)[1]["spec"] for f, quotas in flavors.items()]
+    groups = [own["resourceGroups"][0] for own in each]
+    group = groups[0] | {"flavors": [group["flavors"][0] for group in groups]}
+    return cluster_queue(name, resourceGroups=[group], **spec)[1:]

@@ -68,9 +68,10 @@ def test_resource_models_and_policies_give_a_real_hubs_answer():
         assert {field: got[field] for field in case["expect"]} == case["expect"], case["id"]
 
 
-def test_a_share_gives_kueues_verdict_victims_and_order(real):
-    assert len(cases("kueue")) == 350
-    for case in cases("kueue"):
+@pytest.mark.parametrize(("suite", "count"), [("kueue", 350), ("kueue-tree", 460)])
+def test_a_share_gives_kueues_verdict_flavors_victims_and_order(real, suite, count):
+    assert len(cases(suite)) == count
+    for case in cases(suite):
         objects, expect = case["objects"], case["expect"]
         own = context(case) | {"settings": distq.Settings(fair_sharing=case["fairSharing"])}
         if "admitted" in expect:

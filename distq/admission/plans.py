@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from distq import heartbeat
+from distq.admission.sharing.choice import FlavorChoice, confined
 from distq.cache.assumptions import Assumptions
 from distq.cache.snapshot import Snapshot
 from distq.cache.undecodable import UNDECODABLE
 from distq.errors import DistqError
 from distq.framework.profile import Outcome
 from distq.limits.ledger import NO_ALLOCATION, Allocation
-from distq.model.decision import Decision, Misconfigured
+from distq.model.decision import ONE_REPLICA, Chosen, Decision, Misconfigured
 from distq.model.quantity import UNIT, Charges, add_charges, excess, growth
 from distq.model.rate import RATE
 
@@ -51,11 +52,20 @@ class Plan:
                 assumptions.assume_spent(account, self.requested[account])
 
 
-def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = None) -> Plan:
-    """``outcome`` is given if the workload was placed together with others."""
+def make_plan(
+    snapshot: Snapshot,
+    key: str,
+    now: int,
+    outcome: Outcome | None = None,
+    flavors: Chosen | None = None,
+    *,
+    has_victims: bool = False,
+) -> Plan:
+    """``outcome`` and ``flavors`` are given if they were chosen together with others'."""
     workload, previous = snapshot.workloads[key], snapshot.current_decision(key)
     profile, has_share = snapshot.profiles[workload.profile], workload.has_share
     selection = snapshot.throttles.selecting(workload, snapshot.settings.throttler_name)
+    is_new = has_share and not snapshot.holding(key)
     heartbeat.beat()
     if snapshot.undecodable and (unknown := snapshot.unknown_observed(key)):
         # Any stored decision would hide the observed one for good, so this is retried instead.
@@ -76,11 +86,16 @@ def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = 
             raise Misconfigured(
                 "no throttle selects it, and the settings require one", "NoThrottle"
             )
-        is_new = has_share and not snapshot.holding(key)
-        if is_new:
-            snapshot.shares.admitting(workload)
-        outcome = outcome or profile.decide(workload, previous, now)
+        choice, placed = None, workload
+        if is_new and (share := snapshot.shares.admitting(workload)).flavors.matter:
+            choice = FlavorChoice(snapshot, share, key, [key], now, has_victims=has_victims)
+        if choice and workload.is_single:  # Its flavors may narrow where it goes.
+            flavors = flavors or choice.make(ONE_REPLICA)[key]
+            placed = confined(snapshot, workload, flavors)
+        outcome = outcome or profile.decide(placed, previous, now)
         held = workload.demand(outcome.decision)
+        if choice and held and not flavors:
+            flavors = choice.make(outcome.decision)[key]
         if has_share and not is_new and excess(held, snapshot.holding(key)):
             snapshot.shares.admitting(workload)
     except Misconfigured as error:
@@ -88,7 +103,10 @@ def make_plan(snapshot: Snapshot, key: str, now: int, outcome: Outcome | None = 
         held = snapshot.holding(key)
     since = (previous.since or now) if outcome.decision.unsatisfied else None
     admitted_at = (previous.admitted_at or now) if held and has_share else None
-    decision = replace(outcome.decision, held=held, since=since, admitted_at=admitted_at)
+    flavors = (flavors or {}) if held and is_new else previous.flavors if held else {}
+    decision = replace(
+        outcome.decision, held=held, since=since, admitted_at=admitted_at, flavors=flavors
+    )
     charges = snapshot.charges_for(key, decision, held, selection.accounts)
     requested = growth(charges, snapshot.ledger.held(key)) if charges else {}
     for account in selection.accounts if snapshot.throttles.rated else ():

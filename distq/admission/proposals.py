@@ -88,8 +88,10 @@ class Proposal:
         return on_throttles | {a: kept for a, kept in on_clusters.items() if a in self.requested}
 
 
-def propose(snapshot: Snapshot, key: str, now: int) -> Proposal:
+def propose(snapshot: Snapshot, key: str, now: int, *, has_victims: bool = False) -> Proposal:
+    """``has_victims`` is for one that is not a preemptor yet, but is supposed to be."""
     ledger = snapshot.ledger
+    has_victims |= key in ledger.preemptions
     if key in ledger.preemptions and ledger.supposed is None:
         with ledger.supposing_freed(ledger.preemptions[key].kept):
             return propose(snapshot, key, now)
@@ -97,7 +99,7 @@ def propose(snapshot: Snapshot, key: str, now: int) -> Proposal:
         gang = look_at_gang(snapshot, key)
         proposal = Proposal(key, gang.priority)
         with _leaving_room(snapshot, proposal, gang.pending, now):
-            return _for_gang(snapshot, proposal, gang, now)
+            return _for_gang(snapshot, proposal, gang, now, has_victims)
     if not snapshot.is_schedulable(key):
         return Proposal(key)
     workload = snapshot.workloads[key]
@@ -108,7 +110,7 @@ def propose(snapshot: Snapshot, key: str, now: int) -> Proposal:
             return proposal
         proposal.front |= is_missing_member(snapshot, key)
     with _leaving_room(snapshot, proposal, [key], now):
-        plan = make_plan(snapshot, key, now)
+        plan = make_plan(snapshot, key, now, has_victims=has_victims)
         proposal.plans, proposal.lacks_capacity = [plan], plan.lacks_capacity
         return _checked(snapshot, proposal, now)
 
@@ -160,7 +162,9 @@ def _checked(snapshot: Snapshot, proposal: Proposal, now: int) -> Proposal:
     return proposal
 
 
-def _for_gang(snapshot: Snapshot, proposal: Proposal, gang: GangState, now: int) -> Proposal:
+def _for_gang(
+    snapshot: Snapshot, proposal: Proposal, gang: GangState, now: int, has_victims: bool
+) -> Proposal:
     """A gang's decision says whether it has started, or else since when and why it has not."""
     wait = snapshot.ledger.allocation(gang.key).wait
     since = gang.decision.since or (wait.since if wait else now)
@@ -176,7 +180,9 @@ def _for_gang(snapshot: Snapshot, proposal: Proposal, gang: GangState, now: int)
         )
         return proposal
 
-    chosen, unplaced = ([], []) if gang.started else choose_members(snapshot, gang, now)
+    chosen, unplaced = list[Plan](), list[Plan]()
+    if not gang.started:
+        chosen, unplaced = choose_members(snapshot, gang, now, has_victims=has_victims)
     if not gang.started and len(chosen) < gang.needed:
         faults = {
             p.key: [p.decision.state, p.decision.reason, p.decision.message] for p in unplaced

@@ -8,7 +8,7 @@ from distq.cache.snapshot import Snapshot
 from distq.cache.workload_index import NAMESPACE, PRIORITY_CLASS
 from distq.model.priority import PriorityClass
 from distq.model.resource import Resource
-from distq.model.share import QUEUE_LABEL, KueuePolicy, WorkloadPriorityClass
+from distq.model.share import KueuePolicy, WorkloadPriorityClass
 from distq.model.throttle import Namespace, Throttle
 
 
@@ -22,9 +22,7 @@ def affected_by(snapshot: Snapshot, resource: Resource) -> Iterator[str]:
         case WorkloadPriorityClass():
             yield from snapshot.index.having(PRIORITY_CLASS, resource.key)
         case KueuePolicy():
-            for queue in snapshot.shares.local_queues_under(resource):
-                named = snapshot.index.having(QUEUE_LABEL, queue.name)
-                yield from (k for k in named if snapshot.workloads[k].local_queue == queue.key)
+            yield from snapshot.under(resource)
         case PriorityClass():
             yield from snapshot.index.having(PRIORITY_CLASS, resource.name)
             yield from snapshot.index.having(PRIORITY_CLASS, "") if resource.global_default else ()

@@ -57,7 +57,8 @@ class Assumptions:
     def assume_evictions(self, by: str, victims: dict[str, str], kept: Charges | None) -> None:
         decisions, ledger = self.snapshot.decisions, self.snapshot.ledger
         for key, reason in victims.items():
-            marked = replace(ledger.allocation(key), eviction=Eviction(by, reason))
+            mark = Eviction(by, reason, priority=self.snapshot.priority(key))
+            marked = replace(ledger.allocation(key), eviction=mark)
             self.assume(key, decisions.get(key), marked)
         if kept is not None and (wait := ledger.allocation(by).wait) is not None:
             wait = replace(wait, preemption=Preemption(kept, victims))

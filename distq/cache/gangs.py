@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from distq.cache.snapshot import Snapshot
+from distq.limits.cohort import resource_of
+from distq.limits.flavors import is_flavored
 from distq.limits.share import Share
-from distq.model.decision import UNDECIDED, Decision, Misconfigured
+from distq.model.decision import ONE_REPLICA, UNDECIDED, Decision, Misconfigured
+from distq.model.pod_set import PodSet
+from distq.model.quantity import Amounts, add_amounts
 from distq.model.workload import Workload
 
 
@@ -100,6 +105,9 @@ def look_at_gang(snapshot: Snapshot, key: str) -> GangState:
             # Preempted members start again as they were, less any that had finished.
             least, pending = min(least, len(preempted + _preempted(snapshot, placed))), preempted
         placed = [] if in_waves else placed
+        if not in_waves:  # A member that has succeeded is not replaced.
+            members = snapshot.members.get(key, {}).values()
+            least = max(least - sum(member.has_succeeded for member in members), 1)
     priority = max(priorities.values(), default=0) if own is None else own
     decision = snapshot.decisions.get(key, UNDECIDED)
     return GangState(key, least, sorted(placed), pending, priority, decision, in_waves)
@@ -139,3 +147,43 @@ def is_missing_member(snapshot: Snapshot, key: str) -> bool:
     """Whether a workload's gang has started, and is short of its minimum without it."""
     gang = snapshot.workloads[key].gang
     return gang is not None and key in snapshot.decisions.get(gang, UNDECIDED).missing
+
+
+def merged_pod_sets(
+    snapshot: Snapshot, share: Share, members: Sequence[Workload], decision: Decision
+) -> list[tuple[PodSet, list[tuple[Workload, str]]]]:
+    """The pod sets that choose flavors, each with the members' own sets that it is made of.
+
+    Members that are alike stay together, and so does a wave, since it goes to one pool.
+    """
+    pod_group = snapshot.gangs.get(members[0].gang or "")
+    merged: dict[object, tuple[PodSet, list[tuple[Workload, str]]]] = {}
+    for member in members:
+        for each in member.pod_sets(decision):
+            shape = None
+            if not (pod_group and pod_group.in_waves):
+                suitable = tuple(tuple(group.flavors) for group in share.flavors.groups(each))
+                shape = each.name, frozenset(each.demand.items()), suitable
+            total, parts = merged.setdefault(shape, (each._replace(demand={}), []))
+            add_amounts(total.demand, each.demand)
+            parts.append((member, each.name))
+    return list(merged.values())
+
+
+def open_request(snapshot: Snapshot, share: Share, key: str, request: Amounts) -> Amounts:
+    """What a waiter needs whichever flavors it gets. Its ``request`` is in those it chose last."""
+    if not share.flavors.are_several or snapshot.ledger.held(key) or not request:
+        return request
+    keys = [key]
+    if key in snapshot.gangs:
+        gang = look_at_gang(snapshot, key)
+        keys = gang.pending[: gang.needed]
+    if not (members := [snapshot.workloads[each] for each in keys if each in snapshot.workloads]):
+        return request
+    pod_sets = [each for each, _ in merged_pod_sets(snapshot, share, members, ONE_REPLICA)]
+    if len(pod_sets) == 1:  # Only a cycle tells how many replicas there are.
+        demand = {
+            resource_of(name): amount for name, amount in request.items() if is_flavored(name)
+        }
+        pod_sets = [pod_sets[0]._replace(demand=demand)]
+    return snapshot.share_request(members[0], share.flavors.open_request(pod_sets))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from distq.framework.capacity import Capacity
 from distq.framework.profile import Profile
 from distq.limits.accounts import owner_of
 from distq.limits.concurrency import ConcurrencyLimit
+from distq.limits.flavors import with_second_charge
 from distq.limits.ledger import Ledger
 from distq.limits.limit import Limit
 from distq.limits.local_queues import SHARES, Shares, share_part
@@ -26,7 +27,7 @@ from distq.model.priority import Priorities, PriorityClass
 from distq.model.quantity import PODS, Amounts, Charges
 from distq.model.resource import Cluster, ObservedDecision, Resource
 from distq.model.settings import Settings, StoredSettings
-from distq.model.share import ClusterQueue, KueuePolicy, WorkloadPriorityClass
+from distq.model.share import QUEUE_LABEL, ClusterQueue, KueuePolicy, WorkloadPriorityClass
 from distq.model.tenant import Tenant
 from distq.model.throttle import Namespace, Throttle
 from distq.model.workload import Workload
@@ -115,8 +116,11 @@ class Snapshot:
                 self.ledger.observer.room_freed(SHARES)
                 if new and isinstance(old, ClusterQueue) and old.selects_like(either):
                     return frozenset()
+                self._reindex_under(either)
             case KueuePolicy():
                 self.shares.put(key, either if new else None)
+                self.ledger.observer.room_freed(SHARES)
+                self._reindex_under(either)
             case StoredSettings():
                 self.settings = either.settings if new else Settings()
                 self.keep_room_after_ms = millis(self.settings.keep_room_after)
@@ -125,6 +129,18 @@ class Snapshot:
             case _:
                 return self._put_configuration(self.profiles[either.profile], old, new, now)
         return {POLICY}
+
+    def under(self, policy: KueuePolicy) -> Iterator[str]:
+        """The workloads whose share an object bears on."""
+        for queue in self.shares.local_queues_under(policy):
+            named = self.index.having(QUEUE_LABEL, queue.name)
+            yield from (key for key in named if self.workloads[key].local_queue == queue.key)
+
+    def _reindex_under(self, policy: KueuePolicy) -> None:
+        """Other flavors may now suit its waiters."""
+        for key in self.under(policy) if self.ledger.waiters.waits else ():
+            self.reindex(self.workloads[key].gang or key)
+            self.reindex(key)
 
     def _put_configuration(
         self, profile: Profile[Any], old: Resource | None, new: Resource | None, now: int
@@ -254,7 +270,7 @@ class Snapshot:
         charges = dict.fromkeys(throttles if held else (), held)
         workload = self.workloads[key]
         if held and workload.has_share:
-            charges |= self._share_charge(key, workload, held)
+            charges |= self._share_charge(key, decision, held)
         capacity = self.profiles[workload.profile].capacity
         if decision.clusters == (NO_POOL,):
             return charges
@@ -262,12 +278,26 @@ class Snapshot:
             held = {name: amount for name, amount in held.items() if name != PODS}
         return charges | capacity.charges(decision.clusters, held) if capacity else charges
 
-    def _share_charge(self, key: str, workload: Workload, held: Amounts) -> Charges:
-        if (share := self.shares.of(workload)) is not None:
-            return {share.key: share.charge_for(held, preemptible=workload.preemptible)}
-        # What runs stays charged if its LocalQueue is deleted, or others would take that room too.
-        part = share_part(self.ledger.held(key))
-        return dict([part]) if part else {}
+    def _share_charge(self, key: str, decision: Decision, held: Amounts) -> Charges:
+        workload = self.workloads[key]
+        if (share := self.shares.of(workload)) is None:
+            # What runs stays charged if its LocalQueue is deleted, or others would take that room.
+            part = share_part(self.ledger.held(key))
+            return dict([part]) if part else {}
+        if share.flavors.are_several or decision.flavors:
+            if len(pod_sets := workload.pod_sets(decision)) == 1:
+                pod_sets = [pod_sets[0]._replace(demand=held)]
+            chosen = decision.flavors or self.decisions.get(key, UNDECIDED).flavors
+            charged = self.ledger.held(key).get(share.key, {})
+            charge = share.flavors.charge_sets(pod_sets, chosen, charged)
+        else:
+            charge = share.flavors.charge(held)
+        return {share.key: self.share_request(workload, charge)}
+
+    def share_request(self, workload: Workload, flavored: Amounts) -> Amounts:
+        """All that a share counts for these flavored amounts."""
+        charge = with_second_charge(flavored, preemptible=workload.preemptible)
+        return self.shares.gauged(workload, charge, self.settings.fair_usage)
 
     def unknown_observed(self, key: str) -> str | None:
         """A row that is set aside, and may be all that says where a workload is."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from distq.cli.text import table
+from distq.model.share import DEFAULT_FLAVOR
 from distq.text import some
 
 Fields = dict[str, Any]
@@ -24,12 +25,14 @@ def share_table(shares: Fields) -> str:
     rows = []
     for key, share in shares.items():
         whole = [str(share["share"]), str(share["waiting"])]
-        for number, resource in enumerate(share["guaranteed"] | share["used"] or ["-"]):
-            figures = [
-                share[column].get(resource, "0") for column in ("guaranteed", "used", "borrowed")
-            ]
+        parts = share.get("flavors", {"": share})
+        lines = [(f, r) for f, part in parts.items() for r in part["guaranteed"] | part["used"]]
+        for number, (flavor, resource) in enumerate(lines or [("", "-")]):
+            part = parts.get(flavor, share)
+            figures = [part[each].get(resource, "0") for each in ("guaranteed", "used", "borrowed")]
             names = [key.partition("/")[2], share["cohort"] or "-"]
-            row = [*names, resource, *figures, share["limit"].get(resource, "-"), *whole]
+            names.append(f"{resource} ({flavor})" if flavor else resource)
+            row = [*names, *figures, part["limit"].get(resource, "-"), *whole]
             rows.append(["", "", *row[2:-2], "", ""] if number else row)
     problems = [[key, share["problem"]] for key, share in shares.items() if share["problem"]]
     text = table([*_HEADER, "DOMINANT", "WAITING"], rows)
@@ -42,6 +45,8 @@ def sharing_text(sharing: Fields) -> Iterator[str]:
     yield f"Its share is {name}{where if cohort else ''}."
     if sharing["verdict"] in ("fits", "preempt"):
         yield "It would borrow." if sharing["borrowing"] else "It is within that share's guarantee."
+    if set(sharing["flavors"].values()) - {DEFAULT_FLAVOR}:
+        yield f"Flavors: {', '.join(f'{f} for {r}' for r, f in sharing['flavors'].items())}."
     if borrowers := sharing["borrowers"]:
         amounts = (", ".join(f"{n} {r}" for r, n in each.items()) for each in borrowers.values())
         named = [f"{name} ({amount})" for name, amount in zip(borrowers, amounts, strict=True)]

@@ -12,7 +12,7 @@ from collections.abc import Container
 from typing import Literal, NamedTuple
 from urllib.parse import quote, unquote
 
-from distq.limits.share import Quota
+from distq.limits.cohort import Quota
 from distq.model.resource import Cluster, Resource
 from distq.model.schedule import Schedule, Step
 from distq.model.share import ClusterQueue
@@ -53,7 +53,7 @@ def account_of(resource: Resource | None, now: int) -> Account | None:
         case Cluster():
             return Account("cluster", Schedule([Step(0, resource.capacity())]))
         case ClusterQueue():
-            return Account("share", Schedule([Step(0, Quota.of(resource).most)]), resource)
+            return Account("share", Schedule([Step(0, Quota.of(resource.spec).most)]), resource)
     return None
 
 

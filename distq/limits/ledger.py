@@ -58,6 +58,8 @@ class Eviction(msgspec.Struct, frozen=True, gc=False):
     refusal: str = ""
     """Why the victim could not be evicted. It is then left alone ``until`` that time."""
     until: int = 0
+    priority: int = 2**31
+    """The victim's, when it was chosen."""
 
 
 class Allocation(msgspec.Struct, frozen=True, gc=False):

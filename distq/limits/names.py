@@ -12,7 +12,7 @@ from distq.model.quantity import PODS
 from distq.model.rate import RATE
 from distq.model.resource import Resource
 from distq.model.settings import StoredSettings
-from distq.model.share import QUEUE_LABEL, ClusterQueue
+from distq.model.share import QUEUE_LABEL, ClusterQueue, CohortPolicy
 from distq.model.spelling import is_slip, is_slip_in_resource
 from distq.model.tenant import Tenant
 from distq.model.throttle import Throttle
@@ -58,7 +58,9 @@ def names_in(policy: Resource | None) -> set[Name]:
             labels, resources = [policy.label], [*step.limits, *rated]
             names = {Name(RATED, EVERYWHERE, name) for name in rated}
         case ClusterQueue():
-            labels, resources = [QUEUE_LABEL], [quota.name for _, quota in policy.quotas]
+            labels, resources = [QUEUE_LABEL], [quota.name for _, quota in policy.spec.quotas]
+        case CohortPolicy():
+            resources = [quota.name for _, quota in policy.spec.quotas]
         case StoredSettings(spec=settings):
             labels = [settings.fair_by, *settings.require_labels]
             resources = list(filter(None, {settings.fair_usage} - {"time"}))

@@ -1,185 +1,114 @@
-"""The limit of a share, which lends to and borrows from its cohort. ``cohorts.lua`` is its twin.
-
-A share's amounts are of *flavored* resources, named "<resource>@<flavor>", since only quota of the
-same flavor is lent. A workload that cannot be preempted is charged each a second time, with a "!"
-after the name, so that such work can be kept within the guarantee.
-"""
+"""The limit of a share, which lends to and borrows from its cohort. ``share.lua`` is its twin."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any
 
+from distq.limits.cohort import UNPREEMPTIBLE, Cohort, DominantShare, Node, Quota, resource_of
+from distq.limits.flavors import (
+    Flavors,
+    alternatives,
+    is_flavored,
+)
 from distq.limits.limit import Limit
-from distq.model.quantity import PODS, Amounts, add_amounts
-from distq.model.share import DEFAULT_FLAVOR, ClusterQueue
+from distq.model.quantity import PODS, Amounts
+from distq.model.share import ClusterQueue, ResourceFlavorSpec
 
-UNPREEMPTIBLE = "!"
 _UNCOUNTED_PODS = f"{PODS}@"
 
-DominantShare = tuple[bool, float]
-"""Whether the share is infinite, and its figure in thousandths, unweighted if infinite."""
 
-
-@lru_cache(maxsize=1024)
-def resource_of(flavored: str) -> str:
-    return flavored.partition("@")[0]
-
-
-def is_flavored(name: str) -> bool:
-    return name.find("@") > 0
-
-
-class Quota(NamedTuple):
-    nominal: Amounts
-    lends: Amounts
-    most: Amounts
-    """The most that the share may hold, of the resources with a borrowing limit."""
-    reclaims: bool
-
-    @classmethod
-    def of(cls, queue: ClusterQueue) -> Quota:
+class Share(Node, Limit):
+    def __init__(
+        self, queue: ClusterQueue, parent: Cohort, flavors: Mapping[str, ResourceFlavorSpec]
+    ) -> None:
         """A queue that admits nothing lends nothing, but what it has borrowed still counts."""
-        is_active = queue.spec.stop_policy == "None" and not queue.unsupported
-        reclaims = is_active and queue.spec.preemption.reclaim_within_cohort != "Never"
-        quota = cls({}, {}, {}, reclaims)
-        for flavor, each in queue.quotas:
-            name, nominal = f"{each.name}@{flavor}", each.nominal_quota.millis
-            quota.nominal[name] = nominal
-            quota.lends[name] = (each.lending_limit or each.nominal_quota).millis * is_active
-            if each.borrowing_limit is not None:
-                quota.most[name] = nominal + each.borrowing_limit.millis
-        return quota
-
-
-def cohort_key(queue: ClusterQueue) -> str:
-    """A queue with no cohort is alone in one of its own."""
-    return f"Cohort/{queue.cohort or '/' + queue.name}"
-
-
-class Cohort:
-    def __init__(self, key: str) -> None:
-        self.key = key
-        self.shares: dict[str, Share] = {}
-        self.lent: Amounts = {}
-        self.lent_in_all: Amounts = {}
-        """By resource, whatever the flavor."""
-        self.taken: Amounts = {}
-        """What the shares use beyond what they keep to themselves."""
-        self.listed: Counter[str] = Counter()
-        self.reclaimers = 0
-        self.revision = object()
-        """Replaced whenever a share joins, leaves or is edited."""
-
-
-class Share(Limit):
-    def __init__(self, queue: ClusterQueue, cohort: Cohort) -> None:
-        self.key, self.queue, self.cohort = queue.key, queue, cohort
+        quota = Quota.of(queue.spec)
+        is_active = queue.is_active and all(name in flavors for name in queue.spec.flavors)
+        if not is_active:
+            quota = quota._replace(lending_limits=dict.fromkeys(quota.nominal, 0))
+        super().__init__(queue.key, quota)
+        self.queue, self.flavors = queue, Flavors(queue, flavors)
+        self.parent: Cohort = parent
+        self.cohort = parent
+        """The root of its tree."""
         self.policy = queue.spec.preemption
         self.is_strict = queue.spec.queueing_strategy == "StrictFIFO"
-        self.quota = Quota.of(queue)
-        self.nominal = self.quota.nominal
-        self.may_preempt = self.quota.reclaims or self.policy.within_cluster_queue != "Never"
-        self.usage: Amounts = {}
-        """Includes the room that is kept for preemptors."""
+        self.nominal, self.most = quota.nominal, quota.most
+        self.reclaims = is_active and self.policy.reclaim_within_cohort != "Never"
+        self.may_preempt = self.reclaims or self.policy.within_cluster_queue != "Never"
         self.candidates: Any = None
         """The cache of ``cache/candidates.py``."""
-        self._keeps = {name: n - self.quota.lends[name] for name, n in self.nominal.items()}
-        self._weight = queue.spec.fair_sharing.weight.nanos
         self._allows_unlisted = queue.allows_unlisted
-        self._names = {resource_of(name): name for name in self.nominal}
-        flavors = (flavor for flavor, _ in queue.quotas)
-        self._other_flavor = next(flavors, DEFAULT_FLAVOR) if self._allows_unlisted else ""
-        self._contribute(1)
-        cohort.shares[self.key] = self
+        self._join(1)
 
     def leave(self) -> None:
-        self.set_usage({})
-        self._contribute(-1)
-        del self.cohort.shares[self.key]
+        self._join(-1)
 
-    def _contribute(self, sign: int) -> None:
-        cohort = self.cohort
-        cohort.revision = object()
-        cohort.reclaimers += sign * self.quota.reclaims
-        for name, amount in self.quota.lends.items():
-            add_amounts(cohort.lent, {name: amount}, sign)
-            add_amounts(cohort.lent_in_all, {resource_of(name): amount}, sign)
-            cohort.listed[name] += sign
-
-    def charge_for(self, demand: Amounts, *, preemptible: bool) -> Amounts:
-        names = self._names
-        charge = {names.get(r) or f"{r}@{self._other_flavor}": n for r, n in demand.items()}
-        return charge if preemptible else charge | {r + UNPREEMPTIBLE: n for r, n in charge.items()}
+    def _join(self, sign: int) -> None:
+        self.contribute(sign)
+        listed = Counter(map(resource_of, self.nominal))
+        self.parent.count({self.key: self}, listed, self.reclaims, sign)
 
     def set_usage(self, usage: Amounts) -> None:
+        """It includes the room that is kept for preemptors."""
         for name in self.usage | usage:
-            self._set(name, usage.get(name, 0))
+            self.set_used(name, usage.get(name, 0))
 
     def add(self, amounts: Amounts, sign: int = 1) -> None:
         for name, amount in amounts.items():
-            self._set(name, self.usage.get(name, 0) + sign * amount)
-
-    def _set(self, name: str, used: int) -> None:
-        was, kept, taken = self.usage.get(name, 0), self._keeps.get(name, 0), self.cohort.taken
-        self.usage[name] = used
-        change = (used if used > kept else kept) - (was if was > kept else kept)
-        taken[name] = taken.get(name, 0) + change
-
-    def is_limited(self, name: str) -> bool:
-        """False too for the second charge of work that cannot be preempted."""
-        if name in self.nominal:
-            return True
-        if name[-1] == UNPREEMPTIBLE or name == _UNCOUNTED_PODS or not is_flavored(name):
-            return False
-        return self.cohort.listed.get(name, 0) > 0 or not self._allows_unlisted
-
-    def room(self, resource: str, used: int | None = None, taken: int = 0) -> float:
-        """With ``used``, the room if the share used that much and its cohort had ``taken``."""
-        if resource == _UNCOUNTED_PODS:
-            return inf
-        cohort = self.cohort
-        if used is None:
-            used, taken = self.usage.get(resource, 0), cohort.taken.get(resource, 0)
-        if resource not in self.nominal:
-            if resource[-1] == UNPREEMPTIBLE:
-                name = resource.removesuffix(UNPREEMPTIBLE)
-                may_be_reclaimed = cohort.reclaimers > self.quota.reclaims and self.is_limited(name)
-                return self.nominal.get(name, 0) - used if may_be_reclaimed else inf
-            if not self.is_limited(resource):
-                return inf
-            if not self._allows_unlisted:
-                return 0
-        own, most = self._keeps.get(resource, 0) - used, self.quota.most
-        room = (own if own > 0 else 0) + cohort.lent.get(resource, 0) - taken
-        return min(room, most[resource] - used) if resource in most else room
-
-    def room_when_empty(self, resource: str, taken_by_others: int = 0) -> float:
-        return self.room(resource, 0, taken_by_others)
-
-    def taken(self, name: str, *, without_borrowed: bool = False) -> int:
-        """This share's part of the cohort's ``taken``."""
-        used = self.usage.get(name, 0)
-        used = min(used, self.nominal.get(name, 0)) if without_borrowed else used
-        return max(used - self._keeps.get(name, 0), 0)
+            self.set_used(name, self.usage.get(name, 0) + sign * amount)
 
     @contextmanager
-    def holding(self, more: Amounts) -> Iterator[None]:
-        self.add(more)
+    def holding(self, more: Amounts, sign: int = 1) -> Iterator[None]:
+        self.add(more, sign)
         try:
             yield
         finally:
-            self.add(more, -1)
+            self.add(more, -sign)
+
+    def is_limited(self, name: str) -> bool:
+        """False too for an open name, and for the second charge of work that is not preemptible."""
+        if name in self.nominal:
+            return True
+        if name[-1] == UNPREEMPTIBLE or name == _UNCOUNTED_PODS or "|" in name:
+            return False
+        is_listed = self.cohort.listed.get(resource_of(name), 0) > 0
+        return is_flavored(name) and (is_listed or not self._allows_unlisted)
+
+    def room(self, resource: str, taken: int | None = None) -> float:
+        """``taken`` is as for ``left``. An open name has the room of its roomiest flavor."""
+        if resource in self.nominal:
+            return self.left(resource, taken)
+        if resource == _UNCOUNTED_PODS:
+            return inf
+        if "|" in resource:
+            second = UNPREEMPTIBLE * resource.endswith(UNPREEMPTIBLE)
+            return max(self.room(name + second, taken) for name in alternatives(resource))
+        if resource[-1] == UNPREEMPTIBLE:
+            name = resource.removesuffix(UNPREEMPTIBLE)
+            may_be_reclaimed = self.cohort.reclaimers > self.reclaims and self.is_limited(name)
+            used = self.usage.get(resource, 0) if taken is None else 0
+            return self.nominal.get(name, 0) - used if may_be_reclaimed else inf
+        if not self.is_limited(resource):
+            return inf
+        return self.left(resource, taken) if self._allows_unlisted else 0
+
+    def room_when_empty(self, resource: str, taken_by_others: int = 0) -> float:
+        return self.room(resource, taken_by_others)
+
+    def guaranteed_in_use(self, name: str) -> int:
+        """What the share would take from its cohort if it borrowed nothing."""
+        return min(self.taken(name), self.lends(name))
 
     def unused(self, name: str) -> float:
         """What is left of the guarantee, which is negative while the share borrows."""
         if self.is_limited(name):
             return self.nominal.get(name, 0) - self.usage.get(name, 0)
-        return inf
+        return max(map(self.unused, alternatives(name))) if "|" in name else inf
 
     def would_borrow(self, request: Amounts) -> bool:
         usage, nominal = self.usage, self.nominal
@@ -188,16 +117,34 @@ class Share(Limit):
                 return True
         return False
 
+    def covered_at(self, request: Amounts) -> list[bool]:
+        """For each node of the path, whether its quota covers the whole request."""
+        each = [self.covering(name, n) for name, n in request.items() if self.is_limited(name)]
+        return [all(found) for _, *found in zip(self.path(), *each, strict=True)]
+
+    def level(self, request: Amounts) -> int:
+        """How many steps up the tree a request has to go for its quota."""
+        if self.parent is self.cohort:
+            return self.would_borrow(request)
+        covered = self.covered_at(request)
+        return covered.index(True) if any(covered) else len(covered) - 1
+
+    def is_covered_below_root(self, request: Amounts) -> bool:
+        if self.parent is self.cohort:
+            return not self.would_borrow(request)
+        return any(self.covered_at(request)[:-1])
+
     def borrowed(self) -> Amounts:
         return {name: int(-left) for name in self.usage if (left := self.unused(name)) < 0}
 
-    def dominant_share(self, more: Amounts | None = None, sign: int = 1) -> DominantShare:
-        """With ``more``, the figure if the share held that much more, or less."""
-        largest, usage, lent = 0.0, self.usage, self.cohort.lent_in_all
-        more, nominal = more or {}, self.nominal
-        for name in usage | more:
-            over = usage.get(name, 0) + sign * more.get(name, 0) - nominal.get(name, 0)
-            if over > 0 and (pool := lent.get(resource_of(name))) and self.is_limited(name):
-                # One division of whole numbers, so that equal shares compare as equal.
-                largest = max(largest, over * 10**12 / (pool * (self._weight or 10**9)))
-        return (False, 0.0) if not (largest and self.queue.cohort) else (not self._weight, largest)
+    def dominant_share(
+        self, more: Amounts | None = None, sign: int = 1, of: Node | None = None
+    ) -> DominantShare:
+        """With ``more``, the figure if the share held that much more, or less. It is the share's
+        own, or that ``of`` a cohort above it.
+        """
+        limited = {name: n for name, n in more.items() if self.is_limited(name)} if more else {}
+        self.add(limited, sign)
+        figure = Node.dominant_share(of or self)
+        self.add(limited, -sign)
+        return figure

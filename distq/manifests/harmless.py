@@ -19,9 +19,6 @@ _FIELDS: dict[type[Shape], str] = {
     throttle.Namespace: "spec",
     PriorityClass: "description preemptionPolicy",
     gang.PodGroupSpec: "application queue",
-    share.ClusterQueueSpec: "flavorFungibility",
-    share.CohortSpec: "fairSharing",
-    share.LocalQueueSpec: "fairSharing",
     share.WorkloadPriorityClass: "description",
     # distq admits a Pod, and leaves it to kube-scheduler to find it a node.
     pods.PodSpec: """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy

@@ -11,6 +11,7 @@ from distq.manifests.kinds import KINDS
 from distq.manifests.shapes import fields_of
 from distq.model.resource import Resource, Shape
 from distq.model.selector import Selector
+from distq.model.share import KueuePolicy
 from distq.model.spelling import within
 from distq.model.throttle import LABEL_SYNTAX, OPTIONS, Throttle
 
@@ -24,6 +25,8 @@ def lint(body: dict[str, Any], resource: Resource | None) -> Iterator[str]:
         return
     if resource.problem:
         yield resource.problem
+    if isinstance(resource, KueuePolicy) and (field := resource.unsupported):
+        yield f"distq does not implement {field}, so no work that it bears on is admitted"
     if isinstance(resource, Throttle):
         yield from _unknown_options(resource)
         yield from _overrides(resource)

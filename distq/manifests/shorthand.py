@@ -153,7 +153,8 @@ def tenant(
 def share(
     name: str,
     *,
-    guaranteed: Mapping[str, str | float],
+    guaranteed: Mapping[str, str | float] | None = None,
+    flavors: Mapping[str, Mapping[str, str | float]] | None = None,
     limit: Mapping[str, str | float] | None = None,
     cohort: str | None = "default",
     weight: float = 1,
@@ -164,9 +165,13 @@ def share(
 
     Its work may hold ``guaranteed``, and borrow what the others leave idle, up to ``limit`` in all.
     With ``reclaim``, it takes back what it has lent by preemption. A resource that no share in the
-    cohort names has no limit.
+    cohort names has no limit. ``flavors`` has what it is guaranteed of each ``distq.flavor``, in
+    the order in which they are tried.
     """
-    own, most = _amounts("guaranteed", guaranteed), _amounts("limit", limit or {})
+    if guaranteed is None and not flavors:
+        raise InputError("share: give it guaranteed, or flavors")
+    own, most = _amounts("guaranteed", guaranteed or {}), _amounts("limit", limit or {})
+    flavored = [_flavored_group(flavors, own | most)] if flavors else []
     quotas = []
     for resource in own | most:
         nominal = own.get(resource, 0)
@@ -177,13 +182,13 @@ def share(
         borrows = format_amount(resource, more) if resource in most and cohort else None
         nominal_quota = format_amount(resource, nominal)
         quotas.append({"name": resource, "nominalQuota": nominal_quota, "borrowingLimit": borrows})
-    flavor = {"name": DEFAULT_FLAVOR, "resources": quotas}
+    default = {"name": DEFAULT_FLAVOR, "resources": quotas}
+    # The default flavor comes first, since what the share does not list is borrowed in its first.
+    groups = [{"coveredResources": [*own | most], "flavors": [default]}, *flavored]
     spec = {
         "cohortName": cohort or None,
         "namespaceSelector": {},
-        "resourceGroups": [{"coveredResources": [*own | most], "flavors": [flavor]}]
-        if quotas
-        else [],
+        "resourceGroups": groups if quotas or flavored else [],
         "preemption": {"reclaimWithinCohort": "Any" if reclaim else "Never"},
         "fairSharing": {"weight": str(weight)},
     }
@@ -195,6 +200,28 @@ def share(
         _checked(version, "LocalQueue", local, {"clusterQueue": name}),
     ]
     return {"apiVersion": "v1", "kind": "List", "items": items}
+
+
+def flavor(name: str, *, pools: Labels) -> dict[str, Any]:
+    """A ResourceFlavor: the kind of a share's resources that is on the pools with these labels."""
+    return _checked(
+        f"{ClusterQueue.group}/v1beta2", "ResourceFlavor", {"name": name}, {"nodeLabels": pools}
+    )
+
+
+def _flavored_group(
+    flavors: Mapping[str, Mapping[str, str | float]], plain: Amounts
+) -> dict[str, Any]:
+    each = {name: _amounts(f"flavors: {name}", amounts) for name, amounts in flavors.items()}
+    covered = list(dict.fromkeys(resource for amounts in each.values() for resource in amounts))
+    if twice := [resource for resource in covered if resource in plain]:
+        raise InputError(f"share: {twice[0]} has flavors, so it cannot be in guaranteed or limit")
+
+    def quotas(amounts: Amounts) -> list[dict[str, str]]:
+        return [{"name": r, "nominalQuota": format_amount(r, amounts.get(r, 0))} for r in covered]
+
+    listed = [{"name": name, "resources": quotas(amounts)} for name, amounts in each.items()]
+    return {"coveredResources": covered, "flavors": listed}
 
 
 def _amounts(what: str, quantities: Mapping[str, str | float]) -> Amounts:

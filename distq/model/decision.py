@@ -18,6 +18,8 @@ State = Literal[
     "pending",
     "deferred",
 ]
+Chosen = dict[str, dict[str, str]]
+"""For each pod set, the flavor of each resource."""
 NO_POOL = "~permit"
 """Where a permit is that is on no pool, as in ``tasks/lua/lib/routes.lua``."""
 
@@ -45,10 +47,8 @@ class Decision(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """For a gang that has started: the members that would bring it back to its minimum."""
     admitted_at: int | None = None
     """For a workload that has a share."""
-    flavors: dict[str, dict[str, str]] = {}
-    """For each pod set, the flavor of each resource, where its share has more to say than one
-    flavor that any node has.
-    """
+    flavors: Chosen = {}
+    """Empty if its share has one flavor for each resource, and those are on any node."""
     upstream_message: str = ""
     """What the system's own scheduler would say of a failure, where only the cycle can tell."""
 
@@ -86,6 +86,8 @@ class Decision(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 UNDECIDED = Decision()
+ONE_REPLICA = Decision("scheduled", clusters=("",))
+"""For telling what a workload asks for, before it is placed."""
 
 
 class Misconfigured(Exception):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from distq.model.quantity import Amounts
 from distq.model.resource import Shape
-from distq.model.selector import Requirement
+from distq.model.selector import Requirement, Selector
 from distq.model.taint import Toleration
 
 MAIN = "main"
@@ -36,6 +36,11 @@ class NodeNeeds(Shape, frozen=True):
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
+
+    @staticmethod
+    def of(selector: Selector, tolerations: tuple[Toleration, ...]) -> NodeNeeds:
+        required = NodeSelector((NodeSelectorTerm(selector.match_expressions),))
+        return NodeNeeds(selector.match_labels, Affinity(NodeAffinity(required)), tolerations)
 
     def allows(self, labels: Mapping[str, str]) -> bool:
         """Whether a node with these labels could do, whatever other labels it has."""

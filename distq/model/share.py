@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
+from distq.model.pod_set import NodeNeeds
 from distq.model.quantity import Quantity, amounts_of, parse_quantity
 from distq.model.resource import Int32, Policy, Shape
 from distq.model.selector import Selector
@@ -41,8 +42,6 @@ class ResourceQuota(Shape, frozen=True):
     def __post_init__(self) -> None:
         for amount in (self.nominal_quota, self.borrowing_limit, self.lending_limit):
             amounts_of({self.name: amount} if amount else {})
-        if self.lending_limit and self.lending_limit.nanos > self.nominal_quota.nanos:
-            raise ValueError("lendingLimit cannot be more than nominalQuota")
 
 
 class FlavorQuotas(Shape, frozen=True):
@@ -58,6 +57,10 @@ class ResourceGroup(Shape, frozen=True):
         for flavor in self.flavors or [FlavorQuotas("")]:
             if sorted(quota.name for quota in flavor.resources) != sorted(self.covered_resources):
                 raise ValueError("each flavor must have one quota for each of coveredResources")
+            if not set(flavor.name).isdisjoint("@|!"):
+                raise ValueError(f"{flavor.name!r} cannot be the name of a flavor")
+        if len({flavor.name for flavor in self.flavors}) < len(self.flavors):
+            raise ValueError("a flavor can be listed only once")
 
 
 class BorrowWithinCohort(Shape, frozen=True):
@@ -79,25 +82,61 @@ class FairSharing(Shape, frozen=True):
             raise ValueError("weight cannot be negative")
 
 
-class ClusterQueueSpec(Shape, frozen=True):
-    cohort: str = ""
-    cohort_name: str = ""
-    """v1beta2's name for ``cohort``."""
+class QuotaSpec(Shape, frozen=True):
+    """What a ClusterQueue and a Cohort have in common."""
+
     resource_groups: tuple[ResourceGroup, ...] = ()
-    namespace_selector: Selector | None = None
-    queueing_strategy: Literal["BestEffortFIFO", "StrictFIFO"] = "BestEffortFIFO"
-    stop_policy: StopPolicy = "None"
-    preemption: PreemptionPolicy = PreemptionPolicy()
     fair_sharing: FairSharing = FairSharing()
-    admission_checks: tuple[str, ...] = ()
-    admission_checks_strategy: dict[str, Any] = {}
-    admission_scope: dict[str, Any] = {}
-    concurrent_admission_policy: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         covered = [name for group in self.resource_groups for name in group.covered_resources]
         if len(set(covered)) < len(covered):
             raise ValueError("resourceGroups: a resource can be covered only once")
+
+    @property
+    def flavors(self) -> list[str]:
+        return [flavor.name for group in self.resource_groups for flavor in group.flavors]
+
+    @property
+    def quotas(self) -> list[tuple[str, ResourceQuota]]:
+        """Each with its flavor's name."""
+        flavors = (flavor for group in self.resource_groups for flavor in group.flavors)
+        return [(flavor.name, quota) for flavor in flavors for quota in flavor.resources]
+
+
+class FlavorFungibility(Shape, frozen=True):
+    """v1beta1 says Borrow and Preempt for MayStopSearch."""
+
+    when_can_borrow: Literal["MayStopSearch", "TryNextFlavor", "Borrow"] = "MayStopSearch"
+    when_can_preempt: Literal["MayStopSearch", "TryNextFlavor", "Preempt"] = "TryNextFlavor"
+    preference: Literal["BorrowingOverPreemption", "PreemptionOverBorrowing"] | None = None
+
+
+class AdmissionScope(Shape, frozen=True):
+    admission_mode: Literal["NoAdmissionFairSharing", "UsageBasedAdmissionFairSharing"] = (
+        "NoAdmissionFairSharing"
+    )
+
+
+class ClusterQueueSpec(QuotaSpec, frozen=True):
+    cohort: str = ""
+    cohort_name: str = ""
+    """v1beta2's name for ``cohort``."""
+    flavor_fungibility: FlavorFungibility = FlavorFungibility()
+    namespace_selector: Selector | None = None
+    queueing_strategy: Literal["BestEffortFIFO", "StrictFIFO"] = "BestEffortFIFO"
+    stop_policy: StopPolicy = "None"
+    preemption: PreemptionPolicy = PreemptionPolicy()
+    admission_checks: tuple[str, ...] = ()
+    admission_checks_strategy: dict[str, Any] = {}
+    admission_scope: AdmissionScope = AdmissionScope()
+    concurrent_admission_policy: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for _, quota in self.quotas:
+            if quota.lending_limit and quota.lending_limit.nanos > quota.nominal_quota.nanos:
+                raise ValueError(f"the lendingLimit of {quota.name} is more than its nominalQuota")
 
 
 class ClusterQueue(KueuePolicy, frozen=True):
@@ -110,10 +149,18 @@ class ClusterQueue(KueuePolicy, frozen=True):
         return self.spec.cohort_name or self.spec.cohort
 
     @property
-    def quotas(self) -> list[tuple[str, ResourceQuota]]:
-        """The queue's quotas, each with its flavor's name."""
-        flavors = (flavor for group in self.spec.resource_groups for flavor in group.flavors[:1])
-        return [(flavor.name, quota) for flavor in flavors for quota in flavor.resources]
+    def cohort_key(self) -> str:
+        """A queue with no cohort is alone in one of its own."""
+        return f"{CohortPolicy.kind}/{self.cohort or '/' + self.name}"
+
+    @property
+    def is_active(self) -> bool:
+        """As far as its own manifest tells."""
+        return self.spec.stop_policy == "None" and not (self.unsupported or self.problem)
+
+    @property
+    def admits_by_usage(self) -> bool:
+        return self.spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing"
 
     @property
     def allows_unlisted(self) -> bool:
@@ -130,14 +177,9 @@ class ClusterQueue(KueuePolicy, frozen=True):
     @property
     def unsupported(self) -> str | None:
         spec = self.spec
-        for index, group in enumerate(spec.resource_groups):
-            if len(group.flavors) > 1:
-                return f"several flavors for a resource, in spec.resourceGroups[{index}].flavors"
         return _first_set(
             admissionChecks=spec.admission_checks,
             admissionChecksStrategy=spec.admission_checks_strategy.get("admissionChecks"),
-            admissionScope=spec.admission_scope.get("admissionMode")
-            not in (None, "NoAdmissionFairSharing"),
             concurrentAdmissionPolicy=spec.concurrent_admission_policy is not None,
         )
 
@@ -146,14 +188,16 @@ class ClusterQueue(KueuePolicy, frozen=True):
         return self._selection() == other._selection()
 
     def _selection(self) -> tuple[object, ...]:
-        spec, listed = self.spec, [(flavor, quota.name) for flavor, quota in self.quotas]
+        spec, listed = self.spec, [(flavor, quota.name) for flavor, quota in self.spec.quotas]
         gates = spec.namespace_selector, spec.stop_policy, self.unsupported, self.problem
-        return self.cohort, listed, self.allows_unlisted, spec.queueing_strategy, *gates
+        order = spec.queueing_strategy, spec.admission_scope, spec.flavor_fungibility
+        return self.cohort, listed, self.allows_unlisted, *order, *gates
 
 
 class LocalQueueSpec(Shape, frozen=True):
     cluster_queue: str = ""
     stop_policy: StopPolicy = "None"
+    fair_sharing: FairSharing = FairSharing()
 
 
 class LocalQueue(KueuePolicy, frozen=True):
@@ -173,6 +217,13 @@ class ResourceFlavorSpec(Shape, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_name: str = ""
 
+    def suits(self, needs: NodeNeeds) -> bool:
+        tolerations = needs.tolerations + self.tolerations
+        return needs.allows(self.node_labels) and all(
+            taint.effect == "PreferNoSchedule" or any(each.matches(taint) for each in tolerations)
+            for taint in self.node_taints
+        )
+
 
 class ResourceFlavor(KueuePolicy, frozen=True):
     kind: ClassVar[str] = "ResourceFlavor"
@@ -181,31 +232,26 @@ class ResourceFlavor(KueuePolicy, frozen=True):
 
     @property
     def unsupported(self) -> str | None:
-        return _first_set(
-            topologyName=self.spec.topology_name,
-            nodeLabels=self.spec.node_labels,
-            nodeTaints=self.spec.node_taints,
-            tolerations=self.spec.tolerations,
-        )
+        return _first_set(topologyName=self.spec.topology_name)
 
 
-class CohortSpec(Shape, frozen=True):
+class CohortSpec(QuotaSpec, frozen=True):
     parent_name: str = ""
-    resource_groups: tuple[Any, ...] = ()
+    parent: str = ""
+    """v1alpha1's name for ``parentName``."""
 
 
 class CohortPolicy(KueuePolicy, frozen=True):
-    """A cohort needs no object. One is read only so that what it adds is not ignored."""
+    """A cohort needs an object only for a parent, a quota or a weight."""
 
     kind: ClassVar[str] = "Cohort"
 
     spec: CohortSpec = CohortSpec()
 
     @property
-    def unsupported(self) -> str | None:
-        if self.spec.parent_name:
-            return "a hierarchy of cohorts, in spec.parentName"
-        return _first_set(resourceGroups=self.spec.resource_groups)
+    def parent_key(self) -> str | None:
+        name = self.spec.parent_name or self.spec.parent
+        return f"{self.kind}/{name}" if name else None
 
 
 class WorkloadPriorityClass(KueuePolicy, frozen=True):

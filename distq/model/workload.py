@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from distq.model.decision import Decision, Misconfigured
 from distq.model.gang import KUEUE_SIZE, MEMBER_LABELS, gang_of, home_namespace
-from distq.model.pod_set import MAIN, PodSet
+from distq.model.pod_set import MAIN, NodeNeeds, PodSet
 from distq.model.quantity import PODS, UNIT, Amounts, parse_amounts
 from distq.model.resource import Resource
 from distq.model.settings import Settings
@@ -47,6 +47,10 @@ class Workload(Resource, frozen=True, kw_only=True):
     @property
     def running(self) -> bool:
         """Whether the workload runs already, so that it is charged without being asked."""
+        return False
+
+    @property
+    def has_succeeded(self) -> bool:
         return False
 
     @property
@@ -137,3 +141,7 @@ class Workload(Resource, frozen=True, kw_only=True):
     def pod_sets(self, decision: Decision) -> list[PodSet]:
         """The same demand, in the parts that choose their flavors apart."""
         return [PodSet(MAIN, self.demand(decision))]
+
+    def confined_to(self, needs: NodeNeeds) -> Workload:
+        """For a kind that distq places where a flavor's labels are: a copy that asks for that."""
+        return self

@@ -30,6 +30,7 @@ from distq.store.backlog import read_backlog
 from distq.store.commit import PendingCommit, Result
 from distq.store.informer import Informer
 from distq.store.partition import CONTROL_LEASE_MS, CONTROL_PRIORITY, served_by
+from distq.store.requests import ReadPastUsage
 from distq.store.throughput import Throughput
 from distq.store.upkeep import catch_up
 from distq.tasks.changing import has_plugins, note_plugins
@@ -299,6 +300,9 @@ class Worker:
             return
         again_at = None
         commit.keep_room(item, closed)
+        if snapshot.shares.by_usage and (gauges := share_lines(snapshot).gauges()):
+            used = informer.space.send(ReadPastUsage(gauges)).data["used"]
+            snapshot.shares.past_usage = dict(zip(gauges, map(float, used), strict=True))
         with closing(serve(snapshot, now, closed)) as results:
             for found in results:
                 match found:

@@ -15,14 +15,14 @@ from msgspec.structs import replace
 from distq.cache.undecodable import UndecodableRow
 from distq.errors import InputError
 from distq.limits.accounts import Account
+from distq.limits.cohort import Quota
 from distq.limits.ledger import NO_ALLOCATION, Allocation, Wait
-from distq.limits.share import Quota, cohort_key
 from distq.manifests.kinds import convert, kind_of_key
 from distq.model.decision import Decision
 from distq.model.quantity import UNIT, Amounts, Charges
 from distq.model.rate import RATE
 from distq.model.resource import Resource
-from distq.model.share import ClusterQueue
+from distq.model.share import ClusterQueue, CohortPolicy
 from distq.model.workload import Workload
 
 EncodedAmounts = dict[str, str]
@@ -229,14 +229,27 @@ def encode_account(account: Account) -> str:
 
 def _encode_quota(queue: ClusterQueue) -> dict[str, object]:
     """As ``share.lua`` has it."""
-    quota = Quota.of(queue)
+    quota, reclaims = Quota.of(queue.spec), queue.spec.preemption.reclaim_within_cohort != "Never"
+    lends = quota.nominal | quota.lending_limits
     return {
-        "cohort": cohort_key(queue),
+        "cohort": queue.cohort_key,
         "nominal": encode_amounts(quota.nominal),
-        "lends": encode_amounts(quota.lends),
-        "reclaims": quota.reclaims,
+        "lends": encode_amounts(lends if queue.is_active else dict.fromkeys(lends, 0)),
+        "flavors": queue.spec.flavors,
+        "reclaims": queue.is_active and reclaims,
         "allows_unlisted": queue.allows_unlisted,
     }
+
+
+def encode_cohort(cohort: CohortPolicy | None) -> str:
+    """As ``cohorts.lua`` has it."""
+    if cohort is None:
+        return "{}"
+    quota = Quota.of(cohort.spec)
+    fields: dict[str, object] = {"parent": cohort.parent_key} if cohort.parent_key else {}
+    for name in ("nominal", "lending_limits", "borrowing_limits"):
+        fields[name] = encode_amounts(getattr(quota, name))
+    return msgspec.json.encode(fields).decode()
 
 
 def decode_decision(packed: bytes) -> Decision | None:

@@ -163,7 +163,8 @@ class PendingCommit:
     def evict(self, item: Item, evictions: Evictions) -> None:
         """``item`` is the control key."""
         key, kept = evictions.key, evictions.kept
-        victims = [(k, self._version(k), reason) for k, reason in evictions.victims.items()]
+        priority = self._informer.snapshot.priority
+        victims = [(k, self._version(k), why, priority(k)) for k, why in evictions.victims.items()]
         evict = Evict(key, self._version(key), item._token, item.key, victims)
         if kept is not None:
             evict.kept, evict.leaving = encode_charges(kept), evictions.leaving
@@ -252,7 +253,7 @@ class PendingCommit:
                 lost.add(operation.key)
             if isinstance(operation, Evict):
                 conflicts += result != "evicting"
-                uncertain.update(victim for victim, _, _ in operation.victims)
+                uncertain.update(victim for victim, *_ in operation.victims)
             if not isinstance(operation, Decide):
                 if not (isinstance(operation, EndLease) and operation.if_as_assumed):
                     uncertain.add(operation.key)

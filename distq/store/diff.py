@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from distq.errors import InputError
 from distq.manifests.parsing import Manifest, amended_settings, parse_manifest
 from distq.model.resource import ObservedDecision, Resource
-from distq.model.share import LocalQueue
+from distq.model.share import ClusterQueue, LocalQueue, ResourceFlavor
 from distq.model.workload import Workload
 from distq.redis.keyspace import Keyspace
 from distq.store.codec import Row, pack_manifest
@@ -88,6 +88,9 @@ def read_affected(space: Keyspace, manifests: Manifests) -> Stored:
     add(w.local_queue for w in workloads if w.local_queue)
     local_queues = (coming.get(key, row.resource) for key, row in list(stored.rows.items()))
     add(queue.share for queue in local_queues if isinstance(queue, LocalQueue))
+    queues = (coming.get(key, row.resource) for key, row in list(stored.rows.items()))
+    flavors = [name for q in queues if isinstance(q, ClusterQueue) for name in q.spec.flavors]
+    add(f"{ResourceFlavor.kind}/{name}" for name in flavors if workloads)
     add_throttles(space, stored, workloads, coming)
     return stored
 

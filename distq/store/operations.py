@@ -34,6 +34,7 @@ from distq.store.codec import (
     encode_account,
     encode_amounts,
     encode_charges,
+    encode_cohort,
     known_kind,
     pack_decision,
     pack_manifest,
@@ -203,6 +204,9 @@ def _configuration(
             new.settings if isinstance(new, StoredSettings) else Settings()
         )
     write.serves_shares = issubclass(kind, KueuePolicy | StoredSettings)
+    write.is_flavor = kind is ResourceFlavor
+    if kind is CohortPolicy:
+        write.cohort = encode_cohort(new if isinstance(new, CohortPolicy) else None)
     if rule := rule_of(new) or (new and new.rule()):
         write.rule = msgspec.json.encode(rule, order="sorted").decode()
     if isinstance(new, Tenant):

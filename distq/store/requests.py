@@ -71,6 +71,9 @@ class WriteConfiguration(Operation):
     mends: bool = False
     """The write replaces a row that does not decode."""
     serves_shares: bool = False
+    is_flavor: bool = False
+    cohort: str | None = None
+    """For a Cohort: its quota, as JSON."""
     """The write may change whom a share admits or evicts."""
 
 
@@ -220,8 +223,8 @@ class Evict(Operation):
     version: str
     token: str
     served_under: str
-    victims: Sequence[tuple[str, str, str]]
-    """Each victim's key and version, and the reason."""
+    victims: Sequence[tuple[str, str, str, int]]
+    """Each victim's key and version, the reason, and its priority."""
     kept: EncodedCharges | None = None
     leaving: Sequence[str] = ()
 
@@ -452,6 +455,11 @@ class ReadWaitQueue(Request):
     limit: int
     after: str | None = None
     """A waiter's rank and key."""
+
+
+class ReadPastUsage(Request):
+    script = Find.script
+    gauges: Sequence[str]
 
 
 class ReadAccounts(Request):

@@ -11,26 +11,33 @@ from distq.admission.sharing.preemption import Preemptions
 from distq.cache.candidates import eviction_under_way
 from distq.cache.gangs import share_of
 from distq.cache.snapshot import Snapshot
-from distq.limits.share import Share, resource_of
+from distq.limits.cohort import by_resource, resource_of
+from distq.limits.flavors import flavor_of
+from distq.limits.share import Share
 from distq.model.quantity import Amounts, excess, format_amounts
 
 Fields = dict[str, Any]
 
 
-def figures(snapshot: Snapshot, share: Share) -> dict[str, Amounts]:
-    """By resource. The room that is kept for preemptors does not count as used."""
+def figures(snapshot: Snapshot, share: Share, flavor: str | None = None) -> dict[str, Amounts]:
+    """By resource, in one flavor or in all. Room that is kept for preemptors is not used."""
     held = snapshot.ledger.used.get(share.key, {})
     used = {name: n for name, n in held.items() if share.is_limited(name)}
+    unlimited = {resource_of(name) for name in share.nominal.keys() - share.most.keys()}
     columns = {
         "guaranteed": share.nominal,
         "used": used,
         "borrowed": excess(used, share.nominal),
-        "limit": share.quota.most,
+        "limit": {r: n for r, n in share.most.items() if flavor or resource_of(r) not in unlimited},
     }
     return {
-        column: {resource_of(name): amount for name, amount in amounts.items()}
+        column: by_resource({r: n for r, n in amounts.items() if flavor in (None, flavor_of(r))})
         for column, amounts in columns.items()
     }
+
+
+def _columns(snapshot: Snapshot, share: Share, flavor: str | None = None) -> Fields:
+    return {name: format_amounts(each) for name, each in figures(snapshot, share, flavor).items()}
 
 
 def dominant_share(snapshot: Snapshot, share: Share) -> float:
@@ -50,11 +57,14 @@ def share_summaries(snapshot: Snapshot) -> dict[str, Fields]:
         summaries[key] = {
             "cohort": share.queue.cohort or None,
             "weight": share.queue.spec.fair_sharing.weight.nanos / 10**9,
-            **{name: format_amounts(each) for name, each in figures(snapshot, share).items()},
+            **_columns(snapshot, share),
             "share": _rounded(dominant_share(snapshot, share)),
             "waiting": snapshot.ledger.waiters.lengths[key],
             "problem": problem and str(problem),
         }
+        if share.flavors.are_several:
+            flavors = share.queue.spec.flavors
+            summaries[key]["flavors"] = {each: _columns(snapshot, share, each) for each in flavors}
     return summaries
 
 
@@ -79,6 +89,7 @@ def sharing(snapshot: Snapshot, key: str, proposal: Proposal, now: int) -> Field
         "cohort": share.queue.cohort or None,
         "verdict": verdict,
         "borrowing": _borrows(snapshot, share, proposal),
+        "flavors": _flavors(allocation.held.get(share.key) or (check.requested if check else {})),
         "shares": {
             each.queue.name: _rounded(dominant_share(snapshot, each))
             for _, each in sorted(snapshot.shares.by_key.items())
@@ -93,6 +104,11 @@ def sharing(snapshot: Snapshot, key: str, proposal: Proposal, now: int) -> Field
     if mark is not None:
         fields["preemptedBy"] = {"key": mark.by, "reason": mark.reason, "message": by_whom(mark)}
     return fields
+
+
+def _flavors(charge: Amounts) -> dict[str, str]:
+    """Of pod sets that differ, the last counts."""
+    return {resource_of(name): flavor_of(name) for name in charge if flavor_of(name)}
 
 
 def _borrows(snapshot: Snapshot, share: Share, proposal: Proposal) -> bool:

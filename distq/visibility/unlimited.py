@@ -26,7 +26,8 @@ def missed_by_limits(snapshot: Snapshot, workloads: Iterable[Workload]) -> dict[
         t for key, t in snapshot.throttles.by_key.items() if not snapshot.throttles.is_pause(key)
     )
     own = [t for t in limits if t.spec.throttler_name == throttler]
-    shared = {q.name for share in snapshot.shares.by_key.values() for _, q in share.queue.quotas}
+    cohorts = {share.cohort for share in snapshot.shares.by_key.values()}
+    shared = {resource for cohort in cohorts for resource in +cohort.listed}
     anywhere, tenants = Throttles(), {t.options.per for t in own if t.options.per}
     tenants = {label for label in tenants if not label.startswith("distq/")}  # Few tasks have one.
     for throttle in own:

@@ -11,7 +11,8 @@ import msgspec
 from distq.admission.messages import account_name
 from distq.cache.snapshot import Snapshot
 from distq.limits.accounts import owner_of, value_of
-from distq.limits.share import Share, resource_of
+from distq.limits.cohort import by_resource
+from distq.limits.share import Share
 from distq.model.quantity import PODS, Amounts, Charges, add_charges, format_amount
 from distq.model.rate import RATE
 from distq.model.resource import Cluster
@@ -226,7 +227,7 @@ def cluster_row(snapshot: Snapshot, cluster: Cluster, workloads: int | None = No
 def _share_bars(snapshot: Snapshot, share: Share, asked: Amounts) -> list[Bar]:
     """A share's scale is its limit, or else as far as it reaches with what it borrows."""
     columns, bars = figures(snapshot, share), []
-    asked = {resource_of(name): amount for name, amount in asked.items() if share.is_limited(name)}
+    asked = by_resource({name: n for name, n in asked.items() if share.is_limited(name)})
     for name in columns["guaranteed"] | columns["used"]:
         guaranteed, used, borrowed = (
             columns[column].get(name, 0) for column in ("guaranteed", "used", "borrowed")

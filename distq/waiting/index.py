@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from distq import heartbeat
-from distq.cache.gangs import look_at_gang, share_of
+from distq.cache.gangs import look_at_gang, open_request, share_of
 from distq.cache.snapshot import Snapshot
 from distq.framework.capacity import PLENTY
 from distq.framework.table import Bits
@@ -191,7 +191,7 @@ class WaitIndex(Observer):
         if has_spare_members(key, wait):
             quota = _least_of_any_members(snapshot, key, throttles, quota)
         elif share is not None:
-            quota = quota | wait.requested.get(share.key, {})
+            quota = quota | open_request(snapshot, share, key, wait.requested.get(share.key, {}))
         each: Amounts = {}
         copies = 0
         for kind in wait.cluster_kinds[:1]:

@@ -17,8 +17,10 @@ from typing import NamedTuple
 
 from distq.cache.snapshot import Snapshot
 from distq.limits.accounts import is_per_value
+from distq.limits.cohort import Cohort
+from distq.limits.flavors import is_flavored
 from distq.limits.local_queues import is_share, throttles_part
-from distq.limits.share import Cohort, Share
+from distq.limits.share import Share
 from distq.model.quantity import Amounts, excess
 from distq.waiting.availability import Availability, Nomination, kept_by, nothing_fits, within
 from distq.waiting.clusters import ClusterFit, capacity_of, cluster_need
@@ -165,8 +167,10 @@ class CohortNominations:
         """A test of whether a waiter of ``share`` may go in spite of the nomination."""
         ((account, kept),) = nomination.kept.items()
         with self._cohort.shares[account].holding(kept):
-            leaves_room = within(lambda name: share.room(name) if name in kept else inf, names)
-        ahead, taken = nomination.order if account == share.key else "", self._cohort.taken
+            leaves_room = within(
+                lambda name: share.room(name) if name in kept or "|" in name else inf, names
+            )
+        ahead, taken = nomination.order if account == share.key else "", self._cohort.usage
         # Even work within the guarantee waits, if the nominee needs only this share to drain.
         binds_guarantee = ahead and all(
             n <= share.nominal.get(name, 0)
@@ -191,12 +195,12 @@ class CohortNominations:
             lower = sorted((f, s.key, s) for s in others if (f := s.dominant_share()) <= own)
             yield next(filter(None, (self._for_cohort(s) for *_, s in lower)), None)
             return
-        best, to_beat = None, (True, order)
+        best, to_beat = None, (share.level(request), order)
         for case, other in sorted((lines[s.key].best_case(s, False), s) for s in others):
-            if (case.borrows, case.order) > to_beat:
+            if (case.level, case.order) > to_beat:
                 break
             if (each := self._for_cohort(other)) is not None:
-                standing = other.would_borrow(each.kept[other.key]), each.order
+                standing = other.level(each.kept[other.key]), each.order
                 best, to_beat = (each, standing) if standing < to_beat else (best, to_beat)
         yield best
 
@@ -204,7 +208,7 @@ class CohortNominations:
         """A share's nomination, unless only that share's own limit stops the nominee."""
         if (nomination := self._of(share)) is None:
             return None
-        most, usage, kept = share.quota.most, share.usage, nomination.kept[share.key]
+        most, usage, kept = share.most, share.usage, nomination.kept[share.key]
         is_stopped = any(
             not share.is_limited(name) or usage.get(name, 0) + kept[name] > most.get(name, inf)
             for name in share.short(kept)
@@ -218,18 +222,22 @@ class CohortNominations:
 
     def _nominate(self, share: Share) -> Nomination | None:
         def after_draining(name: str) -> float:
-            own = share.taken(name, without_borrowed=True)
+            own = share.guaranteed_in_use(name)
             return share.room_when_empty(name, self._guaranteed_in_use(name) - own)
 
         snapshot = self._snapshot
         if (line := share_lines(snapshot).lines.get(share.key)) is None:
             return None
-        before = line.offered_before(share)
-        blocked = _nominee(snapshot, share.key, before, self._now, self._passed, after_draining)
+        line = line.parts(snapshot.shares, share)[0]
+        before, now = line.offered_before(share), self._now
+        blocked = _nominee(snapshot, share.key, before, now, self._passed, after_draining, line.has)
         request = blocked and snapshot.ledger.waiters.waits[blocked.key].requested.get(share.key)
         if blocked is None or not request:
             return None
-        return Nomination(blocked.order, blocked.key, {share.key: request})
+        if share.flavors.are_several and any(n > after_draining(r) for r, n in request.items()):
+            return None  # It could fit in another flavor than the one that it chose last.
+        kept = {name: amount for name, amount in request.items() if is_flavored(name)}
+        return Nomination(blocked.order, blocked.key, {share.key: kept})
 
     @cached_property
     def _largest(self) -> Amounts:
@@ -245,7 +253,7 @@ class CohortNominations:
     @cached_property
     def _guaranteed_in_use(self) -> Callable[[str], int]:
         shares = [share for share in self._cohort.shares.values() if any(share.usage.values())]
-        return cache(lambda name: sum(s.taken(name, without_borrowed=True) for s in shares))
+        return cache(lambda name: sum(s.guaranteed_in_use(name) for s in shares))
 
 
 def _nominee(
@@ -255,8 +263,9 @@ def _nominee(
     now: int,
     skipped: Container[str] | None = None,
     after_draining: Callable[[str], float] | None = None,
+    among: Callable[[Node], bool] | None = None,
 ) -> _Blocked | None:
-    """The long waiter for whom a constraint keeps room. ``after_draining`` is for shares."""
+    """The long waiter for whom a constraint keeps room. The last arguments are for shares."""
     index, since = wait_index(snapshot), now - snapshot.keep_room_after_ms
     availability, passed, narrower = Availability(snapshot, now), set[Node](), set[str]()
 
@@ -274,7 +283,10 @@ def _nominee(
     search = Search(test, availability.lasting, skipped or snapshot.ledger.preemptions)
     while len(passed) < _LEAVES_LOOKED_AT:
         tree = index.tree(now)
-        if (found := tree.first(tree.nodes.get(constraint, ()), search, before)) is None:
+        nodes = tree.nodes.get(constraint, ())
+        if (
+            found := tree.first([*filter(among, nodes)] if among else nodes, search, before)
+        ) is None:
             return None
         if isinstance(blocked := _what_blocks(snapshot, found, now), str):
             wait = snapshot.ledger.waiters.waits[key := found.waiter.key]

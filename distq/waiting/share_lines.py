@@ -11,17 +11,16 @@ from typing import NamedTuple
 
 from distq import heartbeat
 from distq.cache.candidates import note_holder_changed
-from distq.cache.gangs import arrival_of, holding_gang, look_at_gang, share_of
+from distq.cache.gangs import arrival_of, holding_gang, look_at_gang, open_request, share_of
 from distq.cache.snapshot import Snapshot
-from distq.limits.local_queues import REASONS
-from distq.limits.share import DominantShare, Share
-from distq.model.decision import Decision, Misconfigured
+from distq.limits.cohort import DominantShare
+from distq.limits.local_queues import REASONS, Shares, gauge_in
+from distq.limits.share import Share
+from distq.model.decision import ONE_REPLICA, Misconfigured
 from distq.model.quantity import Amounts, add_amounts
 from distq.waiting.min_tree import LAST, MinTree, Vector
 from distq.waiting.ranks import order_of, rank_of, tenant_of
-
-_ADMITTED = Decision("scheduled", clusters=("",))
-_NO_SHARE = False, 0.0
+from distq.waiting.tree import Node
 
 
 class Pending(NamedTuple):
@@ -36,14 +35,18 @@ class Pending(NamedTuple):
 class Standing(NamedTuple):
     """How a share's request compares with others in its cohort. The best sorts first."""
 
-    borrows: bool
-    dominant_share: DominantShare
+    level: int
+    """0 unless it borrows."""
+    shares: tuple[DominantShare, ...]
+    """Under fair sharing: those of its cohorts from the top, and then its own with the request."""
     order: str
 
     @classmethod
     def of(cls, share: Share, request: Amounts, order: str, fair: bool) -> Standing:
-        figure = share.dominant_share(request) if fair else _NO_SHARE
-        return cls(share.would_borrow(request), figure, order)
+        if not fair:
+            return cls(share.level(request), (), order)
+        above = [cohort.dominant_share() for cohort in share.ancestors() if cohort.parent]
+        return cls(share.level(request), (*reversed(above), share.dominant_share(request)), order)
 
 
 class Line:
@@ -53,6 +56,8 @@ class Line:
         """By whether the workloads are untried, and by the resources that they request."""
         self.largest: Amounts = {}
         """Nobody in the line requests more."""
+        self.gauge: str | None = None
+        """Set for one LocalQueue's part of a line."""
         self._head: Pending | None = None
         self._least: Amounts | None = None
         self._best_case: tuple[Amounts, object, Standing] | None = None
@@ -71,6 +76,26 @@ class Line:
         if not self.trees[at]:
             del self.trees[at]
         self._count(pending, -1)
+
+    def parts(self, shares: Shares, share: Share) -> list[Line]:
+        """In the order in which they are offered room: by usage, or else the whole line as one.
+
+        A strict share offers room to its first part alone.
+        """
+        if share.key not in shares.by_usage:
+            return [self]
+        parts: dict[str, Line] = {}
+        for (is_untried, names), tree in self.trees.items():
+            part = parts.setdefault(gauge := gauge_in(names), Line())
+            part.gauge, part.largest, part.trees[is_untried, names] = gauge, self.largest, tree
+            part.length += 1  # Only whether some or all are untried is asked.
+            part.untried += is_untried
+        order = sorted(parts, key=lambda g: (shares.usage_of(share, g), parts[g].head().order))
+        return [parts[gauge] for gauge in order[: 1 if share.is_strict else None]]
+
+    def has(self, node: Node) -> bool:
+        """Whether a node of the share in the wait tree belongs to this part of its line."""
+        return self.gauge is None or gauge_in(node.layout.quota) in (self.gauge, "")
 
     def head(self) -> Pending:
         self._head = self._head or min(map(MinTree.first, self.trees.values()))
@@ -91,8 +116,8 @@ class Line:
     def best_case(self, share: Share, fair: bool) -> Standing:
         """Nobody in the line stands better. Cached until the line, usage or cohort changes."""
         if self.untried == self.length:  # An offer then costs no more than a better bound would.
-            return Standing(False, _NO_SHARE, self.head().order)
-        known = self._best_case
+            return Standing(0, (), self.head().order)
+        known = self._best_case if share.parent is share.cohort else None
         if known is None or known[0] != share.usage or known[1] is not share.cohort.revision:
             standing = Standing.of(share, self.least(), self.head().order, fair)
             known = self._best_case = dict(share.usage), share.cohort.revision, standing
@@ -139,6 +164,11 @@ class ShareLines:
                 (self.lines.get(share.key) or self.lines.setdefault(share.key, Line())).add(new)
         return self
 
+    def gauges(self) -> list[str]:
+        """Those of the LocalQueues that wait to be admitted by usage."""
+        lines = filter(None, map(self.lines.get, self._snapshot.shares.by_usage))
+        return sorted({gauge_in(names) for line in lines for _, names in line.trees} - {""})
+
     def has_others(self, key: str, shares: Container[str]) -> bool:
         """Whether anybody but ``key`` waits for one of these shares."""
         own = self.pending[key].share if key in self.pending else None
@@ -155,6 +185,7 @@ def _pending(snapshot: Snapshot, share: Share, key: str) -> Pending | None:
         rank, request = found
     else:
         return None
+    request = open_request(snapshot, share, key, request)
     # A gang with spare members may ask for less, with other members.
     least = [0] * len(request) if wait and wait.gang_with_spares == key else request.values()
     return Pending(order_of(rank, key), (0, *least), key, share.key, request, not wait)
@@ -184,8 +215,8 @@ def _as_untried(snapshot: Snapshot, share: Share, key: str) -> tuple[str, Amount
                 return None
         except Misconfigured:
             return None
-        add_amounts(demand, workload.demand(_ADMITTED))
+        add_amounts(demand, workload.demand(ONE_REPLICA))
     if not (demand and (arrival := arrival_of(snapshot, key))):
         return None
-    request = share.charge_for(demand, preemptible=workload.preemptible)
+    request = snapshot.share_request(workload, share.flavors.charge(demand))
     return rank_of(priority, None, arrival, front=front), request

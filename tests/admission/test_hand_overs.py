@@ -24,7 +24,9 @@ def work(monkeypatch):
 
     def count(owner, name, what):
         real = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *args: counts.update([what]) or real(*args))
+        monkeypatch.setattr(
+            owner, name, lambda *args, **more: counts.update([what]) or real(*args, **more)
+        )
 
     count(proposals, "make_plan", "cycles")
     count(WaitTree, "first", "searches")

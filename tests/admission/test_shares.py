@@ -4,13 +4,14 @@ import pytest
 
 import distq
 from distq.store.requests import Commit
+from distq.tasks.changing import set_priority
 from tests.builders import (
     KUEUE,
     binding,
     cluster_queue,
     in_share,
     karmada_cluster,
-    manifest,
+    kueue,
     namespace,
     ocm_hub,
     placement,
@@ -50,24 +51,12 @@ def test_v1beta1_names_its_cohort_otherwise(scheduler):
     assert scheduler.named("scheduled") == {"a0"}
 
 
-def with_two_flavors():
-    flavor, queue, local = cluster_queue("a", cpu=1)
-    (group,) = queue["spec"]["resourceGroups"]
-    group["flavors"].append(group["flavors"][0] | {"name": "g"})
-    return [flavor, queue, local]
-
-
-def kueue(kind, name, **spec):
-    return manifest(f"{KUEUE}/v1beta2", kind, name, **spec)
-
-
 @pytest.mark.parametrize(
     ("objects", "named"),
     [
-        (with_two_flavors(), "spec.resourceGroups[0].flavors"),
-        ([kueue("Cohort", "c", parentName="p")], "spec.parentName"),
+        ([kueue("Cohort", "c", parentName="c")], "a circle of cohorts"),
         (cluster_queue("a", cpu=1, admissionChecks=["x"]), "spec.admissionChecks"),
-        ([kueue("ResourceFlavor", "f", nodeLabels={"a": "b"})], "spec.nodeLabels"),
+        ([kueue("ResourceFlavor", "f", topologyName="racks")], "spec.topologyName"),
         (cluster_queue("a", cpu=1, flavor="lost")[1:], "ResourceFlavor/lost"),
         (cluster_queue("a", cpu=1, namespaceSelector=None), "spec.namespaceSelector"),
         ([kueue("LocalQueue", "a", clusterQueue="lost")], "ClusterQueue/lost"),
@@ -226,3 +215,34 @@ def test_share_gives_a_guarantee_a_limit_and_no_limit_on_the_rest(scheduler):
 def test_a_mistake_is_refused_with_its_cause(options, cause):
     with pytest.raises(distq.InputError, match=cause):
         distq.share("a", **options)
+
+
+def test_a_pod_groups_replacement_starts_though_its_peers_have_succeeded(scheduler):
+    def member(name, phase=None):
+        size = {f"{KUEUE}/pod-group-total-count": "3"}
+        group = in_share("a", **{f"{KUEUE}/pod-group-name": "g"})
+        return pod(name, 1, phase=phase, annotations=size, **group)
+
+    scheduler.apply(*cluster_queue("a", cpu=3), *map(member, "pqr"))
+    scheduler.apply(member("p", "Succeeded"), member("q", "Failed"), member("r", "Failed"))
+    scheduler.apply(member("q2"))
+    assert scheduler.named("scheduled") == set()
+    scheduler.apply(member("r2"))
+    assert scheduler.named("scheduled") == {"q2", "r2"}
+
+
+def test_a_victim_whose_priority_is_raised_may_preempt(scheduler):
+    scheduler.apply(*cluster_queue("a", cpu=1, within="LowerPriority"), distq.pool("p"))
+    for name, priority in [("first", 1), ("second", 5)]:
+        own = {"requests": {"cpu": 1}, "priority": priority}
+        scheduler.submit(job_id=name, share="a", preemptible=True, **own)
+        scheduler.settle()
+    assert scheduler.named("scheduled") == {"second"}
+    set_priority(scheduler.space, ["Job/default/first"], 100)
+    scheduler.advance(10)
+    assert scheduler.named("scheduled") == {"first"}
+
+
+def test_what_is_not_implemented_is_named_when_it_is_read(caplog):
+    distq.simulate(cluster_queue("a", cpu=1, admissionChecks=["x"]))
+    assert "distq does not implement spec.admissionChecks" in caplog.text

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from itertools import count
+from itertools import count, product
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,11 +12,12 @@ from benchmarks.measure import empty
 from distq.queue.consumer import Consumer
 from distq.redis.runtime import complete
 from distq.store.requests import Commit
-from tests.builders import KUEUE, cluster_queue, in_share, pod, throttle
+from tests.builders import KUEUE, cluster_queue, cohort, in_share, pod, throttle
 from tests.support import SteppedScheduler, just_before
 
 RESOURCES = ("cpu", "memory")
 ROUNDS_TO_REST = 40
+NO_QUOTA = dict.fromkeys(RESOURCES, (0, None, None)) | {"cohort": None}
 
 
 @st.composite
@@ -35,6 +36,20 @@ def queues(draw):
         "borrow": draw(st.sampled_from([None, borrow])),
         "queueingStrategy": draw(st.sampled_from(["BestEffortFIFO"] * 5 + ["StrictFIFO"])),
     }
+
+
+@st.composite
+def trees(draw):
+    """By cohort, its parent and quotas. A root has no limits."""
+    parents = draw(
+        st.sampled_from([{}, {}, {"x": "y"}, {"x": "r", "y": "r"}, {"x": "y", "y": "r"}])
+    )
+    limit, cohorts = st.sampled_from([None, None, 0, 2]), {}
+    for name in "xyr" if parents else "":
+        limits = (draw(limit), draw(limit)) if name in parents else (None, None)
+        quotas = {resource: (draw(st.integers(0, 2)), *limits) for resource in RESOURCES}
+        cohorts[name] = quotas | {"cohort": parents.get(name)}
+    return cohorts
 
 
 arrivals = st.fixed_dictionaries(
@@ -57,12 +72,17 @@ steps = st.tuples(
 class World:
     """A *unit* is one workload or a gang of two. An evicted Pod is replaced, as by a controller."""
 
-    def __init__(self, client, clock, specs, fair):
+    def __init__(self, client, clock, specs, cohorts, fair):
         empty(client)
+        self.nodes = dict.fromkeys("xy", NO_QUOTA) | cohorts | dict(enumerate(specs))
         self.scheduler, self.specs = SteppedScheduler(client, clock), specs
         self.units, self.jobs, self.numbers = {}, {}, count()
         self.other_worker = self.scheduler.new_worker(batch=3)
         shares = [o for n, spec in enumerate(specs) for o in cluster_queue(f"q{n}", **spec)]
+        shares += [
+            cohort(name, spec["cohort"], **{r: spec[r] for r in RESOURCES})
+            for name, spec in cohorts.items()
+        ]
         limits = [throttle(match={"throttled": "True"}, cpu=4), distq.pool("p")]
         options = distq.Settings(fair_sharing=fair, keep_room_after=10**6)
         self.scheduler.apply(*shares, *limits, settings=options)
@@ -140,29 +160,34 @@ class World:
                 used["throttle", resource] += amount * unit["throttled"]
         return used
 
-    def cohort_of(self, queue):
-        return {
-            n: s for n, s in enumerate(self.specs) if s["cohort"] == self.specs[queue]["cohort"]
-        }
+    def root_of(self, node):
+        return self.root_of(parent) if (parent := self.nodes[node]["cohort"]) else node
+
+    def figures(self, node, resource, used):
+        """A node's quota and usage, with what it lends and what it takes of its parent."""
+        quota, usage = self.nodes[node][resource][0], used[node, resource]
+        for child in (n for n, spec in self.nodes.items() if spec["cohort"] == node):
+            _, _, lends, takes = self.figures(child, resource, used)
+            quota, usage = quota + lends, usage + takes
+        limit = self.nodes[node][resource][2]
+        lends = quota if limit is None else min(limit, quota)
+        return quota, usage, lends, max(usage - (quota - lends), 0)
 
     def violations(self, used):
         found = ["throttle"] * (used["throttle", "cpu"] > 4)
-        for queue, spec in enumerate(self.specs):
-            others = [s["reclaim"] for n, s in self.cohort_of(queue).items() if n != queue]
-            for resource in RESOURCES:
-                nominal, borrows, _ = spec[resource]
-                free = 0
-                for n, (own, _, lends) in (
-                    (n, s[resource]) for n, s in self.cohort_of(queue).items()
-                ):
-                    lends = own if lends is None else lends
-                    free += lends - max(used[n, resource] - (own - lends), 0)
-                rules = {
-                    "cohort": free >= 0,
-                    "limit": borrows is None or used[queue, resource] <= nominal + borrows,
-                    "firm": used[queue, resource, "firm"] <= nominal or {*others} <= {"Never"},
-                }
-                found += [(rule, queue, resource) for rule, holds in rules.items() if not holds]
+        for (node, spec), resource in product(self.nodes.items(), RESOURCES):
+            quota, usage, _, _ = self.figures(node, resource, used)
+            borrows = spec[resource][1] if spec["cohort"] else 0
+            others = {
+                other["reclaim"]
+                for n, other in enumerate(self.specs)
+                if n != node and self.root_of(n) == self.root_of(node)
+            }
+            rules = {
+                "limit": borrows is None or usage <= quota + borrows,
+                "firm": used[node, resource, "firm"] <= quota or others <= {"Never"},
+            }
+            found += [(rule, node, resource) for rule, holds in rules.items() if not holds]
         return found
 
     def check_limits(self):
@@ -185,14 +210,17 @@ class World:
                 raise AssertionError(f"{name} waits within its guarantee: {used}")
 
 
-@settings(max_examples=int(os.environ.get("DISTQ_EXAMPLES", 30)))
+@settings(max_examples=int(os.environ.get("DISTQ_EXAMPLES", 40)))
 @given(
     st.lists(queues(), min_size=2, max_size=4),
+    trees(),
     st.booleans(),
     st.lists(steps, min_size=4, max_size=9),
 )
-def test_no_limit_is_passed_and_at_rest_every_guarantee_is_met(real, clock, specs, fair, steps):
-    world = World(real, clock, specs, fair)
+def test_no_limit_is_passed_and_at_rest_every_guarantee_is_met(
+    real, clock, specs, cohorts, fair, steps
+):
+    world = World(real, clock, specs, cohorts, fair)
     for how, arriving, ending in [*steps, ("rest", [], [])]:
         for choice in ending[: len(world.units)]:
             world.end(sorted(world.units)[choice % len(world.units)])

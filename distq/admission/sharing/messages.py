@@ -9,8 +9,10 @@ from distq.admission.checks import check_share
 from distq.admission.sharing.victims import FAIR_SHARING, OWN_QUEUE, RECLAMATION, WHILE_BORROWING
 from distq.cache.gangs import queue_priority
 from distq.cache.snapshot import Snapshot
+from distq.limits.cohort import UNPREEMPTIBLE, resource_of
+from distq.limits.flavors import flavor_of
 from distq.limits.ledger import Eviction
-from distq.limits.share import UNPREEMPTIBLE, Share, resource_of
+from distq.limits.share import Share
 from distq.model.quantity import Amounts, Charges, format_amount
 from distq.waiting.index import share_lines
 from distq.waiting.nominations import CohortNominations
@@ -63,7 +65,8 @@ def share_refusal(
     lines = share_lines(snapshot)
     own, line = lines.pending.get(key), lines.lines.get(share.key)
     order = own.order if own else order_of(rank(snapshot, key, queue_priority(snapshot, key)), key)
-    if line and share.is_strict and (head := line.head()).order < order:
+    first = line.parts(snapshot.shares, share)[0] if line and share.is_strict else None
+    if first and (head := first.head()).key != key and (first.gauge or head.order < order):
         return "StrictFIFO", f"{before}{share.key} is StrictFIFO, and {head.key} comes first"
     nominations = CohortNominations(snapshot, share.cohort, now, ledger.preemptions)
     if nominee := nominations.stopping(share, order, check.requested):
@@ -78,8 +81,11 @@ def _shortage(
     name = (too_large or short)[0]
     resource, flavored = resource_of(name), name.removesuffix(UNPREEMPTIBLE)
 
+    if share.flavors.are_several and flavor_of(name):
+        resource += f" of the flavor {flavor_of(name)}"
+
     def figure(amount: float) -> str:
-        return format_amount(resource, int(max(amount, 0)))
+        return format_amount(resource_of(name), int(max(amount, 0)))
 
     asked, guaranteed = figure(request[name]), figure(share.nominal.get(flavored, 0))
     reason = "ExceedsQuota" if too_large else "insufficient"
@@ -98,8 +104,11 @@ def _shortage(
     used = snapshot.ledger.used.get(share.key, {}).get(name, 0)
     text = f"{share.key} has {figure(used)} {resource} in use and {guaranteed} guaranteed"
     text += f"; it has room for {figure(share.room(name))} more, and this asks for {asked}"
-    if share.usage.get(name, 0) + request[name] > share.quota.most.get(name, inf):
-        return reason, f"{text}; its limit is {figure(share.quota.most[name])}"
+    if share.usage.get(name, 0) + request[name] > share.most.get(name, inf):
+        return reason, f"{text}; its limit is {figure(share.most[name])}"
+    for cohort in share.ancestors():
+        if cohort.parent and cohort.left(name) < min(request[name], cohort.parent.left(name)):
+            return reason, f"{text}; {cohort.key} is at its borrowing limit"
     others = sorted((s.unused(name), k) for k, s in share.cohort.shares.items() if s is not share)
     borrowers = some_of(f"{key} borrows {figure(-left)}" for left, key in others if left < 0)
     return reason, f"{text}; {borrowers}" if borrowers else text

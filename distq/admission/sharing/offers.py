@@ -7,14 +7,20 @@ So a hand-over asks few of them, however many wait.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from distq.admission.proposals import propose
 from distq.admission.sharing.preemption import Preemptions
+from distq.cache.gangs import open_request
 from distq.cache.snapshot import Snapshot
+from distq.heartbeat import Task
 from distq.limits.accounts import is_per_value
-from distq.limits.share import Cohort, Share, is_flavored
+from distq.limits.cohort import UNPREEMPTIBLE, Cohort
+from distq.limits.flavors import alternatives, flavor_of, is_flavored
+from distq.limits.share import Share
 from distq.model.quantity import Amounts, excess
 from distq.waiting.availability import Availability, Nomination, within
 from distq.waiting.index import share_lines, wait_tree
@@ -113,9 +119,11 @@ class CohortOffers:
             for share, learnt in self._learnt.items():
                 learnt.nominations = [each for each in learnt.nominations if each.key != offer.key]
                 self.outdated.add(share)
-        lent, taken = self._cohort.lent, self._cohort.taken
+        root = self._cohort
+        # In a tree, an offer's standing depends on others' usage, and so does a choice of flavors.
+        self.outdated.update(s for s in self._offers if root.cohorts or s.flavors.are_several)
         for name, most in self._largest.items():
-            if name in lent and lent[name] - taken.get(name, 0) < most:
+            if name in root.total and root.left(name) < most:
                 fitted = (each for each in self._offers.values() if not each.preempts)
                 self.outdated.update(o.share for o in fitted if o.share.short(o.request))
                 break
@@ -132,7 +140,8 @@ class CohortOffers:
         # What stops a waiter with limits besides its share says nothing of those with other ones.
         leaf = offer.found and offer.found.waiter.leaf
         leaf = leaf if leaf and leaf.position and len(leaf.position.constraints) > 1 else None
-        request = offer.request if nor_can_larger else {"": 1}
+        request = open_request(self._snapshot, offer.share, offer.key, offer.request)
+        request = request if nor_can_larger else {"": 1}
         self._learn(offer.share).failures.append((leaf, request))
 
     def _learn(self, share: Share) -> _Learnt:
@@ -154,7 +163,8 @@ class CohortOffers:
 
     def _ask(self, share: Share) -> Offer | None:
         line = self._lines.refreshed().lines.get(share.key)
-        if line is None or (offer := self._offer(share, line)) is None:
+        parts = line.parts(self._snapshot.shares, share) if line else []
+        if (offer := next(filter(None, (self._offer(share, p) for p in parts)), None)) is None:
             self._offers.pop(share, None)
             return None
         self._offers[share] = offer
@@ -197,7 +207,7 @@ class CohortOffers:
 
     def _fits(self, share: Share, nominations: list[Nomination]) -> TestFor:
         def test_for(names: tuple[str, ...]) -> Test:
-            has_room = within(share.room, names)
+            has_room = _in_some_flavor(share, names)
             if not nominations:
                 return has_room
             tests = [has_room, *(self._nominations.test(n, share, names) for n in nominations)]
@@ -227,7 +237,8 @@ class CohortOffers:
             return lambda least, _: not _has_failed(learnt.failures, node, _request(names, least))
 
         tree = wait_tree(self._snapshot, self._now)
-        nodes = [n for n in tree.nodes.get(share.key, ()) if preempts or not n.layout.inadmissible]
+        nodes = [*filter(line.has, tree.nodes.get(share.key, ()))]
+        nodes = nodes if preempts else [node for node in nodes if not node.layout.inadmissible]
         search = Search(test, self._availability.lasting, self._passed)
         if found := tree.first(nodes, search, before):
             key = found.waiter.key
@@ -244,12 +255,41 @@ class CohortOffers:
         found: Found | None,
         preempts: bool,
     ) -> Offer:
+        if share.flavors.are_several:
+            # The flavor that it chooses now may be one for which it has to preempt.
+            request = self._in_chosen_flavors(key)
+            preempts = preempts or (share.may_preempt and bool(share.short(request)))
         if not preempts:
             for name, amount in request.items():
                 if amount > self._largest.get(name, 0):
                     self._largest[name] = amount
         standing = Standing.of(share, request, order, self._snapshot.settings.fair_sharing)
         return Offer(standing, key, share, request, found, preempts)
+
+    def _in_chosen_flavors(self, key: str) -> Amounts:
+        with suppress(Exception), Task(key):  # The waiter's own cycle will record an error.
+            if check := propose(self._snapshot, key, self._now).share:
+                return check.requested
+        return {}
+
+
+def _in_some_flavor(share: Share, names: tuple[str, ...]) -> Test:
+    """A test that a vector has room, with all the resources of a group in the same flavor."""
+
+    def room_in(choice: str, position: int, name: str) -> float:
+        if flavor_of(name) != choice:
+            return share.room(name)
+        second = UNPREEMPTIBLE * name.endswith(UNPREEMPTIBLE)
+        return share.room(alternatives(name)[position] + second)
+
+    choices = {flavor_of(name) for name in names if "|" in name}
+    if not choices:
+        return within(share.room, names)
+    groups = [
+        [within(partial(room_in, choice, at), names) for at in range(choice.count("|") + 1)]
+        for choice in choices
+    ]
+    return lambda least, order: all(any(fits(least, order) for fits in each) for each in groups)
 
 
 def _request(names: tuple[str, ...], least: Vector) -> Amounts:

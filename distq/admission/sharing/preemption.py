@@ -8,12 +8,13 @@ from functools import cached_property, partial
 from math import inf
 
 from distq.admission.proposals import Proposal, propose
+from distq.admission.sharing.evictable import is_newer, safe_until, was_victim
 from distq.admission.sharing.victims import Victims, VictimSearch, is_beyond_preemption
 from distq.cache.candidates import Candidate, candidates_in, counted_on_until, held_by
-from distq.cache.gangs import arrival_of, share_of
+from distq.cache.gangs import share_of
 from distq.cache.snapshot import Snapshot
-from distq.clock import millis
-from distq.limits.share import Cohort, DominantShare, Share
+from distq.limits.cohort import Cohort, DominantShare
+from distq.limits.share import Share
 from distq.model.quantity import Amounts, Charges, add_charges
 from distq.waiting.clusters import capacity_of
 from distq.waiting.index import share_lines
@@ -105,25 +106,26 @@ class Preemptions:
         """Whether any of the share's waiters might preempt."""
         if share.policy.within_cluster_queue != "Never":
             return True
-        borrowers = self._borrowers if share.quota.reclaims else []
+        borrowers = self._borrowers if share.reclaims else []
         return bool(borrowers) and (len(borrowers) > 1 or borrowers[0][1] is not share)
 
     def is_worth_trying(self, share: Share, line: Line, request: Amounts, priority: int) -> bool:
         """A quick test, which never turns true for a larger request or a lower priority."""
-        if not share.short(line.largest) and (
-            not share.quota.reclaims or share.would_borrow(request)
-        ):
+        may_be_short = share.flavors.are_several or share.short(line.largest)
+        if not may_be_short and (not share.reclaims or share.would_borrow(request)):
             return False  # Room on a throttle or a pool is taken back only for a guarantee.
         policy = share.policy
         highest = next((figure for figure, s in self._borrowers if s is not share), None)
-        if share.quota.reclaims and highest is not None:
-            if self._fair:
+        if share.reclaims and highest is not None:
+            if self._fair and share.cohort.cohorts:
+                is_in_reach = True  # It is the shares of cohorts that are compared.
+            elif self._fair:
                 is_in_reach = share.dominant_share(request) <= highest or all(
                     request[name] <= share.unused(name) for name in share.short(request)
                 )
             else:
                 may_borrow = policy.borrow_within_cohort.policy != "Never"
-                is_in_reach = may_borrow or not share.would_borrow(request)
+                is_in_reach = may_borrow or share.is_covered_below_root(request)
             if is_in_reach:
                 return not is_beyond_preemption(share, request, fair=self._fair)
         if policy.within_cluster_queue == "Never":
@@ -153,7 +155,7 @@ class Preemptions:
                     member: why for candidate, why in victims for member in candidate.members
                 }
                 with snapshot.ledger.supposing_freed(held_by(snapshot, reasons)):
-                    afterwards = propose(snapshot, key, self._now)
+                    afterwards = propose(snapshot, key, self._now, has_victims=True)
                 if afterwards.share and not afterwards.blocked:
                     return Evictions(key, reasons, afterwards.requested, leaving)
         self._has_failed = True
@@ -167,23 +169,21 @@ class Preemptions:
         share, request, short = proposal.share
         if is_beyond_preemption(share, request, fair=self._fair):
             return
-        # A workload that has been preempted only takes back its guarantee, so no chain can close.
         members = [plan.key for plan in proposal.plans]
-        was_victim = any(snapshot.ledger.allocation(member).eviction for member in members)
         search = partial(
             VictimSearch,
             share=share,
             request=request,
             priority=proposal.priority,
             short=short or [name for name in request if share.is_limited(name)],
-            is_newer=lambda candidate: _is_newer(snapshot, candidate, key, members[0]),
-            only_reclaims=was_victim or not short,
+            is_newer=partial(is_newer, snapshot, key, members[0]),
+            only_reclaims=was_victim(snapshot, members) or not short,
         )
         if short:
             if (victims := search(evictable=self._evictable).find(fair=self._fair)) is None:
                 return
             yield victims
-        elif not share.quota.reclaims or share.would_borrow(request):
+        elif not share.reclaims or share.would_borrow(request):
             return
         for lacking in _lacking_elsewhere(snapshot, proposal, self._now):
             nearby_first = partial(self._nearby_first, lacking)
@@ -195,14 +195,11 @@ class Preemptions:
         return candidates_in(self._snapshot, share)
 
     def _evictable(self, share: Share) -> Iterator[Candidate]:
-        least_run = millis(self._snapshot.settings.min_run_time)
         for candidate in self._candidates(share):
             if any(m in self.leaving or m in self._just_admitted for m in candidate.members):
                 continue
-            safe_until = candidate.admitted_at + least_run if least_run else 0
-            safe_until = max(safe_until, refused_until(self._snapshot, candidate.members))
-            if safe_until > self._now:
-                self.again_at = min(self.again_at, safe_until)
+            if (until := safe_until(self._snapshot, candidate, self._now)) > self._now:
+                self.again_at = min(self.again_at, until)
             else:
                 yield candidate
 
@@ -211,19 +208,6 @@ class Preemptions:
             candidate._replace(is_last_resort=not lacking.keys() <= candidate.charges.keys())
             for candidate in self._evictable(share)
         )
-
-
-def refused_until(snapshot: Snapshot, keys: Iterable[str]) -> int:
-    marks = (snapshot.ledger.allocation(key).eviction for key in keys)
-    return max((mark.until for mark in marks if mark), default=0)
-
-
-def _is_newer(snapshot: Snapshot, candidate: Candidate, preemptor: str, member: str) -> bool:
-    theirs, own = (snapshot.workloads[key].created_at for key in (candidate.members[0], member))
-    if theirs is not None and own is not None:
-        return theirs > own
-    arrival = arrival_of(snapshot, preemptor)
-    return 0 < arrival < snapshot.ledger.allocation(candidate.members[0]).arrival
 
 
 def _lacking_elsewhere(snapshot: Snapshot, proposal: Proposal, now: int) -> list[Charges]:

@@ -7,13 +7,15 @@ from math import inf
 from operator import itemgetter
 
 from distq.admission.proposals import Proposal, propose
+from distq.admission.sharing.evictable import refused_until, was_victim
 from distq.admission.sharing.offers import CohortOffers, Offer
-from distq.admission.sharing.preemption import Evictions, Preemptions, refused_until
+from distq.admission.sharing.preemption import Evictions, Preemptions
 from distq.cache.candidates import counted_on_until
 from distq.cache.gangs import share_of
 from distq.cache.snapshot import Snapshot
 from distq.heartbeat import Task
-from distq.limits.share import Cohort, Share
+from distq.limits.cohort import Cohort
+from distq.limits.share import Share
 from distq.waiting.availability import Availability
 from distq.waiting.index import share_lines, wait_tree
 from distq.waiting.min_tree import LAST
@@ -145,9 +147,9 @@ class ShareServing:
             offers.pass_over(offer)
             return key
         if evictions is None:
-            members = snapshot.members.get(key, [key])
-            was_victim = any(snapshot.ledger.allocation(each).eviction for each in members)
-            offers.cannot_preempt(offer, nor_can_larger=not was_victim)
+            offers.cannot_preempt(
+                offer, nor_can_larger=not was_victim(snapshot, snapshot.members.get(key, [key]))
+            )
         else:
             offers.preemptions.note(evictions)
             offers.preemptions.wait_for_leaving()

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from itertools import chain, takewhile
 from math import inf
+from typing import Any, NamedTuple
 
 from distq.cache.candidates import Candidate
-from distq.limits.share import DominantShare, Share
-from distq.model.quantity import Amounts, Charges, add_amounts, add_charges, growth
+from distq.limits.cohort import DominantShare, Node
+from distq.limits.share import Share
+from distq.model.quantity import Amounts, Charges, add_charges, growth
 
 Victims = list[tuple[Candidate, str]]
 """Each victim with the reason for evicting it."""
@@ -25,13 +28,35 @@ FAIR_SHARING = "InCohortFairSharing"
 def is_beyond_preemption(share: Share, request: Amounts, *, fair: bool) -> bool:
     """Whether no preemption could make room for the request."""
     policy = share.policy
-    may_borrow = policy.borrow_within_cohort.policy != "Never" or (fair and share.quota.reclaims)
-    return any(
-        request[name] > share.room_when_empty(name)
-        or not share.is_limited(name)
-        or (not may_borrow and request[name] > share.nominal.get(name, 0))
-        for name in share.short(request)
-    )
+    may_borrow = policy.borrow_within_cohort.policy != "Never" or (fair and share.reclaims)
+
+    def is_hopeless(name: str, amount: int) -> bool:
+        if amount > share.room_when_empty(name):
+            return True
+        if not share.is_limited(name):
+            return "|" not in name
+        is_guaranteed = amount <= share.nominal.get(name, 0)
+        return not (may_borrow or is_guaranteed or share.is_covered_below_root({name: amount}))
+
+    return any(is_hopeless(name, request[name]) for name in share.short(request))
+
+
+@contextmanager
+def without(share: Share, victims: Victims) -> Iterator[None]:
+    """Within the block, the victims hold nothing in the share's tree."""
+    with ExitStack() as stack:
+        for victim, _ in victims:
+            stack.enter_context(share.cohort.shares[victim.share].holding(victim.amounts, -1))
+        yield
+
+
+class _Sides(NamedTuple):
+    """Where another share's path meets the preemptor's."""
+
+    branch: list[Node]
+    """From the other share up to its *side*, a child of the lowest cohort above both."""
+    ours: Node
+    """That cohort's child on the preemptor's path."""
 
 
 @dataclass
@@ -51,23 +76,29 @@ class VictimSearch:
     """What the victims must also free on throttles and on a pool."""
     _removed: Victims = field(default_factory=list)
     _freed: Charges = field(default_factory=dict)
+    _sides: dict[str, _Sides] = field(default_factory=dict)
 
     def find(self, *, fair: bool) -> Victims | None:
         share = self.share
         if self.only_reclaims and share.would_borrow(self.request):
             return None
-        others = [s for s in share.cohort.shares.values() if s is not share and self._is_over(s)]
-        others = others if share.quota.reclaims else []
+        others, path = list[Share](), list(share.path())
+        for other in share.cohort.shares.values() if share.reclaims else ():
+            if other is not share and any(other.unused(name) < 0 for name in self.short):
+                branch = list(takewhile(lambda node: node not in path, other.path()))
+                ours = next(node for node in path if node.parent is branch[-1].parent)
+                self._sides[other.key] = _Sides(branch, ours)
+                others.append(other)
         if not fair:
             return self._by_priority(others)
-        began = {other.key: other.dominant_share() for other in others}
         victims = self._attempt(lambda: self._by_share(others))
-        if victims and self._invites_reprisal(victims, began):
+        if victims and self._invites_reprisal(victims):
             return self._attempt(lambda: self._by_share([]))
         return victims
 
-    def _is_over(self, share: Share) -> bool:
-        return any(share.unused(name) < 0 for name in self.short)
+    def _is_over(self, other: str) -> bool:
+        """Whether all of a share's branch borrows something that the preemptor is short of."""
+        return all(any(map(node.is_over, self.short)) for node in self._sides[other].branch)
 
     def _candidates(self, share: Share) -> Iterator[Candidate]:
         policy: str = self.share.policy.reclaim_within_cohort
@@ -116,41 +147,45 @@ class VictimSearch:
 
     def _by_priority(self, others: list[Share]) -> Victims | None:
         share, borrowing = self.share, self.share.policy.borrow_within_cohort
+        others = [s for s in others if self._is_over(s.key) and next(self._candidates(s), None)]
+        # A node whose quota covers the request has a claim on all that borrow from outside it.
+        covered, path = share.covered_at(self.request), list(share.path())
+        claiming = path[covered.index(True) :] if any(covered) else []
+        claimed = [other for other in others if self._sides[other.key].ours in claiming]
         cheap_below: float = -inf
-        if not share.would_borrow(self.request):
-            passes = [True]
+        if not others:
+            passes = [False]
         elif borrowing.policy == "LowerPriority":
             threshold, passes = borrowing.max_priority_threshold, [False, True]
             cheap_below = self.priority if threshold is None else min(self.priority, threshold + 1)
-        elif all(share.unused(name) > 0 for name in self.short) and any(
-            next(self._candidates(other), None) for other in others
-        ):
-            passes = [True, False]
-        else:
+        elif any(share.unused(name) <= 0 for name in self.short):
             passes = [False]
+        else:
+            passes = [False, True] if claimed else [True, False]
+        rest = [other for other in others if other not in claimed]
         for strict in passes:
-            search = partial(self._walk, others, cheap_below, strict=strict)
+            search = partial(self._walk, claimed, rest, cheap_below, strict=strict)
             if (victims := self._attempt(search, strict=strict)) is not None:
                 return victims
         return None
 
-    def _walk(self, others: list[Share], cheap_below: float, *, strict: bool) -> bool:
+    def _walk(
+        self, claimed: list[Share], rest: list[Share], cheap_below: float, *, strict: bool
+    ) -> bool:
         def while_over(other: Share) -> Iterator[Candidate]:
-            return takewhile(lambda _: self._is_over(other), self._candidates(other))
+            return takewhile(lambda _: self._is_over(other.key), self._candidates(other))
 
-        foreign = heapq.merge(*map(while_over, others if strict or cheap_below > -inf else ()))
-        for candidate in chain(foreign, self._candidates(self.share)):
-            if candidate.share == self.share.key:
-                reason = OWN_QUEUE
-            elif candidate.priority < cheap_below:
-                reason = WHILE_BORROWING
-            elif strict:
-                reason = RECLAMATION
-            else:
-                continue
-            if self._remove(candidate, reason, strict=strict):
-                return True
-        return False
+        def in_turn(shares: list[Share]) -> Iterator[Candidate]:
+            return (c for c in heapq.merge(*map(while_over, shares)) if self._is_over(c.share))
+
+        def ranked() -> Iterator[tuple[Candidate, str]]:
+            yield from ((candidate, RECLAMATION) for candidate in in_turn(claimed))
+            for candidate in in_turn(rest if strict or cheap_below > -inf else []):
+                if (is_cheap := candidate.priority < cheap_below) or strict:
+                    yield candidate, WHILE_BORROWING if is_cheap else RECLAMATION
+            yield from ((candidate, OWN_QUEUE) for candidate in self._candidates(self.share))
+
+        return any(self._remove(*victim, strict=strict) for victim in ranked())
 
     # With fair sharing.
 
@@ -174,42 +209,56 @@ class VictimSearch:
                     heads[share] = head
         while (share := self._pick(deferred)) is not None:
             candidate = deferred.pop(share)
-            if share.dominant_share() > self._share_of(own) and self._remove(
-                candidate, FAIR_SHARING
-            ):
+            theirs, ours = self._shares_of_sides(share.key)
+            if theirs > ours and self._remove(candidate, FAIR_SHARING):
                 return True
         return False
 
-    def _share_of(self, share: Share) -> DominantShare:
-        return share.dominant_share(self.request if share is self.share else None)
+    def _share_of(self, node: Node) -> DominantShare:
+        """The preemptor counts in the usage of all its path."""
+        if node in self.share.path():
+            return self.share.dominant_share(self.request, of=node)
+        return node.dominant_share()
+
+    def _shares_of_sides(self, other: str) -> tuple[DominantShare, DominantShare]:
+        branch, ours = self._sides[other]
+        return branch[-1].dominant_share(), self._share_of(ours)
 
     def _pick(self, heads: dict[Share, Candidate]) -> Share | None:
-        def order(share: Share) -> tuple[bool, float, bool, bool, Candidate]:
-            is_infinite, figure = self._share_of(share)
-            return (
-                not is_infinite,
-                -figure,
-                heads[share].is_last_resort,
-                share is self.share,
-                heads[share],
-            )
+        """Descend from the root, each time to the child with the highest share."""
+        share_of = cache(self._share_of)
 
-        eligible = [share for share in heads if share is self.share or share.borrowed()]
+        def order(share: Share) -> list[tuple[Any, ...]]:
+            head, steps = heads[share], list[tuple[Any, ...]]()
+            for node in list(share.path())[-2::-1]:
+                is_infinite, figure = share_of(node)
+                tie = (
+                    (head.is_last_resort, share is self.share, head) if node is share else node.key
+                )
+                steps.append((not is_infinite, -figure, node is share, tie))
+            return steps
+
+        def borrows(share: Share) -> bool:
+            limited = list(filter(share.is_limited, share.cohort.usage | share.usage))
+            return all(any(map(node.is_over, limited)) for node in self._sides[share.key].branch)
+
+        eligible = [share for share in heads if share is self.share or borrows(share)]
         return min(eligible, key=order) if eligible[1:] else next(iter(eligible), None)
 
     def _first_fair(self, share: Share, candidates: Iterable[Candidate]) -> Candidate | None:
-        """The first candidate without which its queue has no less than the preemptor's."""
-        own = self._share_of(self.share)
-        if share.dominant_share() < own:
+        """The first candidate without which its side has no less than the preemptor's."""
+        (theirs, ours), side = self._shares_of_sides(share.key), self._sides[share.key].branch[-1]
+        if theirs < ours:
             return None
-        return next((c for c in candidates if share.dominant_share(c.amounts, -1) >= own), None)
+        return next(
+            (c for c in candidates if share.dominant_share(c.amounts, -1, side) >= ours), None
+        )
 
-    def _invites_reprisal(self, victims: Victims, began: dict[str, DominantShare]) -> bool:
-        """Sparing its own work may have left the preemptor's queue above a victim's, which could
+    def _invites_reprisal(self, victims: Victims) -> bool:
+        """Sparing its own work may have left the preemptor's side above a victim's, which could
         then take the room back. Kueue does not look.
         """
-        more = dict(self.request)
-        for candidate, reason in victims:
-            add_amounts(more, candidate.amounts if reason == OWN_QUEUE else {}, -1)
-        ends_at = self.share.dominant_share(more)
-        return any(why == FAIR_SHARING and began[v.share] < ends_at for v, why in victims)
+        others = {victim.share for victim, why in victims if why == FAIR_SHARING}
+        began = {other: self._shares_of_sides(other)[0] for other in others}
+        with without(self.share, victims):
+            return any(began[other] < self._shares_of_sides(other)[1] for other in others)

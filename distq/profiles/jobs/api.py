@@ -8,7 +8,9 @@ from typing import Annotated, Any, ClassVar
 from msgspec import Meta, to_builtins
 from msgspec.structs import replace
 
+from distq.model.decision import Decision
 from distq.model.gang import PodGroup
+from distq.model.pod_set import MAIN, NodeNeeds, PodSet
 from distq.model.quantity import PODS, UNIT, Amounts, Quantity, amounts_of, format_amount
 from distq.model.resource import Cluster, Count, Facet, Int32, Resource, Shape
 from distq.model.selector import TextSelector
@@ -217,6 +219,16 @@ class Job(Workload, frozen=True):
 
     def requests(self) -> Amounts:
         return {name: quantity.millis for name, quantity in self.spec.requests.items()}
+
+    def pod_sets(self, decision: Decision) -> list[PodSet]:
+        needs = NodeNeeds.of(self.spec.pool_selector, self.spec.tolerations)
+        return [PodSet(MAIN, self.demand(decision), needs)]
+
+    def confined_to(self, needs: NodeNeeds) -> Job:
+        spec, selector = self.spec, self.spec.pool_selector
+        selector = replace(selector, match_labels=selector.match_labels | needs.node_selector)
+        tolerations = spec.tolerations + needs.tolerations
+        return replace(self, spec=replace(spec, pool_selector=selector, tolerations=tolerations))
 
 
 class Permit(Job, frozen=True):

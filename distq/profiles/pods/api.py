@@ -116,6 +116,10 @@ class Pod(Workload, frozen=True):
         return ours and not self.has_ended
 
     @property
+    def has_succeeded(self) -> bool:
+        return self.status.phase == "Succeeded"
+
+    @property
     def has_ended(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 

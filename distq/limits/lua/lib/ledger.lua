@@ -154,13 +154,14 @@ end
 -- `schedule` is JSON, or nil for an account that is deleted.
 function ledger.set_limits(name, schedule)
   local account = ledger.account(name)
+  local earlier = account.quota
   for _, each in pairs(accounts) do
     if each == account or each.owner == name then
       load_limits(each, schedule)
     end
   end
   if account.type.in_cohort then
-    require("limits.lua.lib.share").quota_changed(account)
+    require("limits.lua.lib.share").quota_changed(account, earlier)
   end
   if schedule then
     redis.call("HSET", K.limits, name, schedule)

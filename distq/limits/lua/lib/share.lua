@@ -1,36 +1,42 @@
 -- The room of a share, which depends on what its cohort lends. limits/share.py has the twin.
 --
---   cohorts  hash  a share's account -> its part in its cohort, and a cohort -> the sum of those,
---                  as JSON: amounts, named "<column> <resource>". The columns are `lent`, `listed`
---                  (1 for each share that lists it), `taken` (the usage beyond what a share keeps
---                  to itself) and `reclaimers`. A part also has "cohort".
+-- A share's `quota` is {cohort, nominal, lends, flavors, reclaims, allows_unlisted}. Its part in
+-- its cohort is worked out anew whenever it changes, so a repair of its usage repairs that too.
 --
--- A share's `quota` is {cohort, nominal, lends, reclaims, allows_unlisted}. Its part is worked out
--- anew whenever it changes, so a repair of its usage also repairs its cohort.
+-- A share that admits by usage is also charged a *gauge* for each LocalQueue, named "~<its key>".
+-- Its record among the cohorts is {held, since}, and each change adds to its past usage.
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local amounts = require("limits.lua.lib.amounts")
+local cohorts = require("limits.lua.lib.cohorts")
+local past_usage = require("limits.lua.lib.past_usage")
 
-local add, exceeds = amounts.add, amounts.exceeds
-local NOTHING, UNCOUNTED_PODS = {}, "pods@"
+local add, exceeds, record = amounts.add, amounts.exceeds, cohorts.record
+local NOTHING, UNCOUNTED_PODS, FLAVOR = {}, "pods@", "ResourceFlavor/"
 
 local share = {}
-local records, unsaved, outdated
--- For each cohort and resource, a little less than is surely idle. Rounded numbers settle all but
--- the close cases, and the exact sums are brought up to date only for those.
+local outdated, exists
+-- For each flat cohort and resource, a little less than is surely idle. Rounded numbers settle all
+-- but the close cases, and the exact sums are brought up to date only for those.
 local idle
 
 call.on_start(function()
-  records, unsaved, outdated, idle = {}, {}, {}, {}
+  outdated, exists, idle = {}, {}, {}
 end)
 
-local function record(field)
-  records[field] = records[field] or cjson.decode(redis.call("HGET", K.cohorts, field) or "{}")
-  return records[field]
+-- A share that lacks a flavor admits nothing, and so it lends and reclaims nothing.
+local function is_whole(quota)
+  for _, flavor in ipairs(quota.flavors or NOTHING) do
+    exists[flavor] = exists[flavor] or redis.call("HEXISTS", K.objects, FLAVOR .. flavor)
+    if exists[flavor] == 0 then
+      return false
+    end
+  end
+  return true
 end
 
 local function keeps(quota, name)
-  local nominal, lends = quota.nominal[name], quota.lends[name]
+  local nominal, lends = quota.nominal[name], is_whole(quota) and quota.lends[name] or nil
   return nominal == lends and "0" or add(nominal or "0", lends or "0", -1)
 end
 
@@ -39,9 +45,10 @@ local function part_of(account)
   if not quota then
     return {}
   end
-  local part = { cohort = quota.cohort, reclaimers = quota.reclaims and "1" or nil }
+  local part, whole = { cohort = quota.cohort }, is_whole(quota)
+  part.reclaimers = whole and quota.reclaims and "1" or nil
   for name, amount in pairs(quota.lends) do
-    part["lent " .. name], part["listed " .. name] = amount, "1"
+    part["lent " .. name], part[cohorts.listed(name)] = whole and amount or nil, "1"
   end
   for name, used in pairs(account.used) do
     part["taken " .. name] = add(used, keeps(quota, name), -1)
@@ -49,24 +56,26 @@ local function part_of(account)
   return part
 end
 
-local function add_to_sums(cohort, name, old, new)
-  local sums = record(cohort)
-  local sum = add(add(sums[name] or "0", old or "0", -1), new or "0")
-  sums[name], unsaved[cohort] = sum ~= "0" and sum or nil, true
+local function used_since_change(gauge)
+  local last = record(gauge)
+  return last.held and last.held / 1000 * past_usage.since(last.since) or 0
 end
 
--- In the cohorts' sums, one part takes the place of another.
-local function replace(old, new)
-  local is_same = old.cohort == new.cohort
-  for name, amount in pairs(old) do
-    if name ~= "cohort" and not (is_same and new[name]) then
-      add_to_sums(old.cohort, name, amount, nil)
-    end
-  end
-  for name, amount in pairs(new) do
-    local before = is_same and old[name]
-    if name ~= "cohort" and before ~= amount then
-      add_to_sums(new.cohort, name, before, amount)
+function share.past_usage(gauge)
+  return past_usage.of(gauge) + used_since_change(gauge)
+end
+
+local function read_gauges(part, old, new)
+  for field in pairs(part) do
+    local gauge = string.match(field, "^taken (~.*)")
+    if gauge and old[field] ~= new[field] then
+      local used, held = used_since_change(gauge), record(gauge).held or "0"
+      if used > 0 then
+        past_usage.add(gauge, used)
+      end
+      held = add(add(held, old[field] or "0", -1), new[field] or "0")
+      cohorts.set_record(gauge, held ~= "0" and { held = held, since = call.now } or {})
+      old[field] = new[field]
     end
   end
 end
@@ -76,8 +85,11 @@ local function update(cohort)
     local old = record(name)
     if not cohort or old.cohort == cohort or (account.quota or NOTHING).cohort == cohort then
       local new = part_of(account)
-      replace(old, new)
-      records[name], unsaved[name], outdated[name] = new, true, nil
+      cohorts.replace(old, new)
+      read_gauges(new, old, new)
+      read_gauges(old, old, new)
+      cohorts.set_record(name, new)
+      outdated[name] = nil
     end
   end
 end
@@ -88,8 +100,30 @@ function share.checked(quota)
   return quota
 end
 
-function share.quota_changed(account)
+local function list_under_flavors(name, quota, is_listed)
+  for _, flavor in ipairs((quota or NOTHING).flavors or NOTHING) do
+    local users = record(FLAVOR .. flavor)
+    users[name] = is_listed
+    cohorts.set_record(FLAVOR .. flavor, users)
+  end
+end
+
+function share.quota_changed(account, earlier)
+  list_under_flavors(account.name, earlier, nil)
+  list_under_flavors(account.name, account.quota, true)
   outdated[account.name], idle = account, {}
+end
+
+function share.cohort_changed(key, quota)
+  cohorts.set_quota(key, quota)
+  idle = {}
+end
+
+function share.flavor_changed(key, account_named)
+  exists, idle = {}, {}
+  for name in pairs(record(key)) do
+    outdated[name] = account_named(name)
+  end
 end
 
 -- The share holds `more`, or with nil less than before.
@@ -101,23 +135,25 @@ function share.usage_changed(account, more)
   end
 end
 
--- What the room that is `kept` for others would take of the cohort's.
-local function taken_by(kept, cohort, name, account_named)
-  local total = "0"
+-- By cohort, what the room that is `kept` for others would add to its usage.
+local function taken_by(kept, name, account_named)
+  local taken = {}
   for other, more in pairs(kept) do
     local account = more[name] and account_named(other)
-    if account and account.quota and account.quota.cohort == cohort then
+    if account and account.quota then
       local own, used = keeps(account.quota, name), account.used[name] or "0"
       local after = add(add(used, more[name]), own, -1)
-      total = add(total, add(after, add(used, own, -1), -1))
+      cohorts.carry(taken, account.quota.cohort, name, add(after, add(used, own, -1), -1))
     end
   end
-  return total
+  return taken
 end
 
-local function is_limited(quota, sums, name)
+local function is_limited(quota, root, name)
   return quota.nominal[name]
-    or (name ~= UNCOUNTED_PODS and (sums["listed " .. name] or not quota.allows_unlisted))
+    or name ~= UNCOUNTED_PODS
+      and string.sub(name, 1, 1) ~= "~"
+      and (root[cohorts.listed(name)] or not quota.allows_unlisted)
 end
 
 local function surely_fits(quota, wanted)
@@ -132,34 +168,34 @@ local function surely_fits(quota, wanted)
   return true
 end
 
--- concurrency.lua has checked the borrowing limits.
+-- concurrency.lua has checked the share's own borrowing limits.
 function share.shortage(account, wanted, kept, account_named)
   local quota, own = account.quota, kept[account.name] or NOTHING
   if not next(kept) and surely_fits(quota, wanted) then
     return nil
   end
-  update(quota.cohort)
-  local sums, left = record(quota.cohort), idle[quota.cohort] or {}
-  idle[quota.cohort] = left
+  local is_flat = cohorts.is_flat(quota.cohort)
+  update(is_flat and quota.cohort)
+  local root, left = cohorts.root(quota.cohort), idle[quota.cohort] or {}
+  idle[quota.cohort] = is_flat and left or nil
   for name, amount in pairs(wanted) do
     local used = own[name] and add(own[name], account.used[name] or "0") or account.used[name]
     local unpreemptible = string.match(name, "^(.*)!$")
     if unpreemptible then
-      local may_be_reclaimed = exceeds(sums.reclaimers or "0", quota.reclaims and "1" or "0")
-        and is_limited(quota, sums, unpreemptible)
+      local may_be_reclaimed = exceeds(root.reclaimers or "0", quota.reclaims and "1" or "0")
+        and is_limited(quota, root, unpreemptible)
       local after = add(used or "0", amount)
       if may_be_reclaimed and exceeds(after, quota.nominal[unpreemptible] or "0") then
         return name
       end
-    elseif is_limited(quota, sums, name) then
-      local taken = sums["taken " .. name] or "0"
-      left[name] = 0.999999 * add(sums["lent " .. name] or "0", taken, -1)
-      taken = add(taken, amount)
-      if next(kept) then
-        taken = add(taken, taken_by(kept, quota.cohort, name, account_named))
-      end
-      local there_is = add(add(keeps(quota, name), used or "0", -1), sums["lent " .. name] or "0")
-      if exceeds(taken, there_is) or not (quota.nominal[name] or quota.allows_unlisted) then
+    elseif is_limited(quota, root, name) then
+      left[name] = 0.999999 * add(cohorts.total(root, name), root["taken " .. name] or "0", -1)
+      local unused = add(keeps(quota, name), used or "0", -1)
+      local more = taken_by(kept, name, account_named)
+      if
+        not (quota.nominal[name] or quota.allows_unlisted)
+        or not cohorts.has_room(quota.cohort, name, amount, unused, more)
+      then
         return name
       end
     else
@@ -170,14 +206,7 @@ end
 
 call.on_flush(function()
   update()
-  for field in pairs(unsaved) do
-    if next(records[field]) then
-      redis.call("HSET", K.cohorts, field, cjson.encode(records[field]))
-    else
-      redis.call("HDEL", K.cohorts, field)
-    end
-    unsaved[field] = nil
-  end
+  cohorts.save()
 end)
 
 return share

@@ -109,6 +109,14 @@ function operations.read_accounts(request, reply)
   end
 end
 
+-- Adds used, as text.
+function operations.read_past_usage(request, reply)
+  reply.used = {}
+  for i, gauge in ipairs(request.gauges) do
+    reply.used[i] = string.format("%.17g", require("limits.lua.lib.share").past_usage(gauge))
+  end
+end
+
 -- Adds keys.
 function operations.list_preemptors(_, reply)
   reply.keys = util.or_nil(redis.call("SMEMBERS", K.preemptors))

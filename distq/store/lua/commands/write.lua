@@ -72,6 +72,11 @@ function operations.write_configuration(write)
   if write.recount then
     epoch.raise(log.nonce, unpack(write.uncounted or {}))
   end
+  if write.cohort then
+    require("limits.lua.lib.share").cohort_changed(key, cjson.decode(write.cohort))
+  elseif write.is_flavor then
+    require("limits.lua.lib.share").flavor_changed(key, require("limits.lua.lib.ledger").account)
+  end
   if write.serves_shares then
     wait_queues.activate_shares("policy_changed", true)
   end

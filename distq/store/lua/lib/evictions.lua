@@ -1,7 +1,7 @@
 -- The first phase of a preemption: victims are marked, and a bridge is told. What they hold is free
 -- only once they have really ended.
 --
--- An allocation's `eviction` is {by, reason, begun, refusal, until}: see limits/ledger.py.
+-- An allocation's `eviction` is {by, reason, begun, refusal, until, priority}: see ledger.py.
 local amounts = require("limits.lua.lib.amounts")
 local ledger = require("limits.lua.lib.ledger")
 local allocations = require("store.lua.lib.allocations")
@@ -59,8 +59,10 @@ function evictions.begin(evict)
       wait_queues.activate_shares("quota_freed") -- Those that it counts on may have ended.
     end
   end
-  for key, allocation in pairs(victims) do
-    allocation.eviction = { by = evict.key, reason = reasons[key] }
+  for _, victim in ipairs(evict.victims) do
+    local key, _, reason, priority = unpack(victim)
+    local allocation = victims[key]
+    allocation.eviction = { by = evict.key, reason = reason, priority = priority }
     allocation.eviction.begun = hooks.call("evicting", key) or nil
     allocations.save(key, allocation)
     hooks.call("changed", key)

@@ -88,7 +88,7 @@ local function turn_by_usage(tenant)
 end
 
 function places.add_usage(tenant, amount)
-  require("waiting.lua.lib.turns").add_usage(tenant, amount)
+  require("limits.lua.lib.past_usage").add(tenant, amount)
   if places.count_of(tenant) > 0 then
     tree.set_turn(tenant, turn_by_usage(tenant))
   end
