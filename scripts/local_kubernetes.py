@@ -21,7 +21,7 @@ from distq.bridges.kubernetes.intake import Endpoint, path_of
 from distq.bridges.kubernetes.protocol import ApiError, Object
 
 ROOT = Path(__file__).parent.parent
-PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "openssl")
+PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "openssl")
 CRDS = Path(os.environ.get("DISTQ_CRDS", ROOT.parent / "shared/upstream"))
 """Has upstream's own CRDs, as <system>/crds/*.yaml."""
 
@@ -32,10 +32,10 @@ def what_is_missing() -> str | None:
     return None if any(CRDS.glob("*/crds")) else "set DISTQ_CRDS to a folder of upstream's CRDs"
 
 
-def stand_in_crd(group: str, kind: str, scope: str) -> Object:
+def stand_in_crd(group: str, kind: str, scope: str, named: str = "v1alpha1") -> Object:
     """For a kind that has no CRD of its own here. It checks nothing."""
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    version = {"name": "v1alpha1", "served": True, "storage": True, "schema": schema}
+    version = {"name": named, "served": True, "storage": True, "schema": schema}
     names = {"kind": kind, "plural": f"{kind.lower()}s"}
     annotations = {"api-approved.kubernetes.io": "unapproved, a stand-in"}
     return {

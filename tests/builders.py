@@ -218,3 +218,22 @@ def flavored_queue(name, flavors, **spec):
     groups = [own["resourceGroups"][0] for own in each]
     group = groups[0] | {"flavors": [group["flavors"][0] for group in groups]}
     return cluster_queue(name, resourceGroups=[group], **spec)[1:]
+
+
+def other_jobs(share):
+    """Each asks for three cpus."""
+
+    def template(cpu=1):
+        return {"spec": pod("", cpu)["spec"]}
+
+    inner = {"spec": {"parallelism": 1, "template": template()}}
+    jobs = [{"name": n, "replicas": r, "template": inner} for n, r in (("lead", 1), ("rest", 2))]
+    workers = {"groupName": "gpu", "replicas": 1, "numOfHosts": 2, "template": template()}
+    cluster = {"headGroupSpec": {"template": template(0.5)}, "workerGroupSpecs": [workers]}
+    roles = {"Master": {"template": template()}, "Worker": {"replicas": 2, "template": template()}}
+    label = in_share(share)
+    return [
+        manifest("jobset.x-k8s.io/v1alpha2", "JobSet", "set", replicatedJobs=jobs, **label),
+        manifest("ray.io/v1", "RayJob", "ray", rayClusterSpec=cluster, **label),
+        manifest("kubeflow.org/v1", "PyTorchJob", "torch", pytorchReplicaSpecs=roles, **label),
+    ]

@@ -44,6 +44,14 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues, cohorts, localqueues, resourceflavors, workloadpriorityclasses]
     verbs: *read
+  # The rest is used only with --kueue: the jobs that are admitted whole, and the owners of Pods.
+  - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: *read}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: *read}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: *read}
+  - {apiGroups: [ray.io], resources: [rayclusters, rayjobs], verbs: *read}
+  - apiGroups: [kubeflow.org]
+    resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+    verbs: *read
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -78,6 +86,14 @@ rules:
   - apiGroups: [placement.kubernetes-fleet.io]
     resources: [clusterschedulingpolicysnapshots/status, schedulingpolicysnapshots/status]
     verbs: [update]
+  # The rest is used only with --kueue.
+  - {apiGroups: [batch], resources: [jobs, jobs/status], verbs: [patch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [patch]}
+  - {apiGroups: [ray.io], resources: [rayjobs], verbs: [patch]}
+  - apiGroups: [kubeflow.org]
+    resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+    verbs: [patch]
+  - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues/status, localqueues/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

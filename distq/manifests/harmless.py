@@ -24,7 +24,7 @@ _FIELDS: dict[type[Shape], str] = {
     pods.PodSpec: """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy
         enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers
         hostname hostnameOverride imagePullSecrets os preemptionPolicy readinessGates
-        resourceClaims restartPolicy runtimeClassName schedulingGates securityContext serviceAccount
+        restartPolicy runtimeClassName schedulingGates securityContext serviceAccount
         serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
         terminationGracePeriodSeconds topologySpreadConstraints volumes""",
     pod_set.Affinity: "podAffinity podAntiAffinity",

@@ -14,6 +14,8 @@ from distq.model.settings import Settings
 from distq.model.share import QUEUE_LABEL, LocalQueue
 
 REQUESTS_ANNOTATION = "distq/requests"
+SIZE = "size"
+"""In a decision's memo: which of its ``sizes`` a workload has. Without it, the smallest."""
 
 _ONE_POD = {PODS: UNIT}
 
@@ -85,6 +87,11 @@ class Workload(Resource, frozen=True, kw_only=True):
         """For a member of a gang that is only implied: how many go together. 0 if it is unsaid."""
         text = self.annotations.get(KUEUE_SIZE, "").strip()
         return int(text) if text.isdecimal() and len(text) < 10 else 0
+
+    @property
+    def sizes(self) -> range:
+        """For a workload that may start with fewer replicas than it asks for: with how many."""
+        return range(0)
 
     @property
     def has_share(self) -> bool:

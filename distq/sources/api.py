@@ -12,6 +12,8 @@ from distq.profiles.karmada.api import Placement
 from distq.profiles.pods.api import PodSpec
 
 POLICY_GROUP = "policy.karmada.io"
+TEMPLATES = "podTemplates"
+"""In what is kept of a JobSet or the like: the name, the count and the template of its Pods."""
 
 
 class Owner(Shape, frozen=True):
@@ -89,11 +91,12 @@ class ControllerSpec(Shape, frozen=True):
 
 class ReplicasSpec(ControllerSpec, frozen=True):
     harmless: ClassVar[str] = """minReadySeconds paused persistentVolumeClaimRetentionPolicy
-        podManagementPolicy progressDeadlineSeconds revisionHistoryLimit serviceName strategy
+        progressDeadlineSeconds revisionHistoryLimit serviceName strategy
         updateStrategy volumeClaimTemplates"""
 
     replicas: Count = 1
     ordinals: Ordinals = Ordinals()
+    pod_management_policy: str = ""
 
 
 class Controller(Source, frozen=True):

@@ -15,10 +15,12 @@ from distq.errors import InputError, NotFound
 from distq.manifests.parsing import Manifest, parse_manifest
 from distq.profiles.karmada.api import ResourceBinding
 from distq.profiles.pods.api import Pod
+from distq.profiles.pods.job_kinds import inherited
 from distq.sources import pods
 from distq.sources.api import (
     CLUSTER_POLICY,
     POLICY,
+    TEMPLATES,
     Controller,
     PodSource,
     PropagationPolicy,
@@ -72,6 +74,7 @@ class Derivation:
         self.selected = set(also)
         """The keys and prefixes of the templates that the changed policies select, or did."""
         self.used_policies: set[str] = set()
+        changes = {**changes, **pods.in_default_queues(changes, earlier.objects)}
         self._earlier, self._changes = earlier, {**changes, **supplied(changes, earlier.objects)}
         self._sources = {k: m for k, m in changes.items() if m and isinstance(m.resource, Source)}
         self._old: dict[str, Record] = {}
@@ -86,6 +89,11 @@ class Derivation:
             self.objects |= followed.pop(key, {})
         for objects in followed.values():
             self.objects |= objects
+        for record in self.records.values():
+            labels = inherited(record.body["metadata"].get("labels", {})) if record else {}
+            for given in record.given if record and labels else ():
+                if (pod := self.objects.get(given)) and isinstance(pod.resource, Pod):
+                    self.objects[given] = pods.labelled(pod, labels)
 
     def _follow_all(self) -> dict[str, dict[str, Manifest | None]]:
         """Returns what changes, for each source."""
@@ -210,6 +218,10 @@ class Derivation:
             return _parsed([self._changes.get(source.key, manifest).body], manifest), {}  # type: ignore[union-attr]
         if isinstance(source, Controller) and not self._is_part_of_deployment(source):
             return self._make_pods(manifest, source, before, given)
+        if TEMPLATES in manifest.body and pods.names_queue(manifest):
+            wanted = sum(count for _, count, _ in manifest.body[TEMPLATES])
+            self._allow(manifest, source, wanted)
+            return pods.pods_of_templates(manifest), {"pods": wanted}
         return {}, {}
 
     def _is_part_of_deployment(self, source: Controller) -> bool:
@@ -241,6 +253,10 @@ class Derivation:
             ):
                 del given[key]
         missing = max(wanted - sum(key in given for key in live), 0)
+        self._allow(manifest, source, missing)
+        return pods.new_pods(manifest, missing, lambda k: k in given or k in self._changes), outcome
+
+    def _allow(self, manifest: Manifest, source: Source, missing: int) -> None:
         self._pods += missing
         self._bytes += missing * len(msgspec.msgpack.encode(manifest.body))
         if self._pods > MOST_PODS or self._bytes > _MOST_BYTES:
@@ -248,7 +264,6 @@ class Derivation:
                 f"{manifest.read_from}: {source.key}: with its {missing:,} Pods, the input makes"
                 f" more than {MOST_PODS:,} Pods or {_MOST_BYTES >> 20} MiB of them"
             )
-        return pods.new_pods(manifest, missing, lambda k: k in given or k in self._changes), outcome
 
 
 def _parsed(bodies: Iterable[dict[str, Any]], source: Manifest) -> dict[str, Manifest]:

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import msgspec
+
 from distq.errors import InputError
 from distq.manifests.kinds import LAST_APPLIED, checked_key, convert
 from distq.manifests.lint import ignored_fields
@@ -21,8 +23,19 @@ from distq.manifests.parsing import (
     warn_of_repeat,
 )
 from distq.manifests.shapes import only_read
+from distq.model.resource import Count, read_scalar
 from distq.model.settings import Settings
-from distq.sources.api import KNOWN_KINDS, Controller, Source, source_key, source_type
+from distq.profiles.pods.job_kinds import MIN_PARALLELISM, JobKind, at, has_ended, job_kind
+from distq.sources.api import (
+    KNOWN_KINDS,
+    TEMPLATES,
+    BatchJob,
+    Controller,
+    PodTemplate,
+    Source,
+    source_key,
+    source_type,
+)
 
 _CLUSTER_SCOPED = """APIService CSIDriver CustomResourceDefinition GatewayClass IngressClass
     MutatingWebhookConfiguration Node PersistentVolume RuntimeClass StorageClass
@@ -67,6 +80,8 @@ def as_source(manifest: Manifest, cluster_scoped: Collection[str] = ()) -> Manif
         kept["metadata"]["annotations"] = {
             k: v for k, v in annotations.items() if k != LAST_APPLIED
         }
+    elif kind is BatchJob and isinstance(annotations, dict) and MIN_PARALLELISM in annotations:
+        kept["metadata"]["annotations"] = {MIN_PARALLELISM: annotations[MIN_PARALLELISM]}
     try:
         source = checked(kind, kept, namespaced=not is_scoped)
     except ValueError as error:
@@ -81,8 +96,22 @@ def as_source(manifest: Manifest, cluster_scoped: Collection[str] = ()) -> Manif
         and _HAS_REPLICAS & spec.keys()
     ):
         kept[OPAQUE_REPLICAS] = True
+    if kind is Source and (job := job_kind(body["apiVersion"], name)):
+        try:
+            kept[TEMPLATES] = _templates(job, body)
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            return replace(manifest, warnings=(f"it is skipped: a Pod template: {error}",))
     warnings = () if kind is Source or name == "Pod" else ignored_fields(body, kind)
     return Manifest(manifest.read_from, kept, source, tuple(warnings))
+
+
+def _templates(kind: JobKind, job: dict[str, Any]) -> list[tuple[str, int, dict[str, Any]]]:
+    """A job that has started has its Pods already, so they are in the input or are not meant."""
+    if has_ended(job) or (job.get("status") and not at(job, kind.suspend)):
+        return []
+    kept = [(t.name, t.left, only_read(t.body, PodTemplate)) for t in kind.templates(job)]
+    msgspec.convert(kept, list[tuple[str, Count, PodTemplate]], dec_hook=read_scalar)
+    return kept
 
 
 def stored_source(body: dict[str, Any]) -> Manifest:

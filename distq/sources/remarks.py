@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from distq.manifests.kinds import kind_of
 from distq.manifests.parsing import note_skipped
+from distq.model.share import QUEUE_LABEL
 from distq.notes import note, warn
 from distq.profiles.karmada.api import KarmadaCluster
 from distq.sources.api import Controller, PropagationPolicy, Source
@@ -14,7 +15,7 @@ from distq.text import some
 
 
 def remark_on(changes: Changes, derivation: Derivation) -> None:
-    skipped, idle, suspended, opaque = [], [], [], []
+    skipped, idle, suspended, opaque, unknown = [], [], [], [], []
     for key, manifest in changes.items():
         source, record = manifest and manifest.resource, derivation.records.get(key)
         if record is None:
@@ -29,8 +30,10 @@ def remark_on(changes: Changes, derivation: Derivation) -> None:
         elif isinstance(source, Controller) and is_suspended(source) and "pods" in record.outcome:
             suspended.append(key)
         elif type(source) is Source and not record.outcome:
+            if source.labels.get(QUEUE_LABEL) and source.kind_name != "CronJob":
+                unknown.append(key)
             skipped.append(record.body)
-        elif record.body.get(OPAQUE_REPLICAS) and record.made:
+        elif record.body.get(OPAQUE_REPLICAS) and record.made and "pods" not in record.outcome:
             opaque.append(key)
     note_skipped(skipped)
     clusters = {key: manifest and manifest.resource for key, manifest in derivation.objects.items()}
@@ -43,6 +46,11 @@ def remark_on(changes: Changes, derivation: Derivation) -> None:
         note(f"nothing here is selected by {some(idle)}: is its template missing?")
     if suspended:
         note(f"there are no Pods for {some(suspended)}, because of spec.suspend")
+    if unknown:
+        warn(
+            f"{some(unknown)}: it names a queue, but distq does not know this kind, so no quota"
+            " holds it. Put the queue's label on its Pod templates"
+        )
     if opaque:
         warn(
             f"{some(opaque)}: distq does not interpret this kind, so it is placed with no replicas"

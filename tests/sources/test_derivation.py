@@ -10,9 +10,11 @@ from tests.builders import (
     OCM,
     binding,
     controller,
+    in_share,
     karmada_cluster,
     managed_cluster,
     manifest,
+    other_jobs,
     placement,
     pod,
     pod_group,
@@ -77,6 +79,57 @@ def test_a_job_that_waits_for_kueue_starts_whole_and_each_generate_name_is_anoth
     job["metadata"]["generateName"] = "train-"
     found = workloads(distq.share("s", guaranteed={"cpu": 3}), job, job)
     assert [each["state"] for each in found.values()] == ["scheduled"] * 2 + ["throttled"] * 2
+
+
+def started(*objects, cpu, share="s"):
+    found = workloads(distq.share(share, guaranteed={"cpu": cpu}), *objects)
+    return sum(each["state"] == "scheduled" for each in found.values()), len(found)
+
+
+@pytest.mark.parametrize(("cpu", "pods"), [(1, 0), (2, 2), (4, 4), (9, 6)])
+def test_a_job_with_a_least_parallelism_starts_as_many_pods_as_fit(cpu, pods):
+    least = {f"{KUEUE}/job-min-parallelism": "2"}
+    job = controller("Job", "a", parallelism=6, annotations=least, **in_share("s"))
+    assert started(job, cpu=cpu) == (pods, 6)
+
+
+@pytest.mark.parametrize(("policy", "pods"), [("OrderedReady", 2), ("Parallel", 0)])
+def test_a_stateful_set_starts_whole_only_if_it_makes_its_pods_at_once(policy, pods):
+    body = controller("StatefulSet", "a", replicas=3, podManagementPolicy=policy, **in_share("s"))
+    assert started(body, cpu=2) == (pods, 3)
+
+
+@pytest.mark.parametrize("job", other_jobs("s"), ids=lambda job: job["kind"])
+def test_other_kinds_of_job_start_whole(job, caplog):
+    pods = 4 if job["kind"] == "RayJob" else 3
+    assert [started(job, cpu=cpu) for cpu in (2.9, 3)] == [(0, pods), (pods, pods)]
+    assert not caplog.text
+
+
+def test_the_default_local_queue_takes_what_names_no_queue_in_its_namespace():
+    job = controller("Job", "a", parallelism=2, suspend=True)
+    elsewhere = pod("elsewhere", 9, namespace="other")
+    assert started(job, pod("b", 2), elsewhere, cpu=3, share="default") == (3, 4)
+
+
+def test_an_exported_pod_takes_its_owners_queue():
+    web = controller("Deployment", "web", replicas=2, **in_share("s"))
+    pods = (pod(f"web-5d-{n}", 1, labels={"app": "web"}) for n in "xy")
+    assert started(web, *pods, cpu=1) == (1, 2)
+
+
+def test_a_pod_with_claims_is_held_only_in_a_share():
+    claims = [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]
+    pods = pod("a", resourceClaims=claims, **in_share("s")), pod("b", resourceClaims=claims)
+    found = workloads(distq.share("s", guaranteed={"cpu": 1}), *pods)
+    assert [each["reason"] for each in found.values()] == ["UncountedClaims", "Admitted"]
+
+
+@pytest.mark.parametrize(("kind", "warnings"), [("SparkApplication", 1), ("CronJob", 0)])
+def test_an_unknown_kind_that_names_a_queue_draws_a_warning(kind, warnings, caplog):
+    workloads(manifest("batch/v1", kind, "a", **in_share("s")))
+    said = [each.message for each in caplog.records if not hasattr(each, "is_note")]
+    assert ["it names a queue" in message for message in said] == [True] * warnings
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import urllib3
 from kubernetes import client, config
 
 from distq.bridges.kubernetes.intake import Endpoint
-from distq.bridges.kubernetes.protocol import ApiError, Object
+from distq.bridges.kubernetes.protocol import ApiError, Body, Object
 from distq.errors import InputError
 
 _PAGE = 500
@@ -35,7 +35,7 @@ class Api:
         self._credentials: tuple[float, dict[str, str]]
         self._connect()
 
-    def request(self, method: str, path: str, body: Object | None = None, **query: Any) -> Object:
+    def request(self, method: str, path: str, body: Body = None, **query: Any) -> Object:
         """A PATCH is a merge patch."""
         response = self._open(method, path, body, query, _TIMEOUT, preload=True)
         answer: Object = json.loads(response.data)
@@ -70,7 +70,7 @@ class Api:
         self,
         method: str,
         path: str,
-        body: Object | None,
+        body: Body,
         query: Object,
         timeout: float,
         *,
@@ -79,7 +79,8 @@ class Api:
         for tries_left in reversed(range(_TRIES)):
             self._wait_for_turn()
             settings, pool = self._connection
-            patch = "merge-patch+" if method == "PATCH" else ""
+            style = "json-patch+" if isinstance(body, list) else "merge-patch+"
+            patch = style if method == "PATCH" else ""
             headers = {"Content-Type": f"application/{patch}json", "User-Agent": "distq"}
             headers |= self._authorization()
             try:

@@ -13,6 +13,7 @@ from distq.admission.shadow import differences, differences_from_scratch, would_
 from distq.bridges.kubernetes.bridge import outbox_of
 from distq.bridges.kubernetes.client import Api
 from distq.bridges.kubernetes.intake import Options
+from distq.bridges.kubernetes.queue_status import StatusWriter, statuses
 from distq.bridges.kubernetes.recorder import Recorder
 from distq.bridges.kubernetes.reflector import Reflector
 from distq.bridges.kubernetes.requests import Register
@@ -27,6 +28,7 @@ from distq.store.informer import Informer
 log = logging.getLogger("distq")
 
 _COMPARE_EVERY = 10.0
+_STATUS_EVERY = 2.0
 _LONGEST_PAUSE = 10.0
 
 
@@ -46,7 +48,8 @@ class Controller:
         self._syncer = Syncer(
             self._api, recorder, informer, options, positive_millis(lease, "lease")
         )
-        loops = self._watch, self._compare if options.shadow else self._syncer.run
+        loops = [self._watch, self._compare if options.shadow else self._syncer.run]
+        loops += [self._report_queues] * options.admits_jobs
         self._threads = [
             threading.Thread(target=loop, name="distq-hub", daemon=True) for loop in loops
         ]
@@ -91,6 +94,23 @@ class Controller:
                 log.exception("listing again")
             lasted = time.monotonic() - began > _LONGEST_PAUSE
             pause = 0.1 if lasted else min(2 * pause + 0.1, _LONGEST_PAUSE)
+
+    def _report_queues(self) -> None:
+        writer, informer, is_failing = StatusWriter(self._api), self._informer, False
+        while not self._stopped.wait(_STATUS_EVERY):
+            if not self._leading.is_set():
+                writer = StatusWriter(self._api)  # Another replica writes meanwhile.
+                continue
+            try:
+                with informer.lock:
+                    informer.sync()
+                    wanted = statuses(informer.snapshot)
+                writer.write(wanted, informer.now)
+                is_failing = False
+            except Exception as error:
+                if not is_failing:
+                    log.warning("could not write a queue's status: %s", error)
+                is_failing = True
 
     def _compare(self) -> None:
         """Log each difference from the hub when it appears, and when it goes."""

@@ -7,10 +7,18 @@ from contextlib import suppress
 from typing import Any
 
 from distq.bridges.kubernetes.client import Api
-from distq.bridges.kubernetes.intake import OWN_NAME, Endpoint, Options, scheduler_of
+from distq.bridges.kubernetes.intake import (
+    OWN_NAME,
+    QUEUE_IGNORED,
+    Endpoint,
+    Options,
+    has_gate,
+    scheduler_of,
+)
 from distq.bridges.kubernetes.protocol import ApiError
 from distq.bridges.kubernetes.requests import ReadHealth, ReportHealth
 from distq.bridges.kubernetes.watcher import Changed
+from distq.model.share import QUEUE_LABEL
 from distq.profiles.karmada.api import KarmadaCluster
 from distq.redis.keyspace import Keyspace
 from distq.store.apply import Fence, Superseded
@@ -32,6 +40,8 @@ class HubHealth:
         self.has_news = True
         self._errors: dict[str, str] = {}
         self._stranded: set[str] = set()
+        self._unqueued: set[str] = set()
+        """Pods that had the gate, and whose queue distq ignores."""
         self._has_estimators = False
 
     def note_kind(self, kind: str, error: str | None) -> None:
@@ -44,6 +54,14 @@ class HubHealth:
             self._errors[kind] = error
 
     def note_object(self, key: str, change: Changed | None) -> None:
+        if not (change and change.exists):
+            self._unqueued.discard(key)
+        elif change.endpoint.kind == "Pod" and not (self._options.kueue or self._options.shadow):
+            labels = change.item["metadata"].get("labels") or {}
+            if labels.get(QUEUE_LABEL) and has_gate(change.item):
+                if not self._unqueued:
+                    log.warning("%s: %s", key, QUEUE_IGNORED)
+                self._unqueued.add(key)
         is_taken = self._options.shadow or OWN_NAME in self._options.karmada_schedulers
         if is_taken or not (change and change.exists):
             self._stranded.discard(key)
@@ -69,6 +87,7 @@ class HubHealth:
     def report(self, fence: Fence, *more: str | None) -> dict[str, Any]:
         """Returns the reply of ``report_health.lua``. ``more`` are further warnings."""
         warnings = [_ESTIMATORS] * self._has_estimators + [_STRANDED] * bool(self._stranded)
+        warnings += [QUEUE_IGNORED] * bool(self._unqueued)
         warnings += filter(None, more)
         errors = {kind: error[:500] for kind, error in self._errors.items()}
         request = ReportHealth(fence.token, errors, warnings, sorted(self.listed))

@@ -16,9 +16,12 @@ from distq.model.gang import VOLCANO, VOLCANO_MEMBER
 from distq.model.resource import Resource
 from distq.model.share import GROUP as KUEUE
 from distq.model.share import QUEUE_LABEL
+from distq.profiles.pods.job_kinds import JOB_KINDS, job_kind
+from distq.profiles.pods.whole_jobs import WHOLE_JOBS
 
 GATE = "distq/admission"
 OWN_NAME = "distq"
+QUEUE_IGNORED = "distq runs without --kueue, so it lets Pods that name a queue go without its quota"
 OCM_DISABLED = "cluster.open-cluster-management.io/experimental-scheduling-disable"
 
 
@@ -45,6 +48,10 @@ class Options:
                 raise InputError(f"--ignore {name}: distq watches no such kind or API group")
 
     @property
+    def admits_jobs(self) -> bool:
+        return self.kueue and not self.shadow
+
+    @property
     def mode(self) -> Mode:
         return "shadow" if self.shadow else "kubernetes"
 
@@ -59,7 +66,9 @@ class Endpoint(NamedTuple):
 
     @property
     def type(self) -> type[Resource]:
-        kind = kind_of({"apiVersion": self.api_version, "kind": self.kind})
+        if job := job_kind(*self):
+            return WHOLE_JOBS[job.key_kind]
+        kind = _OWNERS.get(self) or kind_of({"apiVersion": self.api_version, "kind": self.kind})
         assert kind is not None
         return kind
 
@@ -102,6 +111,22 @@ _KINDS = {
     f"{KUEUE}/v1beta1": _KUEUE_KINDS,
 }
 _ENDPOINTS = [Endpoint(api, kind) for api, kinds in _KINDS.items() for kind in kinds.split()]
+_OWNERS: dict[Endpoint, type[Resource]] = {
+    Endpoint(api, kind): type(kind, (Resource,), {"kind": kind})
+    for api, kinds in {
+        "apps/v1": "Deployment ReplicaSet StatefulSet",
+        "batch/v1": "CronJob",
+        "ray.io/v1": "RayCluster",
+    }.items()
+    for kind in kinds.split()
+}
+"""These are never stored. They are watched for their labels, and to find a Pod's job."""
+_ABOVE_PODS = [*_OWNERS, *(Endpoint(job.api_version, job.kind) for job in JOB_KINDS.values())]
+_ENDPOINTS += _ABOVE_PODS
+
+
+def is_family(endpoint: Endpoint) -> bool:
+    return endpoint.kind == "Pod" or endpoint in _ABOVE_PODS
 
 
 def endpoints(options: Options) -> list[Endpoint]:
@@ -110,6 +135,7 @@ def endpoints(options: Options) -> list[Endpoint]:
         for endpoint in _ENDPOINTS
         if options.kubefleet or options.shadow or _FLEET not in endpoint.api_version
         if options.kueue or KUEUE not in endpoint.api_version
+        if options.admits_jobs or endpoint not in _ABOVE_PODS
         if options.volcano or VOLCANO not in endpoint.api_version
         if endpoint.names.isdisjoint(map(str.lower, options.ignored))
     ]

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 from distq.errors import DistqError
 
 Object = dict[str, Any]
+Body = Object | list[Object] | None
+"""A list is a JSON patch."""
 
 
 class ApiError(DistqError):
@@ -28,6 +30,4 @@ class ApiError(DistqError):
 
 
 class Server(Protocol):
-    def request(
-        self, method: str, path: str, body: Object | None = None, **query: Any
-    ) -> Object: ...
+    def request(self, method: str, path: str, body: Body = None, **query: Any) -> Object: ...

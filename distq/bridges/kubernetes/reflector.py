@@ -11,8 +11,9 @@ from queue import Empty, SimpleQueue
 from distq.bridges.kubernetes.bridge import outbox_of
 from distq.bridges.kubernetes.client import Api
 from distq.bridges.kubernetes.dependencies import Kind, held_for, needed
+from distq.bridges.kubernetes.families import Families
 from distq.bridges.kubernetes.health import HubHealth
-from distq.bridges.kubernetes.intake import Endpoint, Options, endpoints, take
+from distq.bridges.kubernetes.intake import Endpoint, Options, endpoints, is_family, take
 from distq.bridges.kubernetes.record import HubRecord
 from distq.bridges.kubernetes.requests import Register, RequeueAfter
 from distq.bridges.kubernetes.watcher import Changed, Health, Listed, Update, Watcher
@@ -48,6 +49,8 @@ class Reflector:
         self._kinds: dict[Kind, list[Endpoint]] = {}
         for endpoint in endpoints(options):
             self._kinds.setdefault(endpoint.type, []).append(endpoint)
+        watched = endpoints(options) if options.admits_jobs else []
+        self._families = Families(options, watched, self._stored_workload)
         self._health = HubHealth(self._space, options)
         self._record, self._now = HubRecord(api, self._space), 0
         self._in_use: set[Kind] = set()
@@ -66,7 +69,7 @@ class Reflector:
                 return
             next_report = 0.0
             while should_go_on():
-                if updates := self._next_updates():
+                if (updates := self._next_updates()) or self._families.is_due(self._now):
                     if self._note(updates) != self._missing:
                         return
                     self._store(updates)
@@ -141,18 +144,26 @@ class Reflector:
             keys = (key for key in self._informer.versions if key.startswith(prefix))
             return [key for key in keys if not self._informer.snapshot.throttles.is_pause(key)]
 
+    def _stored_workload(self, key: str) -> Workload | None:
+        with self._informer.lock:
+            return self._informer.snapshot.workloads.get(key)
+
     def _store(self, updates: Iterable[Update]) -> None:
         latest: dict[str, Changed | None] = {}
-        has_list = False
+        has_list, listed = False, set[str]()
         for update in updates:
             if isinstance(update, Changed):
                 latest[_key(update)] = update
             elif isinstance(update, Listed) and update.items is not None:
                 prefix, has_list = f"{update.endpoint.type.key_kind()}/", True
                 earlier = [key for key in latest if key.startswith(prefix)]
-                latest |= dict.fromkeys([*self._stored_keys(prefix), *earlier])
+                known = *self._stored_keys(prefix), *self._families.keys(prefix), *earlier
                 found = (Changed(update.endpoint, item, True) for item in update.items)
-                latest |= {_key(change): change for change in found}
+                present = {_key(change): change for change in found}
+                latest |= dict.fromkeys(known) | present
+                listed.update(present)
+        if self._options.admits_jobs:
+            latest = self._families.follow(latest, listed, self._now)
         manifests: dict[str, Manifest | None] = {}
         affected, unreported = set[str](), set[str]()
         settings = self._informer.snapshot.settings
@@ -183,7 +194,9 @@ class Reflector:
             outbox_of(self._space).send(RequeueAfter(keys, _ECHO_MS))
 
     def _manifest(self, key: str, change: Changed) -> Manifest | None:
-        if (body := take(change.endpoint, change.item, self._options)) is None:
+        is_taken = self._options.admits_jobs and is_family(change.endpoint)
+        body = dict(change.item) if is_taken else take(change.endpoint, change.item, self._options)
+        if body is None:
             return None
         is_undated = body.get("ungated") and not body.get("status", {}).get("startTime")
         if is_undated and (adopted_at := self._record.adopted_at(change.item)):
@@ -192,7 +205,7 @@ class Reflector:
         report_warnings([manifest])
         # A newer server may have fields that distq does not know. Those of Pods are for nodes.
         kind, spec = change.endpoint.type, {"spec": change.item.get("spec")}
-        for warning in () if kind is Pod else ignored_fields(spec, kind):
+        for warning in () if kind is Pod or is_taken else ignored_fields(spec, kind):
             if warning not in self._warned:
                 self._warned.add(warning)
                 warn(f"{key}: {warning}")

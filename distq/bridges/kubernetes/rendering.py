@@ -7,7 +7,7 @@ from typing import Any
 from distq.admission.states import States
 from distq.bridges.kubernetes.intake import path_of
 from distq.bridges.kubernetes.protocol import Object
-from distq.bridges.kubernetes.writers import WRITERS, fleet
+from distq.bridges.kubernetes.writers import GATED, WRITERS, fleet
 from distq.bridges.kubernetes.writers.context import SyncContext
 from distq.profiles.fleet.api import (
     LATEST_LABEL,
@@ -45,7 +45,8 @@ def render(
     if isinstance(resource, ClusterResourcePlacement) and not fleet.snapshots(observed):
         observed = [*observed, _first_snapshot(body, resource)]
     memory = _Memory([body, *observed])
-    if kind in WRITERS and not kind.startswith("Pod") and resource is not None:
+    is_rendered = kind in WRITERS and kind not in GATED and not kind.startswith("PodGroup")
+    if is_rendered and resource is not None:
         own, *others = memory.objects.values()
         item = Item(key, 0, 0, 0, 0, key, "")
         context = SyncContext(memory, excerpt.space, item, "", excerpt.now, own, others)

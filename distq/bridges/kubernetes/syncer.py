@@ -20,7 +20,7 @@ from distq.bridges.kubernetes.intake import Options
 from distq.bridges.kubernetes.protocol import ApiError
 from distq.bridges.kubernetes.recorder import Recorder
 from distq.bridges.kubernetes.requests import CountInFlight, Gather
-from distq.bridges.kubernetes.writers import WRITERS
+from distq.bridges.kubernetes.writers import GATED, WRITERS
 from distq.bridges.kubernetes.writers.context import SyncContext, Write
 from distq.clock import millis
 from distq.errors import DistqError, LeaseLost, QueueClosed
@@ -82,7 +82,7 @@ class Syncer:
                     if (
                         resource is None
                         and item.key not in informer.versions
-                        and item.key.startswith("Pod/")
+                        and item.key.partition("/")[0] in GATED
                     ):
                         informer.space.send(CountInFlight(item.key))
                     writes.append(None)

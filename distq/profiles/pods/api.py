@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from distq.model.decision import Decision
+from distq.model.decision import Decision, Misconfigured
 from distq.model.pod_set import MAIN, NodeNeeds, PodSet
 from distq.model.quantity import Amounts, Quantity, add_amounts, amounts_of, limits_of
 from distq.model.resource import Int32, Shape
@@ -43,9 +43,20 @@ class PodSpec(NodeNeeds, frozen=True):
     scheduler_name: str = ""
     priority: Int32 | None = None
     priority_class_name: str = ""
+    resource_claims: tuple[Any, ...] = ()
 
     def __post_init__(self) -> None:
         amounts_of(self.overhead)
+
+
+def refuse_claims(spec: PodSpec) -> None:
+    """For work in a share, whose quota the claimed devices would pass unseen."""
+    if spec.resource_claims:
+        raise Misconfigured(
+            "distq cannot count the devices of spec.resourceClaims against a queue's quota:"
+            " ask for them under resources, such as nvidia.com/gpu",
+            "UncountedClaims",
+        )
 
 
 class Granted(Shape, frozen=True):
@@ -109,11 +120,17 @@ class Pod(Workload, frozen=True):
     status: PodStatus = PodStatus()
     ungated: bool = False
     """Set by the reflector for a live pod without distq's gate, which nothing can hold back."""
+    skipped_gate: bool = False
+    """Set by the reflector if it saw the pod created without the gate."""
+    part_of: str = ""
+    """Set by the reflector: the key of the job that is charged in its place."""
+    may_start: bool = False
+    """Whether that job is admitted."""
 
     def counts(self, settings: Settings) -> bool:
         names = settings.scheduler_names
         ours = names is None or (self.spec.scheduler_name or "default-scheduler") in names
-        return ours and not self.has_ended
+        return ours and not (self.has_ended or self.part_of)
 
     @property
     def has_succeeded(self) -> bool:

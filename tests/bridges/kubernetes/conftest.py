@@ -63,7 +63,9 @@ class Live:
         return self.server.admin.request("PATCH", path_of(_placed(body)) + subresource, changes)
 
     def delete(self, body):
-        self.server.admin.request("DELETE", path_of(_placed(body)), {"gracePeriodSeconds": 0})
+        # A Job's default is to wait for the garbage collector, and none runs here.
+        options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+        self.server.admin.request("DELETE", path_of(_placed(body)), options)
 
     def list(self, api_version, kind):
         return self.server.admin.list(Endpoint(api_version, kind).path())[0]
@@ -102,8 +104,9 @@ class Live:
 
 def _emptied():
     kept = ("Namespace", "PriorityClass")
+    watched = (e for e in endpoints(Options(kubefleet=True, kueue=True)) if e.kind not in kept)
     return [
-        *(e for e in endpoints(Options(kubefleet=True, kueue=True)) if e.kind not in kept),
+        *sorted(watched, key=lambda e: e.kind == "Pod"),  # Their controllers would replace them.
         Endpoint("v1", "Event"),
         Endpoint("policy/v1", "PodDisruptionBudget"),
     ]

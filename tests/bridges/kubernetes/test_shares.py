@@ -65,3 +65,5 @@ def test_unless_it_is_asked_to_distq_leaves_kueues_labels_to_kueue(live):
     live.start()
     live.until(lambda: gated(live), set())
     assert (terminating(live), "shares" in distq.status(live.client).to_dict()) == (set(), False)
+    wait_for(lambda: ("b0", "QueueIgnored") in said(live))
+    wait_for(lambda: "without --kueue" in str(distq.status(live.client).to_dict().get("warnings")))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from distq.bridges.kubernetes.bridge import outbox_of
 from distq.bridges.kubernetes.intake import Endpoint, Options, path_of
-from distq.bridges.kubernetes.protocol import ApiError, Object, Server
+from distq.bridges.kubernetes.protocol import ApiError, Body, Object, Server
 from distq.bridges.kubernetes.requests import RequeueAfter, Revoke
 from distq.errors import LeaseLost
 from distq.model.decision import Decision
@@ -47,6 +47,14 @@ class SyncContext:
     def patch(self, body: Object, changes: Object) -> Object:
         metadata = changes.get("metadata", {}) | _identity(body)
         return self._send("PATCH", path_of(body), changes | {"metadata": metadata})
+
+    def edit(self, body: Object, edits: Object, subresource: str = "") -> Object:
+        """Set values by JSON pointer, which can reach into lists. None removes."""
+        edits = {"/metadata/resourceVersion": body["metadata"]["resourceVersion"]} | edits
+        # Adding first keeps a removal from failing on a newer version, which is to be a conflict.
+        steps = [{"op": "add", "path": path, "value": value} for path, value in edits.items()]
+        steps += ({"op": "remove", "path": path} for path, value in edits.items() if value is None)
+        return self._send("PATCH", path_of(body) + subresource, steps)
 
     def set_status(self, body: Object, status: Object) -> Object:
         if status == body.get("status", {}):
@@ -112,7 +120,7 @@ class SyncContext:
             }
         return status | {"conditions": list(listed.values())}
 
-    def _send(self, method: str, path: str, body: Object) -> Object:
+    def _send(self, method: str, path: str, body: Body) -> Object:
         if self.item.lost:
             raise LeaseLost(self.key)
         return self.api.request(method, path, body)

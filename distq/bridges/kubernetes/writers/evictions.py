@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from itertools import islice
 
 from distq.admission.sharing.messages import being_evicted
@@ -19,11 +20,14 @@ log = logging.getLogger("distq")
 _OTHERS_TRIED = 8
 _TRIES = 4
 _LEFT_ALONE_MS = 30_000
+_UNGATED = "its controller makes Pods without distq's gate, so another would take its room at once"
 
 
 def prepare(context: SyncContext, snapshot: Snapshot, mark: Eviction) -> Write | None:
     if (pod := snapshot.workloads[context.key]).deleting:
         return None
+    if context.body.get("skippedGate") and context.body.get("hasController"):
+        return lambda: context.space.send(RefuseEviction(pod.key, _UNGATED, _LEFT_ALONE_MS))
     preemption = snapshot.ledger.preemptions.get(mark.by)
     keys = sorted(preemption.victims) if preemption else []
     # Each starts after itself, so that among them they try all.
@@ -42,15 +46,24 @@ def prepare(context: SyncContext, snapshot: Snapshot, mark: Eviction) -> Write |
 
 
 def _evict(context: SyncContext, pod: Workload, *, dry_run: bool = False) -> bool:
-    """Returns False if the server refuses."""
+    def evict() -> None:
+        try:
+            context.evict(pod.namespace, pod.name, pod.metadata.uid, dry_run=dry_run)
+        except ApiError as error:
+            if not error.is_stale:  # Or else the pod has gone.
+                raise
+
+    return attempt(context, pod.key, evict)
+
+
+def attempt(context: SyncContext, key: str, evict: Callable[[], None]) -> bool:
+    """Returns False if the server refuses, and the preemptor then looks for other victims."""
     try:
-        context.evict(pod.namespace, pod.name, pod.metadata.uid, dry_run=dry_run)
+        evict()
     except ApiError as error:
-        if error.is_stale:  # The pod has gone.
-            return True
-        if not 400 <= error.status < 500 and context.item.attempts < _TRIES:
+        if error.is_stale or (not 400 <= error.status < 500 and context.item.attempts < _TRIES):
             raise
-        log.warning("%s cannot be evicted: %s", pod.key, error)
-        context.space.send(RefuseEviction(pod.key, str(error)[:300], _LEFT_ALONE_MS))
+        log.warning("%s cannot be evicted: %s", key, error)
+        context.space.send(RefuseEviction(key, str(error)[:300], _LEFT_ALONE_MS))
         return False
     return True
