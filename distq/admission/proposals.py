@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from distq.admission.checks import (
     ShareCheck,
@@ -19,8 +22,10 @@ from distq.admission.gangs import choose_members, disagreement
 from distq.admission.plans import Plan, make_plan
 from distq.cache.gangs import GangState, holding_gang, is_missing_member, look_at_gang
 from distq.cache.snapshot import Snapshot
+from distq.framework.profile import Outcome
 from distq.model.decision import Decision
 from distq.model.quantity import Charges, add_charges
+from distq.model.workload import SIZE
 from distq.waiting.availability import Nomination, kept_by
 from distq.waiting.nominations import has_long_waiters
 from distq.waiting.ranks import FRONT, rank
@@ -59,6 +64,8 @@ class Proposal:
     """Objects that must not have changed: members that count as they are, or a job's pool."""
     peers: Sequence[str] = ()
     """See ``Outcome``. Any cycle of a peer that is under way is refused."""
+    smallest: Proposal | None = None
+    """For a workload that has taken a larger size, because that fits now."""
     # Only for gangs:
     decision: Decision | None = None
     has_spare_members: bool = False
@@ -70,6 +77,13 @@ class Proposal:
     """A gang to enqueue: the one that decides for this member, or itself for its next wave."""
     deletes_gang: bool = False
     """The gang existed for its members' sake, and they are gone."""
+
+    def take_turn(self) -> None:
+        """It waits at its smallest size, or it would not be offered room that is enough."""
+        if (least := self.smallest) is not None:
+            self.plans, self.requested = least.plans, least.requested
+            self.checks, self.share = least.checks, least.share
+        self.blocked = self.takes_turn = True
 
     @property
     def refusals(self) -> list[ThrottleCheck]:
@@ -112,7 +126,22 @@ def propose(snapshot: Snapshot, key: str, now: int, *, has_victims: bool = False
     with _leaving_room(snapshot, proposal, [key], now):
         plan = make_plan(snapshot, key, now, has_victims=has_victims)
         proposal.plans, proposal.lacks_capacity = [plan], plan.lacks_capacity
-        return _checked(snapshot, proposal, now)
+        _checked(snapshot, proposal, now)
+        may_grow = workload.sizes and proposal.requested and not snapshot.holding(key)
+        return _largest(snapshot, proposal, now) if may_grow and not proposal.blocked else proposal
+
+
+def _largest(snapshot: Snapshot, smallest: Proposal, now: int) -> Proposal:
+    """The workload at the largest of its sizes that fits."""
+    key, sizes = smallest.key, snapshot.workloads[smallest.key].sizes
+
+    def at(size: int) -> Proposal:
+        outcome = Outcome(replace(smallest.plans[0].outcome.decision, memo={SIZE: size}))
+        plans = [make_plan(snapshot, key, now, outcome)]
+        return _checked(snapshot, Proposal(key, smallest.priority, plans, smallest=smallest), now)
+
+    fitting = bisect(sizes, False, lo=1, key=lambda size: at(size).blocked)
+    return at(sizes[fitting - 1]) if fitting > 1 else smallest
 
 
 def _leaving_room(

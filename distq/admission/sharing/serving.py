@@ -31,7 +31,7 @@ def defer_to_cohort(snapshot: Snapshot, proposal: Proposal) -> None:
     if proposal.share is not None:
         company = proposal.share.share.cohort.shares
         if share_lines(snapshot).has_others(proposal.key, company):
-            proposal.blocked = proposal.takes_turn = True
+            proposal.take_turn()
 
 
 class ShareServing:
