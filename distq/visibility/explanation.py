@@ -21,6 +21,7 @@ from distq.manifests.parsing import Objects
 from distq.model.decision import Decision
 from distq.model.gang import KueuePodGroup, implied_manifest
 from distq.model.settings import Settings
+from distq.profiles.pods.api import Pod
 from distq.sources.derivation import Derivation, Earlier
 from distq.sources.reading import key_among, read_input
 from distq.sources.remarks import remark_on
@@ -81,6 +82,8 @@ def explained(
         raise NotFound(
             f"{key} is not a workload" if key in snapshot.resources else f"{key} not found"
         )
+    if isinstance(pod := snapshot.workloads[key], Pod) and pod.part_of:
+        raise NotFound(f"{key} is part of {pod.part_of}, which is admitted whole: explain that")
     if not snapshot.workloads[key].counts(snapshot.settings):
         raise NotFound(
             f"{key} has finished, is another scheduler's, or only follows those who require it"

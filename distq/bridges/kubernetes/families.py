@@ -55,6 +55,13 @@ class _Member:
     """What is stored."""
 
 
+def needs_write(body: Object) -> bool:
+    """Whether a Pod or a job is due for a write that no decision will ask for."""
+    if body.get("holdsRoom"):
+        return bool(not body["hasPods"] if body["suspended"] else body["mustStop"])
+    return bool(body.get("mayStart") and not body.get("ungated"))
+
+
 class Families:
     def __init__(
         self,

@@ -11,7 +11,7 @@ from queue import Empty, SimpleQueue
 from distq.bridges.kubernetes.bridge import outbox_of
 from distq.bridges.kubernetes.client import Api
 from distq.bridges.kubernetes.dependencies import Kind, held_for, needed
-from distq.bridges.kubernetes.families import Families
+from distq.bridges.kubernetes.families import Families, needs_write
 from distq.bridges.kubernetes.health import HubHealth
 from distq.bridges.kubernetes.intake import Endpoint, Options, endpoints, is_family, take
 from distq.bridges.kubernetes.record import HubRecord
@@ -165,7 +165,7 @@ class Reflector:
         if self._options.admits_jobs:
             latest = self._families.follow(latest, listed, self._now)
         manifests: dict[str, Manifest | None] = {}
-        affected, unreported = set[str](), set[str]()
+        affected, urgent, unreported = set[str](), set[str](), set[str]()
         settings = self._informer.snapshot.settings
         for key in sorted(latest, key=lambda key: _created(latest[key])) if has_list else latest:
             change = latest[key]
@@ -179,6 +179,7 @@ class Reflector:
                 manifest = None
             manifests[key] = manifest if change and change.exists else None
             affected.update(_affected(manifest.resource) if manifest else ())
+            urgent.update([key] if manifest and needs_write(manifest.body) else ())
             if (
                 has_list
                 and change
@@ -190,8 +191,9 @@ class Reflector:
         if manifests:
             write(self._space, manifests, fence=self._fence, unreported=unreported)
         # Another look puts right a write that raced, or an edit by somebody else.
-        for keys in () if self._options.shadow else chunks(sorted(affected)):
-            outbox_of(self._space).send(RequeueAfter(keys, _ECHO_MS))
+        for delay, due in ((0, urgent), (_ECHO_MS, affected - urgent)):
+            for keys in () if self._options.shadow else chunks(sorted(due)):
+                outbox_of(self._space).send(RequeueAfter(keys, delay))
 
     def _manifest(self, key: str, change: Changed) -> Manifest | None:
         is_taken = self._options.admits_jobs and is_family(change.endpoint)

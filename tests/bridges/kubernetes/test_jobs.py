@@ -13,7 +13,7 @@ import distq
 from distq.bridges.kubernetes.intake import GATE
 from distq.bridges.kubernetes.protocol import ApiError
 from tests.bridges.kubernetes.conftest import Live
-from tests.bridges.kubernetes.objects import admission_policy, conditions, pod, said
+from tests.bridges.kubernetes.objects import admission_policy, conditions, pod, refusing_edits, said
 from tests.builders import (
     KUEUE,
     cluster_queue,
@@ -208,6 +208,15 @@ def test_a_running_job_outlasts_a_loss_of_redis_but_may_not_grow(live, team):
     team.patch(body, spec={"parallelism": 4})
     team.runs("waiter", 2)
     assert team.started("grows") == []
+
+
+def test_a_job_that_may_not_be_let_go_frees_its_room(live, team):
+    stuck = team.placed(job("stuck"))
+    team.create(*cluster_queue("a", cpu=1), stuck, job("then"))
+    with refusing_edits(live, stuck, 'object.metadata.name != "stuck"'):
+        live.start("--kueue")
+        wait_for(lambda: ("stuck", "NotStarted") in said(live))
+        team.runs("then", 1)
 
 
 def test_pods_take_their_owners_queue_and_keep_it_while_they_run(live, team):
