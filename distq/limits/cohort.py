@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from distq.model.quantity import Amounts, excess
+from distq.model.quantity import Amounts
 from distq.model.share import QuotaSpec
 
 if TYPE_CHECKING:
@@ -127,8 +127,14 @@ class Node:
             amount = max(amount - max(node.keeps.get(name, 0) - used, 0), 0)
 
     def dominant_share(self) -> DominantShare:
-        borrowed = excess(self.usage, self.total)
-        over = by_resource({name: n for name, n in borrowed.items() if name[-1] != UNPREEMPTIBLE})
+        return self.share_at(self.usage)
+
+    def share_at(self, usage: Amounts) -> DominantShare:
+        over, total = Amounts(), self.total
+        for name, used in usage.items():
+            if used > total.get(name, 0) and name[-1] != UNPREEMPTIBLE:
+                resource = resource_of(name)
+                over[resource] = over.get(resource, 0) + used - total.get(name, 0)
         if not over or self.parent is None or self.parent.is_private:
             return False, 0.0
         pools, weight = self.parent.pools(), self.quota.weight

@@ -143,8 +143,10 @@ class Share(Node, Limit):
         """With ``more``, the figure if the share held that much more, or less. It is the share's
         own, or that ``of`` a cohort above it.
         """
-        limited = {name: n for name, n in more.items() if self.is_limited(name)} if more else {}
-        self.add(limited, sign)
-        figure = Node.dominant_share(of or self)
-        self.add(limited, -sign)
-        return figure
+        if more and of is not None and of is not self:
+            with self.holding(more, sign):
+                return of.dominant_share()
+        usage = (of or self).usage
+        if more:
+            usage = usage | {name: usage.get(name, 0) + sign * n for name, n in more.items()}
+        return (of or self).share_at(usage)

@@ -45,6 +45,8 @@ class Standing(NamedTuple):
     def of(cls, share: Share, request: Amounts, order: str, fair: bool) -> Standing:
         if not fair:
             return cls(share.level(request), (), order)
+        if share.parent is share.cohort:
+            return cls(share.level(request), (share.dominant_share(request),), order)
         above = [cohort.dominant_share() for cohort in share.ancestors() if cohort.parent]
         return cls(share.level(request), (*reversed(above), share.dominant_share(request)), order)
 

@@ -164,11 +164,12 @@ class CohortOffers:
     def _ask(self, share: Share) -> Offer | None:
         line = self._lines.refreshed().lines.get(share.key)
         parts = line.parts(self._snapshot.shares, share) if line else []
-        if (offer := next(filter(None, (self._offer(share, p) for p in parts)), None)) is None:
-            self._offers.pop(share, None)
-            return None
-        self._offers[share] = offer
-        return offer
+        for part in parts:
+            if (offer := self._offer(share, part)) is not None:
+                self._offers[share] = offer
+                return offer
+        self._offers.pop(share, None)
+        return None
 
     def _offer(self, share: Share, line: Line) -> Offer | None:
         if (learnt := self._learnt.get(share)) is None and line.untried == line.length:
