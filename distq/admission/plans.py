@@ -90,7 +90,8 @@ def make_plan(
         if is_new and (share := snapshot.shares.admitting(workload)).flavors.matter:
             choice = FlavorChoice(snapshot, share, key, [key], now, has_victims=has_victims)
         if choice and workload.is_single:  # Its flavors may narrow where it goes.
-            flavors = flavors or choice.make(ONE_REPLICA)[key]
+            sized = outcome.decision if outcome and workload.sizes else ONE_REPLICA
+            flavors = flavors or choice.make(sized)[key]
             placed = confined(snapshot, workload, flavors)
         outcome = outcome or profile.decide(placed, previous, now)
         held = workload.demand(outcome.decision)

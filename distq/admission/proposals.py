@@ -137,7 +137,7 @@ def _largest(snapshot: Snapshot, smallest: Proposal, now: int) -> Proposal:
 
     def at(size: int) -> Proposal:
         outcome = Outcome(replace(smallest.plans[0].outcome.decision, memo={SIZE: size}))
-        plans = [make_plan(snapshot, key, now, outcome)]
+        plans = [make_plan(snapshot, key, now, outcome, has_victims=True)]  # It evicts no more.
         return _checked(snapshot, Proposal(key, smallest.priority, plans, smallest=smallest), now)
 
     fitting = bisect(sizes, False, lo=1, key=lambda size: at(size).blocked)
