@@ -54,7 +54,7 @@ class Source(Resource, frozen=True, kw_only=True):
 class TemplateSpec(PodSpec, frozen=True):
     node_selector: Any = None
     tolerations: Any = None
-    affinity: dict[str, Any] = {}
+    affinity: dict[str, Any] = {}  # type: ignore[assignment]
 
 
 class PodSource(Source, frozen=True):

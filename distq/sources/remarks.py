@@ -30,7 +30,9 @@ def remark_on(changes: Changes, derivation: Derivation) -> None:
         elif isinstance(source, Controller) and is_suspended(source) and "pods" in record.outcome:
             suspended.append(key)
         elif type(source) is Source and not record.outcome:
-            if source.labels.get(QUEUE_LABEL) and source.kind_name != "CronJob":
+            # Tools put the same labels on Services and ConfigMaps. A CronJob's Jobs are held.
+            may_be_work = source.api_version != "v1" and source.kind_name != "CronJob"
+            if may_be_work and source.labels.get(QUEUE_LABEL):
                 unknown.append(key)
             skipped.append(record.body)
         elif record.body.get(OPAQUE_REPLICAS) and record.made and "pods" not in record.outcome:

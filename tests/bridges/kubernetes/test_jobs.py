@@ -18,7 +18,9 @@ from tests.builders import (
     KUEUE,
     cluster_queue,
     controller,
+    flavored_queue,
     in_share,
+    kueue,
     manifest,
     namespace,
     other_jobs,
@@ -195,6 +197,33 @@ def test_a_job_shrinks_to_what_fits_and_is_stopped_after_its_longest_run(live, t
     assert (spec["suspend"], spec["parallelism"], team.started("elastic")) == (True, 6, [])
 
 
+def test_a_flavors_nodes_are_written_to_jobs_and_pods_and_taken_off_a_suspended_job(live, team):
+    def placement(spec):
+        added = [each["key"] for each in spec.get("tolerations", ()) if "/" not in each["key"]]
+        return spec.get("nodeSelector"), added
+
+    def of_template():
+        return placement(team.get(body)["spec"]["template"]["spec"])
+
+    flavors = [
+        kueue("ResourceFlavor", n, nodeLabels={"gpu": n}, tolerations=[{"key": n}])
+        for n in ("small", "large")
+    ]
+    queues = flavored_queue("a", {"small": {"cpu": 1}, "large": {"cpu": 2}})
+    own = template(nodeSelector={"zone": "z"}, tolerations=[{"key": "own"}])
+    body = job("train", 2, template=own, annotations={f"{KUEUE}/job-min-parallelism": "1"})
+    team.create(*flavors, *queues, body)
+    live.start("--kueue")
+    on_large = {"zone": "z", "gpu": "large"}, ["own", "large"]
+    assert [placement(each["spec"]) for each in team.runs("train", 2)] == [on_large] * 2
+    team.create(pod("bare", **in_share("a")))
+    assert placement(team.runs("bare", 1)[0]["spec"]) == ({"gpu": "small"}, ["small"])
+    team.patch(queues[1], spec={"stopPolicy": "HoldAndDrain"})
+    live.until(of_template, ({"zone": "z"}, ["own"]))
+    team.patch(queues[1], spec={"stopPolicy": "None"})
+    live.until(of_template, on_large)
+
+
 def test_a_running_job_outlasts_a_loss_of_redis_but_may_not_grow(live, team):
     body, waiter = job("grows", 2, completions=9), job("waiter", 2)
     team.create(*cluster_queue("a", cpu=3), body)
@@ -313,12 +342,15 @@ def test_other_kinds_of_job_take_turns_and_their_pods_are_charged_once(live, tea
         return [spec.get("runPolicy", spec).get("suspend") for spec in specs]
 
     job_set, ray, _ = bodies = other_jobs("a")
-    team.create(*cluster_queue("a", cpu=3, memory="1Gi"))
+    flavor = kueue("ResourceFlavor", "f", nodeLabels={"gpu": "f"})
+    team.create(flavor, *cluster_queue("a", cpu=3, memory="1Gi")[1:])
     live.start("--kueue")
     for body, reason in zip(bodies, ("Admitted", "Throttled", "Throttled"), strict=True):
         team.create(body)
         team.reaches(body, reason)
     assert suspended() == [False, True, True]
+    for each in team.get(job_set)["spec"]["replicatedJobs"]:
+        assert each["template"]["spec"]["template"]["spec"]["nodeSelector"] == {"gpu": "f"}
     owner = {"apiVersion": job_set["apiVersion"], "kind": "JobSet", "name": "set"}
     owner |= {"uid": team.get(job_set)["metadata"]["uid"], "controller": True}
     child = job("set-lead", 3)
