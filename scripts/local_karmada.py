@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 
 import yaml
-from local_kubernetes import LocalKubernetes, _retry
+from local_kubernetes import LocalKubernetes, retry
 from local_redis import free_port, wait_until
 
 import distq
@@ -111,7 +111,7 @@ class LocalKarmada(LocalKubernetes):
             f"--secure-port={self._aggregated_port}",
             *_CERTIFICATE,
         )
-        _retry(lambda: self.admin.list(CLUSTERS))
+        retry(lambda: self.admin.list(CLUSTERS))
 
     def join(self, name: str, nodes: int, cpu: int) -> None:
         """A node has 8 GiB for each CPU, as the default resource models do from 2 CPUs up."""

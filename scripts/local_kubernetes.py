@@ -54,9 +54,9 @@ def stand_in_crd(group: str, kind: str, scope: str, named: str = "v1alpha1") -> 
 class LocalKubernetes(ExitStack[None]):
     """``admin`` may do anything. ``kubeconfig`` is the service account of workers/rbac.yaml."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *api_server_options: str) -> None:
         super().__init__()
-        self.folder = folder
+        self.folder, self._options = folder, api_server_options
         self.kubeconfig, self.admin_kubeconfig = folder / "distq.json", folder / "admin.json"
         self.authority = folder / "certs/apiserver.crt"
         self.port, self._etcd = free_port(), f"http://127.0.0.1:{free_port()}"
@@ -82,7 +82,7 @@ class LocalKubernetes(ExitStack[None]):
             self.create(body)
         self.write_kubeconfig(self.kubeconfig, self.new_token())
 
-    def start_api_server(self) -> None:
+    def start_api_server(self, *options: str) -> None:
         self.api_server = self.run(
             "kube-apiserver",
             f"--etcd-servers={self._etcd}",
@@ -100,6 +100,8 @@ class LocalKubernetes(ExitStack[None]):
             "--service-account-key-file=sa.key",
             "--service-account-signing-key-file=sa.key",
             f"--service-account-issuer=https://127.0.0.1:{self.port}",
+            *self._options,
+            *options,
         )
 
         def is_ready() -> Object:
@@ -107,7 +109,12 @@ class LocalKubernetes(ExitStack[None]):
             self.admin._open("GET", "/readyz", None, {}, 5, preload=True)
             return self.admin.request("GET", "/api/v1/namespaces/default")
 
-        _retry(is_ready)
+        retry(is_ready)
+
+    def restart_api_server(self, *options: str) -> None:
+        self.api_server.kill()
+        self.api_server.wait()
+        self.start_api_server(*options)
 
     def run(self, *command: str) -> subprocess.Popen[bytes]:
         log = self.enter_context((self.folder / f"{command[0]}.log").open("ab"))
@@ -140,7 +147,7 @@ class LocalKubernetes(ExitStack[None]):
         for spec in (crd["spec"] for crd in crds):
             version = next(version["name"] for version in spec["versions"] if version["storage"])
             path = f"/apis/{spec['group']}/{version}/{spec['names']['plural']}"
-            _retry(lambda path=path: self.admin.request("GET", path))  # type: ignore[misc]
+            retry(lambda path=path: self.admin.request("GET", path))  # type: ignore[misc]
 
     def create(self, body: Object) -> Object:
         """Creating an object drops its status, which takes a second request."""
@@ -153,7 +160,7 @@ class LocalKubernetes(ExitStack[None]):
         return self.admin.request("PATCH", f"{path_of(body)}/status", {"status": body["status"]})
 
 
-def _retry(action: Callable[[], object]) -> None:
+def retry(action: Callable[[], object]) -> None:
     give_up = time.monotonic() + 90
     while time.monotonic() < give_up:
         with suppress(ApiError, distq.InputError):

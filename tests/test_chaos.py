@@ -248,6 +248,28 @@ def test_a_key_may_die_only_of_three_harmed_holders_in_a_row():
     assert died(*first_two, (30, 30.1), besides=[wrote("end", 10, 11)]) == {"wrongful_deaths"}
 
 
+def test_a_jobs_pods_keep_to_the_cohorts_quota_and_their_queues_limit_in_each_flavor():
+    def pods(queue, count, flavor="old", runs=True):
+        fields = {"queue": queue, "flavor": flavor, "runs": runs, "version": 1}
+        return [
+            ("pod_changed", 0, 0, fields | {"key": f"{queue}{flavor}{n}"}) for n in range(count)
+        ]
+
+    full = *pods("a", 3), *pods("b", 3), *pods("a", 3, "new")
+    assert judge(*full, *pods("a", 1, runs=False), *pods("c", 1)) == set()
+    for excess in ((*full, *pods("c", 1)), pods("a", 4), pods("a", 1, None)):
+        assert judge(*excess) == {"overshot_quota"}
+
+
+def test_a_batch_job_completes_with_no_failed_pod():
+    def changed(outcome=None, failed=0):
+        return "job_changed", 0, 0, {"outcome": outcome, "failed": failed}
+
+    assert judge(changed(), changed("Complete")) == set()
+    assert judge(changed()) == judge(changed("Failed")) == {"lost_jobs"}
+    assert judge(changed(failed=1), changed("Complete")) == {"spent_retries"}
+
+
 def test_the_dead_are_recorded_and_revived(client):
     queue, record = distq.WorkQueue(client, "work"), mock.Mock()
     queue.add("k")

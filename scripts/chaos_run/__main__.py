@@ -35,6 +35,7 @@ _COUNTED = {
     "started": "jobs run",
     "permitted": "permits",
     "evicting": "preemptions",
+    "job_suspended": "running Jobs suspended",
     "died": "dead keys",
 }
 

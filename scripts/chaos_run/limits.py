@@ -7,6 +7,10 @@ PULSE = 0.02
 GPU = "nvidia.com/gpu"
 GPUS = ["0", "1", "2", "3"]
 CLUSTERS = ["east", "north", "west"]
+FLAVORS = ["old", "new"]
+NOMINAL_QUOTA = 2
+BORROWING_LIMITS = {"a": 1, "b": 2, "c": 3}
+"""By ClusterQueue. Each has that quota and this limit in each flavor."""
 
 LIMITS = {
     "team a": 8,
@@ -19,6 +23,9 @@ LIMITS = {
     "pool cpu": 4,
     "cluster": 6,
     "gpu": 1,
+    "flavor": NOMINAL_QUOTA * len(BORROWING_LIMITS),
+    "no flavor": 0,
+    **{f"queue {name}": NOMINAL_QUOTA + limit for name, limit in BORROWING_LIMITS.items()},
 }
 """A use such as "customer=acme" has the limit "customer" to itself."""
 

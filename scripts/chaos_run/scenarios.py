@@ -10,20 +10,20 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from local_kubernetes import LocalKubernetes, what_is_missing
+from local_kubernetes import ROOT, LocalKubernetes, retry, what_is_missing
 from local_rabbitmq import PROGRAM as RABBITMQ
 from local_rabbitmq import RabbitMq
 from local_redis import Cluster, Server, Watched
 from redis.crc import key_slot
 
 import distq
-from chaos_run.actors import celery, jobs, permits, pods, policies, queues, shifts, workloads
+from chaos_run.actors import batch, celery, jobs, permits, pods, policies, queues, shifts, workloads
 from chaos_run.actors.base import Role
 from chaos_run.actors.workers import worker
 from chaos_run.api_proxy import ApiProxy
 from chaos_run.clock import IS_MOVABLE, RedisClock
 from chaos_run.faults import Faults, actors, brokers, servers
-from chaos_run.history import Recorder
+from chaos_run.history import Recorder, now
 from chaos_run.network import Network
 from chaos_run.processes import Processes
 from chaos_run.stage import Stage
@@ -254,10 +254,17 @@ class WithRabbitMq(WithCelery):
 
 
 class WithKubernetes(Scenario):
-    """Gated Pods on an API server."""
+    """Gated Pods on an API server, and Jobs whose Pods the real controller manager makes."""
 
-    producers = (pods.pod_creator,)
-    others = (pods.node,)
+    producers = (pods.pod_creator, batch.job_creator)
+    others = (pods.node, batch.node)
+
+    def start(self) -> None:
+        """The faults wait for the first preemption, or a short run might have none."""
+        super().start()
+        give_up = now() + 20
+        while now() < give_up and not batch.has_victim(self._hub.admin):
+            self.processes.pass_time(0.2)
 
     def faults(self) -> list[Faults]:
         to_api = servers.ToApiServer(self.chance, self.processes, self._hub, self._proxy)
@@ -265,13 +272,33 @@ class WithKubernetes(Scenario):
 
     def tend(self) -> list[str]:
         left = [each["metadata"]["name"] for each in self._hub.admin.list(pods.PODS)[0]]
-        return [*left, *super().tend()]
+        return [*left, *batch.unfinished(self._hub.admin), *super().tend()]
+
+    def keep_data(self) -> None:
+        # The server's cache goes back only to its last start. Without it, a watch replays etcd.
+        self._controllers.kill()
+        self._hub.restart_api_server("--watch-cache=false")
+        batch.record_changes(self._hub.admin, self._first_version, self.record)
+        super().keep_data()
 
     def _prepare(self) -> None:
-        self._hub = hub = self.enter_context(LocalKubernetes(self._folder))
-        hub.start("throttle")
+        whole_history = "--etcd-compaction-interval=0"
+        self._hub = hub = self.enter_context(LocalKubernetes(self._folder, whole_history))
+        hub.start("throttle", "kueue")
+        self._controllers = hub.run(
+            "kube-controller-manager",
+            f"--kubeconfig={hub.admin_kubeconfig}",
+            "--controllers=job",
+            "--secure-port=0",
+            "--leader-elect=false",
+            "--kube-api-qps=200",
+        )
+        for body in (*distq.load(ROOT / "workers/gate-policy.yaml"), *batch.queues()):
+            hub.create(body)
         for throttle in policies.throttles():
             hub.create(_in_default(throttle))
+        retry(lambda: batch.try_policies(hub.admin))
+        self._first_version = hub.admin.list(batch.JOBS)[1]
         self._proxy = self.enter_context(ApiProxy(hub.port, hub.authority))
         hub.write_kubeconfig(self.stage.kubeconfig, hub.new_token(), self._proxy.url)
 

@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
+from chaos_run.actors.batch import PODS
 from distq.admission.sharing import preemption
+from distq.bridges.kubernetes.writers import jobs
 from distq.cache import gangs
 from distq.permits.permit import Permit
+from distq.profiles.pods.whole_jobs import WholeJob
 from distq.redis import script
 from distq.waiting.availability import Availability
 
@@ -62,6 +65,23 @@ def _never_say_lost() -> None:
     mock.patch.object(Permit, "lost", False).start()
 
 
+def _charge_a_job_for_one_pod() -> None:
+    counts = WholeJob._counts
+    mock.patch.object(
+        WholeJob, "_counts", lambda *given: [min(n, 1) for n in counts(*given)]
+    ).start()
+
+
+def _evict_a_jobs_pods() -> None:
+    def evicting(context: Any, job: Any, message: str) -> None:
+        for pod in context.api.request("GET", PODS, labelSelector=f"job-name={job.name}")["items"]:
+            context.evict(
+                job.namespace, pod["metadata"]["name"], pod["metadata"]["uid"], dry_run=False
+            )
+
+    mock.patch.object(jobs, "_preempt", evicting).start()
+
+
 _COMMIT = "store.lua.commands.commit"
 
 SWITCHES = {
@@ -101,6 +121,8 @@ SWITCHES = {
         {"permits.lua.commands.take": {"starts.spend(task)": ""}},
     ),
     "lost-permits": Switch("overshot_quota", "permits", python=_never_say_lost),
+    "job-sizes": Switch("overshot_quota", "kubernetes", python=_charge_a_job_for_one_pod),
+    "suspending": Switch("spent_retries", "kubernetes", python=_evict_a_jobs_pods),
     "timekeeping": Switch(
         "stranded_callers",
         "permits",

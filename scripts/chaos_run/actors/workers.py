@@ -29,7 +29,9 @@ def worker(actor: Actor) -> None:
         stall_timeout=60,
         metrics_address="",
         metrics_port=None,
-        services=hub.services(kubeconfig=str(kubeconfig)) if kubeconfig.exists() else (),
+        services=hub.services(kubeconfig=str(kubeconfig), kueue=True)
+        if kubeconfig.exists()
+        else (),
         restore=partial(_apply, actor.stage.limits) if actor.stage.limits.exists() else None,
     )
     until_it_works(lambda: Process(actor.client, ["default"], config)).run()

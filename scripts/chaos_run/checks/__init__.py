@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from chaos_run.checks.jobs import lost_jobs, needless_preemptions, repeated_runs
+from chaos_run.checks.jobs import lost_jobs, needless_preemptions, repeated_runs, spent_retries
 from chaos_run.checks.keys import lost_work, two_holders, wrongful_deaths
 from chaos_run.checks.limits import overshot_quota, passed_rates, shared_gpus, split_gangs
 from chaos_run.checks.order import idle_workers, passed_priorities, skipped_turns
@@ -40,6 +40,7 @@ CHECKS: tuple[Callable[[History], Iterator[str]], ...] = (
     split_gangs,
     lost_jobs,
     repeated_runs,
+    spent_retries,
     needless_preemptions,
     leftovers,
 )

@@ -20,6 +20,15 @@ def lost_jobs(history: History) -> Iterator[str]:
     for job in (job for job in history["must_run"] if job["began"] > emptied_at):
         if job["key"] not in deleted and last_whole.get(job["key"], 0) < job["began"]:
             yield f"{job['key']} was accepted at {job['at']:.2f}, and never ran to its end"
+    for key, outcome in {job["key"]: job["outcome"] for job in history["job_changed"]}.items():
+        if outcome != "Complete":
+            yield f"the Job {key} did not complete"
+
+
+def spent_retries(history: History) -> Iterator[str]:
+    """No Pod fails by itself here, so any that counts against a ``backoffLimit`` was preempted."""
+    for key in sorted({job["key"] for job in history["job_changed"] if job["failed"]}):
+        yield f"a Pod of the Job {key} counted against its backoffLimit"
 
 
 def repeated_runs(history: History) -> Iterator[str]:

@@ -38,6 +38,7 @@ def overshot_quota(history: History) -> Iterator[str]:
         _Use(each.asking["key"], each.granted_by, each.held_until, each.asking["uses"])
         for each in permits(history)
     )
+    yield from _excesses_of_pods(history)
     # This also covers the commits of workers that were killed before they heard the reply.
     for seen in history["saw"]:
         used = Counter[str]()
@@ -45,6 +46,19 @@ def overshot_quota(history: History) -> Iterator[str]:
             used.update(asked[key]["uses"])
             used.update({f"cluster={name}": count for name, count in replicas.items()})
         yield from _excess(used, f"in what was running at {seen['at']:.2f}")
+
+
+def _excesses_of_pods(history: History) -> Iterator[str]:
+    """A Job's Pod has one GPU, from the removal of its gate until it has ended or gone."""
+    running: dict[str, list[str]] = {}
+    for pod in history["pod_changed"]:
+        if not pod["runs"]:
+            running.pop(pod["key"], None)
+        elif pod["key"] not in running:
+            uses = [f"{name}={pod['flavor']}" for name in ("flavor", f"queue {pod['queue']}")]
+            running[pod["key"]] = uses if pod["flavor"] else ["no flavor"]
+            used = Counter(name for each in running.values() for name in each)
+            yield from _excess(used, f"once {pod['key']} began at version {pod['version']}")
 
 
 def shared_gpus(history: History) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from chaos_run.actors import celery, jobs, permits, pods, queues, shifts, workers, workloads
+from chaos_run.actors import batch, celery, jobs, permits, pods, queues, shifts, workers, workloads
 from chaos_run.actors.base import Role
 from chaos_run.faults import Faults
 from chaos_run.history import now
@@ -15,8 +15,8 @@ from chaos_run.network import Link, Network
 from chaos_run.tampering import DROP_REPLIES, SKEW_CLOCK
 
 _PAST_A_LEADERS_TERM = 3.2
-_OBSERVERS = workloads.kubelet, pods.node
-_WITHOUT_REDIS = pods.node, pods.pod_creator
+_OBSERVERS = workloads.kubelet, pods.node, batch.node
+_WITHOUT_REDIS = pods.node, pods.pod_creator, batch.node, batch.job_creator
 _HOLDERS = (
     *(workers.worker, queues.consumer, queues.asyncio_consumer, queues.timekeeper),
     *(permits.caller, permits.asyncio_caller),

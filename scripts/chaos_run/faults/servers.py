@@ -153,9 +153,7 @@ class ToApiServer(Faults):
         return {"restart_api_server": 1, "api_429s": 6, "lose_api_replies": 14}
 
     def restart_api_server(self) -> None:
-        self.hub.api_server.kill()
-        self.hub.api_server.wait()
-        self.hub.start_api_server()
+        self.hub.restart_api_server()
 
     def api_429s(self) -> None:
         self.proxy.trouble.busy_until = now() + self.chance.uniform(0.1, 0.5)
