@@ -105,6 +105,19 @@ def test_a_queue_may_prefer_to_preempt_in_its_first_flavor(scheduler, rule, flav
     assert flavors(scheduler) == {"a1": flavor}
 
 
+def test_a_preemptor_leaves_what_is_kept_for_another_in_an_earlier_flavor(scheduler):
+    own = queue(x=2, y=1, within="LowerPriority")
+    scheduler.apply(*FLAVORS, *own, *map(asking, ["a0", "a1", "a2"]))
+    assert flavors(scheduler) == {"a0": "x", "a1": "x", "a2": "y"}
+    scheduler.apply(asking("a-large", 2, priority=5))
+    scheduler.apply(asking("a-small", priority=5))
+    scheduler.delete("Pod/default/a0")
+    scheduler.delete("Pod/default/a2")
+    assert flavors(scheduler) == {"a1": "x", "a-small": "y"}
+    scheduler.delete("Pod/default/a1")
+    assert flavors(scheduler) == {"a-large": "x", "a-small": "y"}
+
+
 def test_room_that_is_kept_in_one_flavor_leaves_the_other_open(scheduler):
     scheduler.apply(*FLAVORS, *queue(x=2, y=1), asking("a0"))
     scheduler.apply(asking("a-large", 2))

@@ -16,6 +16,7 @@ from distq.cache.snapshot import Snapshot
 from distq.heartbeat import Task
 from distq.limits.cohort import Cohort
 from distq.limits.share import Share
+from distq.model.quantity import Charges
 from distq.waiting.availability import Availability
 from distq.waiting.index import share_lines, wait_tree
 from distq.waiting.min_tree import LAST
@@ -173,7 +174,7 @@ class ShareServing:
         own, share = ledger.preemptions[key], share_of(snapshot, key)
         ends = [at for victim in own.victims if (at := counted_on_until(snapshot, victim, now))]
         self._again_at = min([self._again_at, *ends])
-        with ledger.supposing_freed(own.kept if ends else ledger.nominated):
+        with ledger.supposing_freed(own.kept if ends else self._contested(own.kept)):
             if ends and share and share.short(own.kept.get(share.key, {})):
                 return None
             proposal = propose(snapshot, key, now)
@@ -188,6 +189,17 @@ class ShareServing:
             return None
         proposal.withdraws = proposal.takes_turn = True
         return proposal
+
+    def _contested(self, own: Charges) -> Charges:
+        """What is kept for any preemptor, of the resources that are kept for this one.
+
+        Its victims have ended, so it goes first there. In another flavor it has freed nothing.
+        """
+        names = {name for amounts in own.values() for name in amounts}
+        return {
+            account: {name: amount for name, amount in amounts.items() if name in names}
+            for account, amounts in self._snapshot.ledger.nominated.items()
+        }
 
     def _drain(self, queue: str) -> Iterator[Evictions]:
         """Work that cannot be preempted is left to finish."""
