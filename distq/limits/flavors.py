@@ -32,6 +32,22 @@ def alternatives(name: str) -> tuple[str, ...]:
     return tuple(f"{resource_of(name)}@{flavor}" for flavor in flavor_of(name).split("|"))
 
 
+def settled(name: str, choice: str, flavor: str) -> str:
+    """The name in that flavor, if it is open to that choice."""
+    return name.replace(f"@{choice}", f"@{flavor}") if flavor_of(name) == choice else name
+
+
+def in_each_flavor(request: Amounts) -> list[Amounts]:
+    """What an open request may become. Of several groups, one alone is settled."""
+    choice = next((flavor_of(name) for name in request if "|" in name), None)
+    if choice is None:
+        return [request]
+    return [
+        {settled(name, choice, flavor): amount for name, amount in request.items()}
+        for flavor in choice.split("|")
+    ]
+
+
 def with_second_charge(charge: Amounts, *, preemptible: bool) -> Amounts:
     return charge if preemptible else charge | {r + UNPREEMPTIBLE: n for r, n in charge.items()}
 

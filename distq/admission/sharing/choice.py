@@ -95,6 +95,10 @@ class FlavorChoice:
             return flavors[0]
         grades, rules = dict[str, _Grade](), self._fungibility
         worst_to_stop = _Mode.FIT if rules.when_can_preempt == "TryNextFlavor" else _Mode.OWN
+        if worst_to_stop == _Mode.FIT and rules.preference != "PreemptionOverBorrowing":
+            # No trial can then beat a flavor that has room.
+            roomy = [each for each in flavors if not self._share.short(self._request(group, each))]
+            flavors = roomy or flavors
         for flavor in flavors:
             grade = grades[flavor] = self._grade(self._request(group, flavor))
             if grade.mode <= worst_to_stop and (

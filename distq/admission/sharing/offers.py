@@ -18,8 +18,8 @@ from distq.cache.gangs import open_request
 from distq.cache.snapshot import Snapshot
 from distq.heartbeat import Task
 from distq.limits.accounts import is_per_value
-from distq.limits.cohort import UNPREEMPTIBLE, Cohort
-from distq.limits.flavors import alternatives, flavor_of, is_flavored
+from distq.limits.cohort import Cohort
+from distq.limits.flavors import flavor_of, in_each_flavor, is_flavored, settled
 from distq.limits.share import Share
 from distq.model.quantity import Amounts, excess
 from distq.waiting.availability import Availability, Nomination, within
@@ -256,10 +256,14 @@ class CohortOffers:
         found: Found | None,
         preempts: bool,
     ) -> Offer:
-        if share.flavors.are_several:
+        if share.flavors.are_several and preempts:
+            # Its trials are left until it is its turn, so it stands as in its best flavor.
+            variants = in_each_flavor(open_request(self._snapshot, share, key, request))
+            request = min(variants, key=share.level)
+        elif share.flavors.are_several:
             # The flavor that it chooses now may be one for which it has to preempt.
             request = self._in_chosen_flavors(key)
-            preempts = preempts or (share.may_preempt and bool(share.short(request)))
+            preempts = share.may_preempt and bool(share.short(request))
         if not preempts:
             for name, amount in request.items():
                 if amount > self._largest.get(name, 0):
@@ -277,17 +281,14 @@ class CohortOffers:
 def _in_some_flavor(share: Share, names: tuple[str, ...]) -> Test:
     """A test that a vector has room, with all the resources of a group in the same flavor."""
 
-    def room_in(choice: str, position: int, name: str) -> float:
-        if flavor_of(name) != choice:
-            return share.room(name)
-        second = UNPREEMPTIBLE * name.endswith(UNPREEMPTIBLE)
-        return share.room(alternatives(name)[position] + second)
+    def room_in(choice: str, flavor: str, name: str) -> float:
+        return share.room(settled(name, choice, flavor))
 
     choices = {flavor_of(name) for name in names if "|" in name}
     if not choices:
         return within(share.room, names)
     groups = [
-        [within(partial(room_in, choice, at), names) for at in range(choice.count("|") + 1)]
+        [within(partial(room_in, choice, flavor), names) for flavor in choice.split("|")]
         for choice in choices
     ]
     return lambda least, order: all(any(fits(least, order) for fits in each) for each in groups)

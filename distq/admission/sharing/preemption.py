@@ -9,11 +9,12 @@ from math import inf
 
 from distq.admission.proposals import Proposal, propose
 from distq.admission.sharing.evictable import is_newer, safe_until, was_victim
-from distq.admission.sharing.victims import Victims, VictimSearch, is_beyond_preemption
+from distq.admission.sharing.victims import Sides, Victims, VictimSearch, is_beyond_preemption
 from distq.cache.candidates import Candidate, candidates_in, counted_on_until, held_by
 from distq.cache.gangs import share_of
 from distq.cache.snapshot import Snapshot
-from distq.limits.cohort import Cohort, DominantShare
+from distq.limits.cohort import Cohort, DominantShare, Node
+from distq.limits.flavors import in_each_flavor
 from distq.limits.share import Share
 from distq.model.quantity import Amounts, Charges, add_charges
 from distq.waiting.clusters import capacity_of
@@ -48,6 +49,7 @@ class Preemptions:
         self.again_at: float = inf
         """When time alone may give another answer."""
         self._has_failed = False
+        self._rivals: dict[tuple[Share, str], dict[Node, DominantShare]] = {}
         self._freeable: Charges | None = None
 
     @cached_property
@@ -71,6 +73,7 @@ class Preemptions:
     def admitted(self, keys: Iterable[str]) -> None:
         self._just_admitted.update(keys)
         self.__dict__.pop("_borrowers", None)
+        self._rivals.clear()
 
     @cached_property
     def _borrowers(self) -> list[tuple[DominantShare, Share]]:
@@ -111,21 +114,29 @@ class Preemptions:
 
     def is_worth_trying(self, share: Share, line: Line, request: Amounts, priority: int) -> bool:
         """A quick test, which never turns true for a larger request or a lower priority."""
-        may_be_short = share.flavors.are_several or share.short(line.largest)
-        if not may_be_short and (not share.reclaims or share.would_borrow(request)):
+        if share.flavors.are_several:
+            return any(self._may_work(share, each, priority) for each in in_each_flavor(request))
+        if not share.short(line.largest) and (not share.reclaims or share.would_borrow(request)):
             return False  # Room on a throttle or a pool is taken back only for a guarantee.
+        return self._may_work(share, request, priority)
+
+    def _may_work(self, share: Share, request: Amounts, priority: int) -> bool:
         policy = share.policy
         highest = next((figure for figure, s in self._borrowers if s is not share), None)
         if share.reclaims and highest is not None:
-            if self._fair and share.cohort.cohorts:
-                is_in_reach = True  # It is the shares of cohorts that are compared.
-            elif self._fair:
-                is_in_reach = share.dominant_share(request) <= highest or all(
-                    request[name] <= share.unused(name) for name in share.short(request)
-                )
-            else:
+            if not self._fair:
                 may_borrow = policy.borrow_within_cohort.policy != "Never"
                 is_in_reach = may_borrow or share.is_covered_below_root(request)
+            elif all(request[name] <= share.unused(name) for name in share.short(request)):
+                is_in_reach = True
+            elif share.cohort.cohorts or share.flavors.are_several:
+                is_in_reach = any(
+                    share.dominant_share(request, of=ours) <= theirs
+                    for name in request
+                    for ours, theirs in self._rivals_for(share, name).items()
+                )
+            else:
+                is_in_reach = share.dominant_share(request) <= highest
             if is_in_reach:
                 return not is_beyond_preemption(share, request, fair=self._fair)
         if policy.within_cluster_queue == "Never":
@@ -133,6 +144,17 @@ class Preemptions:
         lowest = next((h.priority for h in self._candidates(share)), inf)
         is_above = priority - (policy.within_cluster_queue == "LowerPriority") >= lowest
         return is_above and not is_beyond_preemption(share, request, fair=self._fair)
+
+    def _rivals_for(self, share: Share, name: str) -> dict[Node, DominantShare]:
+        """For nodes of a share's path, the highest share beside them that borrows a resource."""
+        if (rivals := self._rivals.get((share, name))) is None:
+            rivals = self._rivals[share, name] = {}
+            for _, other in self._borrowers:
+                if other is not share and ("|" in name or other.unused(name) < 0):
+                    branch, ours = Sides.between(share, other)
+                    theirs = branch[-1].dominant_share()
+                    rivals[ours] = max(rivals.get(ours, theirs), theirs)
+        return rivals
 
     def could_start_once_left(self, key: str) -> bool:
         ledger = self._snapshot.ledger

@@ -50,13 +50,19 @@ def without(share: Share, victims: Victims) -> Iterator[None]:
         yield
 
 
-class _Sides(NamedTuple):
+class Sides(NamedTuple):
     """Where another share's path meets the preemptor's."""
 
     branch: list[Node]
     """From the other share up to its *side*, a child of the lowest cohort above both."""
     ours: Node
     """That cohort's child on the preemptor's path."""
+
+    @classmethod
+    def between(cls, own: Share, other: Share) -> Sides:
+        path = list(own.path())
+        branch = list(takewhile(lambda node: node not in path, other.path()))
+        return cls(branch, next(node for node in path if node.parent is branch[-1].parent))
 
 
 @dataclass
@@ -76,18 +82,16 @@ class VictimSearch:
     """What the victims must also free on throttles and on a pool."""
     _removed: Victims = field(default_factory=list)
     _freed: Charges = field(default_factory=dict)
-    _sides: dict[str, _Sides] = field(default_factory=dict)
+    _sides: dict[str, Sides] = field(default_factory=dict)
 
     def find(self, *, fair: bool) -> Victims | None:
         share = self.share
         if self.only_reclaims and share.would_borrow(self.request):
             return None
-        others, path = list[Share](), list(share.path())
+        others = list[Share]()
         for other in share.cohort.shares.values() if share.reclaims else ():
             if other is not share and any(other.unused(name) < 0 for name in self.short):
-                branch = list(takewhile(lambda node: node not in path, other.path()))
-                ours = next(node for node in path if node.parent is branch[-1].parent)
-                self._sides[other.key] = _Sides(branch, ours)
+                self._sides[other.key] = Sides.between(share, other)
                 others.append(other)
         if not fair:
             return self._by_priority(others)
