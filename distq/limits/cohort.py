@@ -132,7 +132,8 @@ class Node:
     def share_at(self, usage: Amounts) -> DominantShare:
         over, total = Amounts(), self.total
         for name, used in usage.items():
-            if used > total.get(name, 0) and name[-1] != UNPREEMPTIBLE:
+            # A name with no flavor is of a resource that its share does not count.
+            if used > total.get(name, 0) and not name.endswith((UNPREEMPTIBLE, "@")):
                 resource = resource_of(name)
                 over[resource] = over.get(resource, 0) + used - total.get(name, 0)
         if not over or self.parent is None or self.parent.is_private:

@@ -78,3 +78,8 @@ def test_a_borrower_reclaims_on_its_cohorts_behalf(scheduler):
     victims = [f"b{n}" for n in range(3) if scheduler[f"b{n}"]["reason"] == "Preempted"]
     scheduler.delete(*(f"Pod/default/{name}" for name in victims))
     assert (len(victims), scheduler["large"]["state"]) == (2, "scheduled")
+
+
+def test_pods_count_towards_a_dominant_share_only_where_they_have_a_quota(scheduler):
+    scheduler.apply(*cluster_queue("a", cpu=1), *cluster_queue("b", cpu=1, pods=2), *pods("a", 1))
+    assert scheduler.report()["shares"]["ClusterQueue/a"]["share"] == 0

@@ -136,6 +136,31 @@ def test_a_queue_that_lacks_a_flavor_lends_none_of_its_others(scheduler):
     assert flavors(scheduler) == {"a0": "x"}
 
 
+def test_one_groups_flavor_does_not_weigh_on_the_trials_of_the_next():
+    def two_groups(name, cpu, memory, **spec):
+        sizes = {flavor: {"memory": n} for flavor, n in zip("xy", memory, strict=True)}
+        own, local = flavored_queue(name, sizes, **spec)
+        first = flavored_queue(name, {"z": {"cpu": cpu}})[0]["spec"]["resourceGroups"]
+        own["spec"]["resourceGroups"][:0] = first
+        return own, local
+
+    def running(name, flavor):
+        return asking(name, only=flavor, requests={"memory": 1}, nodeName="n")
+
+    # In x its share would be below b's, but for the cpu that it borrows.
+    objects = [
+        *FLAVORS,
+        *two_groups("a", 0, (0, 0), reclaim="Any", within="LowerPriority"),
+        *two_groups("b", 1, (0, 0)),
+        *two_groups("c", 0, (4, 1)),
+        *(running(f"b{n}", "x") for n in range(4)),
+        running("a0", "y"),
+        asking("a1", requests={"cpu": 1, "memory": 1}, priority=5),
+    ]
+    explained = distq.explain(objects, "Pod/default/a1", settings=distq.Settings(fair_sharing=True))
+    assert explained.to_dict()["sharing"]["flavors"] == {"cpu": "z", "memory": "x"}
+
+
 def gpus(*pools):
     return [
         *(distq.pool(name, labels={"gpu": name}, capacity={"gpu": 8}) for name in pools),

@@ -16,6 +16,7 @@ from distq.cache.snapshot import Snapshot
 from distq.limits.flavors import Group, with_second_charge
 from distq.limits.share import Share
 from distq.model.decision import UNDECIDED, Chosen, Decision, Misconfigured
+from distq.model.pod_set import PodSet
 from distq.model.quantity import Amounts
 from distq.model.workload import Workload
 from distq.waiting.index import share_lines
@@ -67,7 +68,8 @@ class FlavorChoice:
                 for group in share.flavors.groups(pod_set):
                     flavor = self._best(group, self._placeable(group, parts[0][0], flavors))
                     flavors |= dict.fromkeys(group.demand, flavor)
-                    stack.enter_context(share.holding(self._request(group, flavor)))
+                # A set's groups choose apart, but the next set finds its room taken.
+                stack.enter_context(share.holding(self._charge(pod_set, flavors)))
                 for member, name in parts:
                     chosen[member.key][name] = flavors
         return chosen
@@ -89,6 +91,10 @@ class FlavorChoice:
 
     def _request(self, group: Group, flavor: str) -> Amounts:
         return with_second_charge(group.charge(flavor), preemptible=self._members[0].preemptible)
+
+    def _charge(self, pod_set: PodSet, flavors: dict[str, str]) -> Amounts:
+        charge = self._share.flavors.charge(pod_set.demand, flavors)
+        return with_second_charge(charge, preemptible=self._members[0].preemptible)
 
     def _best(self, group: Group, flavors: list[str]) -> str:
         if len(flavors) == 1:
