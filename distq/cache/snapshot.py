@@ -288,6 +288,7 @@ class Snapshot:
             if len(pod_sets := workload.pod_sets(decision)) == 1:
                 pod_sets = [pod_sets[0]._replace(demand=held)]
             chosen = decision.flavors or self.decisions.get(key, UNDECIDED).flavors
+            chosen = chosen or share.flavors.listed_among(workload.recorded_flavors)
             charged = self.ledger.held(key).get(share.key, {})
             charge = share.flavors.charge_sets(pod_sets, chosen, charged)
         else:

@@ -89,6 +89,11 @@ class Flavors:
             first = first | {resource: f"{resource}@{name}" for resource, name in chosen.items()}
         return {first.get(r) or f"{r}@{self._other}": amount for r, amount in demand.items()}
 
+    def listed_among(self, chosen: Chosen) -> Chosen:
+        """An edited record must not move a charge to where there is no quota to count it."""
+        listed = {(r, f) for covered, flavors in self._groups for r in covered for f in flavors}
+        return {name: dict(each.items() & listed) for name, each in chosen.items()}
+
     def charge_sets(self, pod_sets: Iterable[PodSet], chosen: Chosen, charged: Amounts) -> Amounts:
         """``charged`` is what the ledger has for them now."""
         total: Amounts = {}

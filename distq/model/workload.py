@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, ClassVar
 
-from distq.model.decision import Decision, Misconfigured
+import msgspec
+
+from distq.model.decision import Chosen, Decision, Misconfigured
 from distq.model.gang import KUEUE_SIZE, MEMBER_LABELS, gang_of, home_namespace
 from distq.model.pod_set import MAIN, NodeNeeds, PodSet
 from distq.model.quantity import PODS, UNIT, Amounts, parse_amounts
@@ -14,6 +17,7 @@ from distq.model.settings import Settings
 from distq.model.share import QUEUE_LABEL, LocalQueue
 
 REQUESTS_ANNOTATION = "distq/requests"
+FLAVORS_ANNOTATION = "distq/flavors"
 SIZE = "size"
 """In a decision's memo: which of its ``sizes`` a workload has. Without it, the smallest."""
 
@@ -113,6 +117,14 @@ class Workload(Resource, frozen=True, kw_only=True):
     def started_at(self) -> int | None:
         """If its own manifest says so."""
         return None
+
+    @property
+    def recorded_flavors(self) -> Chosen:
+        """Those that distq wrote on it as it let it go, which outlast a loss of Redis's data."""
+        if self.running and (text := self.annotations.get(FLAVORS_ANNOTATION)):
+            with suppress(msgspec.DecodeError):
+                return msgspec.json.decode(text, type=Chosen)
+        return {}
 
     def task_spec(self) -> dict[str, Any]:
         """For a kind that may be a task: the manifest as a script reads and stores it."""

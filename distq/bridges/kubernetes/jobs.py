@@ -12,6 +12,7 @@ from distq.manifests.shapes import only_read
 from distq.model.priority import PRIORITY_ANNOTATION
 from distq.model.resource import Metadata
 from distq.model.times import time_if_any
+from distq.model.workload import FLAVORS_ANNOTATION
 from distq.profiles.pods.api import PodSpec
 from distq.profiles.pods.job_kinds import (
     ALL_AT_ONCE,
@@ -57,7 +58,8 @@ def digest(kind: JobKind, item: Object) -> Object | None:
     for template in templates:  # Throttles select the job by its Pods' labels.
         labels |= at(template.body, "/metadata/labels", {})
     annotations = metadata.get("annotations") or {}
-    read = [PRIORITY_ANNOTATION, *([MIN_PARALLELISM, ALL_AT_ONCE] if kind is BATCH_JOB else [])]
+    read = [PRIORITY_ANNOTATION, FLAVORS_ANNOTATION]
+    read += [MIN_PARALLELISM, ALL_AT_ONCE] if kind is BATCH_JOB else []
     given = at(templates[0].body, "/metadata/annotations", {}) | annotations
     metadata |= {
         "resourceVersion": item["metadata"]["resourceVersion"],

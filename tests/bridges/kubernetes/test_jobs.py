@@ -224,6 +224,19 @@ def test_a_flavors_nodes_are_written_to_jobs_and_pods_and_taken_off_a_suspended_
     live.until(of_template, on_large)
 
 
+def test_flavors_that_select_no_nodes_outlast_a_loss_of_redis(live, team):
+    flavors = {name: {"cpu": 1} for name in ("first", "second", "third")}
+    team.create(*(kueue("ResourceFlavor", name) for name in flavors))
+    team.create(*flavored_queue("a", flavors))
+    live.start("--kueue")
+    for body in (job("one"), job("two"), pod("three", **in_share("a"))):
+        team.create(body)
+        team.runs(body["metadata"]["name"], 1)
+    live.client.flushall()
+    team.create(waiter := job("waiter"))
+    team.reaches(waiter, "Throttled")
+
+
 def test_a_running_job_outlasts_a_loss_of_redis_but_may_not_grow(live, team):
     body, waiter = job("grows", 2, completions=9), job("waiter", 2)
     team.create(*cluster_queue("a", cpu=3), body)

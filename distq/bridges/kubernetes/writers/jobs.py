@@ -20,7 +20,7 @@ from distq.bridges.kubernetes.protocol import ApiError
 from distq.bridges.kubernetes.writers import evictions
 from distq.bridges.kubernetes.writers.context import SyncContext, Write, reason_and_message
 from distq.bridges.kubernetes.writers.events import LONGEST_MESSAGE, record, reference
-from distq.bridges.kubernetes.writers.pods import is_alarming, let_go, onto_flavors
+from distq.bridges.kubernetes.writers.pods import flavors_record, is_alarming, let_go, onto_flavors
 from distq.cache.candidates import eviction_under_way
 from distq.cache.snapshot import Snapshot
 from distq.model.decision import Decision
@@ -58,6 +58,8 @@ def prepare(context: SyncContext, snapshot: Snapshot, states: States) -> Write |
         edits, undo = _as_admitted(context, snapshot, job, snapshot.decisions[context.key])
         # Pods that were made before the admission would lack what is written to the templates.
         if not edits or (job.suspended and not job.has_pods):
+            for name, text in flavors_record(snapshot.decisions[context.key]).items():
+                edits[_annotation(name)], undo[_annotation(name)] = text, None
             return partial(_start, context, job, edits, undo, snapshot.priority(context.key))
     if job.must_stop:
         why = job.must_stop, _WHY_STOPPED[job.must_stop]

@@ -20,6 +20,7 @@ from distq.cache.snapshot import Snapshot
 from distq.model.decision import Decision
 from distq.model.pod_set import MAIN
 from distq.model.taint import Toleration
+from distq.model.workload import FLAVORS_ANNOTATION
 from distq.store.partition import new_nonce
 
 log = logging.getLogger("distq")
@@ -48,8 +49,14 @@ def prepare(context: SyncContext, snapshot: Snapshot, states: States) -> Write |
     state, priority = states.of(context.key), snapshot.priority(context.key)
     if state.state == "scheduled":
         spec |= onto_flavors(snapshot, state.flavors.get(MAIN, {}), body["spec"])
-        return lambda: _lift(context, priority, spec)
+        recorded = {"metadata": {"annotations": flavors_record(state)}} if state.flavors else {}
+        return lambda: _lift(context, priority, {"spec": spec} | recorded)
     return None if state.state == "pending" else lambda: _say_why(context, state)
+
+
+def flavors_record(decision: Decision) -> dict[str, str]:
+    text = msgspec.json.encode(decision.flavors).decode()
+    return {FLAVORS_ANNOTATION: text} if decision.flavors else {}
 
 
 def onto_flavors(snapshot: Snapshot, flavors: Mapping[str, str], spec: Object) -> Object:
@@ -64,12 +71,12 @@ def onto_flavors(snapshot: Snapshot, flavors: Mapping[str, str], spec: Object) -
     return changes
 
 
-def _lift(context: SyncContext, priority: int, spec: Object) -> None:
+def _lift(context: SyncContext, priority: int, changes: Object) -> None:
     def lift() -> None:
         if context.body.get("leftToKueue"):
             about = reference(context.body)
             record(context, about, "QueueIgnored", QUEUE_IGNORED, type="Warning")
-        context.patch(context.body, {"spec": spec})
+        context.patch(context.body, changes)
 
     outdate = partial(_outdate_earlier_attempts, context)
     if refused := let_go(context, priority, _NOT_LIFTED, lift, outdate):
