@@ -224,6 +224,34 @@ def test_a_flavors_nodes_are_written_to_jobs_and_pods_and_taken_off_a_suspended_
     live.until(of_template, on_large)
 
 
+def test_kube_scheduler_binds_a_jobs_pods_to_the_tainted_nodes_of_its_flavor(live, team):
+    size, taint = {"cpu": "8", "pods": "9"}, {"key": "spot", "effect": "NoSchedule"}
+    status = {"capacity": size, "allocatable": size}
+    nodes = [
+        live.create(manifest("v1", "Node", name, status, labels={"kind": name}, taints=taints))
+        for name, taints in (("reserved", []), ("spot", [taint]))
+    ]
+    scheduler = live.server.run(
+        "kube-scheduler",
+        f"--kubeconfig={live.server.admin_kubeconfig}",
+        "--leader-elect=false",
+        "--secure-port=0",
+    )
+    try:
+        team.create(
+            kueue("ResourceFlavor", "reserved", nodeLabels={"kind": "reserved"}),
+            kueue("ResourceFlavor", "spot", nodeLabels={"kind": "spot"}, tolerations=[taint]),
+            *flavored_queue("a", {"reserved": {"cpu": 1}, "spot": {"cpu": 2}}),
+            job("train", 2),
+        )
+        live.start("--kueue")
+        live.until(lambda: [each["spec"].get("nodeName") for each in team.started()], ["spot"] * 2)
+    finally:
+        scheduler.kill()
+        for node in nodes:
+            live.delete(node)
+
+
 def test_flavors_that_select_no_nodes_outlast_a_loss_of_redis(live, team):
     flavors = {name: {"cpu": 1} for name in ("first", "second", "third")}
     team.create(*(kueue("ResourceFlavor", name) for name in flavors))
