@@ -151,9 +151,10 @@ class Preemptions:
             rivals = self._rivals[share, name] = {}
             for _, other in self._borrowers:
                 if other is not share and ("|" in name or other.unused(name) < 0):
-                    branch, ours = Sides.between(share, other)
-                    theirs = branch[-1].dominant_share()
-                    rivals[ours] = max(rivals.get(ours, theirs), theirs)
+                    sides = Sides.between(share, other)
+                    if sides.is_borrowing(other):
+                        theirs = sides.branch[-1].dominant_share()
+                        rivals[sides.ours] = max(rivals.get(sides.ours, theirs), theirs)
         return rivals
 
     def could_start_once_left(self, key: str) -> bool:

@@ -64,6 +64,11 @@ class Sides(NamedTuple):
         branch = list(takewhile(lambda node: node not in path, other.path()))
         return cls(branch, next(node for node in path if node.parent is branch[-1].parent))
 
+    def is_borrowing(self, other: Share) -> bool:
+        """Whether each node of the branch is over its quota in something."""
+        limited = list(filter(other.is_limited, other.cohort.usage | other.usage))
+        return all(any(map(node.is_over, limited)) for node in self.branch)
+
 
 @dataclass
 class VictimSearch:
@@ -242,11 +247,7 @@ class VictimSearch:
                 steps.append((not is_infinite, -figure, node is share, tie))
             return steps
 
-        def borrows(share: Share) -> bool:
-            limited = list(filter(share.is_limited, share.cohort.usage | share.usage))
-            return all(any(map(node.is_over, limited)) for node in self._sides[share.key].branch)
-
-        eligible = [share for share in heads if share is self.share or borrows(share)]
+        eligible = [s for s in heads if s is self.share or self._sides[s.key].is_borrowing(s)]
         return min(eligible, key=order) if eligible[1:] else next(iter(eligible), None)
 
     def _first_fair(self, share: Share, candidates: Iterable[Candidate]) -> Candidate | None:
