@@ -113,6 +113,7 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
         """With its connection, Celery forgets all that it has not seen a child accept. But a child
         that has been sent a task may have started it, and its end must still be heard.
         """
+        sent = []
         for delivery in list(self._deliveries.values()):
             result: Any = delivery.request and delivery.request._apply_result
             job = result and result()
@@ -120,7 +121,11 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
                 self._deliveries.pop(delivery.header, None)
             elif hasattr(job, "_write_to"):
                 job.discard = lambda: None
+                sent.append(job)
         close()
+        for job in sent:  # Older releases empty the pool's table of jobs, running ones included.
+            if not job.ready():
+                job._cache[job._job] = job
 
     def _offer(self) -> Offer:
         consumer, lease = self._consumer, self._installation.lease

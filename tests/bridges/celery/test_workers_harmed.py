@@ -141,6 +141,21 @@ def test_no_room_leaks_when_the_brokers_connections_are_cut_under_load(shop):
     assert shop.drained() and len(shop.seen()) == len(set(shop.seen())) == 480
 
 
+def test_the_end_of_a_task_that_ran_through_a_reconnection_is_heard(shop):
+    def consumers():
+        return {each["id"] for each in shop.client.client_list() if each["cmd"] == "brpop"}
+
+    shop.limit(distq.throttle("all", count=1))
+    shop.worker()
+    shop.block.apply_async(["a"], ignore_result=True)
+    shop.starts(1)
+    for number in (cut := wait_for(consumers)):
+        shop.client.client_kill_filter(_id=number)
+    wait_for(lambda: consumers() - cut)
+    shop.end("a")
+    assert shop.drained()
+
+
 def test_an_outage_of_redis_fails_no_task_by_its_time_limit(shop, url):
     with Server("--appendonly", "yes", "--appendfsync", "always") as own:
         shop.configure(install={"redis_url": own.url}, task_time_limit=2)
