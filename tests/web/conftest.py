@@ -1,13 +1,17 @@
 import json
+import shutil
 import threading
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from distq.web.partitions import Partitions
 from distq.web.server import Server
 from tests.support import SteppedScheduler
+
+FLAGS = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update"
 
 
 class Api:
@@ -52,3 +56,50 @@ def serve():
 def stepped(real):
     """On Redis's own clock, as the server is."""
     return SteppedScheduler(real, None)
+
+
+def program(request, *names):
+    """The path of the first of these that is installed. The browser's tests cannot do without."""
+    if not (path := next(filter(None, map(shutil.which, names)), None)):
+        give_up = pytest.fail if request.config.getoption("--require-browser") else pytest.skip
+        give_up(f"{names[0]} is not on PATH")
+    return path
+
+
+@pytest.fixture(scope="package")
+def browser(request):
+    path = program(request, "chromium", "google-chrome")
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=FLAGS.split())
+
+
+@pytest.fixture
+def browse(browser):
+    """Whatever a test does, no script may fail, no text become markup, nor anything else load."""
+    pages, faults = [], []
+
+    def open_page(url, path="", *, width=1280, **options):
+        viewport = {"width": width, "height": 800}
+        pages.append(page := browser.new_page(base_url=url, viewport=viewport, **options))
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
+        page.on("request", lambda r: r.url.startswith(url) or faults.append(r.url))
+        page.goto(f"/{path}")
+        return page
+
+    yield open_page
+    for page in pages:
+        assert page.locator("main img, dialog img").count() == 0
+        page.context.close()
+    assert faults == []
+
+
+@pytest.fixture
+def visit(serve, browse, real):
+    """Opens a page of a new server. Further options are those of Playwright's `new_page`."""
+
+    def open_page(path="", *, allows_changes=True, token=None, **options):
+        return browse(serve(real, allows_changes=allows_changes, token=token).url, path, **options)
+
+    return open_page

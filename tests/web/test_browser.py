@@ -1,10 +1,8 @@
 """Each page and action, in Chromium."""
 
-import shutil
 from datetime import timedelta
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from rq import Worker
 
 import distq
@@ -13,61 +11,8 @@ from distq.store.throughput import Throughput
 from tests import builders as b
 from tests.support import ROOT, cut_off
 from tests.web import scenes
+from tests.web.pages import PAGES, act, link, region, row
 from tests.web.scenes import ODD
-
-FLAGS = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update"
-PAGES = ["", "workloads", "limits", "clusters", "jobs", "queues", "shadow"]
-
-
-@pytest.fixture(scope="module")
-def browser(request):
-    if not (path := next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)):
-        give_up = pytest.fail if request.config.getoption("--require-browser") else pytest.skip
-        give_up("chromium is not on PATH")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=FLAGS.split())
-
-
-@pytest.fixture
-def visit(browser, serve, real):
-    """Whatever a test does, no script may fail, no text become markup, nor anything else load."""
-    pages, faults = [], []
-
-    def open_page(path="", *, width=1280, **options):
-        api = serve(real, **{"allows_changes": True} | options)
-        pages.append(
-            page := browser.new_page(base_url=api.url, viewport={"width": width, "height": 800})
-        )
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
-        page.on("request", lambda r: r.url.startswith(api.url) or faults.append(r.url))
-        page.goto(f"/{path}")
-        return page
-
-    yield open_page
-    for page in pages:
-        assert page.locator("main img, dialog img").count() == 0
-        page.context.close()
-    assert faults == []
-
-
-def link(page, name):
-    return page.get_by_role("link", name=name, exact=True)
-
-
-def row(page, text):
-    return page.get_by_role("row").filter(has_text=text)
-
-
-def region(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def act(page, name, confirm=None):
-    page.get_by_role("button", name=name, exact=True).click()
-    page.get_by_role("dialog").get_by_role("button", name=confirm or name, exact=True).click()
-    expect(page.get_by_role("dialog")).to_be_hidden()
 
 
 def test_each_page_says_how_to_fill_it(visit):

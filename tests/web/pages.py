@@ -1,0 +1,23 @@
+"""Finding things on the dashboard's pages, as a person would."""
+
+from playwright.sync_api import expect
+
+PAGES = ["", "workloads", "limits", "clusters", "jobs", "queues", "shadow"]
+
+
+def link(page, name):
+    return page.get_by_role("link", name=name, exact=True)
+
+
+def row(page, text):
+    return page.get_by_role("row").filter(has_text=text)
+
+
+def region(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def act(page, name, confirm=None):
+    page.get_by_role("button", name=name, exact=True).click()
+    page.get_by_role("dialog").get_by_role("button", name=confirm or name, exact=True).click()
+    expect(page.get_by_role("dialog")).to_be_hidden()
