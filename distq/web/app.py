@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Mapping
 from importlib.resources import files
 
@@ -18,6 +17,7 @@ from starlette.responses import Response
 from distq.errors import DistqError, InputError, NotFound
 from distq.redis.outage import FAILURES
 from distq.web import access
+from distq.web.masking import masked, masked_json
 from distq.web.openapi import Error, document
 from distq.web.partitions import Partitions
 from distq.web.routes import PREFIX, ROUTES, Call, Route
@@ -27,8 +27,6 @@ log = logging.getLogger("distq")
 _LARGEST_BODY = 2**21
 _PAGES = ("", "workloads", "limits", "clusters", "jobs", "queues", "shadow")
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
-_PASSWORD = re.compile(rb'(://[^\s/:"\\]{0,256}:)[^\s/"\\]{1,1024}@')
-_PASSWORD_OPTION = re.compile(rb'([?&]\w{0,32}password=)[^\s&"\'\\]+', re.IGNORECASE)
 _STATUSES = ((NotFound, 404), (InputError, 400), (DistqError, 409))
 
 
@@ -103,11 +101,11 @@ def _carry_out(route: Route, call: Call, arguments: object) -> Response:
     except FAILURES as error:
         return _json(Error(f"Redis: {error}"), 503)
     if route.changes:
-        log.info("%s %s", route.handle.__name__, bytes(_json(arguments).body).decode()[:2000])
+        asked = masked(msgspec.json.encode(arguments).decode())
+        log.info("%s %s", route.handle.__name__, asked[:2000])
     return _json(answer)
 
 
 def _json(answer: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    """An error's text, or a job's arguments, may quote a URL. Its password is left out."""
-    body = _PASSWORD_OPTION.sub(rb"\1***", _PASSWORD.sub(rb"\1***@", msgspec.json.encode(answer)))
+    body = masked_json(answer)
     return Response(body, status, {**access.HEADERS, **(headers or {})}, "application/json")
