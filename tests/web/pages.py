@@ -21,3 +21,8 @@ def act(page, name, confirm=None):
     page.get_by_role("button", name=name, exact=True).click()
     page.get_by_role("dialog").get_by_role("button", name=confirm or name, exact=True).click()
     expect(page.get_by_role("dialog")).to_be_hidden()
+
+
+def ask_again(page):
+    """As when its tab comes to the front, which spares the wait for the page's next round."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")

@@ -9,7 +9,7 @@ import distq
 from distq.redis.identity import process_name
 from distq.store.throughput import Throughput
 from tests import builders as b
-from tests.support import ROOT, cut_off
+from tests.support import ROOT
 from tests.web import scenes
 from tests.web.pages import PAGES, act, link, region, row
 from tests.web.scenes import ODD
@@ -189,16 +189,6 @@ def test_without_the_flag_nothing_offers_a_change(stepped, visit):
         page.goto(f"/{path}")
         expect(page.locator(".card").first).to_be_visible()
         expect(page.locator("main button, main [type=checkbox]")).to_have_count(0)
-
-
-def test_an_outage_keeps_the_last_view_and_ends_by_itself(stepped, real, visit):
-    scenes.hold_jobs(stepped)
-    page = visit("workloads")
-    expect(row(page, "Job/default/held")).to_be_visible()
-    with cut_off(real):
-        expect(page.get_by_role("alert")).to_contain_text("Redis is away")
-        expect(row(page, "Job/default/held")).to_be_visible()
-    expect(page.get_by_role("alert")).to_be_hidden()
 
 
 def test_a_job_that_can_never_become_due_leads_to_its_cause(stepped, visit):

@@ -1,5 +1,6 @@
 // Calls to the server.
 
+import { withLocalTimes } from "./format.js";
 import { currentRoute, queryString } from "./route.js";
 
 const TOKEN = "distq token";
@@ -37,5 +38,5 @@ async function call(path, params, options) {
     throw new ApiError(response?.status ?? 0, response ? "See the server's log." : "");
   }
   if (!response.ok) throw new ApiError(response.status, answer.error);
-  return answer;
+  return withLocalTimes(answer);
 }

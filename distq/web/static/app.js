@@ -10,8 +10,9 @@ import { time } from "./format.js";
 import { jobs } from "./jobs.js";
 import { clusters, limits } from "./limits.js";
 import { overview } from "./overview.js";
+import { keepingFocus, notePlace, returnToPlace } from "./place.js";
 import { queue, queues } from "./queues.js";
-import { currentRoute, go } from "./route.js";
+import { currentRoute, go, subjectOf } from "./route.js";
 import { shadow } from "./shadow.js";
 import { applyTheme, shell } from "./shell.js";
 import { field } from "./widgets.js";
@@ -25,7 +26,9 @@ const LISTS = { "": overview, workloads, limits, clusters, jobs, queues, shadow 
 const ITEMS = { workloads: workload, limits, queues: queue };
 
 const main = document.getElementById("main");
-let route, server, data, error;
+let route, url, server, data, error;
+let isOutdated = false; // The data are for other filters than the address has.
+let isReturning = false;
 let loadedAt = 0;
 let serverAt = 0;
 let round = 0;
@@ -33,17 +36,21 @@ let timer;
 
 const page = () => (route.key && ITEMS[route.page]) || LISTS[route.page];
 
-function navigate() {
+/** A trusted event comes of the browser's going back or forward, and any other of `go`. */
+function navigate(event) {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
   if (token) {
     setToken(token);
     history.replaceState(null, "", location.pathname + location.search);
   }
   const before = route;
-  route = currentRoute();
-  const place = (some) => JSON.stringify([some.page, some.key, some.params.partition]);
-  const isElsewhere = before && place(before) !== place(route);
-  if (before && JSON.stringify(before) !== JSON.stringify(route)) selection.clear();
+  if (before) notePlace(url);
+  [route, url, isReturning] = [currentRoute(), location.href, Boolean(event?.isTrusted && !location.hash)];
+  const isElsewhere = before && subjectOf(before) !== subjectOf(route);
+  if (before && JSON.stringify(before) !== JSON.stringify(route)) {
+    selection.clear();
+    isOutdated = true;
+  }
   if (isElsewhere) {
     [data, error] = [undefined, undefined];
     main.replaceChildren();
@@ -52,6 +59,9 @@ function navigate() {
   if (isElsewhere || before?.params.continue !== route.params.continue) scrollTo(0, 0);
   document.title = `${page().title(route)} · distq`;
   draw();
+  for (const input of main.querySelectorAll("input[type=search]")) {
+    if (input.value !== input.defaultValue) input.value = input.defaultValue;
+  }
   refresh();
 }
 
@@ -62,13 +72,15 @@ async function refresh() {
     if (own !== round) return;
     result();
     draw();
+    if (isReturning && !error) returnToPlace(url);
+    isReturning = false;
   };
   clearTimeout(timer);
   const late = setTimeout(() => settle(() => data && (error ??= new ApiError(0, ""))), LATE_MS);
   try {
     if (Date.now() - serverAt > SERVER_EVERY_MS) [server, serverAt] = [await get("server"), Date.now()];
     const loaded = await page().load(route);
-    settle(() => ([data, error, loadedAt] = [loaded, undefined, Date.now()]));
+    settle(() => ([data, error, isOutdated, loadedAt] = [loaded, undefined, false, Date.now()]));
   } catch (failure) {
     if (!(failure instanceof ApiError)) reportError(failure);
     settle(() => (error = failure));
@@ -82,13 +94,14 @@ function draw() {
   update(document.getElementById("shell"), shell(route, server, Boolean(isRefused ? server : data && !error)));
   if (error?.status === 401) return update(main, signIn());
   const context = { ...route, server: server ?? {} };
-  const body = data ? page().body(context, data) : !error && loading();
-  update(
-    main,
+  const body = data && !(error && isOutdated) ? page().body(context, data) : !error && loading();
+  const parts = [
     h("div.head", page().head(context, data)),
     error && trouble(isRefused),
     !isRefused && h("div.body", { class: error && "stale" }, body),
-  );
+  ];
+  main.classList.toggle("outdated", Boolean(data) && isOutdated);
+  keepingFocus(() => update(main, parts));
 }
 
 const loading = () =>
@@ -97,7 +110,7 @@ const loading = () =>
 function trouble(isRefused) {
   if (isRefused) return h("div.notice.warning", { role: "alert" }, error.message);
   const title = { 0: "The server does not answer.", 503: "Redis is away." }[error.status] ?? "The server has failed.";
-  const age = data ? ` What you see is from ${time(loadedAt / 1000)}.` : "";
+  const age = data && !isOutdated ? ` What you see is from ${time(loadedAt / 1000)}.` : "";
   const text = h("div", h("strong", title), ` This page keeps trying.${age}`, h("div.faint", error.message));
   return h("div.notice.error", { role: "alert" }, text);
 }
@@ -121,7 +134,7 @@ function signIn() {
 
 addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='/']");
-  if (link && !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey)) {
+  if (link && !(event.defaultPrevented || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey)) {
     event.preventDefault();
     go(link.getAttribute("href"));
   }

@@ -2,6 +2,8 @@
 
 const SVG_TAGS = new Set(["svg", "g", "rect", "line", "title"]);
 const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit"];
+const LONG = 300;
+const NEVER_FOLDED = new Set([...SVG_TAGS, "option", "pre"]);
 
 /** h("a.key", {href}, "text"). The attributes may be left out, and so may any child. */
 export function h(selector, ...children) {
@@ -15,8 +17,16 @@ export function h(selector, ...children) {
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }
   if (classes.length) element.classList.add(...classes);
-  element.append(...present(children));
+  element.append(...present(children).map((child) => folded(child, tag)));
   return element;
+}
+
+/** Long text takes a few lines, until it or its link has the focus. */
+function folded(child, tag) {
+  if (typeof child !== "string" || child.length <= LONG || NEVER_FOLDED.has(tag)) return child;
+  const span = h("span.long", tag !== "a" && tag !== "summary" ? { tabindex: 0, title: "Click to read all of it" } : {});
+  span.append(child);
+  return span;
 }
 
 const present = (children) =>
@@ -57,5 +67,5 @@ function copy(fresh, old) {
   const { value, checked } = fresh;
   update(old, [...fresh.childNodes]);
   if (old.type === "checkbox") old.checked = checked;
-  else if (old.matches("select, input[type=search]:not(:focus)") && old.value !== value) old.value = value;
+  else if (old.matches("select") && old.value !== value) old.value = value;
 }

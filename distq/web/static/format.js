@@ -28,6 +28,19 @@ export function time(seconds, timeStyle = "medium") {
   return date.toLocaleString([], isToday ? { timeStyle } : { dateStyle: "medium", timeStyle });
 }
 
+const SENTENCES = new Set(["message", "sentence", "text", "advice", "wakesOn", "warnings"]);
+const SERVERS_TIME = /(?<=\b(?:at|before|since|until) )\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ/g;
+
+/** An answer in which the server's own sentences give their times as `time` does, and not in UTC. */
+export function withLocalTimes(value, name) {
+  if (Array.isArray(value)) return value.map((item) => withLocalTimes(item, name));
+  if (value?.constructor === Object && name !== "labels") {
+    return Object.fromEntries(Object.entries(value).map(([key, own]) => [key, withLocalTimes(own, key)]));
+  }
+  const isSentence = typeof value === "string" && SENTENCES.has(name);
+  return isSentence ? value.replace(SERVERS_TIME, (text) => time(Date.parse(text) / 1000)) : value;
+}
+
 export function some(names, most = 4) {
   if (names.length <= most) return names.join(", ");
   return `${names.slice(0, most - 1).join(", ")} and ${number(names.length - most + 1)} more`;

@@ -10,7 +10,7 @@ export const limits = {
   title: ({ key }) => key || "Limits",
   load: ({ key, params }) => get("limits", { ...pick(params, "search"), throttle: key }),
   head: ({ key }) => [
-    key && h("a.back", { href: address("limits") }, "← Limits"),
+    key && w.back("limits", "Limits"),
     key
       ? w.heading(h("span.key", key), "Each value of its label has these limits to itself. The fullest come first.")
       : w.heading("Limits", "Throttles, customers, rates, windows and shares. The fullest come first."),

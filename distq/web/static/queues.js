@@ -47,7 +47,7 @@ export const queue = {
   title: ({ key }) => key,
   load: ({ key, params }) => get(`queues/${encodeKey(key)}`, { limit: params.limit }),
   head: ({ key, server }, data) => [
-    h("a.back", { href: address("queues") }, "← Queues"),
+    w.back("queues", "Queues"),
     w.heading(h("span.key", key), "", server.allowsChanges && data && [data.depth.dead > 0 && reviveButton(key), pauseButton(data)]),
   ],
   body(context, data) {

@@ -31,7 +31,15 @@ export function withParams(changes) {
   return address(page, key, { ...params, continue: "", ...changes });
 }
 
+/** What a route shows, whatever its filters are. */
+export const subjectOf = ({ page, key, params }) => JSON.stringify([page, key, params.partition]);
+
+/** Each entry of the browser's history knows the page that led to it, and how far back that is. */
 export function go(url, { replace = false } = {}) {
+  const [subject, { state }] = [subjectOf(currentRoute()), history];
   history[replace ? "replaceState" : "pushState"](null, "", url);
+  const isElsewhere = subjectOf(currentRoute()) !== subject;
+  const from = isElsewhere ? { title: document.title.replace(/ · distq$/, ""), steps: 0 } : state;
+  history.replaceState(from && { ...from, steps: from.steps + !replace }, "");
   dispatchEvent(new PopStateEvent("popstate"));
 }

@@ -35,6 +35,7 @@ export function shell({ page, params }, server, isLive) {
       "div.settings",
       server && choice("Partition", server.partitions, params.partition ?? server.partition, switchTo),
       choice("Theme", ["system", "light", "dark"], document.documentElement.dataset.theme, applyTheme),
+      h("p.zone", `Times are in ${Intl.DateTimeFormat().resolvedOptions().timeZone}`),
     ),
     h("p.status", { class: isLive && "live" }, isLive ? status : "Not current"),
   ];

@@ -2,12 +2,22 @@
 
 import { h } from "./dom.js";
 import { number, quantity, some } from "./format.js";
-import { address, currentRoute, go, withParams } from "./route.js";
+import { address, currentRoute, go, subjectOf, withParams } from "./route.js";
 
 const TYPING_PAUSE_MS = 200;
 
 export const heading = (title, about, ...actions) =>
   h("div.heading", h("div", h("h1", title), about && h("p.about", about)), h("div.buttons", actions));
+
+/** Leads to the page that led here, as it was left. In a new tab it leads to the list `page`. */
+export function back(page, title) {
+  const from = history.state;
+  const onclick = (event) => {
+    event.preventDefault();
+    history.go(-from.steps);
+  };
+  return h("a.back", { href: address(page), onclick: from && onclick }, `← ${from?.title ?? title}`);
+}
 
 export const card = (title, ...content) =>
   h("section.card", { "data-key": title, "aria-label": title }, h("h2", title), content);
@@ -73,16 +83,19 @@ export function tabs(label, all) {
 
 let typing;
 
+/** What is typed applies after a pause, or as soon as the field is left. */
 export function textFilter(name, label, placeholder) {
-  const { page, params } = currentRoute();
-  const oninput = ({ target }) => {
-    clearTimeout(typing?.[name]);
-    const apply = () => {
-      if (currentRoute().page === page) go(withParams({ [name]: target.value }), { replace: true });
-    };
-    typing = { ...typing, [name]: setTimeout(apply, TYPING_PAUSE_MS) };
+  const route = currentRoute();
+  const onchange = ({ target }) => {
+    const now = currentRoute();
+    const isNew = subjectOf(now) === subjectOf(route) && target.value !== (now.params[name] ?? "");
+    if (isNew) go(withParams({ [name]: target.value }), { replace: true });
   };
-  const attributes = { type: "search", name, value: params[name] ?? "", placeholder, oninput };
+  const oninput = ({ target }) => {
+    clearTimeout(typing);
+    typing = setTimeout(() => target.isConnected && onchange({ target }), TYPING_PAUSE_MS);
+  };
+  const attributes = { type: "search", name, value: route.params[name] ?? "", placeholder, oninput, onchange };
   return field(label, h("input", { ...attributes, autocomplete: "off", spellcheck: "false" }));
 }
 

@@ -23,7 +23,7 @@ export const workload = {
     }
   },
   head: (context, data) => [
-    h("a.back", { href: address("workloads") }, "← Workloads"),
+    w.back("workloads", "Workloads"),
     w.heading(h("span.key", context.key), "", context.server.allowsChanges && data && buttons(context, data)),
   ],
   body(_, data) {
