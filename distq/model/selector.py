@@ -71,8 +71,11 @@ class Selector(Shape, frozen=True):
 
     def text(self) -> str:
         """As kubectl takes it, with double quotes where they are needed."""
+        return ",".join(each.text() for each in self.requirements())
+
+    def requirements(self) -> list[Requirement]:
         parts = [Requirement(key, "In", (value,)) for key, value in self.match_labels.items()]
-        return ",".join(each.text() for each in (*parts, *self.match_expressions))
+        return [*parts, *self.match_expressions]
 
     def label_keys(self) -> list[str]:
         return [*self.match_labels, *[requirement.key for requirement in self.match_expressions]]

@@ -49,6 +49,10 @@ class Tenant(Policy, frozen=True, dict=True, gc=True):
     def label(self) -> str:
         return unquote(self.namespace)
 
+    @property
+    def value(self) -> str:
+        return unquote(self.name)
+
     @cached_property
     def step(self) -> Step:
         return self.spec.step()

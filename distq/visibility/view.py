@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
@@ -18,7 +19,7 @@ from distq.framework.extensions import load_entry_points
 from distq.redis.keyspace import Keyspace
 from distq.store.backlog import read_backlog
 from distq.store.informer import Informer
-from distq.visibility import overview, usage
+from distq.visibility import overview, tenants, usage
 from distq.visibility.answers import Answer, Page, Paging, Reused
 from distq.visibility.deferred import DeferredList
 from distq.visibility.details import Details, deferred_details, details_of
@@ -26,11 +27,13 @@ from distq.visibility.explanation import explained
 from distq.visibility.jobs import count_workers
 from distq.visibility.query import Query
 from distq.visibility.status import not_due, read_failures, workload_key
+from distq.visibility.tenants import TenantPage, TenantQuery, TenantRow
 from distq.visibility.workloads import WorkloadList, WorkloadPage
 from distq.waiting.index import wait_tree
 from distq.waiting.turns import next_tenants
 
 _SEVERITIES = ("error", "warning", "note")
+_LABELS_RANKED = 8
 
 
 class NameQuery(Paging, kw_only=True):
@@ -145,6 +148,23 @@ class View:
             rows = [limits.row(account, demand, self._now) for account in page.items]
             return Page(items=rows, total=page.total, next=page.next)
 
+    def tenants(self, query: TenantQuery) -> TenantPage:
+        with self._current() as workloads:
+            labels = self._tenant_labels()
+            label, text = query.by or labels[0], query.search.strip().casefold()
+            loads, own = self._loads(workloads, label)(), tenants.Tenants(self._snapshot, label)
+            values = [value for value in loads if text in value.casefold()]
+            page = query.page_of(list(filter(own.pauses, values)) if query.paused else values)
+            rows = [own.row(v, loads[v], self._limits(), {}, self._now) for v in page.items]
+        return TenantPage(items=rows, total=page.total, next=page.next, by=label, labels=labels)
+
+    def tenant(self, pair: str) -> TenantRow:
+        label, value = tenants.label_and_value(pair)
+        with self._current() as workloads:
+            load = tenants.load_of(workloads, label, value, self._now)
+            own = tenants.Tenants(self._snapshot, label)
+            return own.row(value, load, self._limits(), self._demand(), self._now)
+
     def clusters(self, query: NameQuery) -> Page[usage.ClusterRow]:
         with self._current():
             page = query.page_of([c for c in self._clusters() if query.finds(c.key)])
@@ -220,6 +240,12 @@ class View:
         )
         self._limits = Reused(lambda: usage.Limits(self._snapshot, self._now))
         self._demand = Reused(lambda: usage.demand_of_waiters(self._snapshot))
+        self._tenant_labels = Reused(lambda: tenants.tenant_labels(self._snapshot))
+        self._loads = lru_cache(_LABELS_RANKED)(
+            lambda workloads, label: Reused(
+                lambda: tenants.ranked_loads(workloads, label, self._now)
+            )
+        )
         self._clusters = Reused(lambda: usage.fullest_clusters(self._snapshot))
         self._placed = Reused(lambda: usage.workloads_on_clusters(self._snapshot))
         self._from_scratch = Reused(lambda: differences_from_scratch(self._snapshot, self._now))

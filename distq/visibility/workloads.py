@@ -149,12 +149,17 @@ class WorkloadList:
         if (state := self._classify(key)) is None:
             return None
         workload = self.snapshot.workloads.get(key)
-        waited = 0
-        if workload and state.state != "scheduled":
-            gang = self._states.gang_holding(key)
-            waited = self._states.waited(gang.key if gang else key)
+        waited = self.waited(key) if workload and state.state != "scheduled" else 0
         labels, priority = (workload.labels, self.snapshot.priority(key)) if workload else ({}, 0)
         return _row(key, state, labels, priority, waited)
+
+    def state_of(self, key: str) -> str | None:
+        """As it was last classified. None if it is not listed."""
+        return found[0].state if (found := self._classified.get(key)) else None
+
+    def waited(self, key: str) -> int:
+        gang = self._states.gang_holding(key)
+        return self._states.waited(gang.key if gang else key)
 
     def page(self, query: Query, deferred: DeferredList) -> WorkloadPage:
         """In the order of their keys. A filter on labels, or a search, looks at every key."""

@@ -12,6 +12,7 @@ from distq.manifests.kinds import checked_key, kind_of_key
 from distq.model.resource import Int32
 from distq.model.workload import Workload
 from distq.partition import delete, requeue, set_priority
+from distq.pausing import pause, resume
 from distq.profiles.jobs.api import Job
 from distq.redis.keyspace import Client, Keyspace
 from distq.tasks.changing import task_keys
@@ -37,6 +38,10 @@ class DeadKeys(NamedQueue, kw_only=True):
     """Without keys, all the queue's dead ones."""
 
     keys: Keys | None = None
+
+
+class Work(Answer, kw_only=True, forbid_unknown_fields=True):
+    selector: Annotated[str, Meta(description="Such as customer=acme.")]
 
 
 class Result(Answer, kw_only=True):
@@ -76,6 +81,11 @@ def revive(client: Client, dead: DeadKeys) -> Result:
 def set_paused(client: Client, named: NamedQueue, paused: bool) -> Result:
     open_queue(client, named.queue).set_paused(paused)
     return Result(changed=1)
+
+
+def set_work_paused(space: Keyspace, work: Work, paused: bool) -> Result:
+    has_changed = (pause if paused else resume)(space.client, work.selector, partition=space.name)
+    return _result([work.selector], [work.selector] if has_changed else [])
 
 
 def _result(asked: list[str], changed: Collection[str]) -> Result:

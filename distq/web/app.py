@@ -10,6 +10,7 @@ import msgspec
 from starlette import routing
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -25,9 +26,16 @@ from distq.web.routes import PREFIX, ROUTES, Call, Route
 log = logging.getLogger("distq")
 
 _LARGEST_BODY = 2**21
-_PAGES = ("", "workloads", "limits", "clusters", "jobs", "queues", "shadow")
+_PAGES = ("", "workloads", "tenants", "limits", "clusters", "jobs", "queues", "shadow")
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _STATUSES = ((NotFound, 404), (InputError, 400), (DistqError, 409))
+
+
+class _AnyText(PathConvertor):
+    regex = "(?s:.*)"  # A key or a label may have a line break, at which Starlette's own stops.
+
+
+register_url_convertor("text", _AnyText())
 
 
 def make_app(partitions: Partitions, *, allows_changes: bool, token: str | None) -> Starlette:
@@ -46,7 +54,7 @@ def make_app(partitions: Partitions, *, allows_changes: bool, token: str | None)
             return await run_in_threadpool(_carry_out, route, call, arguments)
 
         method = "POST" if route.changes else "GET"
-        return routing.Route(route.path.replace("{key}", "{key:path}"), answer, methods=[method])
+        return routing.Route(route.path.replace("{key}", "{key:text}"), answer, methods=[method])
 
     async def openapi(request: Request) -> Response:
         access.check_site(request.headers, token)
@@ -64,7 +72,7 @@ def make_app(partitions: Partitions, *, allows_changes: bool, token: str | None)
         assert isinstance(error, HTTPException)
         return _json(Error(error.detail), error.status_code, error.headers)
 
-    others = routing.Route(f"{PREFIX}/openapi.json", openapi), routing.Route("/{path:path}", file)
+    others = routing.Route(f"{PREFIX}/openapi.json", openapi), routing.Route("/{path:text}", file)
     return Starlette(
         routes=[*map(endpoint, ROUTES), *others], exception_handlers={HTTPException: refusal}
     )

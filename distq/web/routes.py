@@ -16,6 +16,7 @@ from distq.visibility.details import Details
 from distq.visibility.jobs import EndedJob, EndedQuery, ended_jobs
 from distq.visibility.overview import Overview
 from distq.visibility.query import Query
+from distq.visibility.tenants import TenantPage, TenantQuery, TenantRow
 from distq.visibility.usage import ClusterRow, Limit
 from distq.visibility.view import Difference, DifferenceQuery, LimitQuery, NameQuery, View
 from distq.visibility.workloads import WorkloadPage
@@ -124,6 +125,18 @@ def limits(call: Call, query: LimitQuery) -> Page[Limit]:
     return call.view.limits(query)
 
 
+@_route("/tenants", TenantQuery, TenantPage)
+def tenants(call: Call, query: TenantQuery) -> TenantPage:
+    """The values of a label that have work, limits of their own or a pause, by their backlogs."""
+    return call.view.tenants(query)
+
+
+@_route("/tenants/{key}", Nothing, TenantRow)
+def tenant(call: Call, _: Nothing) -> TenantRow:
+    """One tenant, named as in customer=acme. An idle one has an answer too."""
+    return call.view.tenant(call.key)
+
+
 @_route("/clusters", NameQuery, Page[ClusterRow])
 def clusters(call: Call, query: NameQuery) -> Page[ClusterRow]:
     """Pools and clusters, fullest first."""
@@ -194,3 +207,15 @@ def pause(call: Call, named: actions.NamedQueue) -> actions.Result:
 def resume(call: Call, named: actions.NamedQueue) -> actions.Result:
     """Have it hand them out again."""
     return actions.set_paused(call.partitions.client, named, False)
+
+
+@_route("/actions/pause-work", actions.Work)
+def pause_work(call: Call, work: actions.Work) -> actions.Result:
+    """Let nothing start that a selector selects, as `distq pause` does."""
+    return actions.set_work_paused(call.view.space, work, True)
+
+
+@_route("/actions/resume-work", actions.Work)
+def resume_work(call: Call, work: actions.Work) -> actions.Result:
+    """End the pause that has this very selector."""
+    return actions.set_work_paused(call.view.space, work, False)

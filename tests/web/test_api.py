@@ -64,6 +64,7 @@ def test_bad_input_is_refused_with_its_cause(real, serve):
         ("workloads?partition=none", 404, "no partition"),
         ("workloads/Pod/a/b", 404, "not found"),
         ("workloads/nonsense", 400, "is not a key"),
+        ("tenants/acme", 400, "as in customer=acme"),
         ("queues/none", 404, "no queue"),
         ("differences", 404, "not a shadow"),
         ("nothing", 404, "no such route"),
@@ -83,7 +84,8 @@ def test_without_the_flag_it_needs_no_right_to_write(stepped, real, url, serve):
     api = serve(distq.connect(url.replace("//", "//reader:pw@")))
     for route in ROUTES:
         path = route.path.removeprefix("/api/v1/")
-        key = "@default" if path.startswith("queues") else "Job/default/held"
+        own = {"queues/{key}": "@default", "tenants/{key}": "customer=other"}
+        key = own.get(path, "Job/default/held")
         if route.changes:
             assert "--allow-changes" in api(path, {}, 403)["error"]
         elif path != "differences":

@@ -185,7 +185,9 @@ def test_another_partition_shows_its_shadow_differences(real, visit):
 def test_without_the_flag_nothing_offers_a_change(stepped, visit):
     scenes.hold_jobs(stepped)
     page = visit(allows_changes=False)
-    for path in ("", "workloads", "workloads/Job/default/held", "queues/@default"):
+    distq.pause(stepped.client, "customer=other")
+    paths = "", "workloads", "workloads/Job/default/held", "queues/@default"
+    for path in (*paths, "tenants/customer=other", "tenants/customer=idle"):
         page.goto(f"/{path}")
         expect(page.locator(".card").first).to_be_visible()
         expect(page.locator("main button, main [type=checkbox]")).to_have_count(0)
@@ -222,7 +224,7 @@ def test_every_page_fits_a_phone_and_the_theme_is_remembered(stepped, real, visi
     scenes.hold_jobs(stepped), scenes.end_jobs(stepped), scenes.fill_queue(real)
     page = visit(width=360)
     page.get_by_label("Theme").select_option("dark")
-    for path in [*PAGES, "workloads/Job/default/held", "queues/@default"]:
+    for path in [*PAGES, "workloads/Job/default/held", "queues/@default", "tenants/customer=other"]:
         page.goto(f"/{path}")
         expect(page.locator(".card, .empty").first).to_be_visible()
         assert page.locator("html").evaluate("html => html.scrollWidth") == 360, path

@@ -78,6 +78,20 @@ export const pauseButton = ({ name, paused }) =>
     done: paused ? "Resumed" : "Paused",
   });
 
+export const pauseWorkButton = (selector) =>
+  button("Pause", "pause-work", { selector }, {
+    question: `Pause the work with ${selector}?`,
+    effect: "None of it starts, in any namespace. What runs goes on, and new work is accepted and held.",
+    done: "Paused",
+  });
+
+export const resumeWorkButton = (selector) =>
+  button("Resume", "resume-work", { selector }, {
+    question: `Resume the work with ${selector}?`,
+    effect: "All that this pause holds may start again, under its limits.",
+    done: "Resumed",
+  });
+
 function button(text, action, body, words) {
   const onclick = () => ask(action, body, { confirm: text, ...words });
   return h("button", { class: words.isDangerous && "danger", "data-key": action, onclick }, text);
@@ -97,7 +111,7 @@ function ask(action, body, { question, effect, confirm, done, input, isDangerous
       const left = result.unchanged.length ? ` Not found, or not in a state for it: ${some(result.unchanged)}.` : "";
       dialog.close();
       selection.clear();
-      toast(`${done}${action === "pause" || action === "resume" ? "" : ` ${number(result.changed)}`}.${left}`);
+      toast(`${done}${/^(pause|resume)/.test(action) ? "" : ` ${number(result.changed)}`}.${left}`);
       dispatchEvent(new Event("changed"));
     } catch (error) {
       update(problem, error.message || "The server did not answer, so the change may or may not have been made.");

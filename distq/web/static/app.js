@@ -15,6 +15,7 @@ import { queue, queues } from "./queues.js";
 import { currentRoute, go, subjectOf } from "./route.js";
 import { shadow } from "./shadow.js";
 import { applyTheme, shell } from "./shell.js";
+import { tenant, tenants } from "./tenants.js";
 import { field } from "./widgets.js";
 import { workload } from "./workload.js";
 import { workloads } from "./workloads.js";
@@ -22,8 +23,8 @@ import { workloads } from "./workloads.js";
 const EVERY_MS = 2000;
 const LATE_MS = 6000;
 const SERVER_EVERY_MS = 15_000;
-const LISTS = { "": overview, workloads, limits, clusters, jobs, queues, shadow };
-const ITEMS = { workloads: workload, limits, queues: queue };
+const LISTS = { "": overview, workloads, tenants, limits, clusters, jobs, queues, shadow };
+const ITEMS = { workloads: workload, tenants: tenant, limits, queues: queue };
 
 const main = document.getElementById("main");
 let route, url, server, data, error;

@@ -40,7 +40,7 @@ function limitName(row, isWithin) {
   return h("a.key", { href: address("workloads", "", { label }) }, isWithin ? label : row.name);
 }
 
-function notes({ type, per, values, rate, rates, backOffSeconds, share, windows, cohort, problem }) {
+export function notes({ type, per, values, rate, rates, backOffSeconds, share, windows, cohort, problem }) {
   const until = windows?.changeAt ? ` until ${time(Date.parse(windows.changeAt) / 1000, "short")}` : "";
   const texts = [
     values !== null && `For each ${per}. ${values ? `The bars show the fullest of ${number(values)}` : "None is active"}`,

@@ -8,6 +8,7 @@ const THEME = "distq theme";
 const LINKS = [
   ["", "Overview"],
   ["workloads", "Workloads"],
+  ["tenants", "Tenants"],
   ["limits", "Limits"],
   ["clusters", "Pools and clusters"],
   ["jobs", "Ended jobs"],

@@ -28,6 +28,9 @@ export const badge = (state) => h(`span.badge.${state}`, state);
 
 export const workloadLink = (key) => h("a.key", { href: address("workloads", key) }, key);
 
+export const tenantLink = (label, value) =>
+  h("a.key", { href: address("tenants", `${label}=${value}`) }, value.trim() ? value : JSON.stringify(value));
+
 /** For distq's own sentences, in which commands stand between backticks. */
 export const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
 
@@ -99,9 +102,9 @@ export function textFilter(name, label, placeholder) {
   return field(label, h("input", { ...attributes, autocomplete: "off", spellcheck: "false" }));
 }
 
-export function choiceFilter(name, label, choices) {
+export function choiceFilter(name, label, choices, byDefault = "All") {
   const chosen = currentRoute().params[name] ?? "";
-  const option = (value) => h("option", { value, selected: value === chosen }, value || "All");
+  const option = (value) => h("option", { value, selected: value === chosen }, value || byDefault);
   const onchange = ({ target }) => go(withParams({ [name]: target.value }));
   return field(label, h("select", { name, onchange }, [...new Set(["", ...choices, chosen])].map(option)));
 }
