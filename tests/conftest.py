@@ -3,7 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from datetime import UTC, datetime
 from itertools import cycle
 
@@ -41,7 +41,9 @@ databases = cycle(range(DATABASES))
 
 def pytest_addoption(parser):
     parser.addoption("--require-redis", action="store_true", help="fail if redis-server is missing")
-    parser.addoption("--require-browser", action="store_true", help="likewise for Chromium")
+    parser.addoption(
+        "--require-browser", action="store_true", help="likewise for Chromium and nginx"
+    )
     parser.addoption("--require-rabbitmq", action="store_true", help="likewise for RabbitMQ")
     parser.addoption("--fakeredis", action="store_true", help="run what a plain run skips on it")
     parser.addoption("--slow", action="store_true", help="run the slow tests, and no others")
@@ -123,6 +125,13 @@ def url(server_url):
 def real(url):
     with redis.Redis.from_url(url) as client:
         yield client
+
+
+@pytest.fixture
+def stack(server_url):
+    """For a test's own servers."""
+    with ExitStack() as stack:
+        yield stack
 
 
 @pytest.fixture(params=["fake", "real"])

@@ -1,16 +1,8 @@
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import pytest
 from local_redis import Server
-
-
-@pytest.fixture
-def stack(server_url):
-    """For a test's own servers."""
-    with ExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture
