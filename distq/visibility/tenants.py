@@ -180,6 +180,5 @@ class Tenants:
 
 def _plan(tenant: Tenant) -> dict[str, Any]:
     spec = tenant.spec
-    fields = msgspec.to_builtins(msgspec.structs.replace(spec, requests={}))
-    fields["requests"] = format_amounts(amounts_of(spec.requests))
-    return {name: value for name, value in fields.items() if value or value == 0}
+    requests = {"requests": format_amounts(amounts_of(spec.requests))} if spec.requests else {}
+    return {**msgspec.to_builtins(msgspec.structs.replace(spec, requests={})), **requests}

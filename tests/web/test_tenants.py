@@ -27,7 +27,7 @@ def test_a_tenant_has_the_limits_and_pauses_that_bear_on_it(stepped, real, serve
     loads = [(value, row["waiting"], row["running"]) for value, row in rows.items()]
     assert loads == [("b", 2, 1), ("a", 1, 1), ("gone", 0, 0), ("idle", 0, 0)]
     assert rows["a"]["oldest"] == "Pod/default/p"
-    assert rows["idle"]["plan"] == {"count": 0, "requests": {"memory": "1Gi"}, "weight": 1}
+    assert rows["idle"]["plan"] == {"count": 0, "requests": {"memory": "1Gi"}}
     assert [limit["name"] for limit in rows["a"]["limits"]] == [
         "Throttle/default/each for customer=a",
         "Throttle/default/only-a",
