@@ -40,8 +40,10 @@ if TYPE_CHECKING:
     from distq.redis.connection import connect
     from distq.scheduler.simulation import simulate
     from distq.visibility.explanation import Explanation
+    from distq.visibility.history import history
     from distq.visibility.report import Report
     from distq.visibility.status import explain, status
+    from distq.visibility.totals import usage
 
 __all__ = [
     "BackOff",
@@ -74,6 +76,7 @@ __all__ = [
     "delete",
     "explain",
     "flavor",
+    "history",
     "labels",
     "load",
     "pause",
@@ -91,6 +94,7 @@ __all__ = [
     "submit_many",
     "tenant",
     "throttle",
+    "usage",
 ]
 
 # Imported on first use: a queue's user needs no numpy, and `distq --help` no redis.
@@ -128,6 +132,8 @@ _HOMES = {
     "framework.extensions": ["cluster_filter", "prioritizer"],
     "redis.connection": ["connect"],
     "visibility.status": ["explain", "status"],
+    "visibility.history": ["history"],
+    "visibility.totals": ["usage"],
     "partition": ["apply", "delete", "requeue", "set_priority"],
 }
 

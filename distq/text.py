@@ -28,3 +28,16 @@ def duration(seconds: float | None) -> str:
 def shown_state(key: str, state: str, reason: str) -> str:
     """To an RQ user, a job whose pools are busy just waits."""
     return "waiting" if reason == "NoRoom" and key.startswith("Job/") else state
+
+
+def error_line(error: BaseException) -> str:
+    """Return an exception's class and message as one short line, and a group's first member too."""
+    try:
+        line = " ".join(f"{type(error).__name__}: {error}"[:2000].split()).removesuffix(":")
+    except Exception:  # Its own __str__ is at fault.
+        line = type(error).__name__
+    if isinstance(error, BaseExceptionGroup):
+        line = f"{line}: {error_line(error.exceptions[0])}"
+    # A cut URL would show the start of its password, which only a whole one has masked.
+    short = line if len(line) <= 300 else line[:300].rpartition(" ")[0] + " ..."
+    return short.encode(errors="replace").decode()

@@ -80,6 +80,7 @@ SLOW_ON_FAKEREDIS = (
     "scheduler",
     "store",
     "tenants",
+    "histories",
     "visibility",
     "waiting",
 )

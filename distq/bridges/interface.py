@@ -9,10 +9,11 @@ from distq.redis.keyspace import Keyspace
 
 if TYPE_CHECKING:
     from distq.admission.states import States
+    from distq.histories.records import Record
     from distq.model.workload import Workload
     from distq.store.excerpt import Excerpt
     from distq.store.informer import Informer
-    from distq.tasks.reading import DeferredTask, End
+    from distq.tasks.reading import DeferredTask
 
 Object = dict[str, Any]
 
@@ -136,7 +137,8 @@ class Bridge:
         """Return the tasks that have failed and could be requeued, oldest first."""
         return ()
 
-    def remains(self, partition: Keyspace, ends: Sequence[End]) -> dict[End, Remains]:
+    def remains(self, partition: Keyspace, ends: Sequence[Record]) -> dict[str, Remains]:
+        """By their numbers, for those of the records that are the bridge's own."""
         return {}
 
     def waits(

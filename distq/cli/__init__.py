@@ -4,7 +4,18 @@ from __future__ import annotations
 
 import click
 
-from distq.cli import get, jobs, manifests, processes, questions, queues, serve, tenants, top
+from distq.cli import (
+    get,
+    history,
+    jobs,
+    manifests,
+    processes,
+    questions,
+    queues,
+    serve,
+    tenants,
+    top,
+)
 from distq.cli.errors import Group
 
 
@@ -41,6 +52,8 @@ for _command in (
     questions.explain,
     questions.wait,
     questions.check,
+    history.history,
+    history.usage,
     get.get,
     top.top,
     serve.serve,

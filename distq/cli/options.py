@@ -201,6 +201,18 @@ def settings(command: Command) -> Command:
         default=None,
         help="Have writes wait for Redis's replicas. Default: yes.",
     )
+    @click.option(
+        "--history-size",
+        type=click.IntRange(min=0),
+        metavar="TASKS",
+        help="Keep a record of so many ended tasks. Default: 20000.",
+    )
+    @click.option(
+        "--usage-megabytes",
+        type=click.IntRange(min=0),
+        metavar="MB",
+        help="Keep at most so much of earlier days' totals. Default: 32.",
+    )
     @functools.wraps(command)
     def with_settings(**arguments: Any) -> None:
         from distq.model.settings import Settings

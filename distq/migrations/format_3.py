@@ -64,7 +64,18 @@ def convert_admissions(space: Keyspace, cursor: str) -> Iterator[str]:
         yield ""
 
 
+class ConvertEnds(Request):
+    script = Script("migrations.lua.commands.convert_ends", idempotent=True)
+
+
+def convert_ends(space: Keyspace, cursor: str) -> Iterator[str]:
+    """There are at most 2,000."""
+    space.send(ConvertEnds())
+    yield ""
+
+
 STEPS = (
+    convert_ends,
     store_configuration_anew,
     convert_admissions,
     adopt_jobs,

@@ -15,6 +15,9 @@ from distq.model.selector import parse_label_key
 
 SETTINGS_KEY = "Settings/distq"
 
+_MOST = 10**9
+
+Count = Annotated[int, Meta(ge=0, le=_MOST)]
 Seconds = Annotated[float, Meta(ge=0)]
 KarmadaFeature = Literal[
     "WorkloadAffinity", "MultiplePodTemplatesScheduling", "EmptyWorkloadPropagation"
@@ -51,6 +54,10 @@ class Settings:
     """What Karmada's own scheduler does only if it is asked to, by upstream's names."""
     wait_for_replicas: bool = True
     """Whether a write returns only once Redis's replicas have it, so that no failover loses it."""
+    history_size: int = 20_000
+    """How many of the tasks that have ended last have a record."""
+    usage_megabytes: int = 32
+    """How much the totals of earlier days may take. The oldest days go first."""
 
     def __post_init__(self) -> None:
         if self.fair_by is not None:
@@ -61,6 +68,9 @@ class Settings:
             object.__setattr__(self, "scheduler_names", tuple(self.scheduler_names))
         object.__setattr__(self, "require_labels", _require_labels(self.require_labels))
         object.__setattr__(self, "karmada_features", _karmada_features(self.karmada_features))
+        for name in ("history_size", "usage_megabytes"):
+            if type(count := getattr(self, name)) is not int or not 0 <= count <= _MOST:
+                raise InputError(f"{name} must be a whole number from 0 to {_MOST:,}")
         for name in ("keep_room_after", "status_lag", "min_run_time"):
             if seconds(getattr(self, name), name) < 0:
                 raise ValueError(f"{name} cannot be negative")
@@ -81,6 +91,8 @@ class SettingsSpec(Shape, frozen=True, forbid_unknown_fields=True):
     min_run_time: Seconds = field(default=0, name="minRunTimeSeconds")
     karmada_features: tuple[KarmadaFeature, ...] = ()
     wait_for_replicas: bool = True
+    history_size: Count = 20_000
+    usage_megabytes: Count = 32
 
     def __post_init__(self) -> None:
         if self.fair_by is not None:

@@ -60,6 +60,7 @@ class Ticket:
 
     def __init__(self, key: str, lease: float, runtime: Runtime) -> None:
         self.key, self.lease = key, lease
+        self.labels: dict[str, str] | None = None
         self.signal = runtime.signal()
         self.grant: Grant | None = None
         self.is_stored = self.by_cycle = self.is_lost = False

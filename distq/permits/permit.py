@@ -67,9 +67,8 @@ class Permit:
         if self._is_settled:
             raise InputError(f"{self.key} has been settled already")
         self._is_settled = True
-        if grant.accounts:
-            request = requests.Settle(grant.accounts, grant.at, grant.estimate, amounts)
-            await self._caller.call(request)
+        arguments = grant.accounts, grant.at, grant.estimate, amounts, self.key, self._ticket.labels
+        await self._caller.call(requests.Settle(*arguments))
 
     async def _back_off(self, seconds: Duration, throttle: str | None) -> None:
         if not await self._close(errors.BackOff(seconds, throttle=throttle)):

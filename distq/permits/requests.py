@@ -48,6 +48,8 @@ class Settle(Request):
     at: int
     estimate: dict[str, int]
     cost: dict[str, int]
+    key: str | None = None
+    labels: dict[str, str] | None = None
 
 
 class GiveUp(Request):

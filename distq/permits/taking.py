@@ -82,6 +82,7 @@ async def take(caller: Caller, order: Order, when_waiting: Callable[[], None]) -
     """Return a ticket that has its grant. ``when_waiting`` is called if that takes a wait."""
     began, request = time.monotonic(), _request(caller, order)
     ticket = Ticket(request.key, order.lease, caller.space.runtime)
+    ticket.labels = request.spec.get("labels")
     caller.expect(ticket)
     try:
         while not await _ask(caller, order, request, ticket):

@@ -297,6 +297,8 @@ def _encode_settings(settings: Settings) -> dict[str, str]:
         "fair_by": settings.fair_by or "",
         "fair_usage": settings.fair_usage or "",
         "skips_replicas": "0" if settings.wait_for_replicas else "1",
+        "history_size": str(settings.history_size),
+        "usage_megabytes": str(settings.usage_megabytes),
         "status_lag": str(millis(settings.status_lag)),
     }
 

@@ -20,18 +20,6 @@ from distq.store.search import search
 from distq.text import some
 
 
-class End(NamedTuple):
-    key: str
-    outcome: str
-    at: int
-    prefix: str
-    """That of the keys in which its runner may still have a record."""
-    queue: str
-    runner: str = ""
-    description: str = ""
-    """These two are empty if its runner's own record describes it."""
-
-
 class _Timer(msgspec.Struct, gc=False):
     due: float
 
@@ -75,18 +63,6 @@ class HeldTasks(NamedTuple):
     total: int
     since: int | None
     """When the oldest began to wait."""
-
-
-def read_ends(space: Keyspace, *, failed_only: bool) -> list[End]:
-    """Return the latest ends first. ``ends.lua`` caps their number."""
-    entries = space.client.xrevrange(space.key("failed" if failed_only else "ends"))
-    return [_end_of(fields) for _, fields in entries]
-
-
-def _end_of(fields: dict[Any, Any]) -> End:
-    _, entry, *more = (str_if_bytes(word) for pair in fields.items() for word in pair)
-    key, outcome, at, prefix, queue = entry.split(" ", 4)
-    return End(key, outcome, int(at), prefix, queue, *more)
 
 
 def deferred_tasks(space: Keyspace, keys: Sequence[str] | None = None) -> list[DeferredTask]:

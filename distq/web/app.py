@@ -21,7 +21,7 @@ from distq.web import access
 from distq.web.masking import masked, masked_json
 from distq.web.openapi import Error, document
 from distq.web.partitions import Partitions
-from distq.web.routes import PREFIX, ROUTES, Call, Route
+from distq.web.routes import PREFIX, ROUTES, Call, Csv, Route
 
 log = logging.getLogger("distq")
 
@@ -111,6 +111,8 @@ def _carry_out(route: Route, call: Call, arguments: object) -> Response:
     if route.changes:
         asked = masked(msgspec.json.encode(arguments).decode())
         log.info("%s %s", route.handle.__name__, asked[:2000])
+    if isinstance(answer, Csv):  # Without the mark, Excel would not take it for UTF-8.
+        return Response(answer.encode("utf-8-sig"), 200, access.HEADERS, "text/csv; charset=utf-8")
     return _json(answer)
 
 

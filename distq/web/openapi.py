@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from distq.visibility.answers import Answer
-from distq.web.routes import ROUTES, Route
+from distq.web.routes import ROUTES, Csv, Route
 
 Schema = dict[str, Any]
 
@@ -24,7 +24,10 @@ class Error(Answer):
 
 
 def document() -> Schema:
-    types = [Error, *(each for route in ROUTES for each in (route.takes, route.gives))]
+    types = [
+        Error,
+        *(each for route in ROUTES for each in (route.takes, route.gives) if each is not Csv),
+    ]
     found, components = msgspec.json.schema_components(
         types, ref_template="#/components/schemas/{name}"
     )
@@ -43,6 +46,8 @@ def document() -> Schema:
 
 def _path(route: Route, schemas: dict[Any, Schema], components: dict[str, Schema]) -> Schema:
     def body(kind: object) -> Schema:
+        if kind is Csv:
+            return {"content": {"text/csv": {"schema": _TEXT}}}
         return {"content": {"application/json": {"schema": schemas[kind]}}}
 
     in_query = {"partition": _TEXT | {"description": "The server's own, if it is left out."}}

@@ -10,10 +10,11 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Meta
 
 from distq.errors import NotFound
+from distq.visibility import totals
 from distq.visibility.answers import LARGEST_PAGE, Answer, Page
 from distq.visibility.catalog import QueueRow, queue_row
 from distq.visibility.details import Details
-from distq.visibility.jobs import EndedJob, EndedQuery, ended_jobs
+from distq.visibility.history import EndedPage, EndedQuery, ended_jobs
 from distq.visibility.overview import Overview
 from distq.visibility.query import Query
 from distq.visibility.tenants import TenantPage, TenantQuery, TenantRow
@@ -46,6 +47,10 @@ class Route(NamedTuple):
     gives: Any
     handle: Callable[[Call, Any], object]
     changes: bool
+
+
+class Csv(str):
+    """An answer that is sent as it is, and not as JSON."""
 
 
 class Nothing(Answer):
@@ -143,10 +148,28 @@ def clusters(call: Call, query: NameQuery) -> Page[ClusterRow]:
     return call.view.clusters(query)
 
 
-@_route("/ended-jobs", EndedQuery, Page[EndedJob])
-def ended(call: Call, query: EndedQuery) -> Page[EndedJob]:
-    """The last 1,000 jobs that ended, or the last 1,000 that failed. The latest comes first."""
+@_route("/ended-jobs", EndedQuery, EndedPage)
+def ended(call: Call, query: EndedQuery) -> EndedPage:
+    """The history: the tasks that have ended and still have a record. The latest comes first."""
     return ended_jobs(call.view.space, query)
+
+
+@_route("/usage", totals.UsageQuery, totals.UsagePage)
+def usage(call: Call, query: totals.UsageQuery) -> totals.UsagePage:
+    """What the ended tasks have used, for each value of a label. The longest run time is first."""
+    return totals.usage_page(call.view.space, query)
+
+
+@_route("/usage.csv", totals.Period, Csv)
+def usage_csv(call: Call, period: totals.Period) -> Csv:
+    """The same for each day and value, as CSV."""
+    return Csv(totals.usage_csv(call.view.space, period))
+
+
+@_route("/activity", totals.ActivityQuery, totals.Activity)
+def activity(call: Call, query: totals.ActivityQuery) -> totals.Activity:
+    """What has ended in each of the last 24 hours, or on each of the last 30 days."""
+    return totals.activity(call.view.space, query)
 
 
 @_route("/differences", DifferenceQuery, Page[Difference])

@@ -42,7 +42,7 @@ class Process:
     def settle(self, name, **cost):
         grant = self.grants[name]
         estimate = {resource: int(n) for resource, n in grant.get("requests", {}).items()}
-        self._send(Settle(grant["accounts"], grant["at"], estimate, parse_cost(cost)))
+        self._send(Settle(grant["accounts"], grant["at"], estimate, parse_cost(cost), grant["key"]))
 
     def back_off(self, name, seconds, throttle=None):
         request = BackOff(self.grants[name]["accounts"], round(1000 * seconds), throttle)

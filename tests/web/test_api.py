@@ -89,7 +89,7 @@ def test_without_the_flag_it_needs_no_right_to_write(stepped, real, url, serve):
         if route.changes:
             assert "--allow-changes" in api(path, {}, 403)["error"]
         elif path != "differences":
-            api(path.replace("{key}", key))
+            assert api.request("/api/v1/" + path.replace("{key}", key)).status == 200
 
 
 def test_other_sites_are_refused(real, serve):
@@ -127,18 +127,8 @@ def test_a_failed_job_shows_its_error_with_no_password_and_is_never_unpickled(st
     assert "s3cr" not in str(bad)
     real.delete("rq:job:bad", "rq:results:bad")
     assert api("ended-jobs?key=Job/default/bad")["items"] == [
-        bad | {"status": "", "description": "", "error": ""}
+        bad | {"status": "", "description": "", "error": bad["errorLine"]}
     ]
-
-
-def test_only_the_latest_ends_are_kept_and_failures_apart(stepped, real, serve):
-    scenes.end_jobs(stepped)
-    stepped.apply(distq.throttle("none", count=0))
-    queue = stepped.queue("many")
-    queue.enqueue_many([queue.prepare_data(len, [""]) for _ in range(1001)])
-    queue.empty()
-    api = serve(real)
-    assert (api("ended-jobs")["total"], api("ended-jobs?failed=1")["total"]) == (1000, 1)
 
 
 def test_the_overview_starts_with_what_is_wrong(stepped, real, url, serve, spawn):

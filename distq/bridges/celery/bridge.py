@@ -10,10 +10,11 @@ from redis.utils import str_if_bytes
 
 from distq.bridges.celery.requests import CountWorkers, FindUnserved
 from distq.bridges.interface import Bridge, Health, Remains, Running, WorkerCount
+from distq.histories.records import Filter, Record, search
 from distq.profiles.jobs.api import Job
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
-from distq.tasks.reading import End, read_ends, task_from
+from distq.tasks.reading import task_from
 from distq.text import some
 
 _QUEUES_PER_CALL = 20
@@ -41,21 +42,23 @@ class CeleryBridge(Bridge):
             if kept:
                 yield task_from(key, kept.encode())
 
-    def remains(self, partition: Keyspace, ends: Sequence[End]) -> dict[End, Remains]:
+    def remains(self, partition: Keyspace, ends: Sequence[Record]) -> dict[str, Remains]:
         own = [end for end in ends if end.runner == self.name]
         records = _records(partition, [end.key for end in own], "status", "error")
         return {
-            end: Remains(status, end.description, error * (end.outcome == "failed"))
+            end.number: Remains(status, end.description, error * (end.outcome == "failed"))
             for end, (status, error) in zip(own, records, strict=True)
         }
 
     def whereabouts(self, partition: Keyspace, key: str) -> str | None:
-        ((status, error),) = _records(partition, [key], "status", "error")
-        ends = () if status else read_ends(partition, failed_only=False)
-        outcomes = (end.outcome for end in ends if end.key == key and end.runner == self.name)
-        outcome = status or next(outcomes, None)
-        cause = "".join(f": {line}" for line in error.strip().splitlines()[-1:])
-        return outcome and f"has ended in Celery, as {outcome}{cause}"
+        ((status,),) = _records(partition, [key], "status")
+        ends = (end for end in search(partition, Filter(key=key), 1) if end.runner == self.name)
+        end = next(ends, None)
+        outcome, cause = (
+            status or (end and end.outcome),
+            f": {end.error}" if end and end.error else "",
+        )
+        return f"has ended in Celery, as {outcome}{cause}" if outcome else None
 
     def running_here(self, client: Any) -> Running | None:
         running = sys.modules.get("distq.bridges.celery.running")

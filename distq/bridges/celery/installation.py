@@ -138,6 +138,7 @@ class Installation:
             description[:_LONGEST_DESCRIPTION].encode(errors="replace").decode(),
             self._millis(headers.get("eta")),
             message.expires_at,
+            headers["task"],
         )
         request = Submit(self.key_of(headers["id"]), new, Blob(message.encode()))
         request.must_wait = options.priority is not None or options.debounce is not None

@@ -20,6 +20,8 @@ class NewTask(Struct, omit_defaults=True):
     description: str
     at: int | None = None
     expires_at: int | None = None
+    work: str | None = None
+    """The name of its function."""
 
 
 class Submit(Request):
@@ -84,6 +86,7 @@ class Ended(Struct, omit_defaults=True):
     run: str
     outcome: str
     error: str | None = None
+    trace: str | None = None
     uid: str | None = None
     """Given if the task is over even though this run never started."""
 

@@ -27,6 +27,7 @@ from distq.bridges.celery.publisher import Publisher
 from distq.bridges.celery.reporter import Offer, Reporter
 from distq.bridges.celery.requests import Ended, Heartbeat
 from distq.bridges.celery.running import NOT_STARTED, PUT_BACK, Errand, Raised, run_task
+from distq.text import error_line
 
 _KILLED_AFTER, _LONGEST_ERROR = 5.0, 20_000
 _KILLED_GREENLET = False, None, None
@@ -238,7 +239,7 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
         finally:
             has_failed, info, _ = result if isinstance(result, tuple) else (True, result, 0)
             if has_failed and not isinstance(_cause(info), Retry | Ignore):
-                self._end(delivery, "failed", info.traceback)
+                self._end(delivery, "failed", error_line(_cause(info)), info.traceback)
             else:
                 self._end(delivery, "finished")
         return None
@@ -260,7 +261,8 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
             )
             outcome = "stopped" if is_stopped else "failed"
             # At a hard time limit this comes first, and the child is killed afterwards.
-            self._in_event_loop(self._end, delivery, outcome, info.traceback, is_final)
+            line = error_line(_cause(info))
+            self._in_event_loop(self._end, delivery, outcome, line, info.traceback, is_final)
 
     def _on_timeout(self, delivery: Delivery, callback: Any, soft: bool, timeout: float) -> None:
         callback(soft, timeout)
@@ -269,7 +271,12 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
             self._in_event_loop(self._end, delivery, "failed", error)
 
     def _end(
-        self, delivery: Delivery, outcome: str | None, error: str = "", is_final: bool = False
+        self,
+        delivery: Delivery,
+        outcome: str | None,
+        error: str = "",
+        trace: str = "",
+        is_final: bool = False,
     ) -> None:
         if delivery.is_over or not delivery.header:
             return
@@ -281,9 +288,9 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
         if outcome:
             mark, text = (
                 Mark.parse(delivery.header),
-                error[-_LONGEST_ERROR:].encode(errors="replace"),
+                (trace or error)[-_LONGEST_ERROR:].encode(errors="replace"),
             )
-            ended = Ended(mark.key, delivery.run, outcome, text.decode() or None)
+            ended = Ended(mark.key, delivery.run, outcome, error or None, text.decode() or None)
             if delivery.is_requeued:
                 ended.outcome = "again"
             elif is_final:

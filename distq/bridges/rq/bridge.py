@@ -16,11 +16,12 @@ from distq.bridges.rq import remains
 from distq.bridges.rq.names import ENDED, own_prefix, queues_in_use, text
 from distq.bridges.rq.requests import CountWorkers
 from distq.bridges.rq.waits import read_waits
+from distq.histories.records import Record
 from distq.profiles.jobs.api import Job, Pool
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
 from distq.store.apply import edit
-from distq.tasks.reading import DeferredTask, End
+from distq.tasks.reading import DeferredTask
 
 if TYPE_CHECKING:
     from distq.store.informer import Informer
@@ -91,9 +92,9 @@ class RqBridge(Bridge):
     def failed(self, partition: Keyspace) -> Iterable[Job]:
         return remains.failed_jobs(partition)
 
-    def remains(self, partition: Keyspace, ends: Sequence[End]) -> dict[End, Remains]:
-        own = [end for end in ends if not end.runner]
-        return dict(zip(own, remains.read_remains(partition, own), strict=True))
+    def remains(self, partition: Keyspace, ends: Sequence[Record]) -> dict[str, Remains]:
+        own = {end.number: end for end in ends if end.runner == self.name}
+        return dict(zip(own, remains.read_remains(partition, [*own.values()]), strict=True))
 
     def counters(self, partition: Keyspace) -> Iterator[tuple[str, str, int]]:
         count = partition.client.hget(partition.key("meta"), "rq_outside")

@@ -10,9 +10,11 @@ import json
 import logging
 import math
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from datetime import UTC
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -25,6 +27,7 @@ from rq.utils import import_attribute
 
 from distq import clock
 from distq.errors import BackOff, DistqError
+from distq.text import error_line
 
 log = logging.getLogger("distq")
 
@@ -93,11 +96,13 @@ def on_failure(job: Job, connection: Any, *exc_info: Any) -> None:
         if exc_info[0] is AbandonedJobError:
             pass  # Another worker has given it up, and its work horse may still be running.
         elif job.should_retry:
-            if _report(job, link, op="report_retry", key=link.get("key")).get("is_held"):
+            if _report(job, link, op="report_retry", key=link.get("key"), **_timed(job)).get(
+                "is_held"
+            ):
                 job.retry_intervals = _none_at_once(job.retry_intervals)
             _look_once_recorded(job, link, [job.id])
         else:
-            report_end(job, link, "failed")
+            report_end(job, link, "failed", error=error_line(exc_info[1]))
 
 
 def on_stopped(job: Job, connection: Any) -> None:
@@ -133,13 +138,21 @@ def read_link(job: Job) -> Link:
     return link
 
 
-def report_end(job: Job, link: Link, outcome: str) -> None:
+def report_end(job: Job, link: Link, outcome: str, **more: str) -> None:
     """Free the job's room, and admit whoever is next."""
     request = {"op": "report_end", "key": link.get("key"), "outcome": outcome, **_about_worker()}
-    reply = _report(job, link, **request)
+    reply = _report(job, link, **request, **_timed(job), **more)
     dependents = job.dependent_ids if reply.get("has_dependents") else []
     if ids := dependents + [job.id] * bool(reply.get("has_next_run")):
         _look_once_recorded(job, link, ids)
+
+
+def _timed(job: Job) -> dict[str, int]:
+    """Both ends of the run are by its worker's clock, so it does not matter if that is wrong."""
+    if job.started_at is None or clock.for_partitions:
+        return {}
+    ran = time.time() - job.started_at.replace(tzinfo=UTC).timestamp()
+    return {"ran": max(round(1000 * ran), 0)}
 
 
 def _about_worker() -> dict[str, Any]:

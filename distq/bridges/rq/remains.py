@@ -12,10 +12,11 @@ from redis.client import NEVER_DECODE
 
 from distq.bridges.interface import Remains
 from distq.bridges.rq.names import job_id_of, prefixes_of, text
+from distq.histories.records import Record
 from distq.profiles.jobs.api import Job
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import chunks
-from distq.tasks.reading import End, task_from
+from distq.tasks.reading import task_from
 
 _LONGEST_ERROR, _LONGEST_DESCRIPTION = 20_000, 300
 _MOST_INFLATED = 2**22
@@ -47,24 +48,20 @@ def _ended(space: Keyspace, records: Sequence[str]) -> Iterator[tuple[Job, str]]
                 yield task_from(link["key"], text(kept).encode()), text(status)
 
 
-def read_remains(space: Keyspace, ends: Sequence[End]) -> Iterator[Remains]:
+def read_remains(space: Keyspace, ends: Sequence[Record]) -> Iterator[Remains]:
     with space.client.pipeline(transaction=False) as pipeline:
         for end in ends:
             job_id = job_id_of(end.key)
             fields = "HMGET", f"{end.prefix}:job:{job_id}", "status", "description"
             pipeline.execute_command(*fields, **{NEVER_DECODE: True})
             if end.outcome == "failed":
-                pipeline.xrevrange(f"{end.prefix}:results:{job_id}")
+                pipeline.xrevrange(f"{end.prefix}:results:{job_id}", count=1)
         replies = iter(pipeline.execute())
     for end in ends:
         status, description = (field or b"" for field in next(replies))
         results = next(replies) if end.outcome == "failed" else ()
-        errors = (
-            (abs(int(text(result_id).partition("-")[0]) - end.at), error)
-            for result_id, fields in results
-            if (error := fields.get(b"exc_string") or fields.get("exc_string"))
-        )
-        _, error = min(errors, default=(0, None))  # It may have failed more than once.
+        latest = results[0][1] if results else {}
+        error = latest.get(b"exc_string") or latest.get("exc_string")
         yield Remains(
             status.decode(errors="replace"),
             description.decode(errors="replace")[:_LONGEST_DESCRIPTION],

@@ -34,6 +34,8 @@ class NewJob(Struct, omit_defaults=True):
     """But these fields of its spec are laid over them."""
     max_delay: int | None = None
     """For a job that is debounced by ``after``: the longest that its first enqueue may wait."""
+    work: str | None = None
+    """The name of its function."""
 
 
 class Booking(Struct):
@@ -74,10 +76,13 @@ class ReportEnd(Report):
     """Those of its worker, if it has several, in the order in which it will look at them."""
     burst_worker: str | None = None
     """The name of its worker, if that quits at an empty queue."""
+    ran: int | None = None
+    error: str | None = None
 
 
 class ReportRetry(Report):
     key: str
+    ran: int | None = None
 
 
 class Look(Report):

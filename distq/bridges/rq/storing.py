@@ -248,6 +248,7 @@ def _new_job(space: Keyspace, submission: Submission) -> NewJob:
         again=submission.again,
         changes=submission.changes,
         max_delay=submission.max_delay,
+        work=name if isinstance(name := job._func_name, str) else None,  # Nothing is unpickled.
     )
 
 

@@ -18,7 +18,7 @@ from distq.bridges.celery.requests import BackOff
 from distq.bridges.celery.sending import intercept_commits
 from distq.bridges.registry import read_health
 from distq.tasks.reading import task_manifests
-from distq.visibility.jobs import EndedQuery, ended_jobs
+from distq.visibility.history import EndedQuery, ended_jobs
 from distq.visibility.overview import missing_processes, read_activity
 from tests.bridges.celery.driving import Worker, app_on, on_broker, passing, send, work
 

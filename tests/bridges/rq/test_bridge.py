@@ -40,7 +40,17 @@ def test_a_job_is_held_released_run_and_forgotten(one_slot):
     scheduler.advance(1)
     stays = {
         scheduler.space.key(name)
-        for name in ("moves", "origins", "ends", "recent", "throughput", "task_totals", "startable")
+        for name in (
+            "moves",
+            "origins",
+            "history",
+            "history_index",
+            "totals",
+            "recent",
+            "throughput",
+            "task_totals",
+            "startable",
+        )
     }
     assert set(scheduler.client.scan_iter("distq:*")) - stays == before - stays
     assert scheduler.client.hkeys(scheduler.space.key("objects")) == [b"Pool/p"]

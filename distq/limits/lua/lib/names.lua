@@ -55,6 +55,15 @@ function names.is_pooled(requests)
   return false
 end
 
+function names.has_label(label)
+  for name in pairs(all_names()) do
+    if string.match(name, "^label %S+ (.*)") == label then
+      return true
+    end
+  end
+  return false
+end
+
 -- The resources among these that a rate counts and that no pool lists, or nil.
 function names.only_rated(requests)
   local known, found = all_names(), {}

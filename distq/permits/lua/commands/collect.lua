@@ -52,7 +52,7 @@ local function run(request)
   timekeeping.interrupt(caller)
   local ended = request.ended and stored.load(request.ended)
   if ended then
-    lifecycle.finish(ended)
+    lifecycle.finish(ended, "finished")
   end
   reply.lost = renew(request.renewed or NOTHING)
   reply.warnings = select(2, timekeeping.fire())

@@ -5,16 +5,33 @@ local stored = require("tasks.lua.lib.stored")
 
 local operations = {}
 
-function operations.release(request)
-  local task = stored.load(request.key)
+local function finish(key, outcome)
+  local task = stored.load(key)
   if task then
-    lifecycle.finish(task)
+    lifecycle.finish(task, outcome)
   end
 end
 
-function operations.settle(request)
+function operations.release(request)
+  finish(request.key, "finished")
+end
+
+local function correct_rates(request)
   local feedback = require("tasks.lua.lib.feedback")
   feedback.settle(request.accounts, request.at, request.estimate, request.cost)
+end
+
+-- A permit under rates alone has ended already.
+function operations.settle(request)
+  local task = stored.load(request.key)
+  correct_rates(request)
+  if task then
+    task.cost = request.cost
+    stored.save(task)
+  else
+    local history = require("tasks.lua.lib.history")
+    history.correct(request.key, request.labels, request.estimate, request.cost)
+  end
 end
 
 -- The permit has not been used, though it may have been granted.
@@ -24,9 +41,12 @@ function operations.give_up(request)
     local route = require("tasks.lua.lib.routes").of(task)
     obstacle = require("permits.lua.lib.grants").obstacle(task, route)
   end
-  operations.release(request)
+  if task then
+    task.ran_from = nil
+  end
+  finish(request.key, "canceled")
   if request.refund then
-    operations.settle(request.refund)
+    correct_rates(request.refund)
   end
   return { obstacle = obstacle }
 end

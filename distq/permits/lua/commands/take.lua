@@ -54,6 +54,8 @@ local function start_at_once(task, route)
   if grants.needs_room(task, route.accounts) then
     task.ends_at = call.now + task.lease
     lifecycle.begin(task, route.name, charges, task.lease)
+  else
+    require("tasks.lua.lib.history").add_passing(task)
   end
   return grants.of(task, route.accounts)
 end

@@ -44,7 +44,7 @@ function grants.claim(task)
     runner.renew(task)
   else
     grant.is_held = nil
-    lifecycle.finish(task)
+    lifecycle.finish(task, "finished")
   end
   return grant
 end

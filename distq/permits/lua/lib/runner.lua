@@ -92,7 +92,7 @@ function runner.check(task)
     if task.state == "admitted" then
       callers.forget(task.caller) -- Or each of its permits would hold up the line in turn.
     end
-    lifecycle.finish(task)
+    lifecycle.finish(task, task.state ~= "admitted" and "stopped" or nil)
   end
 end
 

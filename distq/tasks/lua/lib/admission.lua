@@ -7,6 +7,7 @@ local log = require("store.lua.lib.log")
 local blockers = require("waiting.lua.lib.blockers")
 local room = require("waiting.lua.lib.room")
 local census = require("tasks.lua.lib.census")
+local history = require("tasks.lua.lib.history")
 local leases = require("tasks.lua.lib.leases")
 local lifecycle = require("tasks.lua.lib.lifecycle")
 local routes = require("tasks.lua.lib.routes")
@@ -121,6 +122,21 @@ local function admit(task, route)
   end)
 end
 
+local function note_cause(task, place)
+  history.note_cause(task, require("waiting.lua.lib.causes").of(place))
+end
+
+-- What a task that needs a cycle is taken to wait for.
+local function first_obstacle(task, route)
+  local wanted = admission.wanted(route)
+  for _, account in ipairs(route.accounts) do
+    if ledger.shortage(account, wanted, NOTHING) then
+      return account
+    end
+  end
+  return routes.share_of(task) or routes.gang_of(task) or "Pool"
+end
+
 -- Admit a held task, or have it wait. With `in_turn`, it is admitted only once the script has
 -- placed all its tasks, if order among them could matter.
 function admission.place(task, in_turn)
@@ -133,7 +149,11 @@ function admission.place(task, in_turn)
   if task.backlogs or not route.name then
     require("tasks.lua.lib.backlogs").note(task, not route.name and route.accounts or nil)
   end
+  if meta.fields.paused == "1" then
+    history.note_cause(task, "Pause", 0)
+  end
   if not route.name then
+    history.note_cause(task, meta.fields.paused ~= "1" and first_obstacle(task, route), 0)
     require("tasks.lua.lib.cycles").enqueue(task, route)
     return runners.of(task).wait(task)
   elseif task.by_cycle then
@@ -173,6 +193,7 @@ function admission.withdraw(task)
   local place, accounts = task.place, {}
   task.place = nil
   if place then
+    note_cause(task, place)
     require("waiting.lua.lib.places").leave(task.key, place, false)
     local node = require("waiting.lua.lib.tree").node(place.path)
     for _, account in ipairs(require("waiting.lua.lib.sleeping").accounts_of(node)) do
@@ -211,6 +232,7 @@ local function serve_one(task, node)
   end
   local place = task.place
   task.place = nil
+  note_cause(task, place)
   admission.count_usage(task, string.match(place.path, " (~%S+)"))
   if task.state == "held" then
     admit(task, route)

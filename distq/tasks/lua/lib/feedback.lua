@@ -35,13 +35,13 @@ function feedback.settle_task(task, cost, is_vetted)
       return require("limits.lua.lib.names").report()
     end
   end
-  if not task.started_at then
-    return {} -- It is under no rate.
-  elseif task.is_settled then
+  if task.is_settled then
     return { was_settled = true }
+  elseif task.started_at then -- Otherwise it is under no rate.
+    feedback.settle(task.rates, task.started_at, estimate, cost)
+    task.is_settled = true
   end
-  feedback.settle(task.rates, task.started_at, estimate, cost)
-  task.is_settled = true
+  task.cost = cost
   require("tasks.lua.lib.stored").save(task)
 end
 

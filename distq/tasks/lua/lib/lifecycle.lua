@@ -8,6 +8,7 @@ local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
 local allocations = require("store.lua.lib.allocations")
 local room = require("waiting.lua.lib.room")
+local history = require("tasks.lua.lib.history")
 local leases = require("tasks.lua.lib.leases")
 local queues = require("tasks.lua.lib.queues")
 local runners = require("tasks.lua.lib.runners")
@@ -67,6 +68,7 @@ local function leave_state(task)
   end
   if states.has_room(task) then
     redis.call("ZREM", K.admitted, task.key)
+    history.leave_room(task)
     task.is_vacated = nil
     set_held(task, {})
     leave_queue(task)
@@ -87,6 +89,7 @@ local function unlist(task)
 end
 
 local function take_room(task)
+  task.admitted_at = call.now
   redis.call("ZADD", K.admitted, util.int(meta.next_sequence()), task.key)
 end
 
@@ -108,6 +111,7 @@ function lifecycle.defer(task, due)
   leave_state(task)
   unlist(task)
   move(task, "defer")
+  history.leave_line(task)
   task.arrival, task.since, task.queue = nil, nil, nil
   if due then
     require("tasks.lua.lib.timers").set(task, due)
@@ -150,6 +154,7 @@ function lifecycle.begin(task, name, charges, lease)
   move(task, "start")
   task.pool, task.queue = name, task.spec.queue
   take_room(task)
+  history.note_run(task, 0)
   room.set_held(allocation, charges)
   stored.list(task, true)
   allocations.save(task.key, allocation, true)
@@ -223,6 +228,7 @@ function lifecycle.start(task, queue)
     starts.note(task, call.now, 1)
   end
   move(task, "start")
+  history.note_run(task, 0)
   task.turn = nil
   if task.usage then
     task.usage.at = math.max(task.usage.at, call.now - leases.ROUND_MS)
@@ -251,8 +257,11 @@ end
 function lifecycle.finish(task, outcome, spares_gang)
   local had_room, is_last = states.has_room(task), spares_gang or task.stop == "gang"
   task.turn = outcome == "canceled" and task.turn or nil
-  if task.usage and (outcome == "finished" or outcome == "failed") then
-    require("tasks.lua.lib.usage").catch_up(task) -- A short task is never seen to run.
+  if had_room and (outcome == "finished" or outcome == "failed") then
+    history.note_run(task) -- A short task is never seen to run.
+    if task.usage then
+      require("tasks.lua.lib.usage").catch_up(task)
+    end
   end
   leave_state(task)
   unlist(task)
@@ -261,7 +270,7 @@ function lifecycle.finish(task, outcome, spares_gang)
     require("tasks.lua.lib.sequences").leave(task, outcome == "failed")
   end
   if outcome then
-    require("tasks.lua.lib.ends").note(task, outcome)
+    history.add(task, outcome)
   end
   if task.spec.gang then
     require("tasks.lua.lib.gangs").leave(task, outcome ~= "finished" and not is_last, had_room)

@@ -6,7 +6,7 @@
 --             cycle has admitted may first wait for a worker.
 --   running   Its runner has been seen to work on it.
 --   stopping  Its runner is being told to stop it. It has its room until it really has stopped.
---   ended     Nothing is left of it but a line in ends.lua.
+--   ended     Nothing is left of it but its record: see history.lua.
 local TRANSITIONS = {
   new = { defer = "deferred", hold = "held", start = "running" },
   deferred = { defer = "deferred", hold = "held", start = "running", finish = "ended" },

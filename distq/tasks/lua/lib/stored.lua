@@ -22,7 +22,7 @@
 --     outside           it started without being admitted
 --     description       what it calls, for people, unless its runner has a record of that
 --     error             why its last step failed
---   Its runner keeps fields of its own there too.
+--   history.lua lists those that are for its record. Its runner keeps fields of its own there too.
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")

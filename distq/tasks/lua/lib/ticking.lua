@@ -97,6 +97,7 @@ function ticking.run(reply)
   local survey_at = runners.survey()
   local more = end_leases()
   more = has_timers and fire_timers() or more
+  more = require("histories.lua.lib.records").trim() or more
   more = require("tasks.lua.lib.census").tick() or more
   if meta.fields.review_admitted or meta.fields.review_held then
     require("tasks.lua.lib.review").step()

@@ -4,11 +4,12 @@
 --   task_lines   zset  "line rank key", in text order, for people to look at. A line is a
 --                      throttle's account, "Pool", or "@since", where the time is the rank.
 --
--- A place is {path, order, since, has_pool}. It is stored with the task.
+-- A place is {path, order, since, has_pool, slept}. It is stored with the task.
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
+local causes = require("waiting.lua.lib.causes")
 local sleeping = require("waiting.lua.lib.sleeping")
 local tree = require("waiting.lua.lib.tree")
 
@@ -118,6 +119,7 @@ function places.join(key, route, order, arrival, since)
   local place = { path = path, order = order, since = since, has_pool = route.pool and true }
   count(key, place, words, 1)
   tree.move_task(path, key, since, nil, order, sleeping.why)
+  place.slept = causes.sums(path)
   return place
 end
 

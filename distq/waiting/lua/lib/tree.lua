@@ -1,7 +1,7 @@
 -- The held tasks, as a tree in which a limit that is full hides all who wait for it at once.
 --
 --   wait_tree   zset  "<node's path>\t<order><child's label>", in text order: the awake children
---   wait_nodes  hash  path -> "<its best child's order> <its own order> <why it is asleep>"
+--   wait_nodes  hash  path -> "<its best child's order> <its order> <slept> <why it is asleep>"
 --   wait_index  zset  "<account or tenant> <path>" for each one's nodes, and "<@reason> <path>" for
 --                     each node that sleeps for such a reason
 --   task_turns  zset  a tenant's label -> when it last had a turn, or else began to wait
@@ -13,6 +13,8 @@
 -- An order is a priority, a turn and an arrival, as text that sorts best first. A node has the
 -- order of its best awake child. A node that is asleep is not listed in its parent, and one with no
 -- awake child is not stored at all. So the root is empty while nobody could start.
+--
+-- `slept` is for how many ms a node has slept, less the present time while it does: see causes.lua.
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local util = require("redis.lua.lib.util")
@@ -74,9 +76,10 @@ function tree.load(path)
     if text then
       node.best = string.sub(text, 1, ORDER_WIDTH)
       node.order = string.sub(text, ORDER_WIDTH + 2, 2 * ORDER_WIDTH + 1)
-      node.asleep = #text > 2 * ORDER_WIDTH + 2 and string.sub(text, 2 * ORDER_WIDTH + 3) or nil
+      local slept, asleep = string.match(text, "^(%S*) ?(.*)", 2 * ORDER_WIDTH + 3)
+      node.slept, node.asleep = tonumber(slept) or 0, asleep ~= "" and asleep or nil
     else
-      node.best, node.order, node.asleep = nil, nil, nil
+      node.best, node.order, node.asleep, node.slept = nil, nil, nil, 0
       listed.note_empty(node.prefix)
     end
     node.read_in = this_call
@@ -209,6 +212,7 @@ function tree.update(path, why_asleep, reason, old, new)
     end
     if asleep ~= node.asleep then
       reindex_reasons(node.path, node.asleep, asleep)
+      node.slept = node.slept + (node.asleep and call.now or 0) - (asleep and call.now or 0)
     end
     if best ~= node.best or order ~= node.order or asleep ~= node.asleep then
       node.best, node.order, node.asleep, unsaved[node.path] = best, order, asleep, node
@@ -229,7 +233,8 @@ call.on_flush(function()
     return
   end
   for path, node in pairs(unsaved) do
-    unsaved[path] = node.best and node.best .. " " .. node.order .. " " .. (node.asleep or "")
+    unsaved[path] = node.best
+        and string.format("%s %s %d %s", node.best, node.order, node.slept, node.asleep or "")
       or false
   end
   util.write_hash(K.wait_nodes, unsaved)

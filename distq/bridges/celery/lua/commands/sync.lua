@@ -19,10 +19,11 @@ local NOTHING = {}
 local function note_end(ended)
   local task = stored.load(ended.key)
   if task and task.run == ended.run then
-    leases.isolating(task, attempts.conclude, ended.outcome, ended.error)
+    leases.isolating(task, attempts.conclude, ended.outcome, ended.error, ended.trace)
   elseif task and not task.run and ended.uid and ended.uid == task.spec.uid then
     -- Celery has given the message up, and it never started.
-    task.failure, task.is_revoked = ended.error, ended.outcome == "canceled"
+    task.failure, task.trace = ended.error, ended.trace
+    task.is_revoked = ended.outcome == "canceled"
     lifecycle.finish(task, ended.outcome)
   end
 end

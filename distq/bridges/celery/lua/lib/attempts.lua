@@ -17,6 +17,7 @@ function attempts.task_of(key, new)
     runner = "celery",
     prefix = new.prefix,
     description = new.description,
+    work = new.work,
     expires_at = new.expires_at,
     due_by = new.due_by,
   }
@@ -61,7 +62,7 @@ local function go_on_with_next(task)
 end
 
 -- The task's run is over. `outcome` is finished, failed, stopped, or again if it is to run anew.
-function attempts.conclude(task, outcome, failure)
+function attempts.conclude(task, outcome, failure, trace)
   local is_again = outcome == "again"
     or task.not_before
     or (outcome == "stopped" and task.stop == "preempted")
@@ -76,7 +77,7 @@ function attempts.conclude(task, outcome, failure)
     task.not_before, task.has_run = nil, outcome == "again" or nil
     hold_from(task, at)
   else
-    task.failure = failure
+    task.failure, task.trace = failure, trace
     lifecycle.finish(task, outcome)
   end
 end

@@ -37,9 +37,10 @@ function records.close(task, outcome)
     redis.call("DEL", key)
     return
   end
-  local kept = { spec = task.spec, prefix = task.prefix, description = task.description }
-  local fields = { "status", outcome, "task", cjson.encode(kept), "error", task.failure or "" }
-  redis.call("HSET", key, unpack(fields))
+  local kept =
+    { spec = task.spec, prefix = task.prefix, description = task.description, work = task.work }
+  local trace = task.trace or task.failure or ""
+  redis.call("HSET", key, "status", outcome, "task", cjson.encode(kept), "error", trace)
   if outcome ~= "failed" then
     redis.call("EXPIRE", key, CANCELED_KEPT_SECONDS)
     return

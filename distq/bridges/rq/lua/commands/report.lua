@@ -7,6 +7,7 @@
 local K = require("keys")
 local slots = require("limits.lua.lib.slots")
 local census = require("tasks.lua.lib.census")
+local history = require("tasks.lua.lib.history")
 local leases = require("tasks.lua.lib.leases")
 local lifecycle = require("tasks.lua.lib.lifecycle")
 local queues = require("tasks.lua.lib.queues")
@@ -43,6 +44,11 @@ local function report_retry(request)
   local record = records.load(request.prefix, records.id_in(request.key))
   local is_held = task and task.rates and not task.spec.gang and record.status ~= ""
   count_start(task, record)
+  if task then
+    history.note_run(task, request.ran)
+    history.end_attempt(task)
+    stored.save(task)
+  end
   if is_held and not task.ungated then
     records.close_gate(record) -- Or else RQ's scheduler could be first.
   end
@@ -72,6 +78,8 @@ local function report_end(request)
     local was_cancelled = task.spec.gang and (record.status == "canceled" or record.status == "")
     local outcome = request.outcome == "failed" and task.stop and "stopped" or request.outcome
     task.queue, task.turn = task.queue or record.origin, nil
+    task.failure = request.error
+    history.note_run(task, request.ran)
     note_worker(request, task)
     lifecycle.finish(task, was_cancelled and "canceled" or outcome)
   end

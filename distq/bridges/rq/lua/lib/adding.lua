@@ -15,6 +15,7 @@ function adding.task_of(new, request)
     runner = "rq",
     prefix = request.prefix,
     ungated = request.ungated,
+    work = new.work,
   }
 end
 

@@ -75,6 +75,7 @@ local function give_up(task, record, executions)
       may_retry
     )
   then
+    task.failure = "Its RQ worker is gone."
     lifecycle.finish(task, "failed")
   elseif record.status == "queued" then
     hold_if_rated(task)
@@ -262,7 +263,8 @@ local function check_admitted(task, record)
     local is_orphan = own.birth == "" and has_orphan(task, own, started_at, timeout)
     return is_orphan and showing(task, "started " .. started_at) or finish(task, record)
   elseif records.is_in_intake(record) and (not task.stop or task.stop == "preempted") then
-    task.arrival, task.since = nil, nil -- RQ has brought it back before its end was seen.
+    -- RQ has brought it back before its end was seen.
+    task.arrival, task.since, task.ran_from, task.earlier = nil, nil, nil, nil
     return lifecycle.hold(task)
   elseif status == "finished" or status == "rate_limited" or status == "deferred" then
     return finish(task, record)

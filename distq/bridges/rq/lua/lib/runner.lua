@@ -141,7 +141,8 @@ function runner.finish(task)
   runner.unlist(task)
   rate_limits.leave(task)
   if record.status ~= "" then
-    local kept = { spec = task.spec, ungated = task.ungated, has_notes = task.has_notes }
+    local kept =
+      { spec = task.spec, ungated = task.ungated, has_notes = task.has_notes, work = task.work }
     local fields = { "distq_task", cjson.encode(kept) }
     fields[3], fields[4] = "distq_ran", task.queue and records.get(record, "started_at") or ""
     if not (task.ungated or record.gate) then

@@ -1,0 +1,1 @@
+"""What is kept of tasks that have ended: a record of each, and totals by label and day."""
