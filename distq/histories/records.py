@@ -45,6 +45,8 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     workers: int = 0
     crew: str = ""
     """If its workers served other queues too, the same name for all of those."""
+    position: int = 1
+    """That of its queue, in the order in which those workers look at theirs."""
     error: str = ""
     description: str = ""
     """Empty if its runner's own record describes it."""

@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import sys
+from urllib.parse import unquote
 
 import pytest
 from rq import Queue
@@ -265,3 +266,17 @@ def test_groups_delays_and_sources_carry_on(stored, client, clock):
     assert drain(queue) == ["later", "a1", "b1", "a2"]
     assert distq.delete(client, "Deployment/web", partition="derived") == ["Deployment/default/web"]
     assert distq.status(client, partition="derived").to_dict()["workloads"] == {}
+
+
+def test_the_jobs_that_had_ended_have_records(stored, client):
+    partitions = {key.decode().split(":")[2][:-1] for key in client.scan_iter("distq:{partition:*")}
+    streams = [raw for name, (kind, raw) in stored["keys"].items() if name.endswith("}:ends")]
+    records = [
+        each for name in partitions for each in distq.history(client, partition=unquote(name))
+    ]
+    expected = {fields["end"].split()[0] for entries in streams for _, fields in entries}
+    assert expected <= {record["key"] for record in records}
+    assert records or not any(name.endswith(("}:ends", "}:history")) for name in stored["keys"])
+    assert client.keys("*}:ends") == []
+    if "past" in partitions:
+        assert distq.usage(client, partition="past")["é"]["count"] == 2

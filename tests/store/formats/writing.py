@@ -145,6 +145,14 @@ def fill_partitions(client, clock):
     client.lrem("rq:queue:plans", 0, "plan-a0")
     plans.end_jobs(plans.queue("plans").fetch_job("plan-a0"), outcome="failed")
 
+    past = SteppedScheduler(client, distq.ManualClock(clock.now() - 86400), "past")
+    for name in ("yesterday", "today"):
+        queue = past.queue("past", labels={"customer": "é"})
+        job = queue.enqueue("os.getpid", job_id=name)
+        client.lrem("rq:queue:past", 0, name)
+        past.end_jobs(job)
+        past.clock.advance(86400)
+
     distq.apply(
         client, [controller("Deployment", "web", replicas=2)], partition="derived", derive=True
     )

@@ -65,14 +65,18 @@ function history.leave_line(task)
   end
 end
 
--- Returns how many workers serve the task's queue, and a name for all the queues that they serve.
+-- Returns how many workers serve the task's queue, a name for all the queues that they serve, and
+-- its position among those.
 local function workers_of(task)
   local account = task.queue and not task.caller and queues.account(task, task.queue)
   local census, count = account and slots.census(account), 0
   for _, crew in ipairs(census and census.crews or NOTHING) do
     count = count + (crew.load[account] and crew.size or 0)
   end
-  return count, census and census.field ~= account and census.field or ""
+  if census and next(census.registered, (next(census.registered))) then
+    return count, census.field, select(2, slots.order_around(account))
+  end
+  return count, "", 1
 end
 
 local function add_resources(sums, requests, cost, ran)
@@ -89,7 +93,7 @@ function history.add(task, outcome)
   history.leave_line(task)
   local spec, earlier = task.spec, earlier_of(task)
   local ran, waited = earlier.ran, math.max(earlier.ms - earlier.ran, 0)
-  local workers, crew = workers_of(task)
+  local workers, crew, position = workers_of(task)
   records.add({
     task.key,
     outcome,
@@ -108,6 +112,7 @@ function history.add(task, outcome)
     earlier.occupied - ran,
     workers,
     crew,
+    position,
     outcome == "failed" and task.failure or "",
     task.description,
   })
