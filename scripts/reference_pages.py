@@ -25,6 +25,7 @@ SECTIONS = {
     "[Limits](../guides/tenants.md)": (
         "throttle tenant pool share flavor labels pause resume Settings"
     ),
+    "[History and forecasts](../guides/history.md)": "history usage",
     "[Partitions and files](../guides/files.md)": (
         "apply delete status load simulate explain Report Explanation"
     ),
