@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -138,7 +138,7 @@ def search(space: Keyspace, wanted: Filter, expected: int = KEYS_PER_CALL) -> It
         yield from batch.records
 
 
-def latest_among(space: Keyspace, records: Sequence[Record]) -> set[str]:
-    """Return the numbers of the records whose keys have not been submitted or ended again since."""
-    requests = map(FindLatest, chunks(list({record.key for record in records}), 200))
+def latest_among(space: Keyspace, keys: Iterable[str]) -> set[str]:
+    """Return the numbers of these keys' latest records, unless they have been submitted again."""
+    requests = map(FindLatest, chunks(list(set(keys)), 200))
     return {number for request in requests for number in space.send(request).data["numbers"]}

@@ -144,7 +144,7 @@ def _selector(selecting: Selecting) -> Selector:
 
 
 def _with_remains(space: Keyspace, records: list[Record]) -> list[EndedJob]:
-    latest = latest_among(space, records)
+    latest = latest_among(space, (record.key for record in records))
     left = {n: each for bridge in BRIDGES for n, each in bridge.remains(space, records).items()}
     items = []
     for record in records:

@@ -11,7 +11,7 @@ from msgspec import Meta
 from distq.cache.snapshot import Snapshot
 from distq.errors import InputError
 from distq.limits.accounts import owner_of, value_account, value_of
-from distq.model.quantity import Charges, amounts_of, format_amounts
+from distq.model.quantity import amounts_of, format_amounts
 from distq.model.selector import Selector
 from distq.model.tenant import Tenant, tenant_key
 from distq.model.throttle import Throttle
@@ -20,6 +20,7 @@ from distq.visibility.usage import Limit, Limits
 from distq.visibility.workloads import WorkloadList
 
 _USUAL_LABEL = "customer"
+_RUNNING = ("scheduled", "partial")
 
 
 class TenantQuery(Paging, kw_only=True):
@@ -45,7 +46,9 @@ class TenantRow(Answer, kw_only=True):
     plan: dict[str, Any] | None
     """What its Tenant's spec sets, if it has one."""
     limits: list[Limit]
-    """Those that it has to itself, and those of the throttles that name it."""
+    """Those that it has to itself, and those of the throttles that name it. Their bars leave
+    out what the waiters ask for.
+    """
     pauses: list[Pause]
     waiting: int
     """The workloads that are due, and have not been admitted."""
@@ -62,10 +65,10 @@ class TenantPage(Page[TenantRow], kw_only=True):
 
 
 class Load(NamedTuple):
-    waiting: int = 0
-    running: int = 0
-    oldest: str | None = None
-    since: int | None = None
+    waiting: int
+    running: int
+    oldest: str | None
+    waited: int
 
 
 def tenant_labels(snapshot: Snapshot) -> list[str]:
@@ -84,35 +87,37 @@ def label_and_value(pair: str) -> tuple[str, str]:
     return label, value
 
 
-def load_of(workloads: WorkloadList, label: str, value: str, now: int) -> Load:
-    waiting, running, oldest, longest = 0, 0, None, -1
-    for key in workloads.snapshot.index.having(label, value):
-        if (state := workloads.state_of(key)) in ("scheduled", "partial"):
-            running += 1
-        elif state is not None:
-            waiting += 1
-            if (waited := workloads.waited(key)) > longest:
-                oldest, longest = key, waited
-    return Load(waiting, running, oldest, None if oldest is None else now - longest)
+def load_of(workloads: WorkloadList, label: str, value: str) -> Load:
+    snapshot = workloads.snapshot
+    waits, keys = snapshot.ledger.waiters.waits, snapshot.index.having(label, value)
+    # A large backlog is nearly all in line, where its age is quick to tell.
+    in_line = [key for key in keys if key in waits]
+    states = {key: workloads.state_of(key) for key in keys if key not in waits}
+    running = sum(state in _RUNNING for state in states.values())
+    others = [key for key, state in states.items() if state and state not in _RUNNING]
+    first = [min(in_line, key=lambda key: waits[key].since)] if in_line else []
+    waited, oldest = max(((workloads.waited(k), k) for k in first + others), default=(0, None))
+    return Load(len(in_line) + len(others), running, oldest, waited)
 
 
-def ranked_loads(workloads: WorkloadList, label: str, now: int) -> dict[str, Load]:
+def ranked_values(workloads: WorkloadList, label: str) -> list[str]:
     """The tenants that have work, a plan or a throttle that names them. Largest backlog first."""
     snapshot = workloads.snapshot
     throttles, own = snapshot.throttles, snapshot.throttles.by_label.get(label, ())
-    values = {*snapshot.index.values(label), *Tenants(snapshot, label).named}
+    values = {*snapshot.index.values(label), *Tenants(workloads, label).named}
     values.update(each.value for each in throttles.tenants.values() if each.label == label)
     metered = (value_of(a) for a in snapshot.ledger.meters.accounts if owner_of(a) in own)
     values.update(value for value in metered if value is not None)
-    loads = {value: load_of(workloads, label, value, now) for value in sorted(values)}
-    return dict(sorted(loads.items(), key=lambda item: (-item[1].waiting, -item[1].running)))
+    loads = {value: load_of(workloads, label, value) for value in values}
+    return sorted(loads, key=lambda value: (-loads[value].waiting, -loads[value].running, value))
 
 
 class Tenants:
     """What bears on the values of one label. It takes one look at each throttle."""
 
-    def __init__(self, snapshot: Snapshot, label: str) -> None:
-        self._snapshot, self._label = snapshot, label
+    def __init__(self, workloads: WorkloadList, label: str) -> None:
+        snapshot = workloads.snapshot
+        self._workloads, self._snapshot, self._label = workloads, snapshot, label
         self.named: dict[str, list[Throttle]] = {}
         """For each value, the pauses and throttles that list it in a selector or as a share."""
         self._per_value: list[Throttle] = []
@@ -133,19 +138,20 @@ class Tenants:
             for selector in self._selectors(throttle, value)
         ]
 
-    def row(self, value: str, load: Load, limits: Limits, demand: Charges, now: int) -> TenantRow:
+    def row(self, value: str, limits: Limits, now: int) -> TenantRow:
+        load = load_of(self._workloads, self._label, value)
         tenant = self._snapshot.throttles.tenants.get(tenant_key(self._label, value))
         return TenantRow(
             label=self._label,
             value=value,
             selector=Selector({self._label: value}).text(),
             plan=None if tenant is None else _plan(tenant),
-            limits=[limits.row(account, demand, now) for account in sorted(self._accounts(value))],
+            limits=[limits.row(account, {}, now) for account in sorted(self._accounts(value))],
             pauses=self.pauses(value),
             waiting=load.waiting,
             running=load.running,
             oldest=load.oldest,
-            oldest_wait_seconds=None if load.since is None else (now - load.since) / 1000,
+            oldest_wait_seconds=None if load.oldest is None else load.waited / 1000,
         )
 
     def _file(self, throttle: Throttle) -> None:

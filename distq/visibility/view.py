@@ -152,18 +152,16 @@ class View:
         with self._current() as workloads:
             labels = self._tenant_labels()
             label, text = query.by or labels[0], query.search.strip().casefold()
-            loads, own = self._loads(workloads, label)(), tenants.Tenants(self._snapshot, label)
-            values = [value for value in loads if text in value.casefold()]
+            own = tenants.Tenants(workloads, label)
+            values = [v for v in self._tenants(workloads, label)() if text in v.casefold()]
             page = query.page_of(list(filter(own.pauses, values)) if query.paused else values)
-            rows = [own.row(v, loads[v], self._limits(), {}, self._now) for v in page.items]
+            rows = [own.row(value, self._limits(), self._now) for value in page.items]
         return TenantPage(items=rows, total=page.total, next=page.next, by=label, labels=labels)
 
     def tenant(self, pair: str) -> TenantRow:
         label, value = tenants.label_and_value(pair)
         with self._current() as workloads:
-            load = tenants.load_of(workloads, label, value, self._now)
-            own = tenants.Tenants(self._snapshot, label)
-            return own.row(value, load, self._limits(), self._demand(), self._now)
+            return tenants.Tenants(workloads, label).row(value, self._limits(), self._now)
 
     def clusters(self, query: NameQuery) -> Page[usage.ClusterRow]:
         with self._current():
@@ -241,10 +239,8 @@ class View:
         self._limits = Reused(lambda: usage.Limits(self._snapshot, self._now))
         self._demand = Reused(lambda: usage.demand_of_waiters(self._snapshot))
         self._tenant_labels = Reused(lambda: tenants.tenant_labels(self._snapshot))
-        self._loads = lru_cache(_LABELS_RANKED)(
-            lambda workloads, label: Reused(
-                lambda: tenants.ranked_loads(workloads, label, self._now)
-            )
+        self._tenants = lru_cache(_LABELS_RANKED)(
+            lambda workloads, label: Reused(lambda: tenants.ranked_values(workloads, label))
         )
         self._clusters = Reused(lambda: usage.fullest_clusters(self._snapshot))
         self._placed = Reused(lambda: usage.workloads_on_clusters(self._snapshot))

@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from distq.errors import InputError
+from distq.histories.records import latest_among
 from distq.manifests.kinds import checked_key, kind_of_key
 from distq.model.resource import Int32
 from distq.model.workload import Workload
@@ -24,6 +25,15 @@ Keys = Annotated[list[str], Meta(min_length=1, max_length=LARGEST_PAGE)]
 
 class Selection(Answer, kw_only=True, forbid_unknown_fields=True):
     keys: Keys
+
+
+class Requeue(Selection, kw_only=True):
+    ends: list[Annotated[str, Meta(min_length=1)]] | None = None
+    """For each key, the id of an end. A job that has been requeued since that end is left alone."""
+
+    def __post_init__(self) -> None:
+        if self.ends is not None and len(self.ends) != len(self.keys):
+            raise ValueError("ends must have one id for each key")
 
 
 class NewPriority(Selection, kw_only=True):
@@ -50,9 +60,12 @@ class Result(Answer, kw_only=True):
     """The keys that were not found, or not in a state for it."""
 
 
-def requeue_jobs(space: Keyspace, selection: Selection) -> Result:
-    keys = task_keys(selection.keys)
-    return _result(keys, requeue(space.client, keys, partition=space.name))
+def requeue_jobs(space: Keyspace, chosen: Requeue) -> Result:
+    keys = wanted = task_keys(chosen.keys)
+    if chosen.ends is not None:
+        latest, pairs = latest_among(space, keys), zip(chosen.keys, chosen.ends, strict=True)
+        wanted = [key for key, end in pairs if end in latest]
+    return _result(keys, requeue(space.client, wanted, partition=space.name) if wanted else [])
 
 
 def change_priority(space: Keyspace, new: NewPriority) -> Result:

@@ -26,7 +26,7 @@ from distq.web.routes import PREFIX, ROUTES, Call, Csv, Route
 log = logging.getLogger("distq")
 
 _LARGEST_BODY = 2**21
-_PAGES = ("", "workloads", "tenants", "limits", "clusters", "jobs", "queues", "shadow")
+_PAGES = ("", "workloads", "tenants", "limits", "clusters", "history", "jobs", "queues", "shadow")
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _STATUSES = ((NotFound, 404), (InputError, 400), (DistqError, 409))
 

@@ -196,10 +196,10 @@ def queue(call: Call, query: QueueQuery) -> QueueRow:
     return queue_row(call.partitions.client, call.key, query.limit, call.partitions.clock)
 
 
-@_route("/actions/requeue", actions.Selection)
-def requeue(call: Call, selection: actions.Selection) -> actions.Result:
+@_route("/actions/requeue", actions.Requeue)
+def requeue(call: Call, chosen: actions.Requeue) -> actions.Result:
     """Run jobs that have ended again, under their quotas."""
-    return actions.requeue_jobs(call.view.space, selection)
+    return actions.requeue_jobs(call.view.space, chosen)
 
 
 @_route("/actions/cancel", actions.Selection)

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-PAGES = ["", "workloads", "tenants", "limits", "clusters", "jobs", "queues", "shadow"]
+PAGES = ["", "workloads", "tenants", "limits", "clusters", "history", "queues", "shadow"]
 
 
 def link(page, name):

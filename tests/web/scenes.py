@@ -26,7 +26,7 @@ def hold_jobs(scheduler):
 
 
 def end_jobs(scheduler, error=ODD):
-    queue = scheduler.queue("q")
+    queue = scheduler.queue("q", labels={"customer": "acme"})
     queue.enqueue(len, "", job_id="good"), queue.enqueue(fail, error, job_id="bad")
     scheduler.settle()
     work(scheduler, "q", 2)

@@ -72,6 +72,7 @@ def test_bad_input_is_refused_with_its_cause(real, serve):
         assert cause in api(path, status=status)["error"]
     for body in (b"{", b'{"keys": ["\xff"]}', {"keys": []}, {"keys": ["Pod/a"] * 1001}, {"key": 1}):
         api("actions/cancel", body, 400)
+    api("actions/requeue", {"keys": ["Job/default/a"], "ends": []}, 400)
     assert "not a workload" in api("actions/cancel", {"keys": ["Pool/p"]}, 400)["error"]
     assert real.keys() == []
 

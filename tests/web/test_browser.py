@@ -136,22 +136,6 @@ def test_a_selection_gets_another_priority_and_is_cancelled_only_once_confirmed(
     expect(page.locator("tbody a.key")).to_have_text(["Job/default/runs"])
 
 
-def test_a_failed_job_shows_its_error_and_is_requeued(stepped, visit):
-    scenes.end_jobs(stepped)
-    page = visit("jobs")
-    expect(row(page, "Job/default/good")).to_contain_text("finished")
-    link(page, "Failed").click()
-    page.locator("summary", has_text=f"ValueError: {ODD}").click()
-    expect(page.locator("pre")).to_be_visible()
-    page.get_by_label("Select all").check()
-    act(page, "Requeue")
-    assert stepped.named("scheduled") == {"bad"}
-    page.goto("/workloads/Job/default/good")
-    expect(page.get_by_text("has ended, and its status in RQ is finished")).to_be_visible()
-    act(page, "Requeue")
-    expect(region(page, "Why")).to_be_visible()
-
-
 def test_a_queue_shows_its_leases_and_revives_its_dead(stepped, real, visit):
     queue = scenes.fill_queue(real)
     scenes.kill(stepped, "hangs")
@@ -224,7 +208,8 @@ def test_every_page_fits_a_phone_and_the_theme_is_remembered(stepped, real, visi
     scenes.hold_jobs(stepped), scenes.end_jobs(stepped), scenes.fill_queue(real)
     page = visit(width=360)
     page.get_by_label("Theme").select_option("dark")
-    for path in [*PAGES, "workloads/Job/default/held", "queues/@default", "tenants/customer=other"]:
+    others = "workloads/Job/default/held", "queues/@default", "tenants/customer=acme"
+    for path in [*PAGES, *others, "history/charts", "history/usage"]:
         page.goto(f"/{path}")
         expect(page.locator(".card, .empty").first).to_be_visible()
         assert page.locator("html").evaluate("html => html.scrollWidth") == 360, path

@@ -79,6 +79,12 @@ def test_the_pages_outlast_the_crash_of_a_sentinels_primary(stack, serve, browse
     act(page, "Pause")
     expect(page.get_by_text("Work with customer=other is paused")).to_be_visible()
     assert distq.resume(watched.primary.client, "customer=other")
+    link(page, "History").click()
+    page.get_by_label("Select Job/default/bad").check()
+    act(page, "Requeue")
+    expect(row(page, "Job/default/bad")).to_contain_text("requeued since")
+    link(page, "Charts").click()
+    expect(region(page, "Ended in the last 24 hours")).to_contain_text("2 ended, of which 1 failed")
 
 
 def test_behind_a_proxy_the_token_is_asked_for_and_all_works(
@@ -95,4 +101,10 @@ def test_behind_a_proxy_the_token_is_asked_for_and_all_works(
     expect(region(page, "Its work now")).to_contain_text("Job/default/held")
     act(page, "Pause")
     expect(page.get_by_role("button", name="Resume")).to_be_visible()
+    link(page, "History").click()
+    expect(row(page, "Job/default/bad")).to_contain_text("ValueError")
+    link(page, "Usage").click()
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="Download CSV").click()
+    assert '"acme",2,1,' in saved.value.path().read_text()
     assert TOKEN not in (tmp_path / "access.log").read_text()

@@ -118,7 +118,7 @@ def test_long_text_is_folded_and_no_word_is_broken(stepped, real, visit):
     stepped.settle()
     page = visit()
     paths = "", "workloads", "workloads/Placement/default/nowhere", "workloads/Job/default/wordier"
-    for path in (*paths, "jobs", "queues/q"):
+    for path in (*paths, "history", "queues/q"):
         page.goto(f"/{path}")
         expect(page.locator(".card").first).to_be_visible()
         for width in (360, 730, 800, 1024, 1280):
@@ -128,6 +128,7 @@ def test_long_text_is_folded_and_no_word_is_broken(stepped, real, visit):
                 "all => Math.max(...all.map((each) => each.offsetHeight))"
             )
             assert tallest < 400, (path, width)
+            assert page.locator("html").evaluate("html => html.scrollWidth") == width, path
     reason = page.get_by_text("a long story")
     folded = reason.bounding_box()["height"]
     reason.click()

@@ -1,6 +1,6 @@
 // Selecting items, and changing them after a confirmation.
 
-import { post } from "./api.js";
+import { download, post } from "./api.js";
 import { h, update } from "./dom.js";
 import { count, number, some } from "./format.js";
 import { field } from "./widgets.js";
@@ -10,24 +10,24 @@ const KEYS_NAMED = 8;
 
 export const selection = new Set();
 
-export const isJob = (key) => key.startsWith("Job/");
-export const isTask = (key) => isJob(key) || key.startsWith("Permit/");
+export const isTask = (key) => key.startsWith("Job/") || key.startsWith("Permit/");
 
 function select(keys, isOn) {
   for (const key of keys) selection[isOn ? "add" : "delete"](key);
   dispatchEvent(new Event("selected"));
 }
 
-/** The first column of a table whose rows have these keys. */
-export function selectColumn(keys) {
+/** The first column of a table in which the rows with these keys can be selected. */
+export function selectColumn(keys, isSelectable = () => true) {
   const box = (label, own) =>
     h("input", {
       type: "checkbox",
       "aria-label": label,
+      disabled: own.length === 0,
       checked: own.length > 0 && own.every((key) => selection.has(key)),
       onchange: ({ target }) => select(own, target.checked),
     });
-  return [box("Select all on this page", keys), (row) => box(`Select ${row.key}`, [row.key]), "select"];
+  return [box("Select all on this page", keys), (row) => isSelectable(row) && box(`Select ${row.key}`, [row.key]), "select"];
 }
 
 /** `buttons` is given the selected keys. */
@@ -38,8 +38,9 @@ export function selectionBar(buttons) {
   return keys.length > 0 && h("div.selection", { role: "toolbar", "aria-label": "Selection" }, summary, buttons(keys), clear);
 }
 
-export const requeueButton = (keys) =>
-  button("Requeue", "requeue", { keys }, {
+/** `ends` has the ids of the ends that were shown, so that no job runs again which has done so meanwhile. */
+export const requeueButton = (keys, ends) =>
+  button("Requeue", "requeue", { keys, ends }, {
     question: `Requeue ${count(keys.length, "job")}?`,
     effect: "Each runs again, under its quotas.",
     done: "Requeued",
@@ -91,6 +92,11 @@ export const resumeWorkButton = (selector) =>
     effect: "All that this pause holds may start again, under its limits.",
     done: "Resumed",
   });
+
+export function saveButton(text, path, params) {
+  const onclick = () => download(path, params).catch((error) => toast(`The download has failed. ${error.message}`));
+  return h("button", { onclick }, text);
+}
 
 function button(text, action, body, words) {
   const onclick = () => ask(action, body, { confirm: text, ...words });

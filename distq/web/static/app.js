@@ -7,7 +7,7 @@ import { selection } from "./actions.js";
 import { ApiError, get, hasToken, setToken } from "./api.js";
 import { h, update } from "./dom.js";
 import { time } from "./format.js";
-import { jobs } from "./jobs.js";
+import { records } from "./history.js";
 import { clusters, limits } from "./limits.js";
 import { overview } from "./overview.js";
 import { keepingFocus, notePlace, returnToPlace } from "./place.js";
@@ -16,6 +16,7 @@ import { currentRoute, go, subjectOf } from "./route.js";
 import { shadow } from "./shadow.js";
 import { applyTheme, shell } from "./shell.js";
 import { tenant, tenants } from "./tenants.js";
+import { charts, usage } from "./usage.js";
 import { field } from "./widgets.js";
 import { workload } from "./workload.js";
 import { workloads } from "./workloads.js";
@@ -23,7 +24,8 @@ import { workloads } from "./workloads.js";
 const EVERY_MS = 2000;
 const LATE_MS = 6000;
 const SERVER_EVERY_MS = 15_000;
-const LISTS = { "": overview, workloads, tenants, limits, clusters, jobs, queues, shadow };
+const LISTS = { "": overview, workloads, tenants, limits, clusters, history: records, queues, shadow };
+const PARTS = { "history/charts": charts, "history/usage": usage };
 const ITEMS = { workloads: workload, tenants: tenant, limits, queues: queue };
 
 const main = document.getElementById("main");
@@ -35,7 +37,7 @@ let serverAt = 0;
 let round = 0;
 let timer;
 
-const page = () => (route.key && ITEMS[route.page]) || LISTS[route.page];
+const page = () => PARTS[`${route.page}/${route.key}`] || (route.key && ITEMS[route.page]) || LISTS[route.page];
 
 /** A trusted event comes of the browser's going back or forward, and any other of `go`. */
 function navigate(event) {

@@ -3,7 +3,7 @@
 const SVG_TAGS = new Set(["svg", "g", "rect", "line", "title"]);
 const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit"];
 const LONG = 300;
-const NEVER_FOLDED = new Set([...SVG_TAGS, "option", "pre"]);
+const NEVER_FOLDED = new Set([...SVG_TAGS, "option", "pre", "summary"]);
 
 /** h("a.key", {href}, "text"). The attributes may be left out, and so may any child. */
 export function h(selector, ...children) {
@@ -24,7 +24,7 @@ export function h(selector, ...children) {
 /** Long text takes a few lines, until it or its link has the focus. */
 function folded(child, tag) {
   if (typeof child !== "string" || child.length <= LONG || NEVER_FOLDED.has(tag)) return child;
-  const span = h("span.long", tag !== "a" && tag !== "summary" ? { tabindex: 0, title: "Click to read all of it" } : {});
+  const span = h("span.long", tag === "a" ? {} : { tabindex: 0, title: "Click to read all of it" });
   span.append(child);
   return span;
 }

@@ -2,6 +2,8 @@
 
 export const number = (n) => n.toLocaleString("en-US");
 
+export const compact = (n) => n.toLocaleString("en-US", { notation: "compact" });
+
 export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 
 export const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
@@ -27,6 +29,11 @@ export function time(seconds, timeStyle = "medium") {
   const isToday = date.toDateString() === new Date().toDateString();
   return date.toLocaleString([], isToday ? { timeStyle } : { dateStyle: "medium", timeStyle });
 }
+
+/** One of the totals' days, which begin at midnight in UTC. */
+export const day = (seconds) => new Date(seconds * 1000).toLocaleDateString([], { month: "short", day: "numeric", timeZone: "UTC" });
+
+export const hour = (seconds) => new Date(seconds * 1000).toLocaleString([], { weekday: "short", hour: "numeric", minute: "2-digit" });
 
 const SENTENCES = new Set(["message", "sentence", "text", "advice", "wakesOn", "warnings"]);
 const SERVERS_TIME = /(?<=\b(?:at|before|since|until) )\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ/g;
@@ -56,4 +63,12 @@ export function quantity(text) {
   let [value, at] = [Number(digits), BINARY.indexOf(suffix)];
   while (value >= 1024 && at < BINARY.length - 1) [value, at] = [value / 1024, at + 1];
   return number(Number(value.toPrecision(4))) + BINARY[at];
+}
+
+const IN_BYTES = /memory|storage|hugepages/;
+
+/** Resources and their plain numbers, as in "2 cpu, 1.5Gi memory". */
+export function amounts(all) {
+  const amount = (name, n) => (IN_BYTES.test(name) && n >= 1024 ? quantity(`${Math.round(n / 1024)}Ki`) : number(n < 100 ? Number(n.toPrecision(3)) : Math.round(n)));
+  return Object.entries(all).sort().map(([name, n]) => `${amount(name, n)} ${name}`).join(", ");
 }

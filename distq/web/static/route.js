@@ -1,10 +1,12 @@
 // The address bar, which holds all that says what is shown: /PAGE/KEY?filters.
 
+const FORMER_NAMES = { jobs: "history" };
+
 export function currentRoute() {
   const [page, ...rest] = location.pathname.slice(1).split("/");
   const params = Object.fromEntries(new URLSearchParams(location.search));
   const key = new URLSearchParams(`key=${rest.join("/").replace(/[+&]/g, encodeURIComponent)}`);
-  return { page, key: key.get("key"), params };
+  return { page: FORMER_NAMES[page] ?? page, key: key.get("key"), params };
 }
 
 /** A key as a path. A browser would take a part such as ".." for a step up. */

@@ -11,7 +11,7 @@ const LINKS = [
   ["tenants", "Tenants"],
   ["limits", "Limits"],
   ["clusters", "Pools and clusters"],
-  ["jobs", "Ended jobs"],
+  ["history", "History"],
   ["queues", "Queues"],
   ["shadow", "Shadow"],
 ];

@@ -1,15 +1,18 @@
 // The values of a label, such as customers: the list, and one of them.
 
 import { pauseWorkButton, resumeWorkButton } from "./actions.js";
-import { get, pick } from "./api.js";
+import { get, getSeldom, pick } from "./api.js";
 import { h } from "./dom.js";
 import { duration, number, time } from "./format.js";
+import { endsTable } from "./history.js";
 import { notes } from "./limits.js";
 import { address, encodeKey } from "./route.js";
+import { activityCharts, meanWait, used } from "./usage.js";
 import * as w from "./widgets.js";
 
 const BAR_NAMES = { pods: "count" };
 const BARS_IN_LIST = 3;
+const ENDS_SHOWN = 10;
 
 export const tenants = {
   title: () => "Tenants",
@@ -61,7 +64,11 @@ function planText({ count, requests = {}, rate = [], rates = {}, maxWaiting, wei
 
 export const tenant = {
   title: ({ key }) => key,
-  load: ({ key }) => get(`tenants/${encodeKey(key)}`),
+  async load({ key: label }) {
+    const row = await get(`tenants/${encodeKey(label)}`);
+    const [ends, month] = await Promise.all([get("ended-jobs", { label, limit: ENDS_SHOWN }), getSeldom("activity", { period: "month", label })]);
+    return { ...row, ends: ends.items, month };
+  },
   head: ({ key, server }, data) => [
     w.back("tenants", "Tenants"),
     w.heading(h("span.key", key), "", server.allowsChanges && data && !isPaused(data) && pauseWorkButton(data.selector)),
@@ -69,6 +76,9 @@ export const tenant = {
   body: ({ key, server }, data) => [
     data.pauses.map((pause) => pauseNotice(pause, server)),
     h("div.columns", backlog(key, data), limits(data)),
+    usage(data.month),
+    h("div.columns", { "data-key": "month" }, activityCharts(data.month)),
+    recent(key, data.ends),
   ],
 };
 
@@ -105,3 +115,20 @@ function limits({ plan, limits: all }) {
     all.length ? all.map(item) : h("p.faint", "No throttle has limits for this tenant in particular."),
   );
 }
+
+const usage = ({ total, steps }) =>
+  total.count > 0 &&
+  w.card(
+    `Usage in the last ${steps.length} days`,
+    w.facts([
+      ["Ended", number(total.count)],
+      ["Failed", number(total.failed)],
+      ["Mean wait", duration(meanWait(total))],
+      ["Ran in all", duration(total.ranSeconds)],
+    ]),
+    h("div", used(total)),
+  );
+
+const recent = (label, ends) =>
+  ends.length > 0 &&
+  w.card("Recent history", endsTable(ends), h("p", h("a", { href: address("history", "", { label }) }, "See all of its history")));

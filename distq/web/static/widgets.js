@@ -36,13 +36,14 @@ export const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? h(
 
 export const joined = (items) => items.flatMap((item, at) => (at ? [", ", item] : [item]));
 
-export function labels(all, most = Infinity, isLinked = true) {
+const workloadsWith = (label) => address("workloads", "", { label });
+
+/** `leadsTo` gives the address for a label. If it is false, the labels are no links. */
+export function labels(all, most = Infinity, leadsTo = workloadsWith) {
   const texts = Object.entries(all).map(([name, value]) => `${name}=${value}`);
   const chip = (label) =>
-    isLinked
-      ? h("a.chip", { href: address("workloads", "", { label }), title: label }, label)
-      : h("span.chip", { title: label }, label);
-  const more = texts.length > most && h("span.chip", `+${texts.length - most}`);
+    leadsTo ? h("a.chip", { href: leadsTo(label), title: label }, label) : h("span.chip", { title: label }, label);
+  const more = texts.length > most && h("span.chip", { title: texts.slice(most).join("\n") }, `+${texts.length - most}`);
   return texts.length > 0 && h("div.chips", texts.slice(0, most).map(chip), more);
 }
 
@@ -67,22 +68,24 @@ export function pager(page, noun) {
   return h(
     "nav.pager",
     { "aria-label": "Pages" },
-    h("span", `${number(page.items.length)} of ${number(page.total)} ${noun}`),
+    h("span", `${number(page.items.length)}${page.total === null ? "" : ` of ${number(page.total)}`} ${noun}`),
     isLater && h("a.button", { href: withParams({}), "data-key": "first" }, "First page"),
     page.continue && h("a.button", { href: withParams({ continue: page.continue }) }, "Next page"),
   );
 }
 
+export const tab = (text, href, isChosen, count) =>
+  h("a", { href, "aria-current": isChosen && "true", "data-key": text }, text, count != null && [" ", h("span.count", number(count))]);
+
 /** Each tab is [text, the parameters that choose it, a count]. */
 export function tabs(label, all) {
   const { params } = currentRoute();
-  const tab = ([text, own, count]) => {
-    const isChosen = Object.entries(own).every(([name, value]) => (params[name] ?? "") === value);
-    const attributes = { href: withParams(own), "aria-current": isChosen && "true", "data-key": text };
-    return h("a", attributes, text, count != null && [" ", h("span.count", number(count))]);
-  };
-  return h("nav.tabs", { "aria-label": label }, all.map(tab));
+  const isChosen = (own) => Object.entries(own).every(([name, value]) => (params[name] ?? "") === value);
+  return h("nav.tabs", { "aria-label": label }, all.map(([text, own, count]) => tab(text, withParams(own), isChosen(own), count)));
 }
+
+export const removableFilter = (name, value) =>
+  h("p.applied", h("a.chip", { href: withParams({ [name]: "" }), "aria-label": `Remove the filter ${value}` }, `${value} ✕`));
 
 let typing;
 

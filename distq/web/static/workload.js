@@ -1,10 +1,10 @@
 // One workload, and why it is where it is.
 
-import { cancelButton, isJob, isTask, priorityButton, requeueButton, reviveButton } from "./actions.js";
+import { cancelButton, isTask, priorityButton, requeueButton, reviveButton } from "./actions.js";
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { capitalized, count, duration, number, some, time } from "./format.js";
-import { errorOf } from "./jobs.js";
+import { count, duration, number, some, time } from "./format.js";
+import { canRequeue, endsTable } from "./history.js";
 import { address, encodeKey } from "./route.js";
 import * as w from "./widgets.js";
 import { whereOrWhy } from "./workloads.js";
@@ -14,7 +14,7 @@ const SERIES = 6; // As many as the style sheet has colours.
 export const workload = {
   title: ({ key }) => key,
   async load({ key }) {
-    const runs = isJob(key) ? (await get("ended-jobs", { key, limit: 10 })).items : [];
+    const runs = isTask(key) ? (await get("ended-jobs", { key, limit: 10 })).items : [];
     try {
       return { ...(await get(`details/${encodeKey(key)}`)), runs };
     } catch (error) {
@@ -50,7 +50,7 @@ export const workload = {
 };
 
 function buttons({ key, server, params }, { workload: row, gang, runs }) {
-  if (!row) return runs[0]?.status && requeueButton([key]);
+  if (!row) return runs.length > 0 && canRequeue(runs[0]) && requeueButton([runs[0].key], [runs[0].id]);
   const queue = `@${params.partition ?? server.partition}`;
   const revive = row.reason === "Dead" && reviveButton(queue, gang ? [gang.key, row.key] : [row.key]);
   return [revive, priorityButton([row.key], row.priority), cancelButton([row.key])];
@@ -212,7 +212,4 @@ function history(events) {
   return w.card("Recent history", events.length ? h("ol.history", events.map(item)) : none);
 }
 
-function earlierRuns(runs) {
-  const item = (run) => h("li", h("time", time(run.at)), h("div", `${capitalized(run.outcome)}. `, errorOf(run)));
-  return runs.length > 0 && w.card("Its runs", h("ol.history", runs.map(item)));
-}
+const earlierRuns = (runs) => runs.length > 0 && w.card("Its runs", endsTable(runs));

@@ -19,7 +19,7 @@ export const workloads = {
       w.choiceFilter("kind", "Kind", data?.kinds ?? []),
       w.choiceFilter("namespace", "Namespace", data?.namespaces ?? []),
     ),
-    ["label", "state"].map((name) => params[name] && removable(name, params[name])),
+    ["label", "state"].map((name) => params[name] && w.removableFilter(name, params[name])),
     data && stateTabs(data.states, params.shownAs),
   ],
   body({ server, params }, page) {
@@ -44,9 +44,6 @@ export const whereOrWhy = (row) => [
   row.clusters.length > 0 && h("div", h("span.faint", "on "), w.placedOn(row)),
   row.message && h("div.faint", row.message),
 ];
-
-const removable = (name, value) =>
-  h("p.applied", h("a.chip", { href: withParams({ [name]: "" }), "aria-label": `Remove the filter ${value}` }, `${value} ✕`));
 
 function stateTabs(counts, chosen) {
   const total = Object.values(counts).reduce((sum, each) => sum + each, 0);
