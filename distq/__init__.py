@@ -40,7 +40,9 @@ if TYPE_CHECKING:
     from distq.redis.connection import connect
     from distq.scheduler.simulation import simulate
     from distq.visibility.explanation import Explanation
+    from distq.visibility.forecasts import forecast
     from distq.visibility.history import history
+    from distq.visibility.replay import replay
     from distq.visibility.report import Report
     from distq.visibility.status import explain, status
     from distq.visibility.totals import usage
@@ -76,6 +78,7 @@ __all__ = [
     "delete",
     "explain",
     "flavor",
+    "forecast",
     "history",
     "labels",
     "load",
@@ -83,6 +86,7 @@ __all__ = [
     "permit",
     "pool",
     "prioritizer",
+    "replay",
     "requeue",
     "resume",
     "set_priority",
@@ -132,6 +136,8 @@ _HOMES = {
     "framework.extensions": ["cluster_filter", "prioritizer"],
     "redis.connection": ["connect"],
     "visibility.status": ["explain", "status"],
+    "visibility.forecasts": ["forecast"],
+    "visibility.replay": ["replay"],
     "visibility.history": ["history"],
     "visibility.totals": ["usage"],
     "partition": ["apply", "delete", "requeue", "set_priority"],

@@ -25,7 +25,8 @@ SECTIONS = {
     "[Limits](../guides/tenants.md)": (
         "throttle tenant pool share flavor labels pause resume Settings"
     ),
-    "[History and forecasts](../guides/history.md)": "history usage",
+    "[History](../guides/history.md)": "history usage",
+    "[Forecasts](../guides/forecasts.md)": "forecast replay",
     "[Partitions and files](../guides/files.md)": (
         "apply delete status load simulate explain Report Explanation"
     ),

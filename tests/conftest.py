@@ -81,6 +81,7 @@ SLOW_ON_FAKEREDIS = (
     "store",
     "tenants",
     "histories",
+    "forecasts",
     "visibility",
     "waiting",
 )

@@ -54,6 +54,8 @@ for _command in (
     questions.check,
     history.history,
     history.usage,
+    history.forecast,
+    history.replay,
     get.get,
     top.top,
     serve.serve,

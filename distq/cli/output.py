@@ -264,6 +264,11 @@ def _waiting(waiting: Fields, noun: str) -> Iterator[str]:
             yield f"Its tenant is {line['tenant']}. Next in turn: {', '.join(line['turns'])}."
     if waiting["waitedSeconds"]:
         yield f"It has waited {timedelta(seconds=round(waiting['waitedSeconds']))}."
+    if (starts := waiting["startsInSeconds"]) is not None:
+        earliest, latest = map(_time, waiting["startsInRange"])
+        yield f"It is expected to start in {_time(starts)}, and likely in {earliest} to {latest}."
+    elif waiting.get("noForecast"):
+        yield f"There is no forecast of its start, as {waiting['noForecast']}."
     yield f"It is tried again when {waiting['wakesOn']}."
 
 

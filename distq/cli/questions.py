@@ -94,14 +94,14 @@ def explain(
     """
     from distq.manifests.files import read_files
     from distq.manifests.parsing import with_settings
-    from distq.visibility.status import explain, explain_stored
+    from distq.visibility.status import explain
 
     if files:
         explanation = explain(with_settings(read_files(files + more_files), settings), key, now=now)
     elif more_files or now or settings:
         raise click.UsageError("Files, --now and the settings options go with -f.")
     else:
-        explanation = explain_stored(options.open_space(url, partition), key)
+        explanation = explain(options.connect(url), key, partition=partition)
     show(explanation.to_dict(), output, explanation_text)
 
 

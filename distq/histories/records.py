@@ -11,8 +11,10 @@ import msgspec
 from distq.histories.requests import FindLatest, Search
 from distq.model.quantity import Amounts
 from distq.model.selector import Selector
+from distq.model.throttle import PAUSE_PREFIX, ClusterThrottle
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import KEYS_PER_CALL, chunks
+from distq.store.codec import queue_of
 
 log = logging.getLogger("distq")
 
@@ -61,6 +63,14 @@ class Record(msgspec.Struct, array_like=True, gc=False):
         """What it settled, and otherwise what it requested."""
         settled = {name: int(amount) for name, amount in (self.cost or {}).items()}
         return {} if self.ran is None else self.amounts | settled
+
+    @property
+    def cause(self) -> str:
+        """``waited_for``, as users see it."""
+        account = self.waited_for
+        if account.startswith(f"{ClusterThrottle.kind}/{PAUSE_PREFIX}"):
+            return "Pause"
+        return f"Workers/{queue_of(account)}" if account.startswith("Queue/") else account
 
     @property
     def due_at(self) -> int:

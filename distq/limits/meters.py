@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import KeysView
+from collections.abc import Iterator, KeysView
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from distq.model.quantity import Amounts, Charges, add_charges
 from distq.model.rate import Rate
@@ -21,6 +21,10 @@ class Meter:
         each = [buckets[at : at + _BUCKET_WIDTH] for at in range(0, len(buckets), _BUCKET_WIDTH)]
         self._times = [int(bucket[:_TIME_WIDTH], 16) for bucket in each]
         self._sums = [0, *accumulate(int(bucket[_TIME_WIDTH:], 16) for bucket in each)]
+
+    def buckets(self) -> Iterator[tuple[int, int]]:
+        amounts = (later - earlier for earlier, later in pairwise(self._sums))
+        return zip(self._times, amounts, strict=True)
 
     def spent_after(self, time: int) -> int:
         return self._sums[-1] - self._sums[bisect_right(self._times, time)]

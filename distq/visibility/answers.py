@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import base64
+import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Annotated, Generic, TypeVar
+from functools import lru_cache
+from typing import Annotated, Generic, TypeVar, cast
 
 import msgspec
 
@@ -83,3 +85,15 @@ class Reused(Generic[T]):
             took = time.monotonic() - began
             known = self._known = began + (_REST * took if took > _NEGLIGIBLE else 0), answer
         return known[1]
+
+
+class ReusedByName(Generic[T]):
+    """Likewise for many answers, of which the last hundred are kept."""
+
+    def __init__(self) -> None:
+        self._reused = lru_cache(100)(lambda name: Reused(lambda: self._asked.work_out()))
+        self._asked = threading.local()
+
+    def of(self, name: str, work_out: Callable[[], T]) -> T:
+        self._asked.work_out = work_out
+        return cast(T, self._reused(name)())

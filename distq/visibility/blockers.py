@@ -57,6 +57,7 @@ def why_waiting(
         "gang": gang and _gang(gang),
         "line": _position(snapshot, proposal, now, place),
         "waitedSeconds": waited / 1000,
+        "startsInSeconds": None,  # Only a partition has a history to forecast it from.
         "wakesOn": _wakes_on(snapshot, state, proposal, gang, now),
     } | ({"keptOnClusters": kept} if kept else {})
 

@@ -19,10 +19,8 @@ from distq.histories.totals import plain
 from distq.manifests.shorthand import Selecting, encode_selector
 from distq.model.quantity import UNIT
 from distq.model.selector import Selector
-from distq.model.throttle import PAUSE_PREFIX, ClusterThrottle
 from distq.redis.keyspace import Client, Keyspace
 from distq.redis.request import KEYS_PER_CALL
-from distq.store.codec import queue_of
 from distq.store.partition import DEFAULT_PARTITION
 from distq.visibility.answers import Answer, Paging, token_for
 
@@ -61,7 +59,7 @@ class Ended(Answer, kw_only=True):
             "at": record.at / 1000,
             "labels": record.labels or {},
             "waited_seconds": record.waited / 1000,
-            "waited_for": shown_cause(record.waited_for),
+            "waited_for": record.cause or None,
             "ran_seconds": (record.ran or 0) / 1000,
             "resources": {name: plain(n / UNIT) for name, n in record.used.items()},
             "queue": record.queue,
@@ -131,12 +129,6 @@ def ended_jobs(space: Keyspace, query: EndedQuery) -> EndedPage:
     before = found[query.limit - 1].number if found[query.limit :] else before
     items = _with_remains(space, found[: query.limit])
     return EndedPage(items=items, total=total, next=before and token_for(before))
-
-
-def shown_cause(account: str) -> str | None:
-    if account.startswith(f"{ClusterThrottle.kind}/{PAUSE_PREFIX}"):
-        return "Pause"
-    return f"Workers/{queue_of(account)}" if account.startswith("Queue/") else account or None
 
 
 def _selector(selecting: Selecting) -> Selector:

@@ -22,6 +22,7 @@ from distq.store.sources import StoredSources
 from distq.tasks.reading import deferred_tasks
 from distq.visibility.deferred import NotDue, never_due, with_waits
 from distq.visibility.explanation import Explanation, explain_in, explain_objects, explained
+from distq.visibility.forecasts import task_outlook, with_forecast
 from distq.visibility.query import Query
 from distq.visibility.report import Report, make_report
 from distq.visibility.selection import some_selector
@@ -47,13 +48,17 @@ def explain(
 
     ``objects`` is a Redis client, or else manifests, which need no Redis. Among those, only the
     workloads that already run or have a decision take up room, and ``now`` and ``settings`` apply.
-    The key of a Deployment, say, stands for its binding or its first Pod.
+    The key of a Deployment, say, stands for its binding or its first Pod. With a client, a task
+    that waits has a forecast of its start.
     """
     if not isinstance(objects, Client):
         return explain_objects(objects, key, now, settings)
     if now or settings:
         raise InputError("now and settings go with manifests, and not with a client")
-    return explain_stored(open_partition(objects, partition), key)
+    fields = explain_stored(space := open_partition(objects, partition), key).to_dict()
+    return Explanation(
+        with_forecast(fields, task_outlook(space, fields)) if fields["waiting"] else fields
+    )
 
 
 def report_on(informer: Informer, query: Query | None = None) -> Report:

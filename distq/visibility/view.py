@@ -16,11 +16,12 @@ from distq.admission.shadow import differences, differences_from_scratch, would_
 from distq.cache.snapshot import Snapshot
 from distq.errors import DistqError, NotFound
 from distq.framework.extensions import load_entry_points
+from distq.model.selector import Selector
 from distq.redis.keyspace import Keyspace
 from distq.store.backlog import read_backlog
 from distq.store.informer import Informer
-from distq.visibility import overview, tenants, usage
-from distq.visibility.answers import Answer, Page, Paging, Reused
+from distq.visibility import forecasts, overview, tenants, usage
+from distq.visibility.answers import Answer, Page, Paging, Reused, ReusedByName
 from distq.visibility.deferred import DeferredList
 from distq.visibility.details import Details, deferred_details, details_of
 from distq.visibility.explanation import explained
@@ -80,6 +81,7 @@ class View:
         self._position: str | None = None
         self._failures = Reused(lambda: read_failures(space))
         self._deferred, self._deferred_lock = Reused(lambda: DeferredList(space)), threading.Lock()
+        self._outlooks = ReusedByName[forecasts.Outlook]()
         self._forget()
 
     def catch_up(self) -> bool:
@@ -119,9 +121,10 @@ class View:
     def explanation(self, key: str) -> dict[str, Any]:
         key = workload_key(self.space, key)
         with self._current():
-            if key in self._informer.versions:
-                return self._explained(key)
-        return not_due(self.space, key).explained(self._now)
+            fields = self._explained(key) if key in self._informer.versions else None
+        if fields is None:
+            return not_due(self.space, key).explained(self._now)
+        return self._with_forecast(fields)
 
     def details(self, key: str) -> Details:
         key, fields = workload_key(self.space, key), dict[str, Any]()
@@ -129,10 +132,21 @@ class View:
             if (row := workloads.row(key)) is not None:
                 with suppress(CycleFails, NotFound):
                     fields = self._explained(key)
-                return details_of(workloads, row, fields, self._now)
-            if key in self._informer.versions:
+                details = details_of(workloads, row, fields, self._now)
+            elif key in self._informer.versions:
                 self._explained(key)  # Raises, and says why not.
-        return deferred_details(not_due(self.space, key), self._now)
+        if row is None:
+            return deferred_details(not_due(self.space, key), self._now)
+        if details.waiting:
+            details.waiting = self._with_forecast(fields)["waiting"] | {"gang": None}
+        return details
+
+    def backlog(self, selector: Selector) -> forecasts.Backlog:
+        outlook = self._outlooks.of(
+            selector.text(), lambda: forecasts.backlog_outlook(self.space, selector)
+        )
+        with self._current():
+            return forecasts.as_backlog(outlook, self._now)
 
     def limits(self, query: LimitQuery) -> Page[usage.Limit]:
         with self._current():
@@ -192,6 +206,15 @@ class View:
         """Reading very many takes seconds, in which the other answers need not wait."""
         with self._deferred_lock:
             return self._deferred()
+
+    def _with_forecast(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """A forecast may take a second, so the caller must not hold the lock."""
+        if not fields["waiting"]:
+            return fields
+        outlook = self._outlooks.of(
+            fields["key"], lambda: forecasts.task_outlook(self.space, fields)
+        )
+        return forecasts.with_forecast(fields, outlook, self._now)
 
     def _explained(self, key: str) -> dict[str, Any]:
         gang = key in self._snapshot.workloads and self._snapshot.workloads[key].gang

@@ -14,9 +14,11 @@ from distq.visibility import totals
 from distq.visibility.answers import LARGEST_PAGE, Answer, Page
 from distq.visibility.catalog import QueueRow, queue_row
 from distq.visibility.details import Details
+from distq.visibility.forecasts import Backlog
 from distq.visibility.history import EndedPage, EndedQuery, ended_jobs
 from distq.visibility.overview import Overview
 from distq.visibility.query import Query
+from distq.visibility.selection import some_selector
 from distq.visibility.tenants import TenantPage, TenantQuery, TenantRow
 from distq.visibility.usage import ClusterRow, Limit
 from distq.visibility.view import Difference, DifferenceQuery, LimitQuery, NameQuery, View
@@ -70,6 +72,10 @@ class Server(Answer, kw_only=True):
 
 class QueueQuery(Answer, kw_only=True):
     limit: Annotated[int, Meta(ge=0, le=LARGEST_PAGE, description="Keys of each state.")] = 50
+
+
+class BacklogQuery(Answer, kw_only=True):
+    label_selector: Annotated[str, Meta(description="Such as customer=42.")] = ""
 
 
 ROUTES: list[Route] = []
@@ -152,6 +158,12 @@ def clusters(call: Call, query: NameQuery) -> Page[ClusterRow]:
 def ended(call: Call, query: EndedQuery) -> EndedPage:
     """The history: the tasks that have ended and still have a record. The latest comes first."""
     return ended_jobs(call.view.space, query)
+
+
+@_route("/forecast", BacklogQuery, Backlog)
+def forecast(call: Call, query: BacklogQuery) -> Backlog:
+    """When the work with some labels that waits or runs now will all have ended."""
+    return call.view.backlog(some_selector(query.label_selector))
 
 
 @_route("/usage", totals.UsageQuery, totals.UsagePage)

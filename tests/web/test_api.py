@@ -89,6 +89,8 @@ def test_without_the_flag_it_needs_no_right_to_write(stepped, real, url, serve):
         key = own.get(path, "Job/default/held")
         if route.changes:
             assert "--allow-changes" in api(path, {}, 403)["error"]
+        elif path == "forecast":
+            assert api("forecast?labelSelector=customer%3Dother")["noForecast"]
         elif path != "differences":
             assert api.request("/api/v1/" + path.replace("{key}", key)).status == 200
 

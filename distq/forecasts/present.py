@@ -1,0 +1,90 @@
+"""The state that every simulated future starts from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+from distq.forecasts import reading
+from distq.forecasts.experience import Experience, usual_flows
+from distq.forecasts.reading import NoForecast, Sample, WaitingLine
+from distq.forecasts.replay import shape_of
+from distq.forecasts.routing import Router
+from distq.forecasts.simulation import Route
+from distq.histories.records import Filter, search
+from distq.limits.meters import Record as MeterRecord
+from distq.model.selector import Selector
+from distq.redis.keyspace import Keyspace
+
+_RECORDS_READ, _OWN_RECORDS_READ = 3000, 300
+
+
+class Line(NamedTuple):
+    route: Route
+    stored: WaitingLine
+    wanted: int
+    """The rank of the last task that is asked about, plus one."""
+
+
+class Present:
+    """``is_wanted`` picks the tasks that are asked about, and ``own`` the work like them."""
+
+    def __init__(
+        self, space: Keyspace, key: str | None, own: Selector, is_wanted: Callable[[Sample], bool]
+    ) -> None:
+        self.running = reading.read_running(space)
+        lines, self.sequence = reading.read_lines(space, key)
+        snapshot, self.now = reading.read_limits(space)
+        if snapshot.paused:
+            raise NoForecast("the partition is paused")
+        self.records = list(islice(search(space, Filter()), _RECORDS_READ))
+        more = islice(search(space, Filter(own), _OWN_RECORDS_READ), _OWN_RECORDS_READ)
+        oldest = self.records[-1].number if self.records else ""
+        older = [r for r in more if r.number < oldest] if _is_indexed(own) else []
+        self.experience = Experience([*self.records, *older])
+        self.flows = usual_flows(self.records, self.now)
+
+        shapes = [line.samples[0].task.shape(_workers_in(line)) for line in lines]
+        others = [task.shape() for task in self.running]
+        coming = {r.number: shape_of(r) for flow in self.flows for r in flow.records}
+        every = [*shapes, *others, *coming.values()]
+        reading.add_tenants(space, snapshot, (shape.labels for shape in every), self.now)
+        self.router = router = Router(
+            snapshot, reading.read_workers(space, {s.workers for s in every} - {""})
+        )
+        self.is_pause = snapshot.throttles.is_pause
+        self.coming = {number: router.route(shape) for number, shape in coming.items()}
+        self.held = dict(zip((t.key for t in self.running), map(router.route, others), strict=True))
+        self.lines = [
+            Line(
+                router.completed(router.route(shape)._replace(accounts=line.accounts)),
+                line,
+                _wanted(line, is_wanted, whole=key is None),
+            )
+            for shape, line in zip(shapes, lines, strict=True)
+        ]
+        self.wanted = [line for line in self.lines if line.wanted]
+        accounts = {account for line in self.lines for account in line.route.accounts}
+        texts = reading.read_meters(space, accounts)
+        self.meters = {account: MeterRecord(text) for account, text in texts.items()}
+        self.accounts, self.is_timed = accounts, False
+
+
+def _is_indexed(selector: Selector) -> bool:
+    return bool(Filter(selector).request(0, None).labels)
+
+
+def _workers_in(line: WaitingLine) -> str:
+    return next((account for account in line.accounts if account.startswith("Queue/")), "")
+
+
+def _wanted(line: WaitingLine, is_wanted: Callable[[Sample], bool], *, whole: bool) -> int:
+    """With ``whole``, a sample stands for all the tasks up to the next."""
+    ends = [later.rank for _, later in pairwise(line.samples)] + [line.length]
+    found = [
+        end if whole else s.rank + 1
+        for s, end in zip(line.samples, ends, strict=True)
+        if is_wanted(s)
+    ]
+    return found[-1] if found else 0

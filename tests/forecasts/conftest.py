@@ -1,0 +1,3 @@
+from tests.tenants.conftest import shop
+
+__all__ = ["shop"]
