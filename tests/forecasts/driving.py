@@ -11,7 +11,8 @@ from tests.bridges.rq.stepping import idle_worker, take
 class Works:
     """Runs each job for as many seconds as its id ends with, as in "a3-2_5" for 2.5."""
 
-    def __init__(self, shop, workers):
+    def __init__(self, shop, workers, tick=1):
+        self._tick = tick
         self.shop, self.clock, self.client = shop, shop.scheduler.clock, shop.client
         self.started, self._ends = {}, []
         self._idle = [f"w{n}" for n in range(workers)]
@@ -29,10 +30,10 @@ class Works:
         self.clock.advance(max(end - self.clock.now(), 0))
 
     def run(self, until=lambda: False, end=math.inf):
-        """A job that waits for time is admitted within a second."""
+        """A job that waits for time is admitted within a tick."""
         while not until() and self.client.exists(self.shop.scheduler.space.key("tasks")):
             now = self.clock.now()
-            step = min(self._ends[0][0] - now if self._ends else 1, 1, end - now)
+            step = min(self._ends[0][0] - now if self._ends else 1, self._tick, end - now)
             self.clock.advance(max(step, 0))
             while self._ends and self._ends[0][0] <= self.clock.now() + 1e-6:
                 self._end(*heapq.heappop(self._ends)[2:])

@@ -30,7 +30,7 @@ def means(found, column):
 
 
 def test_it_gives_the_real_waits_and_those_that_a_change_then_really_brings(shop, clock):
-    a_morning(shop, works := Works(shop, 3))
+    a_morning(shop, works := Works(shop, 3, tick=0.2))
     more = distq.tenant("customer", "a", count=3, weight=4)
     before = distq.replay(shop.client, [more])
     assert means(before, "present") == pytest.approx(means(before, "real"), rel=0.03)
