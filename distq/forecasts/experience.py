@@ -31,7 +31,10 @@ class Experience:
         self._runs: dict[tuple[object, ...], Runs] = {}
         self._records = [r for r in records if r.ran is not None and r.outcome != "canceled"]
         for record in self._records:
-            for group, _ in _groups_of(record.work, record.labels or {}, record.queue):
+            labels = record.labels or {}
+            # A job that names no queue has none until it is admitted, so it goes by its function.
+            anywhere = list(_groups_of(record.work, labels, ""))[:-1]
+            for group, _ in {*_groups_of(record.work, labels, record.queue), *anywhere}:
                 self._groups[group].append(record)
 
     def of(self, work: str, labels: Mapping[str, str], queue: str) -> Runs | None:
