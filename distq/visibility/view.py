@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
@@ -34,7 +33,6 @@ from distq.waiting.index import wait_tree
 from distq.waiting.turns import next_tenants
 
 _SEVERITIES = ("error", "warning", "note")
-_LABELS_RANKED = 8
 
 
 class NameQuery(Paging, kw_only=True):
@@ -167,7 +165,8 @@ class View:
             labels = self._tenant_labels()
             label, text = query.by or labels[0], query.search.strip().casefold()
             own = tenants.Tenants(workloads, label)
-            values = [v for v in self._tenants(workloads, label)() if text in v.casefold()]
+            ranked = self._tenants.of(label, lambda: tenants.ranked_values(workloads, label))
+            values = [value for value in ranked if text in value.casefold()]
             page = query.page_of(list(filter(own.pauses, values)) if query.paused else values)
             rows = [own.row(value, self._limits(), self._now) for value in page.items]
         return TenantPage(items=rows, total=page.total, next=page.next, by=label, labels=labels)
@@ -262,9 +261,7 @@ class View:
         self._limits = Reused(lambda: usage.Limits(self._snapshot, self._now))
         self._demand = Reused(lambda: usage.demand_of_waiters(self._snapshot))
         self._tenant_labels = Reused(lambda: tenants.tenant_labels(self._snapshot))
-        self._tenants = lru_cache(_LABELS_RANKED)(
-            lambda workloads, label: Reused(lambda: tenants.ranked_values(workloads, label))
-        )
+        self._tenants = ReusedByName[list[str]]()
         self._clusters = Reused(lambda: usage.fullest_clusters(self._snapshot))
         self._placed = Reused(lambda: usage.workloads_on_clusters(self._snapshot))
         self._from_scratch = Reused(lambda: differences_from_scratch(self._snapshot, self._now))

@@ -10,7 +10,7 @@ _PASSWORD = re.compile(r'(://[^\s/:"\\]{0,256}:)[^\s/"\\]{1,1024}(?=@)')
 _PASSWORD_OPTION = re.compile(r'([?&]\w{0,32}password=)[^\s&"\'\\]+', re.IGNORECASE)
 _PROSE = frozenset(
     (
-        *("error", "errorLine", "description", "reason"),
+        *("error", "errorLine", "description", "reason", "noForecast"),
         *("message", "sentence", "text", "advice", "problem", "wakesOn", "warning", "warnings"),
     )
 )

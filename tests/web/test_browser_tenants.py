@@ -1,10 +1,16 @@
 """The list of tenants, and one tenant's page."""
 
+import re
+from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
+
 from playwright.sync_api import expect
 
 import distq
+from tests.bridges.rq.stepping import idle_worker
+from tests.support import SteppedScheduler
 from tests.web import scenes
-from tests.web.pages import act, link, region, row
+from tests.web.pages import act, ask_again, link, region, row
 from tests.web.scenes import ODD
 
 
@@ -40,3 +46,26 @@ def test_a_tenant_is_found_paused_and_resumed(stepped, visit):
     stepped.settle()
     assert stepped.named("scheduled") == {"runs", "next", "held"}
     expect(page.get_by_role("button", name="Pause")).to_be_visible()
+
+
+def test_a_job_and_a_backlog_have_a_forecast_once_like_work_has_ended(real, visit):
+    clock = distq.ManualClock(datetime.now(UTC) - timedelta(minutes=40, seconds=10))
+    scheduler = SteppedScheduler(real, clock)
+    scheduler.apply(distq.pool("p"), distq.throttle("each", per="customer", count=1))
+    listener = idle_worker(scheduler, "p", "w")
+    jobs = [scheduler.submit(job_id=f"j{n}", labels={"customer": ODD}) for n in range(8)]
+    page = visit("workloads/Job/default/j7")
+    expect(region(page, "Why")).to_contain_text("There is no forecast, as too little")
+    for job in jobs[:4]:
+        clock.advance(600)
+        scheduler.end_jobs(job)
+    scheduler.start_jobs("j4")
+    ask_again(page)
+    # Three jobs of ten minutes are ahead of it, and the first has just begun.
+    expect(region(page, "Why")).to_contain_text(re.compile(r"start in 2[7-9] min.*, at about"))
+    expect(region(page, "Why")).to_contain_text(re.compile(r"range is 2\d min.* to 3\d min"))
+    page.goto(f"/tenants/{quote(f'customer={ODD}', safe='')}")
+    expect(region(page, "Its work now")).to_contain_text(re.compile("have ended in 3[7-9] min"))
+    act(page, "Pause")
+    expect(region(page, "Its work now")).to_contain_text("There is no forecast, as it is paused.")
+    listener.close()

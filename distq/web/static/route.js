@@ -40,7 +40,7 @@ export const subjectOf = ({ page, key, params }) => JSON.stringify([page, key, p
 export function go(url, { replace = false } = {}) {
   const [subject, { state }] = [subjectOf(currentRoute()), history];
   history[replace ? "replaceState" : "pushState"](null, "", url);
-  const isElsewhere = subjectOf(currentRoute()) !== subject;
+  const isElsewhere = !replace && subjectOf(currentRoute()) !== subject;
   const from = isElsewhere ? { title: document.title.replace(/ · distq$/, ""), steps: 0 } : state;
   history.replaceState(from && { ...from, steps: from.steps + !replace }, "");
   dispatchEvent(new PopStateEvent("popstate"));

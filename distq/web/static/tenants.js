@@ -66,8 +66,12 @@ export const tenant = {
   title: ({ key }) => key,
   async load({ key: label }) {
     const row = await get(`tenants/${encodeKey(label)}`);
-    const [ends, month] = await Promise.all([get("ended-jobs", { label, limit: ENDS_SHOWN }), getSeldom("activity", { period: "month", label })]);
-    return { ...row, ends: ends.items, month };
+    const [ends, month, outlook] = await Promise.all([
+      get("ended-jobs", { label, limit: ENDS_SHOWN }),
+      getSeldom("activity", { period: "month", label }),
+      row.waiting > 0 && get("forecast", { labelSelector: row.selector }),
+    ]);
+    return { ...row, ends: ends.items, month, outlook };
   },
   head: ({ key, server }, data) => [
     w.back("tenants", "Tenants"),
@@ -87,7 +91,7 @@ function pauseNotice({ selector, since }, server) {
   return h("div.notice.warning", { "data-key": selector }, text, server.allowsChanges && resumeWorkButton(selector));
 }
 
-function backlog(label, row) {
+function backlog(label, { outlook, ...row }) {
   return w.card(
     "Its work now",
     w.facts([
@@ -95,6 +99,7 @@ function backlog(label, row) {
       ["Running", number(row.running)],
       ["Oldest wait", duration(row.oldestWaitSeconds)],
     ]),
+    outlook && w.forecast("Its backlog is expected to have ended", outlook.endsInSeconds, outlook.endsInRange, outlook.noForecast),
     row.oldest && h("p", w.workloadLink(row.oldest), " has waited longest."),
     h("p", h("a", { href: address("workloads", "", { label }) }, "See its workloads")),
   );

@@ -1,7 +1,7 @@
 // What several pages are made of.
 
 import { h } from "./dom.js";
-import { number, quantity, some } from "./format.js";
+import { duration, number, quantity, some, time } from "./format.js";
 import { address, currentRoute, go, subjectOf, withParams } from "./route.js";
 
 const TYPING_PAUSE_MS = 200;
@@ -159,6 +159,15 @@ export function usageBars(bars, { withWaiting = false, names = {} } = {}) {
 
 export const legend = (entries) =>
   h("div.legend", entries.map(([kind, text]) => h("span", h("i", { class: kind }), text)));
+
+/** `opening` is as in "It is expected to start". With no `seconds`, `whyNone` says why there are none. */
+export function forecast(opening, seconds, range, whyNone) {
+  if (seconds == null) return whyNone && h("p.forecast.faint", `There is no forecast, as ${whyNone}.`);
+  const [likeliest, earliest, latest] = [seconds, ...range].map((each) => duration(Math.round(each)));
+  const at = time(Date.now() / 1000 + seconds, seconds < 120 ? "medium" : "short");
+  const when = seconds < 1 ? [h("b", "at any moment"), "."] : [h("b", `in ${likeliest}`), `, at about ${at}.`];
+  return h("p.forecast", `${opening} `, when, earliest !== latest && h("span.faint", ` The likely range is ${earliest} to ${latest}.`));
+}
 
 export const facts = (pairs) =>
   h("dl.facts", pairs.filter(Boolean).map(([name, value]) => h("div", { "data-key": name }, h("dt", name), h("dd", value))));

@@ -62,6 +62,7 @@ function verdict({ workload: row, sentence, waiting }) {
     { "aria-label": "Why" },
     h("p.sentence", sentence),
     waiting && h("p.wakes", `It is tried again when ${waiting.wakesOn}.`),
+    waiting && w.forecast("It is expected to start", waiting.startsInSeconds, waiting.startsInRange, waiting.noForecast),
     w.facts([
       ["State", w.badge(row.shownAs)],
       row.reason && ["Reason", row.reason],
