@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, NamedTuple
 
 from distq.framework.capacity import Capacity, Need, Usage
 from distq.framework.cycle import Cycle, Ranking, W
@@ -12,7 +12,9 @@ from distq.framework.table import Bits
 from distq.model.decision import UNDECIDED, Decision
 from distq.model.quantity import Charges
 from distq.model.resource import ObservedDecision, Resource
+from distq.model.selector import Selector
 from distq.model.settings import Settings
+from distq.model.taint import Toleration
 
 MOST_TESTS = 8
 """Of ``untouched_by``, that are used together."""
@@ -38,6 +40,16 @@ class Outcome:
     """Where a bridge is to take it, once the decision is stored."""
     peers: Sequence[str] = ()
     """Workloads whose decisions this one rests on, and whose own cycles rest on it in turn."""
+
+
+class Wishes(NamedTuple):
+    """What a workload asks of a cluster's labels and taints."""
+
+    selectors: Sequence[Selector] = ()
+    """A cluster must match one, if there are any."""
+    tolerations: Sequence[Toleration] = ()
+    mild_effects: Collection[str] = ()
+    """Taints with these effects need no toleration."""
 
 
 class Profile(Generic[W]):
@@ -121,6 +133,10 @@ class Profile(Generic[W]):
     def eligible(self, workload: W, previous: Decision, now: int) -> Bits:
         """For a workload with a need: the clusters on which it could take more, had they room."""
         return self.capacity.table.all if self.capacity else 0
+
+    def wishes(self, cycle: Any) -> Wishes:
+        """For an explanation, which names the label or the taint that ruled a cluster out."""
+        return Wishes()
 
     def caveat(self, workload: W) -> str | None:
         """Why upstream may rightly decide otherwise for this workload, if it may."""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from distq.framework.capacity import CAPACITY, Capacity, Need, Usage, need_of_placement
 from distq.framework.cycle import Cycle, Filter, Ranking, run_cycle
 from distq.framework.extensions import user_filters, user_prioritizers
-from distq.framework.profile import Outcome, Profile
+from distq.framework.profile import Outcome, Profile, Wishes
 from distq.framework.table import Bits, Table
 from distq.model.decision import UNDECIDED, Decision, Misconfigured
 from distq.model.resource import ObservedDecision, Resource
@@ -132,6 +132,11 @@ class Fleet(Profile[ClusterResourcePlacement]):
     def eligible(self, workload: ClusterResourcePlacement, previous: Decision, now: int) -> Bits:
         cycle = Cycle(workload, self._table, previous, now)
         return _rank(cycle, user_filters(workload.kind)).feasible & ~cycle.already_chosen
+
+    def wishes(self, cycle: FleetCycle) -> Wishes:
+        policy = cycle.workload.spec.policy
+        terms = policy.affinity.cluster_affinity.required.cluster_selector_terms
+        return Wishes([term.label_selector for term in terms], policy.tolerations)
 
     def watches(self, workload: ClusterResourcePlacement, decision: Decision) -> Set[str]:
         full = decision.state == "scheduled" and workload.spec.policy.placement_type != "PickAll"

@@ -19,7 +19,7 @@ from distq.framework.cycle import MAX_SCORE, Cycle, Filter, Prioritizer, Ranking
 from distq.framework.extensions import user_filters, user_prioritizers
 from distq.framework.plugins.selectors import matching
 from distq.framework.plugins.taints import untolerated
-from distq.framework.profile import Outcome, Profile
+from distq.framework.profile import Outcome, Profile, Wishes
 from distq.framework.table import Bits, Rows, Table
 from distq.model.decision import UNDECIDED, Decision
 from distq.model.quantity import PODS, UNIT, Amounts, add_amounts, format_amount
@@ -133,6 +133,9 @@ class Jobs(Profile[Job]):
     @classmethod
     def warnings(cls, clusters: Sequence[Resource]) -> list[str]:
         return list(unlimited_beside_listed([c for c in clusters if isinstance(c, Pool)]))
+
+    def wishes(self, cycle: JobCycle) -> Wishes:
+        return Wishes([cycle.workload.spec.pool_selector], cycle.workload.spec.tolerations)
 
     def watches(self, workload: Job, decision: Decision) -> Set[str]:
         return frozenset() if decision.clusters else self.event_types

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from distq.framework.capacity import Capacity, Need, Usage
 from distq.framework.cycle import Ranking, run_cycle
 from distq.framework.extensions import user_filters, user_prioritizers
-from distq.framework.profile import Outcome, Profile
+from distq.framework.profile import Outcome, Profile, Wishes
 from distq.framework.table import Bits, Table
 from distq.model.decision import Decision, Misconfigured
 from distq.model.quantity import Charges, add_amounts
@@ -170,6 +170,10 @@ class Karmada(Profile[ResourceBinding]):
         for feature, what in uses.items():
             if what and feature not in self._features:
                 yield f"{what}, as the setting karmadaFeatures lacks {feature}"
+
+    def wishes(self, cycle: KarmadaCycle) -> Wishes:
+        selectors = [affinity.label_selector for affinity in (cycle.term, *cycle.overflow)]
+        return Wishes(selectors, cycle.placement.cluster_tolerations, ["PreferNoSchedule"])
 
     def watches(self, workload: ResourceBinding, decision: Decision) -> Set[str]:
         settled = decision.state == "scheduled" and _stays_put(workload)

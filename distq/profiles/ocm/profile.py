@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from distq.framework.capacity import CAPACITY, Capacity, Need, Usage, need_of_placement
 from distq.framework.cycle import Cycle, Ranking, best, run_cycle
 from distq.framework.extensions import user_filters, user_prioritizers
-from distq.framework.profile import Outcome, Profile
+from distq.framework.profile import Outcome, Profile, Wishes
 from distq.framework.table import Bits, Table
 from distq.model.decision import UNDECIDED, Decision, Misconfigured, State
 from distq.model.resource import ObservedDecision, Resource
+from distq.model.selector import Selector
 from distq.profiles.ocm.api import (
     AddOnPlacementScore,
     ManagedCluster,
@@ -145,6 +146,11 @@ class Ocm(Profile[Placement]):
             self._sets.candidates(workload),
         )
         return self._rank(cycle, candidates, drifting=False).feasible & ~cycle.already_chosen
+
+    def wishes(self, cycle: OcmCycle) -> Wishes:
+        spec = cycle.workload.spec
+        selectors = (term.required_cluster_selector.label_selector for term in spec.predicates)
+        return Wishes([s or Selector() for s in selectors], spec.tolerations, ["PreferNoSelect"])
 
     def watches(self, workload: Placement, decision: Decision) -> Set[str]:
         spec = workload.spec
