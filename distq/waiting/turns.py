@@ -7,7 +7,7 @@ often on one pool does not keep a tenant at the back for another.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 
@@ -94,15 +94,24 @@ def alternating(snapshot: Snapshot, priorities: dict[str, int]) -> list[str]:
 
 
 def next_tenants(
-    snapshot: Snapshot, now: int, count: int, wait_queue: str | None = None
+    snapshot: Snapshot,
+    now: int,
+    count: int,
+    wait_queue: str | None = None,
+    among: Callable[[Node], bool] | None = None,
 ) -> list[str]:
-    """Whose turns come next, in one wait queue or in any. Skips tenants at their own limits."""
+    """Whose turns come next, in one wait queue or in any. Skips tenants at their own limits.
+
+    ``among`` tells which leaves count, if not all do.
+    """
     tree, availability = wait_tree(snapshot, now), Availability(snapshot, now)
     tenants: list[str] = []
 
     def test(node: Node) -> Test | None:
         label = node.label
         if node.turns.tenant.name in tenants if node.turns else isinstance(label, Tenant):
+            return nothing_fits
+        if among and node.position is not None and not among(node):
             return nothing_fits
         is_own = is_per_value(label) and label != wait_queue
         return availability.test(node) if is_own else None
@@ -119,16 +128,21 @@ def tenants_waiting(snapshot: Snapshot, now: int) -> int:
     return len({tenant.name for tenant in wait_tree(snapshot, now).tenants})
 
 
-def place_in_line(snapshot: Snapshot, wait_queue: str, key: str, now: int) -> int:
+def place_in_line(
+    snapshot: Snapshot, wait_queue: str, key: str, now: int, among: list[Node] | None = None
+) -> int:
     """A waiter's place, from 1, if all were served in their order and turns.
 
     A tenant's nth waiter goes in the nth round. Waiters with no tenant go by age, in the first.
+    ``among`` has the leaves that count, if not all of the wait queue does.
     """
     tree, waiters = wait_tree(snapshot, now), snapshot.ledger.waiters
     rank, own = waiters.waits[key].rank, tree.waiters.get(key)
     priority, ahead = rank[:PRIORITY_WIDTH], 0
     lines: dict[str | None, list[Node]] = {}
-    for leaf, label in _leaves_below(_nodes_of(tree, wait_queue)):
+    for leaf in leaves_in(tree, wait_queue) if among is None else among:
+        label = leaf.label
+        assert isinstance(label, Tenant)
         if label.priority == priority:
             lines.setdefault(label.name, []).append(leaf)
         elif label.priority < priority:
@@ -143,13 +157,14 @@ def place_in_line(snapshot: Snapshot, wait_queue: str, key: str, now: int) -> in
     for leaves in lines.values():
         length = sum(leaf.tree.count() for leaf in leaves)
         ahead += min(length, rounds) + (length > rounds and _first_order(leaves) < order)
-    for other, how in wait_index(snapshot).aside.items():  # Oversized waiters are not in the tree.
+    aside = wait_index(snapshot).aside if among is None else {}
+    for other, how in aside.items():  # Oversized waiters are not in the tree.
         if how == "oversized" and wait_queue in (wait := waiters.waits[other]).wait_queues:
             ahead += order_of(wait.rank, other) < by_age
     return ahead + 1
 
 
-def _nodes_of(tree: WaitTree, wait_queue: str | None) -> list[Node]:
+def _nodes_of(tree: WaitTree, wait_queue: Constraint | None) -> list[Node]:
     if wait_queue is None:
         return list(tree.roots.values())
     choices = (choice for choice in tree.cluster_choices if choice.kind == wait_queue)
@@ -157,12 +172,13 @@ def _nodes_of(tree: WaitTree, wait_queue: str | None) -> list[Node]:
     return [node for each in constraints for node in tree.nodes.get(each, ())]
 
 
-def _leaves_below(nodes: list[Node]) -> Iterator[tuple[Node, Tenant]]:
+def leaves_in(tree: WaitTree, wait_queue: Constraint) -> Iterator[Node]:
+    nodes = _nodes_of(tree, wait_queue)
     for node in nodes:  # The list grows meanwhile.
         if node.position is None:
             nodes += node.children.values()
         else:
-            yield node, node.position.tenant
+            yield node
 
 
 def _first_order(leaves: list[Node]) -> str:
