@@ -16,6 +16,10 @@ def some(names: Sequence[str], most: int = 4) -> str:
     return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
 
 
+def in_a_row(clauses: Sequence[str]) -> str:
+    return ", and ".join(filter(None, [", ".join(clauses[:-1]), *clauses[-1:]]))
+
+
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"

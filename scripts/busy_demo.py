@@ -75,6 +75,7 @@ def declare(client: FakeRedis) -> None:
 
 def submit_jobs(client: FakeRedis) -> None:
     space = open_partition(client, "default")
+    distq.submit(client, "busy_demo.train", ("huge", 1), job_id="model-huge", requests={GPU: 8})
     for number in itertools.count(1):
         time.sleep(0 if number < 30 else random.expovariate(1.3))
         if read_backlog(space).objects > _MOST_OBJECTS:

@@ -8,6 +8,7 @@ from distq.limits.accounts import owner_of, value_of
 from distq.model.quantity import PODS, add_amounts
 from distq.model.times import format_time
 
+NEVER_FITS = "can never fit"
 CLOSURES = {
     "backing-off": "is backing off until",
     "resuming": "is resuming at an even pace after a back-off, and next has room at",
@@ -61,4 +62,4 @@ def describe(snapshot: Snapshot, check: ThrottleCheck, now: int, counted_as: str
 
 def _outlook(snapshot: Snapshot, account: str, now: int) -> str:
     at = snapshot.throttles.window_changes_at(account, now)
-    return f"cannot fit before {format_time(at)}" if at else "can never fit"
+    return f"cannot fit before {format_time(at)}" if at else NEVER_FITS

@@ -13,7 +13,7 @@ import click
 
 from distq.cli.shares import share_table, sharing_text
 from distq.cli.text import table
-from distq.text import printable, shown_state, some
+from distq.text import in_a_row, printable, shown_state, some
 
 Fields = dict[str, Any]
 
@@ -214,6 +214,8 @@ def explanation_text(fields: Fields) -> list[str]:
         parts.append("\n".join(map(printable, sharing_text(fields["sharing"]))))
     if fields["filters"]:
         parts.append(_filters(fields))
+    if objections := fields.get("objections"):
+        parts.append(printable(f"Of the candidates, {in_a_row(objections)}."))
     if fields["prioritizers"] and fields["scores"]:
         parts.append(_scores(fields, noun))
     if throttles := fields["throttles"]:
@@ -248,7 +250,9 @@ def _waiting(waiting: Fields, noun: str) -> Iterator[str]:
         if t["keptFor"]:
             yield f"  Room is being kept for {t['keptFor']}, which has waited long."
         if t["holders"]:
-            yield f"  Most is held by {', '.join(f'{k} ({n})' for k, n in t['holders'].items())}."
+            named = ", ".join(f"{key} ({amount})" for key, amount in t["holders"].items())
+            more = t["holderCount"] - len(t["holders"])
+            yield f"  It is held by {named}{f' and {more:,} more' * bool(more)}."
     for nominee, clusters in waiting.get("keptOnClusters", {}).items():
         yield f"Room on {some(clusters)} is being kept for {nominee}, which has waited long."
     for name, count in waiting["filters"].items():
@@ -258,6 +262,8 @@ def _waiting(waiting: Fields, noun: str) -> Iterator[str]:
         yield f"Its gang is {gang['key']}. Present: {some(gang['members'], 10)}{missing}."
     if line := waiting["line"]:
         yield f"It is number {line['place']} of {line['length']} in the line for {line['name']}."
+        if line.get("ofWholeKind"):
+            yield f"That counts all who wait for any {line['name']}, even one that it cannot use."
         if line.get("ignoresTurns"):
             yield "That is by priority and age. `distq serve` shows its place once turns count."
         if line.get("turns"):

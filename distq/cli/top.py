@@ -147,6 +147,7 @@ def _fitted(head: str, sections: list[Section], height: int) -> str:
 
 
 def _usage(excerpt: Excerpt, values_shown: int) -> list[Section]:
+    from distq.tasks.reading import count_held
     from distq.visibility.shares import share_summaries
     from distq.visibility.usage import Limits, cluster_row, fullest_clusters
 
@@ -158,11 +159,17 @@ def _usage(excerpt: Excerpt, values_shown: int) -> list[Section]:
         for key in filter(limits.values.__contains__, limits.keys)
         for account in (key, *limits.values[key][:values_shown])
     ]
+    # A held task has one pool. Any other waiter counts for every cluster of its kind.
+    held, with_choice = count_held(excerpt.space), snapshot.ledger.waiters.lengths.copy()
+    with_choice["Pool"] -= sum(held[cluster.key] for cluster in clusters)
+    waiting = {c.key: held[c.key] + max(with_choice[c.key_kind()], 0) for c in clusters}
     columns = ["RESOURCE", "", "USED/LIMIT", "WAITING"]
     noun = "POOL" if all(cluster.kind == "Pool" for cluster in clusters) else "CLUSTER"
 
     def of_clusters(count: int) -> str:
-        rows = [_cluster(cluster_row(snapshot, cluster)) for cluster in clusters[:count]]
+        rows = [
+            _cluster(cluster_row(snapshot, c, waiting=waiting[c.key])) for c in clusters[:count]
+        ]
         return table([noun, *columns], rows)
 
     def of_throttles(count: int) -> str:
@@ -184,7 +191,6 @@ def _fullest(bars: list[Bar]) -> list[str]:
 
 
 def _cluster(row: ClusterRow) -> list[str]:
-    """A cluster's row, which counts the waiters for any cluster of its kind."""
     return [row.key + " (no RQ worker)" * row.unserved, *_fullest(row.bars), str(row.waiting)]
 
 

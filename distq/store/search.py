@@ -42,6 +42,13 @@ def keys_of(
     return sorted(keys)
 
 
+def keys_called(space: Keyspace, name: str) -> list[str]:
+    """Of any kind and namespace, also of tasks that are not due. It looks at every key."""
+    pattern = "*/" + _GLOB.sub(r"\\\g<0>", name)
+    found = (search(space, Find(within, pattern)) for within in ("versions", "tasks"))
+    return sorted({key for each in found for key, _ in each})
+
+
 def read_totals(space: Keyspace, snapshot: Snapshot) -> None:
     """Give a snapshot that has only some of the allocations the usage of them all."""
     stored = {account: decode_usage(text) for account, text in search(space, Find("usage"))}

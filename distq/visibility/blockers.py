@@ -17,6 +17,8 @@ from distq.limits.accounts import owner_of, value_of
 from distq.model.decision import Decision
 from distq.model.rate import RATE
 from distq.model.times import format_time
+from distq.text import some
+from distq.visibility.lines import ClusterLines
 from distq.waiting.ranks import tenant_of
 from distq.waiting.turns import next_tenants, place_in_line
 
@@ -72,6 +74,7 @@ def _blocker(snapshot: Snapshot, check: ThrottleCheck, now: int) -> dict[str, An
     ]
     fields: dict[str, Any] = {
         "throttle": owner_of(account),
+        "account": account,
         "resource": "admissions" if check.resource == RATE else check.resource,
         "used": check.figure(check.used),
         "asked": check.figure(check.requested),
@@ -81,6 +84,7 @@ def _blocker(snapshot: Snapshot, check: ThrottleCheck, now: int) -> dict[str, An
             key: check.figure(ledger.held(key)[account])
             for _, key in heapq.nsmallest(_HOLDERS_SHOWN, holdings)
         },
+        "holderCount": len(holdings),
     }
     if (value := value_of(account)) is not None:
         options = snapshot.throttles.by_key[owner_of(account)].options
@@ -95,6 +99,7 @@ def _blocker(snapshot: Snapshot, check: ThrottleCheck, now: int) -> dict[str, An
         fields |= {
             "rate": str(check.rate),
             "holders": {},
+            "holderCount": 0,
             "nextInSeconds": at and (at - now) / 1000,
         }
     return fields
@@ -118,17 +123,28 @@ def _position(
     blocking = [check.account for check in proposal.refusals if check.account in wait.requested]
     if proposal.share and proposal.share.share.key in wait.requested:
         blocking.append(proposal.share.share.key)
+    if wait.queue and not (blocking or wait.cluster_kinds or wait.is_behind):
+        return None  # Its throttles have room, so their lines say nothing of when it starts.
     wait_queue = [*blocking, *wait.cluster_kinds, *wait.requested][0]
     by_age = place and place(wait_queue, proposal.key)
-    line: dict[str, Any] = {
-        "name": account_name(snapshot, wait_queue),
-        "place": by_age or place_in_line(snapshot, wait_queue, proposal.key, now),
-        "length": snapshot.ledger.waiters.lengths[wait_queue],
-    }
+    is_for_room, own = wait_queue in wait.cluster_kinds, None
+    if is_for_room and not by_age:
+        own = ClusterLines(snapshot, wait_queue, now).line_of(proposal.key)
+    line: dict[str, Any]
+    if own:
+        name = "any of " * (len(own.accounts) > 1) + some(own.accounts)
+        line = {"name": name, "place": own.place, "length": own.length}
+    else:
+        line = {
+            "name": account_name(snapshot, wait_queue),
+            "place": by_age or place_in_line(snapshot, wait_queue, proposal.key, now),
+            "length": snapshot.ledger.waiters.lengths[wait_queue],
+        } | ({"ofWholeKind": True} if is_for_room else {})
     if (tenant := tenant_of(snapshot, proposal.key)) is not None and by_age:
         line |= {"tenant": tenant, "turns": [], "ignoresTurns": True}
     elif tenant is not None:
-        line |= {"tenant": tenant, "turns": next_tenants(snapshot, now, _TENANTS_SHOWN, wait_queue)}
+        turns = next_tenants(snapshot, now, _TENANTS_SHOWN, wait_queue, own.has if own else None)
+        line |= {"tenant": tenant, "turns": turns}
     return line
 
 
@@ -156,6 +172,8 @@ def _wakes_on(
         return _IN_SHARE.get(state.reason, "room is freed in its cohort, or a quota rises")
     if state.state == "misconfigured":
         return "it is edited, or what the message names is put right"
+    if state.state == "pending" and snapshot.paused:
+        return "the partition is resumed"
     place = "pool" if proposal.key.startswith(("Job/", "Permit/", "Gang/")) else "cluster or pool"
     if proposal.lacks_capacity or proposal.insufficient:
         kinds = tuple(f"{kind}/" for kind in proposal.lacks_capacity)
@@ -165,7 +183,7 @@ def _wakes_on(
         ends = ", a reservation ends" if is_reserved else ""
         return f"room is freed on a {place}{ends}, or one is added or changed"
     if state.state == "pending":
-        return "the partition is resumed" if snapshot.paused else "a distq worker gets to it"
+        return "a distq worker gets to it"
     return f"a {place} that could take it is added or changed"
 
 

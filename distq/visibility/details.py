@@ -10,7 +10,7 @@ from typing import Any
 from distq.cache.snapshot import Snapshot
 from distq.framework.capacity import CAPACITY
 from distq.model.resource import Cluster
-from distq.text import shown_state, some
+from distq.text import in_a_row, shown_state, some
 from distq.visibility.answers import Answer
 from distq.visibility.deferred import NotDue
 from distq.visibility.usage import ClusterRow, cluster_row
@@ -20,8 +20,8 @@ Fields = dict[str, Any]
 
 _SCORES_SHOWN, _REMOVED_NAMED, _MEMBERS_SHOWN, _CLUSTERS_SHOWN, _HOLDERS_SHOWN = 10, 5, 50, 5, 3
 _OPENINGS = {
-    "partial": "It has only a part of what it asked for, because",
-    "unschedulable": "It has no place, because",
+    "partial": "It has only a part of what it asked for:",
+    "unschedulable": "It has no place:",
     "misconfigured": "It cannot be scheduled as it is written:",
 }
 
@@ -73,8 +73,11 @@ class Details(Answer, kw_only=True):
     """The explanation's."""
     warnings: list[str] = []
     full_clusters: list[FullCluster] = []
+    full_cluster_count: int = 0
     funnel: list[Step] = []
     scores: list[Score] = []
+    score_count: int = 0
+    """Each count is of all, where its list has only the first few."""
     gang: Gang | None = None
     history: list[Event] = []
 
@@ -83,18 +86,22 @@ def details_of(workloads: WorkloadList, row: WorkloadRow, explained: Fields, now
     """``explained`` is empty if its cycle could not be run."""
     details = Details(
         workload=row,
-        sentence=_sentence(row),
+        sentence=_by_filters(row, explained) or _sentence(row),
         now=now / 1000,
         gang=_gang(workloads, row.key),
         history=sorted(_events(workloads, row.key), key=lambda event: event.at)[::-1],
     )
     if explained:
+        if row.cause == "room" and explained["state"] == "pending":  # Only a cycle sees new room.
+            details.sentence = f"The pool {explained['message']}."
         waiting, sharing = explained["waiting"], explained["sharing"]
         details.waiting = waiting and waiting | {"gang": None}
         details.sharing = sharing and sharing | {"shares": {}}
         details.throttles, details.warnings = explained["throttles"], explained.get("warnings", [])
         details.funnel, details.scores = list(_funnel(explained)), _scores(explained, row)
-        details.full_clusters = list(_full_clusters(workloads.snapshot, row, explained))
+        full = _full_clusters(workloads.snapshot, row, explained)
+        details.full_clusters = [_held(workloads.snapshot, c) for c in full[:_CLUSTERS_SHOWN]]
+        details.full_cluster_count, details.score_count = len(full), len(explained["scores"])
     return details
 
 
@@ -108,10 +115,29 @@ def deferred_details(each: NotDue, now: int) -> Details:
 
 def _sentence(row: WorkloadRow) -> str:
     why = (row.message or row.reason).rstrip(".")
+    if why.startswith("has "):  # Such as "has 1 of 2: ...".
+        return f"It {why}."
+    if why.startswith("it ") and row.state == "unschedulable":
+        return f"I{why[1:]}."
+    if why.startswith("with "):  # Such as "with Gang/default/g: ...".
+        return f"It waits {why}."
     if row.state != "scheduled":
         return f"{_OPENINGS.get(row.shown_as, 'It waits because')} {why}."
     where = f"It is scheduled on {some(row.clusters)}" if row.clusters else "It is admitted"
     return f"{where}: {why}." if row.message else f"{where}."
+
+
+def _by_filters(row: WorkloadRow, explained: Fields) -> str | None:
+    """For a workload that has every cluster that its filters leave, and needs more."""
+    objections, has = explained.get("objections"), len(row.clusters)
+    if row.cause != "unmatched" or not objections or len(explained["feasible"]) != has:
+        return None
+    noun = "pool" if row.kind in ("Job", "Permit") else "cluster"
+    opening, count = f"No {noun} can take it.", len(explained["candidates"])
+    if has:
+        wanted = has + explained["unscheduled"]
+        opening = f"It has {has:,} of the {wanted:,} {noun}s that it asks for."
+    return f"{opening} Of {count:,} candidate{'s' * (count != 1)}, {in_a_row(objections)}."
 
 
 def _funnel(explained: Fields) -> Iterator[Step]:
@@ -139,27 +165,29 @@ def _scores(explained: Fields, row: WorkloadRow) -> list[Score]:
     ]
 
 
-def _full_clusters(
-    snapshot: Snapshot, row: WorkloadRow, explained: Fields
-) -> Iterator[FullCluster]:
+def _full_clusters(snapshot: Snapshot, row: WorkloadRow, explained: Fields) -> list[Cluster]:
     """The clusters that a workload could use if they had room."""
-    capacity = snapshot.profiles[snapshot.workloads[row.key].profile].capacity
-    gang = snapshot.workloads[row.key].gang
-    waits = filter(None, map(snapshot.ledger.waiters.waits.get, (row.key, gang or row.key)))
-    if capacity is None or row.state == "throttled" or not any(w.cluster_kinds for w in waits):
-        return
+    workload = snapshot.workloads[row.key]
+    capacity = snapshot.profiles[workload.profile].capacity
+    waits = filter(None, map(snapshot.ledger.waiters.waits.get, (row.key, workload.gang or "")))
+    lacks_room = row.cause in ("room", "gang") and any(wait.cluster_kinds for wait in waits)
+    if capacity is None or not lacks_room or explained["state"] == "pending":
+        return []
     names, before = explained["feasible"], explained["candidates"]
     for chain, left in explained["filters"].items():
         if chain.rpartition(",")[2] == CAPACITY:
             names = sorted(set(before).difference(left))
         before = left
-    for account in map(capacity.account, names[:_CLUSTERS_SHOWN]):
-        if isinstance(cluster := snapshot.resources.get(account), Cluster):
-            holders = snapshot.ledger.holders.get(account, {})
-            yield FullCluster(
-                cluster=cluster_row(snapshot, cluster, len(holders)),
-                holders=list(islice(holders, _HOLDERS_SHOWN)),
-            )
+    found = map(snapshot.resources.get, map(capacity.account, names))
+    return [cluster for cluster in found if isinstance(cluster, Cluster)]
+
+
+def _held(snapshot: Snapshot, cluster: Cluster) -> FullCluster:
+    holders = snapshot.ledger.holders.get(cluster.key, {})
+    return FullCluster(
+        cluster=cluster_row(snapshot, cluster, len(holders)),
+        holders=list(islice(holders, _HOLDERS_SHOWN)),
+    )
 
 
 def _gang(workloads: WorkloadList, key: str) -> Gang | None:

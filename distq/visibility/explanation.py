@@ -27,6 +27,7 @@ from distq.sources.reading import key_among, read_input
 from distq.sources.remarks import remark_on
 from distq.visibility.blockers import Place, why_waiting
 from distq.visibility.limits import account_summary
+from distq.visibility.objections import objections
 from distq.visibility.report import summary
 from distq.visibility.reservations import reservations
 from distq.visibility.shares import sharing
@@ -93,7 +94,8 @@ def explained(
     state, outcome, proposal, gang = dry_run(snapshot, key, now, states)
     wait = snapshot.ledger.allocation(key).wait
     lacks_worker = wait and wait.queue and state.state == "scheduled" and not snapshot.paused
-    if lacks_worker or (wait and wait.is_behind):
+    is_paused = snapshot.paused and state.reason == "NoRoom"  # Room alone would not start it.
+    if lacks_worker or is_paused or (wait and wait.is_behind):
         state = states.of(key)
     is_held = outcome.destination is not None  # A job starts only when a worker releases it.
     if has_workers is not None and is_held and state.state == "scheduled":
@@ -116,6 +118,7 @@ def explained(
     workload = snapshot.workloads[key]
     optional = {
         "reservations": reservations(snapshot, outcome.ranking, now),
+        "objections": objections(snapshot.profiles[workload.profile], outcome),
         "warnings": list(snapshot.profiles[workload.profile].ignored(workload)),
     }
     return {

@@ -16,6 +16,7 @@ from distq.manifests.shorthand import encode_selector
 from distq.model.decision import State
 from distq.model.selector import Requirement, Selector
 from distq.visibility.answers import Paging
+from distq.visibility.causes import CAUSES
 
 STATES: tuple[str, ...] = get_args(State)
 
@@ -30,6 +31,10 @@ class Query(Paging, kw_only=True):
     label_selector: Annotated[str, Meta(description="Such as team=a,tier in (web,db).")] = ""
     label: Annotated[str, Meta(description="One key=value, whose value may be any text.")] = ""
     search: Annotated[str, Meta(description="A part of the key or of a label's value.")] = ""
+    cause: Annotated[str, Meta(description="What they wait for, or any for all that wait.")] = ""
+    account: Annotated[
+        str, Meta(description="Those that hold or wait for the room of this limit or pool.")
+    ] = ""
 
     @property
     def is_narrow(self) -> bool:
@@ -38,7 +43,7 @@ class Query(Paging, kw_only=True):
 
     def check(self) -> None:
         """Raises InputError, before anything is loaded in vain."""
-        self.states(), self.states(as_shown=True), self.kinds(), self.key_before()
+        self.states(), self.states(as_shown=True), self.causes(), self.kinds(), self.key_before()
         encode_selector(self.label_selector)
 
     def states(self, *, as_shown: bool = False) -> Collection[str]:
@@ -49,18 +54,25 @@ class Query(Paging, kw_only=True):
                 raise InputError(f"{name!r} is not a state: use one of {', '.join(STATES)}")
         return named or STATES
 
+    def causes(self) -> Collection[str | None]:
+        if self.cause not in ("", "any", *CAUSES):
+            raise InputError(f"{self.cause!r} is not a cause: use any, {', '.join(CAUSES)}")
+        return {"": (None, *CAUSES), "any": CAUSES}.get(self.cause, (self.cause,))
+
     def kinds(self) -> list[str] | None:
         """As they are in keys. None for all."""
         return [kind.key_kind() for kind in kinds_called(self.kind)] if self.kind else None
 
     def by_text(self, snapshot: Snapshot, keys: Collection[str]) -> set[str] | None:
-        """No fewer than those of ``keys`` that pass the labels and the search. None for all."""
+        """No fewer than those of ``keys`` that pass labels, search and account. None for all."""
         index = snapshot.index
         requirements = self._requirements()
         wanted = [_having(index, r) for r in requirements if r.operator in ("In", "Exists")]
         unwanted = [_having(index, r) for r in requirements if r.operator not in ("In", "Exists")]
         if text := self.search.strip().casefold():
             wanted.append({key for key in keys if text in key.casefold()} | index.containing(text))
+        if self.account:
+            wanted.append(_on_account(snapshot, self.account))
         if not (wanted or unwanted):
             return None
         found, *others = sorted(wanted, key=len) or [set(keys)]
@@ -102,6 +114,14 @@ class Query(Paging, kw_only=True):
             name, _, value = self.label.partition("=")
             requirements.append(Requirement(name, "In", (value,)))
         return requirements
+
+
+def _on_account(snapshot: Snapshot, account: str) -> set[str]:
+    waits = snapshot.ledger.waiters.waits.items()
+    keys = {key for key, wait in waits if account in wait.requested or account in wait.on_pool}
+    for gang in keys & snapshot.members.keys():
+        keys.update(snapshot.members[gang])
+    return keys.union(snapshot.ledger.holders.get(account, ()))
 
 
 def _having(index: WorkloadIndex, requirement: Requirement) -> set[str]:

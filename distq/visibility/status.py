@@ -7,25 +7,33 @@ from datetime import datetime
 from distq.admission.states import UNDELIVERED, Failures
 from distq.bridges.registry import BRIDGES, delivery_queues, open_partition, read_health
 from distq.errors import InputError, NotFound
+from distq.histories.records import Filter, read_batch
 from distq.manifests.kinds import checked_key
 from distq.manifests.parsing import Objects
 from distq.manifests.shorthand import Selecting
 from distq.model.settings import Settings
+from distq.model.workload import Workload
+from distq.profiles.jobs.api import Job
 from distq.queue.admin import read_reasons
 from distq.redis.keyspace import Client, Keyspace
 from distq.sources.reading import key_among, source_keys
 from distq.store.backlog import read_backlog
+from distq.store.codec import known_kind
 from distq.store.excerpt import Excerpt
 from distq.store.informer import Informer
 from distq.store.partition import DEFAULT_PARTITION
+from distq.store.search import keys_called
 from distq.store.sources import StoredSources
 from distq.tasks.reading import deferred_tasks
+from distq.text import some
 from distq.visibility.deferred import NotDue, never_due, with_waits
 from distq.visibility.explanation import Explanation, explain_in, explain_objects, explained
 from distq.visibility.forecasts import task_outlook, with_forecast
 from distq.visibility.query import Query
 from distq.visibility.report import Report, make_report
 from distq.visibility.selection import some_selector
+
+_ENDS_READ = 50
 
 
 def status(
@@ -89,10 +97,35 @@ def explain_stored(space: Keyspace, key: str) -> Explanation:
 
 
 def workload_key(space: Keyspace, key: str) -> str:
-    """The key of a Deployment, say, stands for its binding or its first Pod."""
+    """The key of a Deployment, say, stands for its binding or its first Pod.
+
+    A bare name stands for the job with that id, or else for the one workload of that name.
+    """
+    if key and "/" not in key:
+        key = _key_called(space, key)
     records = StoredSources(space).records(source_keys(key))
     record = records.get(key := key_among(key, records))
     return checked_key(record.first_workload(key) if record else key)
+
+
+def _key_called(space: Keyspace, name: str) -> str:
+    usual = f"{Job.kind}/default/{name}"
+    if any(space.client.hexists(space.key(each), usual) for each in ("tasks", "versions")):
+        return usual  # The rest takes a look at every key.
+    stored = keys_called(space, name)
+    keys = [key for key in stored if issubclass(known_kind(key) or object, Workload)]
+    keys = keys or ended_keys(space, name)
+    if len(keys) > 1:
+        raise InputError(f"{name!r} may be any of {some(keys)}: give the whole key")
+    return keys[0] if keys else name
+
+
+def ended_keys(space: Keyspace, text: str) -> list[str]:
+    """The keys of the jobs that have ended, and that have this text as their id or key."""
+    if records := read_batch(space, Filter(key=text), _ENDS_READ).records:
+        return sorted({record.key for record in records})
+    key = text if "/" in text else f"{Job.kind}/default/{text}"
+    return [key] if any(bridge.whereabouts(space, key) for bridge in BRIDGES) else []
 
 
 def not_due(space: Keyspace, key: str) -> NotDue:

@@ -19,6 +19,7 @@ from distq.model.resource import Cluster
 from distq.profiles.jobs.api import Pool
 from distq.visibility.answers import Answer
 from distq.visibility.limits import account_summary, fullness, throttles_in_force
+from distq.visibility.lines import ClusterLines
 from distq.visibility.shares import figures
 
 
@@ -62,6 +63,8 @@ class Limit(Answer, kw_only=True):
     """A throttle with per has the bars of its fullest value."""
 
     key: str
+    account: str
+    """For the filter of that name, on workloads."""
     type: Literal["throttle", "value", "share"]
     name: str
     bars: list[Bar]
@@ -89,7 +92,7 @@ class ClusterRow(Answer, kw_only=True):
     bars: list[Bar]
     workloads: int | None
     waiting: int
-    """For room on any of its kind."""
+    """Those that could use it, and that no limit holds back."""
     queue: str | None
     """A pool's RQ queue."""
     workers: int | None = None
@@ -138,6 +141,7 @@ class Limits:
             problem = snapshot.shares.problem(share)
             return Limit(
                 key=account,
+                account=account,
                 type="share",
                 name=share.queue.name,
                 bars=_share_bars(snapshot, share, demand.get(account, {})),
@@ -153,6 +157,7 @@ class Limits:
         is_own = owner_of(account) == account
         return Limit(
             key=owner_of(account),
+            account=account,
             type="throttle" if is_own else "value",
             name=account_name(snapshot, account),
             bars=_fullest_first(bars),
@@ -184,6 +189,14 @@ def workloads_on_clusters(snapshot: Snapshot) -> Counter[str]:
     return counts
 
 
+def waiters_for_clusters(snapshot: Snapshot, now: int) -> Counter[str]:
+    counts = Counter[str]()
+    for profile in snapshot.profiles.values():
+        if profile.capacity and snapshot.ledger.waiters.lengths[profile.capacity.kind]:
+            counts.update(ClusterLines(snapshot, profile.capacity.kind, now).lengths())
+    return counts
+
+
 def clusters_of(snapshot: Snapshot) -> Iterator[Cluster]:
     for profile in snapshot.profiles.values():
         if table := profile.capacity and profile.capacity.table:
@@ -206,7 +219,9 @@ def cluster_usage(snapshot: Snapshot, cluster: Cluster) -> Iterator[tuple[str, i
             yield resource, max(size - available, 0) + taken, size
 
 
-def cluster_row(snapshot: Snapshot, cluster: Cluster, workloads: int | None = None) -> ClusterRow:
+def cluster_row(
+    snapshot: Snapshot, cluster: Cluster, workloads: int | None = None, waiting: int = 0
+) -> ClusterRow:
     kind, usage = cluster.key_kind(), cluster_usage(snapshot, cluster)
     names = {PODS: "slots"} if isinstance(cluster, Pool) else {}
     return ClusterRow(
@@ -218,7 +233,7 @@ def cluster_row(snapshot: Snapshot, cluster: Cluster, workloads: int | None = No
             [_bar(names.get(r, r), used, size, size, 0) for r, used, size in usage]
         ),
         workloads=workloads,
-        waiting=snapshot.ledger.waiters.lengths[kind],
+        waiting=waiting,
         queue=cluster.queue if isinstance(cluster, Pool) else None,
         unserved=cluster.is_unserved,
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Annotated, Any
 
@@ -21,16 +21,16 @@ from distq.store.backlog import read_backlog
 from distq.store.informer import Informer
 from distq.visibility import forecasts, overview, tenants, usage
 from distq.visibility.answers import Answer, Page, Paging, Reused, ReusedByName
+from distq.visibility.causes import Cause
 from distq.visibility.deferred import DeferredList
 from distq.visibility.details import Details, deferred_details, details_of
 from distq.visibility.explanation import explained
 from distq.visibility.jobs import count_workers
 from distq.visibility.query import Query
-from distq.visibility.status import not_due, read_failures, workload_key
+from distq.visibility.status import ended_keys, not_due, read_failures, workload_key
 from distq.visibility.tenants import TenantPage, TenantQuery, TenantRow
 from distq.visibility.workloads import WorkloadList, WorkloadPage
 from distq.waiting.index import wait_tree
-from distq.waiting.turns import next_tenants
 
 _SEVERITIES = ("error", "warning", "note")
 
@@ -63,6 +63,11 @@ class Difference(Answer, kw_only=True):
     message: str
 
 
+class ClusterPage(Page[usage.ClusterRow], kw_only=True):
+    causes: dict[Cause, int]
+    """As in the overview. They tell why work waits although there is room."""
+
+
 class CycleFails(DistqError):
     """So there is no explanation to give."""
 
@@ -80,6 +85,8 @@ class View:
         self._failures = Reused(lambda: read_failures(space))
         self._deferred, self._deferred_lock = Reused(lambda: DeferredList(space)), threading.Lock()
         self._outlooks = ReusedByName[forecasts.Outlook]()
+        self._queue_names: Sequence[str] = ()
+        self._in_queues = Reused(lambda: overview.problems_in_queues(space, self._queue_names))
         self._forget()
 
     def catch_up(self) -> bool:
@@ -88,23 +95,31 @@ class View:
             workloads.review()
             return workloads.is_current
 
-    def overview(self) -> overview.Overview:
+    def overview(self, queues: Sequence[str] = ()) -> overview.Overview:
+        """``queues`` has the catalog's names."""
         activity, samples = overview.read_activity(self.space), overview.read_samples(self.space)
         problems = [] if self.space.clock else [*overview.missing_processes(activity)]
         problems += overview.problems_in_redis(self.space, activity)
-        deferred = self._not_due()
+        self._queue_names, deferred = queues, self._not_due()
+        problems += self._in_queues()
         problems += map(overview.never_due, deferred.warnings)
         with self._current() as workloads:
-            states, waits = workloads.counts(deferred), self._waiting()
-            activity.turns = self._turns()  # A worker's own leave out the held tasks.
-            problems += [] if self.space.clock else self._unserved()
-            problems += overview.problems_in(self._snapshot, states, waits)
+            counts, waits = workloads.counts(deferred), self._waiting()
+            # A worker's own turns leave out the held tasks.
+            turns_for, activity.turns = overview.next_in_turn(
+                self._snapshot, self._waiting_for(), self._now
+            )
+            problems += overview.first_few(self._unserved())
+            problems += overview.problems_in(workloads, waits)
+            problems += overview.recent_failures(self.space, self._now)
             return overview.Overview(
                 partition=self.space.name,
                 now=self._now / 1000,
                 shadow=self._snapshot.shadow,
                 problems=sorted(problems, key=lambda each: _SEVERITIES.index(each.severity)),
-                states=states,
+                states=counts.states,
+                turns_for=turns_for,
+                causes=counts.causes,
                 waiters=waits.waiters,
                 longest_wait_seconds=waits.longest_seconds,
                 activity=activity,
@@ -114,7 +129,12 @@ class View:
     def workloads(self, query: Query) -> WorkloadPage:
         deferred = self._not_due()
         with self._current() as workloads:
-            return workloads.page(query, deferred)
+            page = workloads.page(query, deferred)
+        if not page.total and (text := query.search.strip()):
+            page.ended = [
+                k for k in ended_keys(self.space, text) if k not in self._informer.versions
+            ]
+        return page
 
     def explanation(self, key: str) -> dict[str, Any]:
         key = workload_key(self.space, key)
@@ -131,6 +151,9 @@ class View:
                 with suppress(CycleFails, NotFound):
                     fields = self._explained(key)
                 details = details_of(workloads, row, fields, self._now)
+                unserved = self._unserved() if row.kind == "Job" and row.clusters else {}
+                if problem := unserved.get(f"Pool/{''.join(row.clusters)}"):
+                    details.warnings = [*details.warnings, problem.text]
             elif key in self._informer.versions:
                 self._explained(key)  # Raises, and says why not.
         if row is None:
@@ -176,13 +199,20 @@ class View:
         with self._current() as workloads:
             return tenants.Tenants(workloads, label).row(value, self._limits(), self._now)
 
-    def clusters(self, query: NameQuery) -> Page[usage.ClusterRow]:
-        with self._current():
+    def clusters(self, query: NameQuery) -> ClusterPage:
+        deferred = self._not_due()
+        with self._current() as workloads:
             page = query.page_of([c for c in self._clusters() if query.finds(c.key)])
-            counts = self._placed() if page.items else {}
-            rows = [usage.cluster_row(self._snapshot, c, counts.get(c.key, 0)) for c in page.items]
+            rows = []
+            if page.items:
+                placed, waiting = self._placed(), self._waiting_for()
+                rows = [
+                    usage.cluster_row(self._snapshot, c, placed[c.key], waiting[c.key])
+                    for c in page.items
+                ]
+            causes = workloads.counts(deferred).causes
         count_workers(self.space, rows)
-        return Page(items=rows, total=page.total, next=page.next)
+        return ClusterPage(items=rows, total=page.total, next=page.next, causes=causes)
 
     def differences(self, query: DifferenceQuery) -> Page[Difference]:
         with self._current():
@@ -254,10 +284,14 @@ class View:
 
     def _forget(self) -> None:
         self._waiting = Reused(lambda: overview.waiting(self._snapshot, self._now))
-        self._turns = Reused(lambda: next_tenants(self._snapshot, self._now, overview.TURNS_SHOWN))
-        self._unserved = Reused(
-            lambda: overview.pools_without_workers(self.space, self._snapshot, self._now)
+        self._unserved: Reused[dict[str, overview.Problem]] = Reused(
+            lambda: (
+                {}
+                if self.space.clock
+                else overview.queues_without_workers(self.space, self._snapshot)
+            )
         )
+        self._waiting_for = Reused(lambda: usage.waiters_for_clusters(self._snapshot, self._now))
         self._limits = Reused(lambda: usage.Limits(self._snapshot, self._now))
         self._demand = Reused(lambda: usage.demand_of_waiters(self._snapshot))
         self._tenant_labels = Reused(lambda: tenants.tenant_labels(self._snapshot))

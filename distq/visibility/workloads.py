@@ -20,6 +20,7 @@ from distq.model.decision import Decision
 from distq.profiles.jobs.api import Job
 from distq.text import shown_state
 from distq.visibility.answers import Answer, Page, token_for
+from distq.visibility.causes import CAUSES, Cause, cause_of
 from distq.visibility.deferred import DeferredList, NotDue
 from distq.visibility.query import Query
 from distq.visibility.report import is_listed, listed_keys, listed_state
@@ -27,6 +28,8 @@ from distq.visibility.report import is_listed, listed_keys, listed_state
 _CHANGES_KEPT, _HISTORIES_KEPT = 12, 20_000
 _REVIEW_SECONDS, _REVIEWED_TOGETHER, _FEW = 0.03, 100, 1000
 _NAMESPACES_NAMED = 200
+_NOT_DUE: dict[str, Cause | None] = {"deferred": None, "unschedulable": "never"}
+_LIMITS = ("Throttle/", "ClusterThrottle/", "Tenant/", "ClusterQueue/")
 _LAST = "\U0010ffff"
 
 
@@ -35,6 +38,8 @@ class WorkloadRow(Answer, kw_only=True):
     state: str
     shown_as: str
     """The same, but that an RQ job whose pools are busy is "waiting"."""
+    cause: Cause | None
+    """What it waits for, unless it is scheduled or not due."""
     kind: str
     namespace: str
     name: str
@@ -53,6 +58,14 @@ class WorkloadPage(Page[WorkloadRow], kw_only=True):
     kinds: list[str]
     namespaces: list[str]
     """The first few of the partition's."""
+    ended: list[str] = []
+    """If nothing is found: the jobs that have ended, and whose id or key was searched for."""
+
+
+class Counts(NamedTuple):
+    states: dict[str, int]
+    """By the state that is shown."""
+    causes: dict[Cause, int]
 
 
 class Change(NamedTuple):
@@ -63,17 +76,24 @@ class Change(NamedTuple):
 class _Class(NamedTuple):
     state: str
     shown_as: str
+    cause: Cause | None
     kind: str
 
 
 def _row(
-    key: str, state: Decision, labels: dict[str, str], priority: int, waited: int
+    key: str,
+    state: Decision,
+    cause: Cause | None,
+    labels: dict[str, str],
+    priority: int,
+    waited: int,
 ) -> WorkloadRow:
     kind, *namespace, name = key.split("/", 2)
     return WorkloadRow(
         key=key,
         state=state.state,
         shown_as=shown_state(key, state.state, state.reason),
+        cause=cause,
         kind=kind,
         namespace="".join(namespace),
         name=name,
@@ -88,12 +108,14 @@ def _row(
 
 
 def deferred_row(each: NotDue, now: int) -> WorkloadRow:
-    return _row(each.task.key, each.decision(now), each.task.labels, each.task.priority, 0)
+    task = each.task
+    return _row(task.key, each.decision(now), _NOT_DUE[each.state], task.labels, task.priority, 0)
 
 
 class WorkloadList:
     """Most states change only with their own rows. The others are *reviewed* in rotation: those of
-    gangs' members, of waiters for both a throttle and a cluster, and all in a shadow partition.
+    gangs' members, of waiters for two of a throttle, a cluster and a worker, and all in a shadow
+    partition. When a limit is edited, every waiter is reviewed once.
     """
 
     def __init__(self, snapshot: Snapshot, now: int, failures: Failures) -> None:
@@ -123,6 +145,9 @@ class WorkloadList:
         if snapshot.paused != self._paused:
             self._paused = snapshot.paused
             touched |= snapshot.ledger.waiters.waits.keys()
+            touched.update(*(keys for c, keys in self._classes.items() if c.state == "pending"))
+        if any(key.startswith(_LIMITS) for key in touched):
+            self._reviewed |= dict.fromkeys(snapshot.ledger.waiters.waits)
         for gang in touched & snapshot.members.keys():
             touched |= snapshot.members[gang].keys()
         for key in sorted(touched):
@@ -151,7 +176,7 @@ class WorkloadList:
         workload = self.snapshot.workloads.get(key)
         waited = self.waited(key) if workload and state.state != "scheduled" else 0
         labels, priority = (workload.labels, self.snapshot.priority(key)) if workload else ({}, 0)
-        return _row(key, state, labels, priority, waited)
+        return _row(key, state, self._classified[key][0].cause, labels, priority, waited)
 
     def state_of(self, key: str) -> str | None:
         """As it was last classified. None if it is not listed."""
@@ -164,8 +189,10 @@ class WorkloadList:
     def page(self, query: Query, deferred: DeferredList) -> WorkloadPage:
         """In the order of their keys. A filter on labels, or a search, looks at every key."""
         exact, shown, after = query.states(), query.states(as_shown=True), query.key_before()
-        total, counts, runs = 0, Counter[str](), []
+        total, counts, runs, causes = 0, Counter[str](), [], query.causes()
         for each, keys, start, end in chain(self._ranges(query), self._not_due(query, deferred)):
+            if each.cause not in causes:
+                continue
             counts[each.shown_as] += end - start
             if each.state in exact and each.shown_as in shown:
                 total += end - start
@@ -175,7 +202,11 @@ class WorkloadList:
         keys = first[: query.limit]
         waiting = {each.task.key: deferred_row(each, self._now) for each in deferred.still(keys)}
         rows = list(filter(None, (self.row(key) or waiting.get(key) for key in keys)))
-        items = [row for row in rows if row.state in exact and row.shown_as in shown]
+        items = [
+            row
+            for row in rows
+            if row.state in exact and row.shown_as in shown and row.cause in causes
+        ]
         kinds = {each.kind for each, keys in self._classes.items() if keys}
         namespaces = {*self.snapshot.index.values(NAMESPACE), *deferred.namespaces} - {""}
         return WorkloadPage(
@@ -187,14 +218,18 @@ class WorkloadList:
             namespaces=heapq.nsmallest(_NAMESPACES_NAMED, namespaces),
         )
 
-    def counts(self, deferred: DeferredList) -> dict[str, int]:
-        """By the state that is shown."""
-        counts = Counter[str]()
-        for each, keys in self._classes.items():
-            counts[each.shown_as] += len(keys)
-        for each, keys, _, _ in self._not_due(Query(), deferred):
-            counts[each.shown_as] += len(keys)
-        return dict(+counts)
+    def counts(self, deferred: DeferredList) -> Counts:
+        states, causes = Counter[str](), Counter[Cause | None]()
+        not_due = ((each, keys) for each, keys, _, _ in self._not_due(Query(), deferred))
+        for each, keys in chain(self._classes.items(), not_due):
+            states[each.shown_as] += len(keys)
+            causes[each.cause] += len(keys)
+        return Counts(dict(+states), {cause: causes[cause] for cause in CAUSES if causes[cause]})
+
+    def count_and_example(self, cause: Cause) -> tuple[int, str | None]:
+        """Of the workloads that are due, and wait for this cause."""
+        lists = [keys for each, keys in self._classes.items() if keys and each.cause == cause]
+        return sum(map(len, lists)), min((keys[0] for keys in lists), default=None)
 
     def history(self, key: str) -> Iterable[Change]:
         """What has been seen since the list was made."""
@@ -211,8 +246,10 @@ class WorkloadList:
     def _not_due(
         self, query: Query, deferred: DeferredList
     ) -> Iterator[tuple[_Class, list[str], int, int]]:
+        if query.account:  # What is not due neither holds room nor waits for it.
+            return
         for state, keys in deferred.by_state(query, without=self.snapshot.workloads).items():
-            yield _Class(state, state, Job.kind), keys, 0, len(keys)
+            yield _Class(state, state, _NOT_DUE[state], Job.kind), keys, 0, len(keys)
 
     def _classify(self, key: str) -> Decision | None:
         """Returns its state, or None if it is not listed."""
@@ -222,7 +259,9 @@ class WorkloadList:
             self._classified.pop(key, None)
         else:
             shown = shown_state(key, state.state, state.reason)
-            new = _Class(state.state, shown, key.partition("/")[0])
+            new = _Class(
+                state.state, shown, cause_of(self.snapshot, key, state), key.partition("/")[0]
+            )
             self._classified[key] = old if old == new and old else new, state.clusters
         if old != new and old is not None:
             del self._classes[old][bisect_left(self._classes[old], key)]
@@ -244,8 +283,8 @@ class WorkloadList:
         if not self.snapshot.is_schedulable(key):
             return False
         wait = self.snapshot.ledger.allocation(key).wait
-        has_both = wait is not None and wait.requested and wait.cluster_kinds
-        return bool(has_both or self.snapshot.shadow or self._states.gang_holding(key))
+        needs = sum(map(bool, (wait.requested, wait.cluster_kinds, wait.queue))) if wait else 0
+        return bool(needs > 1 or self.snapshot.shadow or self._states.gang_holding(key))
 
     def _remember(self, key: str, state: Decision) -> None:
         history = self._histories.pop(key, None) or deque(maxlen=_CHANGES_KEPT)

@@ -19,9 +19,17 @@ from distq.visibility.history import EndedPage, EndedQuery, ended_jobs
 from distq.visibility.overview import Overview
 from distq.visibility.query import Query
 from distq.visibility.selection import some_selector
+from distq.visibility.status import workload_key
 from distq.visibility.tenants import TenantPage, TenantQuery, TenantRow
-from distq.visibility.usage import ClusterRow, Limit
-from distq.visibility.view import Difference, DifferenceQuery, LimitQuery, NameQuery, View
+from distq.visibility.usage import Limit
+from distq.visibility.view import (
+    ClusterPage,
+    Difference,
+    DifferenceQuery,
+    LimitQuery,
+    NameQuery,
+    View,
+)
 from distq.visibility.workloads import WorkloadPage
 from distq.web import actions
 from distq.web.partitions import Partitions
@@ -70,6 +78,10 @@ class Server(Answer, kw_only=True):
     shadows: list[str]
 
 
+class WholeKey(Answer, kw_only=True):
+    key: str
+
+
 class QueueQuery(Answer, kw_only=True):
     limit: Annotated[int, Meta(ge=0, le=LARGEST_PAGE, description="Keys of each state.")] = 50
 
@@ -108,7 +120,7 @@ def server(call: Call, _: Nothing) -> Server:
 @_route("/overview", Nothing, Overview)
 def overview(call: Call, _: Nothing) -> Overview:
     """What is wrong, the depths, the processes, and the last hour."""
-    return call.view.overview()
+    return call.view.overview(call.partitions.catalog().queues)
 
 
 @_route("/workloads", Query, WorkloadPage)
@@ -130,6 +142,12 @@ def details(call: Call, _: Nothing) -> Details:
     return call.view.details(call.key)
 
 
+@_route("/keys/{key}", Nothing, WholeKey)
+def whole_key(call: Call, _: Nothing) -> WholeKey:
+    """The key that a job's id, or a workload's bare name, stands for."""
+    return WholeKey(key=workload_key(call.view.space, call.key))
+
+
 @_route("/limits", LimitQuery, Page[Limit])
 def limits(call: Call, query: LimitQuery) -> Page[Limit]:
     """Throttles and shares, fullest first. A search also finds the values of a throttle's label."""
@@ -148,8 +166,8 @@ def tenant(call: Call, _: Nothing) -> TenantRow:
     return call.view.tenant(call.key)
 
 
-@_route("/clusters", NameQuery, Page[ClusterRow])
-def clusters(call: Call, query: NameQuery) -> Page[ClusterRow]:
+@_route("/clusters", NameQuery, ClusterPage)
+def clusters(call: Call, query: NameQuery) -> ClusterPage:
     """Pools and clusters, fullest first."""
     return call.view.clusters(query)
 

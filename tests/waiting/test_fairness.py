@@ -186,6 +186,8 @@ def test_explain_says_what_blocks_who_holds_and_where_it_stands(scheduler):
                 "limit": "4",
                 "keptFor": None,
                 "holders": {"Pod/default/most": "3", "Pod/default/less": "1"},
+                "holderCount": 2,
+                "account": "Throttle/default/t",
             }
         ],
         "filters": {},

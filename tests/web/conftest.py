@@ -66,12 +66,14 @@ def program(request, *names):
     return path
 
 
-@pytest.fixture(scope="package")
-def browser(request):
+def chromium(request):
     path = program(request, "chromium", "google-chrome")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=FLAGS.split())
+
+
+browser = pytest.fixture(chromium, scope="package", name="browser")
 
 
 @pytest.fixture

@@ -142,7 +142,7 @@ def test_the_overview_starts_with_what_is_wrong(stepped, real, url, serve, spawn
         return [each["id"] for each in api(f"overview?partition={partition}")["problems"]]
 
     real.delete(stepped.space.key("leader"))
-    assert problems() == ["no-worker", "no-leader", "dead", "no-rq-worker", "longest-wait"]
+    assert problems() == ["no-worker", "no-leader", "dead", "no-rq-worker", "error", "longest-wait"]
     assert "stale" in problems("shadow")
     assert "is dead" in api("workloads/Pod/dead", status=409)["error"]
     assert api("details/Pod/dead")["sentence"] == "It waits because it hangs."
@@ -151,7 +151,7 @@ def test_the_overview_starts_with_what_is_wrong(stepped, real, url, serve, spawn
     wait_for(
         lambda: sum(each["scheduled"] for each in api("overview")["samples"]) == 3
     )  # With a job.
-    assert problems() == ["dead", "no-rq-worker", "longest-wait"]
+    assert problems() == ["dead", "no-rq-worker", "error", "longest-wait"]
 
 
 def test_throughput_is_kept_for_an_hour(scheduler):
@@ -199,7 +199,7 @@ def test_it_is_served_with_no_redis_until_sigterm(spawn, command):
     )
     wait_for(lambda: api("details/Pod/ml/sweep")["workload"]["state"] == "throttled")
     if api("server")["simulated"]:
-        assert [each["id"] for each in api("overview")["problems"]] == ["longest-wait"]
+        assert [each["id"] for each in api("overview")["problems"]] == ["unmatched", "longest-wait"]
     else:
         wait_for(lambda: api("ended-jobs")["total"])
     process.send_signal(signal.SIGTERM)

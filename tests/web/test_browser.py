@@ -26,7 +26,7 @@ def test_each_page_says_how_to_fill_it(visit):
 def test_the_overview_is_live_and_pauses(stepped, visit):
     scenes.hold_jobs(stepped)
     page = visit()
-    expect(link(page, "1 Throttled")).to_be_visible()
+    expect(link(page, "1 held by a limit")).to_be_visible()
     (throughput := Throughput(stepped.space)).add([2000, 4000])  # One job had no wait.
     throughput.send_if_due()
     expect(region(page, "Throughput").get_by_role("img", name="3 scheduled")).to_be_visible()

@@ -1,6 +1,7 @@
 // Throttles, their values and shares; and pools and clusters.
 
 import { get, pick } from "./api.js";
+import { allWaiting, causeLinks } from "./causes.js";
 import { h } from "./dom.js";
 import { count, duration, number, time } from "./format.js";
 import { address } from "./route.js";
@@ -35,9 +36,8 @@ export const limits = {
 
 function limitName(row, isWithin) {
   if (row.values !== null) return h("a.key", { href: address("limits", row.key) }, row.key);
-  if (row.type !== "value") return h("span.key", row.key);
-  const label = `${row.per}=${row.value}`;
-  return h("a.key", { href: address("workloads", "", { label }) }, isWithin ? label : row.name);
+  const text = row.type !== "value" ? row.key : isWithin ? `${row.per}=${row.value}` : row.name;
+  return h("a.key", { href: address("workloads", "", { account: row.account }) }, text);
 }
 
 export function notes({ type, per, values, rate, rates, backOffSeconds, share, windows, cohort, problem }) {
@@ -52,7 +52,7 @@ export function notes({ type, per, values, rate, rates, backOffSeconds, share, w
       return `A rate of ${each.limit}${spent}${debt}${each.nextInSeconds ? `, which next has room in ${duration(each.nextInSeconds)}` : ""}`;
     }),
     backOffSeconds && `Backing off for ${duration(backOffSeconds)}`,
-    windows && type !== "value" && (windows.open.length ? `In the window ${windows.open[0]}${until}` : `Outside its windows${until}`),
+    windows && type !== "value" && (windows.open.length ? `In the window ${windows.open.join(" and ")}${until}` : `Outside its windows${until}`),
   ];
   return [texts.filter(Boolean).map((text) => h("div.faint", text)), problem && h("div.refusal", `It admits nothing: ${problem}`)];
 }
@@ -67,15 +67,15 @@ export const clusters = {
   body({ params }, page) {
     if (!page.total && params.search) return w.empty("None matches", "Try a part of its name.");
     if (!page.total) return w.empty("No pools or clusters", "Declare an RQ queue's room with `distq.pool`, or apply a hub's clusters.");
-    const waiting = [...new Map(page.items.map((row) => [row.kind, row.waiting]))].filter(([, n]) => n);
     const columns = [
       ["Name", (row) => [h("span.key", row.key), w.labels(row.labels, 4, false)], "first"],
       ["Usage", (row) => w.usageBars(row.bars), "bars"],
       ["Workloads", (row) => number(row.workloads), "number"],
+      ["Waiting for it", (row) => number(row.waiting), "number"],
       page.items.some((row) => row.queue !== null) && ["Workers", workers, "number"],
     ];
     return [
-      waiting.map(([kind, n]) => h("div.notice.note", `${number(n)} ${n === 1 ? "is" : "are"} in line for room on a ${kind}.`)),
+      allWaiting(page.causes) > 0 && h("div.notice.note", h("div", "Of all workloads: ", w.joined(causeLinks(page.causes)), ".")),
       h("div.card.flush", w.table(columns, page.items, (row) => row.key)),
       w.pager(page, "pools and clusters"),
     ];

@@ -1,11 +1,13 @@
 import { pauseButton } from "./actions.js";
 import { get } from "./api.js";
+import { allWaiting, causeLinks } from "./causes.js";
 import { chart, periods } from "./chart.js";
 import { h } from "./dom.js";
-import { capitalized, duration, number } from "./format.js";
+import { duration, number } from "./format.js";
+import { MEANINGS } from "./queues.js";
 import { address } from "./route.js";
-import { badge, card, facts, heading, legend, table, withCode } from "./widgets.js";
-import { noWorkloads, STATES } from "./workloads.js";
+import { badge, card, heading, legend, table, withCode } from "./widgets.js";
+import { noWorkloads } from "./workloads.js";
 
 export const overview = {
   title: () => "Overview",
@@ -19,6 +21,7 @@ export const overview = {
   body: ({ server }, data) => [
     problems(data.problems),
     tiles(data),
+    whyWaiting(data),
     !server.simulated && h("div.columns", charts(data)),
     h("div.columns", { "data-key": "queue" }, depths(data), !server.simulated && processes(data.activity.processes)),
   ],
@@ -26,10 +29,12 @@ export const overview = {
 
 function problems(all) {
   const item = (problem) => {
+    const { state: shownAs, cause, account } = problem;
     const link =
       (problem.workload && ["See why", address("workloads", problem.workload)]) ||
       (problem.queue && ["See the queue", address("queues", problem.queue)]) ||
-      (problem.state && ["See them", address("workloads", "", { shownAs: problem.state })]);
+      (problem.id === "failed" && ["See them", address("history", "", { failed: "true" })]) ||
+      ((shownAs || cause || account) && ["See them", address("workloads", "", { shownAs, cause, account })]);
     return h(
       `li.notice.${problem.severity}`,
       h("div", h("strong", problem.text), " ", withCode(problem.advice)),
@@ -41,19 +46,29 @@ function problems(all) {
   return h("ul.problems", { "aria-label": "What is wrong" }, isWell && well, all.map(item));
 }
 
-function tiles({ states }) {
+function tiles({ states, causes }) {
   if (!Object.keys(states).length) {
     return noWorkloads();
   }
-  const tile = (state) =>
-    h(
-      `a.tile.${state}`,
-      { href: address("workloads", "", { shownAs: state }), "data-key": state },
-      h("b", number(states[state] ?? 0)),
-      h("span", capitalized(state)),
-    );
-  const always = ["scheduled", "throttled", "waiting", "pending"];
-  return h("div.tiles", STATES.filter((state) => states[state] || always.includes(state)).map(tile));
+  const tile = (tone, text, count, filter) =>
+    h(`a.tile.${tone}`, { href: address("workloads", "", filter), "data-key": tone }, h("b", number(count)), h("span", text));
+  return h(
+    "div.tiles",
+    tile("scheduled", "Scheduled", states.scheduled ?? 0, { shownAs: "scheduled" }),
+    tile("waiting", "Waiting in all", allWaiting(causes), { cause: "any" }),
+    states.deferred > 0 && tile("deferred", "Not due yet", states.deferred, { shownAs: "deferred" }),
+  );
+}
+
+function whyWaiting({ causes, turnsFor, activity: { turns } }) {
+  return (
+    allWaiting(causes) > 0 &&
+    card(
+      "Why they wait",
+      h("ul.rows", causeLinks(causes).map((link) => h("li", link))),
+      turns.length > 0 && h("p", h("span.faint", `Next in turn${turnsFor ? ` for ${turnsFor}` : ""}: `), turns.join(", ")),
+    )
+  );
 }
 
 function charts({ samples, now }) {
@@ -91,22 +106,21 @@ function charts({ samples, now }) {
   ];
 }
 
-function depths({ activity, waiters, longestWaitSeconds }) {
-  const { depth } = activity;
+function depths({ activity: { depth, undelivered, oldestSeconds } }) {
+  const figures = [
+    ["Ready", number(depth.ready), MEANINGS.ready],
+    ["Leased", number(depth.leased), MEANINGS.leased],
+    depth.backoff > 0 && ["Backing off", number(depth.backoff), MEANINGS.backoff],
+    depth.parked > 0 && ["Parked", number(depth.parked), MEANINGS.parked],
+    depth.dead > 0 && ["Dead", number(depth.dead), MEANINGS.dead],
+    undelivered > 0 && ["Undelivered", number(undelivered), "decided, and yet to be written to the hub"],
+    depth.ready > 0 && ["Oldest ready", duration(oldestSeconds), "how far the workers are behind"],
+  ];
+  const item = ([name, figure, meaning]) => h("li", h("span", name, h("span.faint", `: ${meaning}`)), h("b", figure));
   return card(
     "The scheduler's queue",
-    facts([
-      ["Ready", number(depth.ready)],
-      ["Leased", number(depth.leased)],
-      ["Backing off", number(depth.backoff)],
-      ["Parked", number(depth.parked)],
-      ["Dead", number(depth.dead)],
-      ["Undelivered", number(activity.undelivered)],
-      ["Oldest ready", duration(activity.oldestSeconds)],
-      ["In line", number(waiters)],
-      ["Longest wait", duration(waiters ? longestWaitSeconds : null)],
-    ]),
-    activity.turns.length > 0 && h("p", h("span.faint", "Next in turn: "), activity.turns.join(", ")),
+    h("p.faint", "Keys that distq's own workers have to look at. Most work that waits needs none."),
+    h("ul.rows", figures.filter(Boolean).map(item)),
   );
 }
 

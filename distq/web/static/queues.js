@@ -19,6 +19,23 @@ const TIMES = {
   delayed: "Ready in",
 };
 
+export const MEANINGS = {
+  ready: "for the next worker to take",
+  leased: "in a worker's hands",
+  backoff: "failed, and tried again after a pause",
+  parked: "put aside until something changes",
+  waiting: "held until the rest of its unit has come",
+  delayed: "not due yet",
+  dead: "given up on, until they are revived",
+};
+// The keys of a partition's own queue that stand for no single workload.
+const CONTROL_KEYS = {
+  Line: "distq's own key. It has a worker offer freed room to those who wait in line.",
+  Jobs: "distq's own key. It has a worker check on RQ's workers, and on the jobs of any that died.",
+  Gang: "A gang, whose members are decided together.",
+  PodGroup: "A gang, whose members are decided together.",
+};
+
 export const queues = {
   title: () => "Queues",
   load: ({ params }) => get("queues", pick(params, "search")),
@@ -39,9 +56,12 @@ export const queues = {
       ...Object.keys(page.items[0]?.depth ?? {}).map((state) => [capitalized(state), depth(state), "number"]),
       ["Oldest", (row) => duration(row.oldestSeconds), "number"],
     ];
-    return [h("div.card.flush", w.table(columns, page.items, (row) => row.name)), w.pager(page, "queues")];
+    return [h("div.card.flush", w.table(columns, page.items, (row) => row.name)), w.pager(page, "queues"), meanings()];
   },
 };
+
+const meanings = () =>
+  h("p.faint", "The figures count keys. ", Object.entries(MEANINGS).map(([state, text]) => `${capitalized(state)}: ${text}. `));
 
 export const queue = {
   title: ({ key }) => key,
@@ -62,12 +82,18 @@ export const queue = {
   },
 };
 
-function keysIn(state, { name, keys, depth }, { server, params }) {
+function keysIn(state, { name, keys, depth }, { server }) {
   const rows = keys[state];
-  const isWorkload = (key) => name === `@${params.partition ?? server.partition}` && /^(?!Line|Gang|PodGroup).*\//.test(key);
+  const partition = server.partitions?.find((each) => name === `@${each}`);
+  const keyOf = ({ key }) => {
+    const [kind] = key.split(/[/.]/);
+    if (partition && Object.hasOwn(CONTROL_KEYS, kind)) return [h("span.key", key), h("div.faint", CONTROL_KEYS[kind])];
+    if (!partition || !key.includes("/")) return h("span.key", key);
+    return h("a.key", { href: address("workloads", key, { partition: partition === server.partition ? "" : partition }) }, key);
+  };
   const columns = [
     server.allowsChanges && state === "dead" && selectColumn(rows.map((row) => row.key)),
-    ["Key", (row) => (isWorkload(row.key) ? w.workloadLink(row.key) : h("span.key", row.key)), "first"],
+    ["Key", keyOf, "first"],
     state === "leased" && ["Holder", (row) => row.holder, "wide"],
     rows.some((row) => row.reason) && ["Reason", (row) => row.reason, "wide"],
     ["Priority", (row) => String(row.priority), "number"],
@@ -76,5 +102,6 @@ function keysIn(state, { name, keys, depth }, { server, params }) {
   ];
   const more = depth[state] - rows.length;
   const link = rows.length < MOST_KEYS && h("a", { href: withParams({ limit: MOST_KEYS }) }, "Show up to 1,000");
-  return w.card(capitalized(state), w.table(columns, rows, (row) => row.key), more > 0 && h("p.faint", `and ${number(more)} more. `, link));
+  const meaning = h("p.faint", `${capitalized(MEANINGS[state])}.`);
+  return w.card(capitalized(state), meaning, w.table(columns, rows, (row) => row.key), more > 0 && h("p.faint", `and ${number(more)} more. `, link));
 }

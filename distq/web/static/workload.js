@@ -5,7 +5,7 @@ import { get } from "./api.js";
 import { h } from "./dom.js";
 import { count, duration, number, some, time } from "./format.js";
 import { canRequeue, endsTable } from "./history.js";
-import { address, encodeKey } from "./route.js";
+import { address, currentRoute, encodeKey, go } from "./route.js";
 import * as w from "./widgets.js";
 import { whereOrWhy } from "./workloads.js";
 
@@ -14,6 +14,7 @@ const SERIES = 6; // As many as the style sheet has colours.
 export const workload = {
   title: ({ key }) => key,
   async load({ key }) {
+    if (!key.includes("/")) key = await wholeKey(key);
     const runs = isTask(key) ? (await get("ended-jobs", { key, limit: 10 })).items : [];
     try {
       return { ...(await get(`details/${encodeKey(key)}`)), runs };
@@ -38,7 +39,7 @@ export const workload = {
         line(data.waiting?.line),
         holders(data),
         funnel(data.funnel, noun),
-        scores(data.scores),
+        scores(data),
         throttles(data),
         sharing(data.sharing),
         !data.notDue && history(data.history),
@@ -47,6 +48,18 @@ export const workload = {
       earlierRuns(data.runs),
     ];
   },
+};
+
+/** A bare id leads to the address of its key. */
+async function wholeKey(name) {
+  const { key } = await get(`keys/${encodeKey(name)}`);
+  if (currentRoute().key === name) go(address("workloads", key), { replace: true });
+  return key;
+}
+
+const andMore = (more, filter) => {
+  const text = `and ${number(more)} more`;
+  return more > 0 && h("p.faint", filter ? h("a", { href: address("workloads", "", filter) }, text) : text);
 };
 
 function buttons({ key, server, params }, { workload: row, gang, runs }) {
@@ -77,8 +90,7 @@ function verdict({ workload: row, sentence, waiting }) {
 function dependencies(own) {
   if (!own?.jobCount) return null;
   const item = (job) => h("li", job.key ? w.workloadLink(job.key) : h("span.key", job.id), h("b", job.status));
-  const more = own.jobCount - own.jobs.length;
-  return w.card("The jobs that it waits for", h("ul.rows", own.jobs.map(item)), more > 0 && h("p.faint", `and ${number(more)} more`));
+  return w.card("The jobs that it waits for", h("ul.rows", own.jobs.map(item)), andMore(own.jobCount - own.jobs.length));
 }
 
 function line(own) {
@@ -89,14 +101,14 @@ function line(own) {
     "Its place in line",
     h("p.figure", h("b", number(own.place)), ` of ${number(own.length)}`),
     w.meter(parts, `${number(own.place - 1)} ahead of it`),
-    h("p.faint", `In the line for ${own.name}.`),
+    h("p.faint", `In the line for ${own.name}.`, own.ofWholeKind && " That counts all who wait for any, even one that it cannot use."),
     own.tenant != null && h("p", `Its tenant is ${own.tenant}.`, own.turns.length > 0 && ` Next in turn: ${own.turns.join(", ")}.`),
   );
 }
 
 const named = (key, throttle) => (throttle.value == null ? key : `${key} for ${throttle.per}=${throttle.value}`);
 
-function holders({ waiting, fullClusters, workload: row }) {
+function holders({ waiting, fullClusters, fullClusterCount, workload: row }) {
   const resource = (name) => (name === "pods" && isTask(row.key) ? `${row.key.split("/")[0].toLowerCase()}s` : name);
   const ofThrottle = (each) =>
     h(
@@ -108,6 +120,7 @@ function holders({ waiting, fullClusters, workload: row }) {
       each.rate && each.nextInSeconds > 0 && h("p", `Its rate of ${each.rate} next has room in ${duration(each.nextInSeconds)}.`),
       each.keptFor && h("p", "Room is kept for ", w.workloadLink(each.keptFor), ", which has waited long."),
       h("ul.rows", Object.entries(each.holders).map(([key, amount]) => h("li", w.workloadLink(key), h("b", amount)))),
+      andMore(each.holderCount - Object.keys(each.holders).length, { account: each.account, shownAs: "scheduled" }),
     );
   const ofCluster = ({ cluster, holders }) =>
     h(
@@ -115,12 +128,13 @@ function holders({ waiting, fullClusters, workload: row }) {
       h("a.key", { href: address("clusters", "", { search: cluster.key }) }, cluster.key),
       w.usageBars(cluster.bars.slice(0, 3)),
       h("ul.rows", holders.map((key) => h("li", w.workloadLink(key)))),
-      cluster.workloads > holders.length && h("p.faint", `and ${number(cluster.workloads - holders.length)} more`),
+      andMore(cluster.workloads - holders.length, { account: cluster.key, shownAs: "scheduled" }),
     );
   const kept = ([key, clusters]) => h("p", `Room on ${some(clusters)} is kept for `, w.workloadLink(key), ".");
   const parts = [
     ...(waiting?.throttles ?? []).map(ofThrottle),
     ...fullClusters.map(ofCluster),
+    ...(fullClusterCount > fullClusters.length ? [h("p.faint", `It could use ${number(fullClusterCount - fullClusters.length)} more.`)] : []),
     ...Object.entries(waiting?.keptOnClusters ?? {}).map(kept),
   ];
   return parts.length > 0 && w.card("Who holds the room", parts);
@@ -142,7 +156,7 @@ function funnel(steps, noun) {
   return steps.length > 0 && w.card("Filters", h("div.usages", steps.map(step)));
 }
 
-function scores(all) {
+function scores({ scores: all, scoreCount }) {
   if (!all.length) return null;
   const plugins = Object.keys(all[0].parts);
   const kind = (plugin) => `series-${plugins.indexOf(plugin) % SERIES}`;
@@ -164,7 +178,7 @@ function scores(all) {
     );
   };
   const entries = [...plugins.map((name) => [kind(name), name]), ...(below ? [["zero", "Zero"]] : [])];
-  return w.card("Scores", h("div.usages", all.map(row)), w.legend(entries));
+  return w.card("Scores", h("div.usages", all.map(row)), andMore(scoreCount - all.length), w.legend(entries));
 }
 
 function throttles({ throttles: all }) {
@@ -188,6 +202,7 @@ function sharing(own) {
     own.verdict !== "admitted" && h("p", own.borrowing ? "It would borrow." : "It is within that share's guarantee."),
     borrowers.length > 0 && h("p", `Borrowing: ${some(borrowers, 10)}.`),
     victims.length > 0 && h("p", `It preempts ${count(victims.length, "workload")}: `, w.joined(victims.slice(0, 10).map(w.workloadLink))),
+    andMore(victims.length - 10),
     own.preemptedBy && h("p", `It was preempted by ${own.preemptedBy.message}.`),
   );
 }
@@ -204,6 +219,7 @@ function gang(own) {
     "Its gang",
     h("p.faint", `${own.key} ${needs}, and has ${count(own.size, "member")}.`),
     w.table(columns, own.members, (row) => row.key),
+    andMore(own.size - own.members.length),
   );
 }
 

@@ -1,12 +1,13 @@
 import { cancelButton, priorityButton, selectColumn, selectionBar } from "./actions.js";
 import { get, pick } from "./api.js";
+import { CAUSES } from "./causes.js";
 import { h } from "./dom.js";
 import { capitalized, duration } from "./format.js";
 import { address, withParams } from "./route.js";
 import * as w from "./widgets.js";
 
 export const STATES = ["scheduled", "throttled", "waiting", "pending", "deferred", "partial", "unschedulable", "misconfigured"];
-const FILTERS = ["state", "shownAs", "search", "kind", "namespace", "labelSelector", "label"];
+const FILTERS = ["state", "shownAs", "search", "kind", "namespace", "labelSelector", "label", "cause", "account"];
 
 export const workloads = {
   title: () => "Workloads",
@@ -20,9 +21,12 @@ export const workloads = {
       w.choiceFilter("namespace", "Namespace", data?.namespaces ?? []),
     ),
     ["label", "state"].map((name) => params[name] && w.removableFilter(name, params[name])),
+    params.cause && w.removableFilter("cause", capitalized(CAUSES[params.cause] ?? params.cause)),
+    params.account && w.removableFilter("account", `Holding or waiting for ${params.account}`),
     data && stateTabs(data.states, params.shownAs),
   ],
   body({ server, params }, page) {
+    if (page.ended.length) return ended(page.ended);
     if (!page.total) return nothing(FILTERS.some((name) => params[name]));
     const columns = [
       server.allowsChanges && selectColumn(page.items.map((row) => row.key)),
@@ -54,6 +58,9 @@ function stateTabs(counts, chosen) {
 
 export const noWorkloads = () =>
   w.empty("No workloads yet", "Add some with `distq apply FILES`, or enqueue RQ jobs on a `distq.Queue`.");
+
+const ended = (keys) =>
+  h("div.empty", h("h2", "That job has ended"), h("p", "See what became of ", w.joined(keys.map(w.workloadLink)), "."));
 
 function nothing(isFiltered) {
   if (!isFiltered) {
