@@ -36,7 +36,7 @@ class Future:
         self._last: list[Task] = []
         router, now = present.router, present.now
         self._simulation = simulation = Simulation(
-            router.schedule, now, present.sequence, router.by_usage
+            present.schedule, now, present.sequence, router.by_usage
         )
         self._add_meters()
         own_keys = {task.key for task in own_running}
@@ -72,13 +72,9 @@ class Future:
                     account.add_charge(rate, time + rate.interval, amount)
 
     def _add_lines(self, lines: Sequence[Line]) -> None:
-        turns = sorted(line.stored.turn for line in lines if line.stored.turn is not None)
         for line in lines:
             if line.route.tenant and line.stored.turn is not None:
-                turn: float = line.stored.turn
-                if line.wanted and self._size > 1:  # The rest of a batch is a part of one round.
-                    turn = turns[len(turns) * ((line.wanted - 1) % self._size) // self._size] - 0.5
-                self._simulation.set_turn(line.route.tenant, turn)
+                self._simulation.set_turn(line.route.tenant, line.stored.turn)
             self._simulation.add_waiting(line.route, self._waiting(line))
 
     def _waiting(self, line: Line) -> Iterator[Task]:
@@ -89,7 +85,9 @@ class Future:
         for rank in (*ranks, last) if line.wanted else ranks:
             while at + 1 < len(samples) and samples[at + 1].rank <= rank:
                 at += 1
-            task = self._drawn(line.route, samples[at].task, 1 if rank == last else size)
+            task = self._drawn(
+                line.route, samples[at].task, 1 if rank == last else size * line.stands_for
+            )
             task.arrival = 0 if self._present.router.by_usage else samples[at].arrival
             self._own += [task] * bool(line.wanted)
             self._last += [task] * (rank == last)

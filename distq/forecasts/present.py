@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from itertools import islice, pairwise
+from math import ceil
 from typing import NamedTuple
 
 from distq.forecasts import reading
@@ -14,10 +16,13 @@ from distq.forecasts.routing import Router
 from distq.forecasts.simulation import Route
 from distq.histories.records import Filter, search
 from distq.limits.meters import Record as MeterRecord
+from distq.model.schedule import Schedule, Step
 from distq.model.selector import Selector
 from distq.redis.keyspace import Keyspace
+from distq.redis.request import chunks
 
 _RECORDS_READ, _OWN_RECORDS_READ = 3000, 300
+_LINES_KEPT, _STAND_INS = 100, 400
 
 
 class Line(NamedTuple):
@@ -25,6 +30,8 @@ class Line(NamedTuple):
     stored: WaitingLine
     wanted: int
     """The rank of the last task that is asked about, plus one."""
+    stands_for: int
+    """So many lines like it."""
 
 
 class Present:
@@ -34,7 +41,11 @@ class Present:
         self, space: Keyspace, key: str | None, own: Selector, is_wanted: Callable[[Sample], bool]
     ) -> None:
         self.running = reading.read_running(space)
-        lines, self.sequence = reading.read_lines(space, key)
+        all_lines, self.sequence = reading.read_lines(space, key)
+        thinned = _thinned(all_lines, lambda line: _wanted(line, is_wanted, whole=key is None))
+        lines = [line for line, *_ in thinned]
+        sharers = Counter(account for line in all_lines for account in line.accounts)
+        self._scales = {a: n for line, _, n in thinned for a in line.accounts if sharers[a] < n}
         snapshot, self.now = reading.read_limits(space)
         if snapshot.paused:
             raise NoForecast("the partition is paused")
@@ -56,19 +67,47 @@ class Present:
         self.is_pause = snapshot.throttles.is_pause
         self.coming = {number: router.route(shape) for number, shape in coming.items()}
         self.held = dict(zip((t.key for t in self.running), map(router.route, others), strict=True))
+        routes = (
+            router.route(s)._replace(accounts=line.accounts)
+            for s, line in zip(shapes, lines, strict=True)
+        )
         self.lines = [
-            Line(
-                router.completed(router.route(shape)._replace(accounts=line.accounts)),
-                line,
-                _wanted(line, is_wanted, whole=key is None),
-            )
-            for shape, line in zip(shapes, lines, strict=True)
+            Line(router.completed(r), *rest) for r, rest in zip(routes, thinned, strict=True)
         ]
         self.wanted = [line for line in self.lines if line.wanted]
         accounts = {account for line in self.lines for account in line.route.accounts}
         texts = reading.read_meters(space, accounts)
         self.meters = {account: MeterRecord(text) for account, text in texts.items()}
         self.accounts, self.is_timed = accounts, False
+
+    def schedule(self, account: str, now: int) -> Schedule:
+        """A line that stands for others also has their own limits."""
+        schedule, scale = self.router.schedule(account, now), self._scales.get(account)
+        if not scale:
+            return schedule
+        steps = [
+            Step(
+                start,
+                {r: scale * n for r, n in limits.items()},
+                tuple(r._replace(most=scale * r.most) for r in rates),
+            )
+            for start, limits, rates in schedule.steps
+        ]
+        return schedule._replace(steps=steps)
+
+
+def _thinned(
+    lines: Sequence[WaitingLine], wanted: Callable[[WaitingLine], int]
+) -> list[tuple[WaitingLine, int, int]]:
+    """Of very many lines, keep the wanted and the longest, and let a few stand for the rest."""
+    kept, others = list[tuple[WaitingLine, int, int]](), []
+    for line in sorted(lines, key=lambda line: (-line.length, line.samples[0].arrival)):
+        if (count := wanted(line)) or len(kept) < _LINES_KEPT:
+            kept.append((line, count, 1))
+        else:
+            others.append(line)
+    groups = chunks(others, ceil(len(others) / _STAND_INS) or 1)
+    return kept + [(group[len(group) // 2], 0, len(group)) for group in groups]
 
 
 def _is_indexed(selector: Selector) -> bool:

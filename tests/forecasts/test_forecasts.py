@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 import distq
-from distq.forecasts import future
+from distq.forecasts import future, present
 from tests import builders as b
 from tests.forecasts.driving import Works
 
@@ -78,6 +78,23 @@ def test_a_long_backlog_goes_in_batches_and_comes_to_the_same(shop, monkeypatch)
         monkeypatch.setattr(module, "MOST_STEPS", 200)
     batched = [works.expected(job_id)["startsInSeconds"] for job_id in ids]
     assert batched == pytest.approx(exact, rel=0.1, abs=3)
+
+
+def test_a_few_lines_stand_for_very_many(shop, monkeypatch):
+    shop.apply(EACH, fair_by="customer")
+    works = experienced(shop, 3, a=1)
+    jobs = [
+        shop.queue.prepare_data(
+            print, job_id=f"{c}-{n}", meta={"distq": {"labels": {"customer": c}}}
+        )
+        for c in range(90)
+        for n in range(3)
+    ]
+    shop.queue.enqueue_many(jobs)
+    monkeypatch.setattr(present, "_LINES_KEPT", 2)
+    monkeypatch.setattr(present, "_STAND_INS", 22)
+    expected = [works.expected(job_id)["startsInSeconds"] for job_id in ("89-0", "45-1", "10-2")]
+    assert expected == pytest.approx([89 / 3, (90 + 45) / 3, (180 + 10) / 3], rel=0.1)
 
 
 def test_work_that_keeps_arriving_ahead_of_it_counts(shop, clock):
