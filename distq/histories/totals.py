@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from distq.histories.requests import ReadTotals
 from distq.redis.keyspace import Keyspace
@@ -83,21 +85,64 @@ def _read_once(space: Keyspace, label: str, since: int) -> Totals | None:
     return Totals(blocks, reply.get("cut"))
 
 
-def by_value(blocks: Iterable[Block]) -> dict[Value, Sums]:
-    rows = defaultdict[Value, int](count().__next__)
-    parts = defaultdict[str, tuple[list[Any], list[Any]]](lambda: ([], []))
-    for block in blocks:
-        own = np.fromiter(map(rows.__getitem__, block.values), np.intp, len(block.values))
-        for name, column in block.columns().items():
-            parts[name][0].append(own[: len(column)])
-            parts[name][1].append(np.fromiter(column, float, len(column)))
-    sums = [
-        np.bincount(np.concatenate(at), np.concatenate(amounts), len(rows)).tolist()
-        for at, amounts in parts.values()
-    ]
-    return {
-        value: dict(zip(parts, row, strict=True)) for value, *row in zip(rows, *sums, strict=True)
-    }
+class Table(NamedTuple):
+    """The sums of some blocks, with a row for each value."""
+
+    values: list[Value]
+    columns: dict[str, NDArray[np.float64]]
+
+    @classmethod
+    def of(cls, blocks: Iterable[Block]) -> Table:
+        rows = defaultdict[Value, int](count().__next__)
+        parts = defaultdict[str, tuple[Any, Any]](lambda: (array("q"), array("d")))
+        for block in blocks:
+            own = array("q", list(map(rows.__getitem__, block.values)))
+            for name, column in block.columns().items():
+                parts[name][0].extend(own[: len(column)])
+                parts[name][1].fromlist(column)
+        sums = {name: np.bincount(at, amounts, len(rows)) for name, (at, amounts) in parts.items()}
+        return cls(list(rows), cast(Any, sums))
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[Sums]) -> Table:
+        names = {name for row in rows for name in row}
+        columns = {name: np.array([row.get(name, 0.0) for row in rows]) for name in names}
+        return cls([None] * len(rows), columns)
+
+    def column(self, name: str) -> NDArray[np.float64]:
+        return self.columns.get(name, np.zeros(len(self.values)))
+
+    def only(self, rows: Sequence[int]) -> Table:
+        columns = {name: column[list(rows)] for name, column in self.columns.items()}
+        return Table([self.values[row] for row in rows], columns)
+
+    def described(self) -> list[dict[str, Any]]:
+        """Each row as ``distq.usage`` gives it."""
+        counts = (self.column(name).astype(int).tolist() for name in "nfc")
+        seconds = ((self.column(name) / 1000).tolist() for name in "rw")
+        return [
+            {
+                "count": ended,
+                "failed": failed,
+                "canceled": canceled,
+                "ranSeconds": ran,
+                "waitedSeconds": waited,
+                "resources": used,
+                "resourceSeconds": held,
+            }
+            for ended, failed, canceled, ran, waited, used, held in zip(
+                *counts, *seconds, self._amounts("+"), self._amounts("*"), strict=True
+            )
+        ]
+
+    def _amounts(self, mark: str) -> list[dict[str, float]]:
+        rows: list[dict[str, float]] = [{} for _ in self.values]
+        for name in sorted(name for name in self.columns if name[0] == mark):
+            resource = name[1:]
+            for row, amount in zip(rows, self.columns[name].round(3).tolist(), strict=True):
+                if amount:
+                    row[resource] = plain(amount)
+        return rows
 
 
 def by_day(blocks: Iterable[Block], value: str) -> dict[int, Sums]:
@@ -109,24 +154,5 @@ def by_day(blocks: Iterable[Block], value: str) -> dict[int, Sums]:
     return dict(days)
 
 
-def described(sums: Sums) -> dict[str, Any]:
-    """As ``distq.usage`` gives them."""
-    resources, held = dict[str, float](), dict[str, float]()
-    for name, amount in sums.items():
-        if amount and len(name) > 1:
-            (resources if name[0] == "+" else held)[name[1:]] = plain(amount)
-    return {
-        "count": int(sums.get("n", 0)),
-        "failed": int(sums.get("f", 0)),
-        "canceled": int(sums.get("c", 0)),
-        "ranSeconds": sums.get("r", 0) / 1000,
-        "waitedSeconds": sums.get("w", 0) / 1000,
-        "resources": resources,
-        "resourceSeconds": held,
-    }
-
-
 def plain(amount: float) -> float:
-    """Return a whole amount as an int. Amounts are exact to a thousandth."""
-    rounded = round(amount, 3)
-    return int(rounded) if rounded == int(rounded) else rounded
+    return int(amount) if amount.is_integer() else amount

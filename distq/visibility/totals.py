@@ -14,7 +14,7 @@ from distq.bridges.registry import open_partition
 from distq.errors import InputError
 from distq.histories import moments, totals
 from distq.histories.spreadsheet import to_csv
-from distq.histories.totals import DAY_MS, HOURS, Block, Sums, Totals, described
+from distq.histories.totals import DAY_MS, HOURS, Block, Sums, Table, Totals
 from distq.redis.keyspace import Client, Keyspace
 from distq.store.partition import DEFAULT_PARTITION
 from distq.visibility.answers import Answer, Page, Paging
@@ -94,16 +94,22 @@ def usage(
     found, warning = _read(open_partition(client, partition), by, since, until)
     if warning:
         log.warning("%s", warning)
-    return {value: described(sums) for value, sums in totals.by_value(found.blocks).items()}
+    table = Table.of(found.blocks)
+    return dict(zip(table.values, table.described(), strict=True))
 
 
 def usage_page(space: Keyspace, query: UsageQuery) -> UsagePage:
     """The values that have run longest come first."""
     found, warning = _read(space, query.by, query.since or None, query.until or None)
-    text, rows = query.search.strip().casefold(), totals.by_value(found.blocks)
-    values = (value for value in rows if text in (value or "").casefold())
-    page = query.page_of(sorted(values, key=lambda v: (-rows[v].get("r", 0), v or "")))
-    items = [msgspec.convert(described(rows[v]) | {"value": v}, UsageRow) for v in page.items]
+    text, table = query.search.strip().casefold(), Table.of(found.blocks)
+    values, ran = [value or "" for value in table.values], table.column("r").tolist()
+    rows = (row for row, value in enumerate(values) if text in value.casefold())
+    page = query.page_of(sorted(rows, key=lambda row: (-ran[row], values[row])))
+    shown = table.only(page.items)
+    items = [
+        msgspec.convert(row | {"value": value}, UsageRow)
+        for value, row in zip(shown.values, shown.described(), strict=True)
+    ]
     return UsagePage(items=items, total=page.total, next=page.next, warning=warning)
 
 
@@ -115,11 +121,11 @@ def usage_csv(space: Keyspace, period: Period) -> str:
     days = defaultdict[int, list[Block]](list)
     for block in found.blocks:
         days[block.day].append(block)
-    rows = [
-        (_date(day), value, described(sums))
-        for day in sorted(days)
-        for value, sums in sorted(totals.by_value(days[day]).items(), key=lambda r: r[0] or "")
-    ]
+    rows = list[tuple[str, str | None, dict[str, Any]]]()
+    for day in sorted(days):
+        table = Table.of(days[day])
+        each = sorted(zip(table.values, table.described(), strict=True), key=lambda p: p[0] or "")
+        rows += ((_date(day), value, row) for value, row in each)
     return to_csv(period.by, rows)
 
 
@@ -142,10 +148,14 @@ def activity(space: Keyspace, query: ActivityQuery) -> Activity:
         for name, amount in row.items() if at // size in steps else ():
             sums[at // size][name] += amount
             whole[name] += amount
+    *each, total = Table.of_rows([*map(sums.__getitem__, steps), whole]).described()
     return Activity(
         step_seconds=size // 1000,
-        steps=[msgspec.convert(described(sums[n]) | {"at": n * size / 1000}, Step) for n in steps],
-        total=msgspec.convert(described(whole), Used),
+        steps=[
+            msgspec.convert(row | {"at": n * size / 1000}, Step)
+            for n, row in zip(steps, each, strict=True)
+        ],
+        total=msgspec.convert(total, Used),
     )
 
 
