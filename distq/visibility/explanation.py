@@ -104,7 +104,8 @@ def explained(
         )
         cause = PAUSED if snapshot.paused else worker
         state = Decision("pending", "Queued", f"{state.clusters[0]} has room for it, but {cause}")
-    if eviction_under_way(snapshot, key):
+    is_stopped = snapshot.paused and not is_held and states.of(key).message == PAUSED
+    if is_stopped or eviction_under_way(snapshot, key):
         state = states.of(key)
     waiting = None
     if state.state != "scheduled" and snapshot.is_schedulable(key):

@@ -312,7 +312,8 @@ def problems_in(workloads: WorkloadList, waits: Waiting) -> Iterator[Problem]:
 
 def _sentence(warning: str) -> str:
     """Only a plain word is capitalized, and not the start of a key or an option."""
-    start = warning[0].upper() if warning.partition(" ")[0].isalpha() else warning[0]
+    word = warning.partition(" ")[0]
+    start = warning[0].upper() if word.isalpha() and word != "distq" else warning[0]
     return f"{start}{warning[1:].rstrip('.')}."
 
 

@@ -6,8 +6,10 @@ import pytest
 
 import distq
 from distq.cli.output import explanation_text
+from distq.cli.top import _view as top_view
 from distq.queue.admin import Admin
 from distq.store import excerpt
+from distq.visibility.overview import read_activity
 from distq.visibility.query import Query
 from distq.visibility.status import explain_stored
 from distq.visibility.view import NameQuery, View
@@ -89,8 +91,17 @@ def test_a_pause_is_the_cause_even_if_the_pool_is_full_too(scheduler):
     scenes.two_pools(scheduler, waiting=0)
     scheduler.start_jobs("b0")
     Admin(scheduler.space).set_paused(True)
-    text = said(scheduler, "b1")
-    assert "the partition is paused" in text and "when the partition is resumed" in text
+    scheduler.store(b.pod("fits"))
+    for text in (said(scheduler, "b1"), said(scheduler, "fits")):
+        assert "the partition is paused" in text and "when the partition is resumed" in text
+
+
+def test_top_counts_each_pools_own_waiters(scheduler):
+    scenes.two_pools(scheduler, waiting=3)
+    seen = read_activity(scheduler.space)
+    rows = [line.split() for line in top_view(scheduler.space, seen, seen, 1, 50).splitlines()]
+    waiting = {row[0]: row[-1] for row in rows if row and row[0].startswith("Pool/")}
+    assert waiting == {"Pool/a": "3", "Pool/b": "1"}
 
 
 def test_only_a_queue_with_jobs_needs_a_worker(real):
