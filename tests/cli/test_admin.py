@@ -283,7 +283,7 @@ def test_metrics_probes_and_json_logs(server_url, spawn, cli):
         assert (
             seen["distq_plugin_seconds_count", "ClusterEligibility"] >= seen["distq_leader",] == 1
         )
-        rules = (ROOT / "workers/alerts.yaml").read_text()
+        rules = (ROOT / "workers/chart/files/alerts.yaml").read_text()
         assert set(re.findall(r"distq_\w+", rules)) <= {name for name, *_ in seen}
         distq.delete(client, ["Throttle/default/t"])
         assert not any(name.startswith("throttle_") for name, *_ in scrape(port))
