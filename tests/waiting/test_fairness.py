@@ -194,6 +194,7 @@ def test_explain_says_what_blocks_who_holds_and_where_it_stands(scheduler):
         "gang": None,
         "line": {"name": "Throttle/default/t", "place": 2, "length": 3},
         "waitedSeconds": 90,
+        "startsInSeconds": None,
         "wakesOn": "room is freed in Throttle/default/t, or the threshold rises",
     }
     assert explain_stored(scheduler.space, "Pod/most").to_dict()["waiting"] is None
