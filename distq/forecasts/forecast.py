@@ -17,6 +17,7 @@ from distq.redis.keyspace import Keyspace
 from distq.store.codec import queue_of
 
 _STEPS_IN_ALL, _FEWEST_FUTURES, _MOST_FUTURES = 16_000, 2, 24
+_LARGEST_BATCH = 100_000
 _MARGIN, _MARGIN_MS = 0.15, 250
 """What no simulation knows: workers slow down, and the flow of new work changes."""
 _TOO_LITTLE = "too little work like it, or like the work ahead of it, has ended yet"
@@ -84,13 +85,14 @@ def _futures(present: Present, own_running: Sequence[LiveTask]) -> Iterator[tupl
     number = steps = 0
     while number < (_MOST_FUTURES if steps < _STEPS_IN_ALL else _FEWEST_FUTURES):
         future = alone = Future(present, number, size, present.lines, own_running)
-        if future.is_cut_short and size > 2**16:
-            raise NoForecast("more work keeps arriving ahead of it than can start")
-        if future.is_cut_short:
-            size *= 4
-            continue
-        if size > 1:  # A short line is lost in batches, and its own limits may be what counts.
+        if size > 1 or future.is_cut_short:  # A short line is lost in batches.
             alone = Future(present, number, own_size, present.wanted, own_running)
+        if future.is_cut_short and alone.starts < inf:
+            if size > _LARGEST_BATCH:
+                raise NoForecast("more work keeps arriving ahead of it than can start")
+            rest = (alone.starts - present.now) / max(future.reached - present.now, 1)
+            size *= min(max(ceil(2 * rest), 4), 1000)
+            continue
         yield max(future.starts, alone.starts), max(future.ends, alone.ends)
         number, steps = number + 1, steps + future.steps
 

@@ -49,6 +49,7 @@ class Future:
             simulation.add_coming(self._coming(present.flows[number % len(present.flows)]))
         simulation.run(self._is_done, now + HORIZON_DAYS * 86_400_000)
         self.steps, has_started = simulation.steps, self._have_all_started()
+        self.reached = simulation.now
         self.is_cut_short = not has_started and self.steps >= MOST_STEPS
         self.starts = max(task.starts_at for task in self._last) if has_started else inf
         self.ends = max(t.starts_at - t.lag + t.length for t in self._own) if has_started else inf
@@ -72,7 +73,8 @@ class Future:
                     account.add_charge(rate, time + rate.interval, amount)
 
     def _add_lines(self, lines: Sequence[Line]) -> None:
-        for line in lines:
+        # An ordered tenant's first task has a line of its own, with the same route as the rest.
+        for line in sorted(lines, key=lambda line: line.stored.samples[0].arrival):
             if line.route.tenant and line.stored.turn is not None:
                 self._simulation.set_turn(line.route.tenant, line.stored.turn)
             self._simulation.add_waiting(line.route, self._waiting(line))

@@ -52,6 +52,25 @@ def test_a_rate_counts_what_it_has_spent_and_a_window_when_it_opens(shop, clock)
     assert_comes_true(works, a[4], a[-1], *works.enqueue("b", 1))
 
 
+def test_an_ordered_tenants_first_job_is_not_behind_the_others(shop):
+    shop.apply(distq.throttle("one", per="customer", ordered=True))
+    works = experienced(shop, 1, a=2)
+    works.enqueue("b", 2)
+    assert_comes_true(works, *works.enqueue("a", 2, 2, 2, 2))
+
+
+def test_a_far_window_is_found_while_other_work_keeps_coming(shop, clock):
+    opens = datetime.fromtimestamp(clock.now() + 36_000, UTC)
+    window = {"from": opens.strftime("%H:00"), "to": opens.strftime("%H:59"), "count": 1}
+    shop.apply(distq.throttle("night", selector="customer=b", count=0, windows=[window]))
+    works = Works(shop, 2)
+    for _ in range(20):
+        works.enqueue("u", 0.5)
+        works.run()
+    wait = opens.replace(minute=0, second=0).timestamp() - clock.now()
+    assert works.expected(*works.enqueue("b", 1))["startsInSeconds"] == pytest.approx(wait, abs=20)
+
+
 def test_a_tenants_backlog_has_an_expected_end(shop, clock):
     shop.apply(EACH)
     works = experienced(shop, 2, a=2)

@@ -114,6 +114,15 @@ def test_days_that_are_dropped_for_their_size_are_not_missed_in_silence(real, cl
     assert "usage_megabytes" in caplog.text
 
 
+def test_a_damaged_row_stops_no_task_from_ending(shop):
+    spend(shop.client, "a")
+    totals = shop.scheduler.space.key("totals")
+    (row,) = (field for field in shop.client.hkeys(totals) if field.endswith(b"\xffa"))
+    shop.client.hset(totals, row, "{")
+    spend(shop.client, "a")
+    assert (counts(shop.client), len(distq.history(shop.client))) == ({"a": 1}, 2)
+
+
 def test_csv_keeps_text_as_text(shop):
     for customer in ("=1+1", 'a,"b"\n客户', 42):
         spend(shop.client, customer)

@@ -113,7 +113,8 @@ function totals.add(labels, sums)
   for i = 3, #fields do
     local field = found[i] and fields[i] or field_for_new_value(day, names[i], fields[i])
     local text = found[i] or field ~= fields[i] and redis.call("HGET", K.totals, field)
-    local row = text and cjson.decode(text) or {}
+    local decodes, row = pcall(cjson.decode, text or "{}")
+    row = decodes and type(row) == "table" and row or {} -- No damage here may stop a task's end.
     for name, amount in pairs(sums) do
       row[name] = (row[name] or 0) + amount
     end
