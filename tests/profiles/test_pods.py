@@ -60,3 +60,13 @@ def test_terminating_members_hold_quota_but_do_not_keep_their_gang_started(sched
     assert (scheduler.named("scheduled"), scheduler.used()["cpu"]) == ({"g1"}, "1")
     scheduler.delete("Pod/default/g1")
     assert scheduler.named("scheduled") == {"g2", "g3", "g4"}
+
+
+def test_only_a_condition_that_bears_on_the_charge_causes_a_cycle(scheduler):
+    def cycles_after(conditions):
+        scheduler.apply(pod("a") | {"status": {"conditions": conditions}})
+        return scheduler.cycles
+
+    before = cycles_after([])
+    assert cycles_after([{"type": "distq/Admitted", "reason": "GateNotLifted"}]) == before
+    assert cycles_after(INFEASIBLE) == before + 1

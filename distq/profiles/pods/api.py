@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+from msgspec.structs import force_setattr
+
 from distq.model.decision import Decision, Misconfigured
 from distq.model.pod_set import MAIN, NodeNeeds, PodSet
 from distq.model.quantity import Amounts, Quantity, add_amounts, amounts_of, limits_of
@@ -84,6 +86,9 @@ class Condition(Shape, frozen=True):
     reason: str = ""
 
 
+_RESIZE_INFEASIBLE = Condition("PodResizePending", "Infeasible")
+
+
 class ClaimStatus(Shape, frozen=True):
     resources: dict[str, Quantity] = {}
 
@@ -96,9 +101,14 @@ class PodStatus(Granted, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     node_allocatable_resource_claim_statuses: tuple[ClaimStatus, ...] = ()
 
+    def __post_init__(self) -> None:
+        # A pod that differs is decided again, so the conditions that no decision reads are dropped.
+        if self.conditions:
+            force_setattr(self, "conditions", (_RESIZE_INFEASIBLE,) * self.is_resize_infeasible)
+
     @property
     def is_resize_infeasible(self) -> bool:
-        return Condition("PodResizePending", "Infeasible") in self.conditions
+        return _RESIZE_INFEASIBLE in self.conditions
 
     def of(self, container: Container) -> Amounts:
         """What a container that runs for the pod's whole life holds."""
