@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import threading
 import types
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
 import pytest
 
@@ -44,10 +44,10 @@ def cancelled_at(coroutine, step):
 async def test_a_pop_that_is_cancelled_at_any_await_costs_the_key_nothing(client, clock, situation):
     other = distq.WorkQueue(client, "q", clock=clock)
 
-    async def take(queue, step):
+    async def take(queue, loop, step):
         if situation == "waiting":
             asyncio.get_running_loop().call_later(0.02, other.add, "a")
-        return await cancelled_at(anext(aiter(queue)) if situation == "loop" else queue.pop(), step)
+        return await cancelled_at(anext(loop) if situation == "loop" else queue.pop(), step)
 
     for step in itertools.count():
         client.flushall()
@@ -59,9 +59,10 @@ async def test_a_pop_that_is_cancelled_at_any_await_costs_the_key_nothing(client
             other.flush()
         async with asyncio_client(client) as aclient:
             queue = distq.asyncio.WorkQueue(aclient, "q", clock=clock, leader=False)
-            task = asyncio.create_task(take(queue, step))
-            await asyncio.wait([task])
-            assert await queue.close_with_drain(0) == task.cancelled() or situation == "loop"
+            # A loop that is dropped gives up its item, so this one is kept for the assertion.
+            async with aclosing(aiter(queue)) as loop:
+                await asyncio.wait([task := asyncio.create_task(take(queue, loop, step))])
+                assert await queue.close_with_drain(0) == task.cancelled()
             if not task.cancelled():
                 break
             await until(lambda: busy(client) == {"ready": 1})
