@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import statistics
 import time
 from itertools import pairwise
@@ -12,7 +11,7 @@ from typing import Any
 import redis
 from local_redis import local_redis
 from rq import Queue
-from rq.job import Job
+from rq.job import Job, JobStatus
 
 import distq
 from benchmarks.measure import percentile, require, running, spread
@@ -52,17 +51,15 @@ def handovers(url: str, count: int) -> list[float]:
 
 
 def end_queued(client: Any, most: int) -> list[str]:
-    """Stand in for RQ's slower workers: pop jobs and report each one's end. Returns their ids."""
+    """Stand in for RQ's slower workers: pop jobs, call back, and record. Returns their ids."""
     popped = client.blmpop(4, 1, Queue("p", client).key, direction="LEFT", count=most)
     require(popped, "the pool is refilled")
     jobs = [Job(job_id.decode(), client) for job_id in popped[1]]
     with client.pipeline(transaction=False) as pipeline:
         for job in jobs:
-            pipeline.hget(job.key, hooks.FIELD)
-            pipeline.hset(job.key, "status", "finished")
-        links = pipeline.execute()[::2]
-    for job, link in zip(jobs, links, strict=True):
-        hooks.report_end(job, json.loads(link), "finished")
+            hooks.on_success(job, client, None)
+            job.set_status(JobStatus.FINISHED, pipeline=pipeline)
+        pipeline.execute()
     return [job.id for job in jobs]
 
 

@@ -1,13 +1,16 @@
 """What the tests drive distq with."""
 
+import shutil
 import time
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
 from unittest import mock
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 import msgspec
+import pytest
 import redis
 from rq.executions import Execution
 from rq.job import Job
@@ -96,11 +99,9 @@ class SteppedScheduler:
         return mock.patch.object(hooks, "_send", send)
 
     def end_jobs(self, *jobs, outcome="finished"):
-        """As their callbacks do."""
         with self.callbacks():
             for job in jobs:
-                job.set_status(outcome)
-                hooks.report_end(job, hooks.read_link(job), outcome)
+                end_job(job, outcome)
 
     def start_jobs(self, *ids):
         """Have these run, and distq see that."""
@@ -147,12 +148,35 @@ class SteppedScheduler:
         return audit(self.space)
 
 
+def end_job(job, outcome="finished"):
+    """In an RQ worker's order: take the job, call its callback, and only then record its end."""
+    job, client = copy(job), job.connection  # A callback may alter the worker's copy.
+    origin, status = client.hmget(job.key, "origin", "status")
+    if status == b"queued":
+        client.lrem(f"rq:queue:{origin.decode()}", 1, job.id)
+        job.set_status("started")
+    if outcome == "finished":
+        hooks.on_success(job, client, None)
+    else:
+        hooks.on_failure(job, client, ValueError, ValueError("on purpose"), None)
+    with client.pipeline() as pipeline:
+        job.set_status(outcome, pipeline=pipeline)
+        pipeline.execute()
+
+
 def wait_for(condition, timeout=60):
     give_up = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < give_up, "the condition never held"
         time.sleep(0.005)
     return result
+
+
+def program(*names):
+    """The path of the first of these that is installed. With none, the test is skipped."""
+    if not (path := next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip(f"{names[0]} is not on PATH")
+    return path
 
 
 def fetch(port, path):

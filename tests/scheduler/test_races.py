@@ -10,11 +10,10 @@ from rq.utils import now, utcformat
 import distq
 from benchmarks.make_fleet import make_fleet
 from distq.bridges.registry import open_partition
-from distq.bridges.rq.hooks import read_link, report_end
 from distq.store.backlog import wait_until_settled
 from distq.visibility.audit import audit
 from tests.builders import binding, gang, karmada_cluster, pod, throttle
-from tests.support import scheduled
+from tests.support import end_job, scheduled
 
 # Decides one key, and commits it when told to.
 WORKER = """
@@ -158,8 +157,7 @@ def test_a_rate_and_each_customers_limit_hold_while_workers_are_killed(url, real
             assert len({job.id.split("-")[0] for job in running}) == len(running)
         elif running:
             ended.append(job := running.pop(0))
-            report_end(job, read_link(job), "finished")
-            job.set_status("finished")
+            end_job(job)
             if len(ended) % 40 == 20:
                 workers.pop(0).kill()
                 workers.append(start())

@@ -83,7 +83,7 @@ def on_success(job: Job, connection: Any, result: Any) -> None:
         job.repeat_intervals = _none_at_once(job.repeat_intervals)
         _look_once_recorded(job, link, [job.id, *job.dependent_ids])
     else:
-        report_end(job, link, "finished")
+        _report_end(job, link, "finished")
 
 
 def on_failure(job: Job, connection: Any, *exc_info: Any) -> None:
@@ -102,7 +102,7 @@ def on_failure(job: Job, connection: Any, *exc_info: Any) -> None:
                 job.retry_intervals = _none_at_once(job.retry_intervals)
             _look_once_recorded(job, link, [job.id])
         else:
-            report_end(job, link, "failed", error=error_line(exc_info[1]))
+            _report_end(job, link, "failed", error=error_line(exc_info[1]))
 
 
 def on_stopped(job: Job, connection: Any) -> None:
@@ -112,7 +112,7 @@ def on_stopped(job: Job, connection: Any) -> None:
     try:
         _call(link, "on_stopped", job, connection)
     finally:
-        report_end(job, link, "failed")
+        _report_end(job, link, "failed")
 
 
 def follow_up(job_id: str) -> None:
@@ -138,7 +138,7 @@ def read_link(job: Job) -> Link:
     return link
 
 
-def report_end(job: Job, link: Link, outcome: str, **more: str) -> None:
+def _report_end(job: Job, link: Link, outcome: str, **more: str) -> None:
     """Free the job's room, and admit whoever is next."""
     request = {"op": "report_end", "key": link.get("key"), "outcome": outcome, **_about_worker()}
     reply = _report(job, link, **request, **_timed(job), **more)
