@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import secrets
 import shutil
 import subprocess
@@ -13,6 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from local_crds import crds_of
 from local_redis import free_port
 
 import distq
@@ -22,33 +22,11 @@ from distq.bridges.kubernetes.protocol import ApiError, Object
 
 ROOT = Path(__file__).parent.parent
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "openssl")
-CRDS = Path(os.environ.get("DISTQ_CRDS", ROOT.parent / "shared/upstream"))
-"""Has upstream's own CRDs, as <system>/crds/*.yaml."""
 
 
 def what_is_missing() -> str | None:
-    if missing := [program for program in PROGRAMS if shutil.which(program) is None]:
-        return f"not on PATH: {', '.join(missing)}"
-    return None if any(CRDS.glob("*/crds")) else "set DISTQ_CRDS to a folder of upstream's CRDs"
-
-
-def stand_in_crd(group: str, kind: str, scope: str, named: str = "v1alpha1") -> Object:
-    """For a kind that has no CRD of its own here. It checks nothing."""
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    version = {"name": named, "served": True, "storage": True, "schema": schema}
-    names = {"kind": kind, "plural": f"{kind.lower()}s"}
-    annotations = {"api-approved.kubernetes.io": "unapproved, a stand-in"}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{names['plural']}.{group}", "annotations": annotations},
-        "spec": {
-            "group": group,
-            "scope": scope,
-            "names": names,
-            "versions": [version | {"subresources": {"status": {}}}],
-        },
-    }
+    missing = [program for program in PROGRAMS if shutil.which(program) is None]
+    return f"not on PATH: {', '.join(missing)}" if missing else None
 
 
 class LocalKubernetes(ExitStack[None]):
@@ -77,7 +55,7 @@ class LocalKubernetes(ExitStack[None]):
         )
         self.write_kubeconfig(self.admin_kubeconfig, token)
         self.start_api_server()
-        self.install(*(crd for system in systems for crd in distq.load(CRDS / system / "crds")))
+        self.install(*(crd for system in systems for crd in crds_of(system)))
         for body in distq.load(ROOT / "workers/rbac.yaml"):
             self.create(body)
         self.write_kubeconfig(self.kubeconfig, self.new_token())
@@ -123,6 +101,11 @@ class LocalKubernetes(ExitStack[None]):
         )
         self.callback(process.kill)
         return process
+
+    def run_component(self, program: str, *options: str) -> subprocess.Popen[bytes]:
+        """Run kube-scheduler or kube-controller-manager as ``admin``, with no port of its own."""
+        alone = f"--kubeconfig={self.admin_kubeconfig}", "--leader-elect=false", "--secure-port=0"
+        return self.run(program, *alone, *options)
 
     def new_token(self, **spec: Any) -> str:
         path = "/api/v1/namespaces/distq/serviceaccounts/distq/token"

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from local_kubernetes import CRDS
+from local_crds import CRDS
 
 import distq
 from distq.manifests.harmless import harmless_fields

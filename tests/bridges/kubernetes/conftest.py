@@ -2,9 +2,8 @@ import shutil
 from contextlib import suppress
 
 import pytest
-from local_kubernetes import CRDS, LocalKubernetes, stand_in_crd, what_is_missing
+from local_kubernetes import LocalKubernetes, what_is_missing
 
-import distq
 from distq.bridges.kubernetes.intake import Endpoint, Options, endpoints, path_of
 from distq.bridges.kubernetes.protocol import ApiError
 from distq.bridges.registry import open_partition
@@ -15,28 +14,13 @@ from tests.support import wait_for
 RECORDS = "/api/v1/namespaces/distq/configmaps"
 
 
-def namespaced_fleet_crds():
-    """Stand-ins, made from those of their cluster-scoped twins."""
-    for crd in distq.load(CRDS / "fleet/crds"):
-        spec, kind = crd["spec"], crd["spec"]["names"]["kind"].removeprefix("Cluster")
-        if kind != spec["names"]["kind"]:
-            names = {"kind": kind, "plural": f"{kind.lower()}s"}
-            metadata = {"name": f"{names['plural']}.{spec['group']}"}
-            yield crd | {
-                "metadata": metadata,
-                "spec": spec | {"names": names, "scope": "Namespaced"},
-            }
-
-
 @pytest.fixture(scope="session")
-def server(request, tmp_path_factory):
+def server(tmp_path_factory):
     if missing := what_is_missing():
-        (pytest.fail if request.config.getoption("--require-kubernetes") else pytest.skip)(missing)
+        pytest.skip(missing)
     folder = tmp_path_factory.mktemp("kubernetes")
     with LocalKubernetes(folder) as server:
         server.start("ocm", "fleet", "karmada", "throttle", "godel", "kueue")
-        server.install(stand_in_crd("cluster.karmada.io", "Cluster", "Cluster"))
-        server.install(*namespaced_fleet_crds())
         yield server
     shutil.rmtree(folder / "etcd")
 

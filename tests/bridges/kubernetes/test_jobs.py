@@ -7,7 +7,8 @@ from itertools import count
 
 import fakeredis
 import pytest
-from local_kubernetes import ROOT, stand_in_crd
+from local_crds import minimal_crd
+from local_kubernetes import ROOT
 
 import distq
 from distq.bridges.kubernetes.intake import GATE
@@ -119,12 +120,8 @@ def _controllers(server):
             is_gated = tried(pod("p", gates=()), ("api/v1", "pods")).get("schedulingGates")
             return is_gated and tried(job("j"), ("apis/batch/v1", "jobs"))["suspend"]
 
-    manager = server.run(
-        "kube-controller-manager",
-        f"--kubeconfig={server.admin_kubeconfig}",
-        "--controllers=job,deployment,replicaset,statefulset",
-        "--secure-port=0",
-        "--leader-elect=false",
+    manager = server.run_component(
+        "kube-controller-manager", "--controllers=job,deployment,replicaset,statefulset"
     )
     policies = distq.load(ROOT / "workers/gate-policy.yaml")
     try:
@@ -231,12 +228,7 @@ def test_kube_scheduler_binds_a_jobs_pods_to_the_tainted_nodes_of_its_flavor(liv
         live.create(manifest("v1", "Node", name, status, labels={"kind": name}, taints=taints))
         for name, taints in (("reserved", []), ("spot", [taint]))
     ]
-    scheduler = live.server.run(
-        "kube-scheduler",
-        f"--kubeconfig={live.server.admin_kubeconfig}",
-        "--leader-elect=false",
-        "--secure-port=0",
-    )
+    scheduler = live.server.run_component("kube-scheduler")
     try:
         team.create(
             kueue("ResourceFlavor", "reserved", nodeLabels={"kind": "reserved"}),
@@ -373,7 +365,7 @@ def test_a_borrower_whose_replacements_have_no_gate_is_not_evicted_over_and_over
 @pytest.fixture(scope="module")
 def _other_crds(server):
     named = ([*body["apiVersion"].split("/"), body["kind"]] for body in other_jobs("a"))
-    server.install(*(stand_in_crd(group, kind, "Namespaced", v) for group, v, kind in named))
+    server.install(*(minimal_crd(group, v, "Namespaced", kind) for group, v, kind in named))
 
 
 @pytest.mark.usefixtures("_other_crds")

@@ -1,7 +1,7 @@
 """Gated pods, throttles and PodGroups."""
 
 import pytest
-from local_kubernetes import stand_in_crd
+from local_crds import minimal_crd
 
 import distq
 from distq.bridges.kubernetes.intake import GATE
@@ -42,12 +42,7 @@ def test_a_throttles_options_survive_the_server_and_a_bad_one_admits_nothing(liv
 def test_a_gated_pod_is_bound_by_kube_scheduler_once_it_is_admitted(live):
     size = {"cpu": "8", "pods": "9"}
     node = live.create(manifest("v1", "Node", "node", {"capacity": size, "allocatable": size}))
-    scheduler = live.server.run(
-        "kube-scheduler",
-        f"--kubeconfig={live.server.admin_kubeconfig}",
-        "--leader-elect=false",
-        "--secure-port=0",
-    )
+    scheduler = live.server.run_component("kube-scheduler")
     try:
         limit, everywhere = throttle(cpu="2"), throttle("all", namespaces={}, pods=9)
         runs, first, second = (
@@ -100,7 +95,7 @@ def test_pod_groups_start_whole_even_from_a_crd_that_is_installed_later(live):
     live.patch(lonely, spec={"minMember": 1})
     live.until(lambda: gated(live), {"x0"})
 
-    live.server.install(stand_in_crd(COSCHEDULING, "PodGroup", "Namespaced"))
+    live.server.install(minimal_crd(COSCHEDULING, "v1alpha1", "Namespaced", "PodGroup"))
     late = live.create(pod_group("late", 1, group=COSCHEDULING))
     live.until(lambda: (gated(live), phase(late)), (set(), "Scheduling"))
     live.delete(late)
@@ -129,9 +124,8 @@ def test_a_gate_that_will_not_lift_is_shown_and_then_frees_the_quota(
     wait_for(lambda: stuck().get("reason") == "DeliveryFailed")
     assert ("not this one" in stuck()["message"], gated(live)) == (True, {"stuck", "waits"})
     live.until(lambda: gated(live), {"stuck"})
-    # If distq has written to the Pod, it may be decided again, and then waits behind the other.
-    allowed = [("unschedulable", "GateNotLifted")] + [("throttled", "active")] * unanswered_attempt
-    assert (stuck()["state"], stuck()["reason"]) in allowed
+    live.settle()
+    assert (stuck()["state"], stuck()["reason"]) == ("unschedulable", "GateNotLifted")
     assert ("distq/Admitted" in conditions(live.get(pod("stuck")))) == unanswered_attempt
     wait_for(lambda: ("stuck", "GateNotLifted") in said(live))
 
@@ -214,9 +208,7 @@ def test_the_shipped_policy_gates_the_pods_of_labelled_namespaces(live):
 
 
 def test_volcanos_gangs_count_only_when_asked(live):
-    crd = stand_in_crd("scheduling.volcano.sh", "PodGroup", "Namespaced")
-    crd["spec"]["versions"][0]["name"] = "v1beta1"
-    live.server.install(crd)
+    live.server.install(minimal_crd("scheduling.volcano.sh", "v1beta1", "Namespaced", "PodGroup"))
     member = {"annotations": {"scheduling.k8s.io/group-name": "g"}}
     group = live.create(manifest("scheduling.volcano.sh/v1beta1", "PodGroup", "g", minMember=3))
     live.create(pod("a", **member))

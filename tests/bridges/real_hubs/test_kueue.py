@@ -24,13 +24,7 @@ def team(live):
         pytest.skip(missing)
     live.server.start()
     install_kueue(live.server)
-    live.server.run(
-        "kube-controller-manager",
-        f"--kubeconfig={live.server.admin_kubeconfig}",
-        "--controllers=job",
-        "--secure-port=0",
-        "--leader-elect=false",
-    )
+    live.server.run_component("kube-controller-manager", "--controllers=job")
     live.create(cohort("left", "top"), cohort("right", "top"))
     team = Team(live, is_gated=False)
     team.create(
