@@ -1,4 +1,13 @@
 # Open Cluster Management: a web shop on four clusters, one of them under maintenance.
+apiVersion: v1
+kind: Namespace
+metadata: {name: shop}
+---
+# A cluster's scores are kept in a namespace of its name.
+apiVersion: v1
+kind: Namespace
+metadata: {name: milan}
+---
 apiVersion: cluster.open-cluster-management.io/v1beta2
 kind: ManagedClusterSet
 metadata: {name: retail}

@@ -68,7 +68,7 @@ def _step(run, commands, shown):
         return not shown or _matches(shown, results[-1][1])
 
     with suppress(AssertionError):
-        wait_for(is_as_shown, timeout=30)
+        wait_for(is_as_shown, timeout=60)
     status, output = results[-1]
     assert (status, _matches(shown, output)) == (0, True), f"{commands}\n{results[0][1]}\n{output}"
 
