@@ -5,7 +5,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, nullcontext, suppress
 from datetime import UTC, datetime
-from itertools import cycle
+from itertools import cycle, filterfalse
 
 import fakeredis
 import pytest
@@ -22,8 +22,9 @@ from distq.redis.runtime import complete
 from distq.redis.script import link
 from distq.store.informer import Informer
 from distq.store.memory import collect_seldom
+from tests import skips
 from tests.awaited import Awaited
-from tests.support import SteppedScheduler
+from tests.support import SteppedScheduler, program
 
 settings.register_profile(
     "seeded",
@@ -40,16 +41,15 @@ databases = cycle(range(DATABASES))
 
 
 def pytest_addoption(parser):
-    parser.addoption("--require-redis", action="store_true", help="fail if redis-server is missing")
     parser.addoption(
-        "--require-browser", action="store_true", help="likewise for Chromium and nginx"
+        "--fakeredis", action="store_true", help="run what a plain run leaves out on it"
     )
-    parser.addoption("--require-rabbitmq", action="store_true", help="likewise for RabbitMQ")
-    parser.addoption("--fakeredis", action="store_true", help="run what a plain run skips on it")
     parser.addoption("--slow", action="store_true", help="run the slow tests, and no others")
-    parser.addoption(
-        "--require-kubernetes", action="store_true", help="likewise for kube-apiserver"
-    )
+
+
+def pytest_configure(config):
+    if os.environ.get("CI"):
+        config.pluginmanager.register(skips)
 
 
 SLOW = (
@@ -97,6 +97,8 @@ def pytest_collection_modifyitems(config, items):
                 item.add_marker("slow_on_fakeredis")
     if config.getoption("--fakeredis"):
         items[:] = filter(is_slow_on_fakeredis, items)
+    elif shutil.which("redis-server") and not config.getoption("--slow"):
+        items[:] = filterfalse(is_slow_on_fakeredis, items)
 
 
 def is_slow_on_fakeredis(item):
@@ -105,10 +107,8 @@ def is_slow_on_fakeredis(item):
 
 
 @pytest.fixture(scope="session")
-def server_url(request):
-    if shutil.which("redis-server") is None:
-        give_up = pytest.fail if request.config.getoption("--require-redis") else pytest.skip
-        give_up("redis-server is not on PATH")
+def server_url():
+    program("redis-server")
     with local_redis("--databases", str(DATABASES)) as url:
         yield url
 
@@ -140,9 +140,6 @@ def stack(server_url):
 def client(request):
     if request.param == "real":
         return request.getfixturevalue("real")
-    is_wanted = request.config.getoption("--fakeredis") or not shutil.which("redis-server")
-    if is_slow_on_fakeredis(request.node) and not is_wanted:
-        pytest.skip("the real server has run it")
     return fakeredis.FakeRedis(server=fakeredis.FakeServer())
 
 

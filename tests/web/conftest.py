@@ -1,5 +1,4 @@
 import json
-import shutil
 import threading
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
@@ -9,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from distq.web.partitions import Partitions
 from distq.web.server import Server
-from tests.support import SteppedScheduler
+from tests.support import SteppedScheduler, program
 
 FLAGS = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update"
 
@@ -58,16 +57,8 @@ def stepped(real):
     return SteppedScheduler(real, None)
 
 
-def program(request, *names):
-    """The path of the first of these that is installed. The browser's tests cannot do without."""
-    if not (path := next(filter(None, map(shutil.which, names)), None)):
-        give_up = pytest.fail if request.config.getoption("--require-browser") else pytest.skip
-        give_up(f"{names[0]} is not on PATH")
-    return path
-
-
-def chromium(request):
-    path = program(request, "chromium", "google-chrome")
+def chromium():
+    path = program("chromium", "google-chrome")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=FLAGS.split())

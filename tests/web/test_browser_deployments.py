@@ -9,9 +9,9 @@ from local_redis import HOST, Watched, free_port
 from playwright.sync_api import expect
 
 import distq
-from tests.support import SteppedScheduler, wait_for
+from tests.support import SteppedScheduler, program, wait_for
 from tests.web import scenes
-from tests.web.conftest import Api, program
+from tests.web.conftest import Api
 from tests.web.pages import act, ask_again, link, region, row
 from tests.web.scenes import ODD
 
@@ -36,9 +36,9 @@ http {
 
 
 @pytest.fixture
-def proxy(request, stack, tmp_path):
+def proxy(stack, tmp_path):
     """Starts nginx in front of a URL, and returns its own."""
-    nginx = program(request, "nginx", "/usr/sbin/nginx")
+    nginx = program("nginx", "/usr/sbin/nginx")
 
     def start(url):
         port = free_port()

@@ -73,10 +73,9 @@ class Shop:
 
 
 @pytest.fixture(scope="session")
-def rabbitmq(request):
+def rabbitmq():
     if PROGRAM is None:
-        give_up = pytest.fail if request.config.getoption("--require-rabbitmq") else pytest.skip
-        give_up("rabbitmq-server is not installed")
+        pytest.skip("rabbitmq-server is not installed")
     with RabbitMq() as server:
         yield server
 
