@@ -51,7 +51,7 @@ def test_a_record_has_its_wait_its_limit_its_run_and_what_it_used(shop, clock):
         "resources": {"cpu": 0.5},
         "queue": "p",
         "function": "builtins.print",
-        "errorLine": "",
+        "errorLine": "ValueError: on purpose",
     }
     assert (found["a1"]["waitedSeconds"], found["a1"]["waitedFor"]) == (0, None)
     assert [found["a3"][f] for f in ("outcome", "ranSeconds", "resources")] == ["canceled", 0, {}]
