@@ -10,7 +10,7 @@ import click
 from distq.cli import options
 from distq.cli.output import show
 from distq.cli.text import table
-from distq.text import duration, printable
+from distq.text import printable
 
 since = click.option("--since", metavar="TIME", help="A date, a time, or an age such as 2h or 30d.")
 
@@ -89,8 +89,8 @@ def forecast(selector: str, output: str, url: str, partition: str) -> None:
 def _forecast_text(fields: dict[str, Any]) -> list[str]:
     if fields["noForecast"]:
         return [printable(f"There is no forecast, as {fields['noForecast']}.")]
-    earliest, latest = map(duration, fields["endsInRange"])
-    ends = f"in {duration(fields['endsInSeconds'])}, and likely in {earliest} to {latest}"
+    earliest, latest = map(_seconds, fields["endsInRange"])
+    ends = f"in {_seconds(fields['endsInSeconds'])}, and likely in {earliest} to {latest}"
     return [f"Its backlog of {fields['waiting']:,} is expected to have ended {ends}."]
 
 
@@ -151,7 +151,7 @@ def _replay_text(fields: dict[str, Any]) -> list[str]:
     columns = "real", "present", "proposed"
     cells = [
         [
-            row.get("value", "(all)") or "(none)",
+            "(none)" if (value := row.get("value", "(all)")) is None else value,
             str(row["count"]),
             *(waits(row[c]) for c in columns),
         ]
@@ -160,12 +160,18 @@ def _replay_text(fields: dict[str, Any]) -> list[str]:
     header = fields["by"].upper(), "TASKS", "REAL", "PRESENT LIMITS", "PROPOSED"
     notes = [f"Mean wait / 95th percentile, since {_local(fields['since'])}."]
     if count := fields["notSimulated"]:
-        notes += [f"{count:,} tasks keep their real waits for a pause, a share, a gang or pools."]
+        notes += [f"Waits for a pause, a share, a gang or pools, kept as they were: {count:,}."]
     return [table(header, cells), "\n".join(notes)]
 
 
 def _seconds(seconds: float | None) -> str:
-    return f"{seconds:.1f}s" if seconds is not None and seconds < 120 else duration(seconds)
+    """Keep a tenth of the unit, since these figures are compared and billed."""
+    if seconds is None:
+        return "-"
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f}{unit}"
+    return f"{seconds:.1f}s"
 
 
 def _local(seconds: float) -> str:

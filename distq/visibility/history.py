@@ -105,9 +105,17 @@ def history(
     """
     if limit is not None and (type(limit) is not int or limit < 0):
         raise InputError(f"limit must be a whole number that is not negative, not {limit!r}")
+    if not isinstance(key, str):
+        raise InputError(f"key must be a task's key or a job's id, as text, not {key!r}")
+    space = open_partition(client, partition)
     wanted = Filter(_selector(selector), key, failed, moment_of(since) or 0)
-    found = search(open_partition(client, partition), wanted, limit or KEYS_PER_CALL)
-    return [msgspec.to_builtins(Ended(**Ended.fields_of(each))) for each in islice(found, limit)]
+    found = list(islice(search(space, wanted, limit or KEYS_PER_CALL), limit))
+    # A killed work horse reports no error, but its RQ worker records one.
+    silent = [each for each in found if each.outcome == "failed" and not each.error]
+    lines = {each.id: each.error_line for each in _with_remains(space, silent)}
+    for each in found:
+        each.error = lines.get(each.number, each.error)
+    return [msgspec.to_builtins(Ended(**Ended.fields_of(each))) for each in found]
 
 
 def ended_jobs(space: Keyspace, query: EndedQuery) -> EndedPage:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, timedelta
@@ -25,6 +26,9 @@ from distq.redis.keyspace import Client
 from distq.store.names import check_names, check_tenants
 from distq.store.partition import DEFAULT_PARTITION
 from distq.text import some
+from distq.visibility.totals import check_by
+
+log = logging.getLogger("distq")
 
 
 def replay(
@@ -34,7 +38,7 @@ def replay(
     by: str = "customer",
     since: datetime | date | timedelta | float | None = None,
     settings: Settings | None = None,
-    without: Sequence[str] = (),
+    without: str | Sequence[str] = (),
     workers: Mapping[str, int] | None = None,
     partition: str = DEFAULT_PARTITION,
 ) -> dict[str, Any]:
@@ -44,6 +48,7 @@ def replay(
     and so many ``workers`` on the queues that it names. For each value of the label ``by``, and for
     all together, it returns the waits that were real, under the present limits, and as proposed.
     """
+    check_by(by)
     space, manifests = open_partition(client, partition), parse_objects(objects, settings)
     for key, manifest in manifests.items():
         if not isinstance(manifest.resource, Throttle | Tenant | Pool | StoredSettings | Namespace):
@@ -60,9 +65,11 @@ def replay(
     add_tenants(space, snapshot, labels, now)
     present = waits_under(Router(snapshot, workers_in(records, {})), records)
     for key, manifest in manifests.items():
-        snapshot.put(key, manifest.resource, now)
+        snapshot.put(key, new := manifest.resource, now)
+        if isinstance(new, Tenant) and all(own.get(new.label) != new.value for own in labels):
+            log.warning("%s changes nothing, as no recorded task has its label and value", key)
     add_tenants(space, snapshot, labels, now)
-    for key in map(checked_key, without):
+    for key in map(checked_key, [without] if isinstance(without, str) else without):
         if key not in snapshot.resources:
             raise InputError(f"{key} is not a limit that bears on the recorded work")
         snapshot.put(key, None, now)

@@ -159,13 +159,20 @@ def activity(space: Keyspace, query: ActivityQuery) -> Activity:
     )
 
 
+def check_by(by: object) -> None:
+    if not (isinstance(by, str) and by):
+        raise InputError(f"by must be the key of a label, such as customer, not {by!r}")
+
+
 def _read(
     space: Keyspace, by: str, since: moments.Moment | None, until: moments.Moment | None
 ) -> tuple[Totals, str | None]:
-    if not (isinstance(by, str) and by):
-        raise InputError(f"by must be the key of a label, such as customer, not {by!r}")
-    first, last = (moments.moment_of(since) or 0) // DAY_MS, moments.moment_of(until)
-    found = totals.read_totals(space, by, first, None if last is None else last // DAY_MS)
+    check_by(by)
+    first, end = (moments.moment_of(since) or 0) // DAY_MS, moments.moment_of(until)
+    last = None if end is None else end // DAY_MS
+    if last is not None and last < first:
+        raise InputError("since must not be on a later day than until")
+    found = totals.read_totals(space, by, first, last)
     if found.cut is None or found.cut < first:
         return found, None
     return found, (

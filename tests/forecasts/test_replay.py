@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 import distq
 from distq.cli import main
+from distq.testing import using
 from tests.forecasts.driving import Works
 
 LIMITS = [
@@ -53,11 +54,32 @@ def test_workers_can_be_added_and_limits_removed_or_closed(shop):
     for bad, why in (
         ({"objects": [distq.share("s", guaranteed={"cpu": 1})]}, "cannot be replayed"),
         ({"objects": [distq.throttle("t", per="custmer", count=1)]}, "custmer"),
+        ({"by": ""}, "key of a label"),
+        ({"without": "Throttle/default/absent"}, "not a limit"),
         ({"workers": {"q": 2}}, "no recorded work ran on 'q'"),
         ({"without": ["Throttle/default/absent"]}, "not a limit"),
     ):
         with pytest.raises(distq.InputError, match=why):
             distq.replay(shop.client, **bad)
+
+
+def test_a_tenant_that_no_record_has_gets_a_warning(real, caplog):
+    distq.apply(real, [distq.throttle("each", per="customer", count=1)])
+    with distq.permit(real, {"customer": "acme"}):
+        pass
+    distq.replay(real, [distq.tenant("customer", name, count=2) for name in ("acme", "amce")])
+    assert [text.split()[0] for text in caplog.messages] == ["Tenant/customer/amce"]
+
+
+def test_the_tables_keep_long_times_and_an_empty_value_apart(real, url, clock):
+    with using(clock):
+        distq.apply(real, [distq.throttle("all", count=1)])
+        with distq.permit(real, {"customer": ""}, lease=86400):
+            clock.advance(2.9 * 3600)
+        usage, replay = (CliRunner().invoke(main, [c, "--redis", url]) for c in ("usage", "replay"))
+    assert "2.9h" in usage.output
+    assert "(all)" in replay.output
+    assert "(none)" not in replay.output
 
 
 def test_the_commands_show_the_past_and_the_future(real, url, tmp_path):

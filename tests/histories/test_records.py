@@ -10,7 +10,7 @@ import yaml
 import distq
 from distq.text import error_line
 from distq.visibility.history import EndedQuery, ended_jobs
-from tests.bridges.rq.stepping import idle_worker, work
+from tests.bridges.rq.stepping import idle_worker, rounds, take, work
 from tests.support import SteppedScheduler
 
 EACH = distq.throttle("each", per="customer", count=1)
@@ -203,6 +203,25 @@ def test_each_failure_of_one_id_has_its_own_error_and_only_the_last_is_current(s
     assert [is_latest for *_, is_latest in rows()] == [False, False]
     work(scheduler, "q")
     assert [is_latest for *_, is_latest in rows()] == [False, False]
+
+
+def test_a_job_whose_work_horse_was_killed_has_the_error_that_rq_recorded(scheduler):
+    queue = scheduler.queue("q")
+    execution = take(scheduler, job := queue.enqueue(len, ""))
+    worker = rq.SimpleWorker(["q"], connection=scheduler.client)
+    worker.handle_job_failure(job, rq.Queue("q", scheduler.client), exc_string="Work-horse died")
+    with scheduler.client.pipeline() as pipeline:
+        execution.delete(job, pipeline)
+        pipeline.execute()
+    rounds(scheduler, 6)
+    (record,) = distq.history(scheduler.client)
+    assert (record["outcome"], record["errorLine"]) == ("failed", "Work-horse died")
+
+
+@pytest.mark.parametrize("key", [None, 7])
+def test_a_key_that_is_no_text_is_refused_and_not_just_missed(real, key):
+    with pytest.raises(distq.InputError, match="as text"):
+        distq.history(real, key=key)
 
 
 def test_an_errors_line_names_the_exception_whatever_its_shape():

@@ -47,6 +47,12 @@ def test_a_tenants_totals_add_up_its_tasks(shop, clock):
     }
 
 
+def test_a_period_that_ends_before_it_begins_is_refused(real):
+    assert distq.usage(real, since="2027-01-31T09:00Z", until="2027-01-31") == {}
+    with pytest.raises(distq.InputError, match="later day"):
+        distq.usage(real, since="2027-02-01", until="2027-01-31")
+
+
 def test_each_day_is_counted_once_for_13_months(shop, clock):
     chance, days = random.Random(1), []
     for _ in range(6):
