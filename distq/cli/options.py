@@ -89,7 +89,7 @@ partition = click.option(
     default="default",
     show_envvar=True,
     callback=_named,
-    help="One hub's or tenant's part of it.",
+    help="One independent scheduler's data in that Redis.",
 )
 
 
@@ -111,7 +111,7 @@ partitions = click.option(
     default=["default"],
     show_envvar=True,
     callback=lambda ctx, param, names: [_named(ctx, param, name) for name in names],
-    help="One hub's or tenant's part of it, or a pattern such as \"team-*\". Repeatable.",
+    help='A partition of that Redis, or a pattern such as "team-*". Repeatable.',
 )
 output = click.option(
     "-o",

@@ -84,7 +84,7 @@ def explain(
     partition: str,
     settings: dict[str, Any],
 ) -> None:
-    """Run one cycle for the workload KEY, and show each step.
+    """Say why the workload KEY waits and when it will start, or where it goes.
 
     It changes nothing.
 

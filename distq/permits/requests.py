@@ -26,6 +26,7 @@ class Take(Request):
     arrival: int | None = None
     since: int | None = None
     """``arrival`` and ``since`` are given for one that has been dropped while it waited."""
+    has_renewed: bool = False
 
 
 class Collect(Request):

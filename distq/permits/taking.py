@@ -24,6 +24,7 @@ from distq.permits.requests import Take
 from distq.profiles.jobs.api import Permit
 from distq.redis.keyspace import Reply
 from distq.redis.outage import FAILURES
+from distq.store.windows import renew_windows
 from distq.tasks.vetting import vet_spec
 
 log = logging.getLogger("distq")
@@ -133,6 +134,10 @@ async def _ask(caller: Caller, order: Order, request: Take, ticket: Ticket) -> b
             request.arrival, request.since = reply["arrival"], reply["since"]
             caller.note_waiting(ticket, reply)
             return False
+        if "renewals" in reply:
+            await renew_windows(caller.space, **reply["renewals"])
+            request.has_renewed = True
+            continue
         if "names" not in reply:
             raise (
                 refusals.refused(reply)

@@ -117,7 +117,9 @@ def _key_called(space: Keyspace, name: str) -> str:
     keys = keys or ended_keys(space, name)
     if len(keys) > 1:
         raise InputError(f"{name!r} may be any of {some(keys)}: give the whole key")
-    return keys[0] if keys else name
+    if not keys:
+        raise NotFound(f"{name!r} not found: no workload has that name, and no job that id")
+    return keys[0]
 
 
 def ended_keys(space: Keyspace, text: str) -> list[str]:

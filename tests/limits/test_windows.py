@@ -121,3 +121,15 @@ def test_what_only_a_window_can_hold_is_told_when(scheduler):
     scheduler.delete("Pod/default/small")
     scheduler.advance(84 * HOUR - 600)
     assert scheduler.named("scheduled") == {"big"}
+
+
+def test_a_permit_keeps_them_going_with_no_worker(client, clock):
+    hours = [{"from": f"{hour:02}:00", "to": f"{hour:02}:30", "count": 1} for hour in range(24)]
+    clock.advance(3600 - clock.now() % 3600 + 60)
+    with distq.testing.using(clock):
+        distq.apply(client, [distq.throttle("half", count=0, windows=hours)])
+        clock.advance(30 * 86400)
+        with distq.permit(client, timeout=0):
+            clock.advance(1800)
+        with pytest.raises(distq.Throttled), distq.permit(client, timeout=0):
+            pass

@@ -161,7 +161,7 @@ def test_a_bare_name_stands_for_the_one_workload_that_has_it(scheduler):
         said(scheduler, "bad")
     with pytest.raises(distq.InputError, match="any of Pod/default/twin, Pod/ml/twin"):
         said(scheduler, "twin")
-    with pytest.raises(distq.InputError, match="is not a key"):
+    with pytest.raises(distq.NotFound, match="no job that id"):
         said(scheduler, "tw*")
 
 

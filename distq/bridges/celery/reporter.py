@@ -17,6 +17,7 @@ from distq.bridges.celery.requests import Ended, Heartbeat, Sync
 from distq.redis.notifier import Notifier
 from distq.redis.outage import OUTAGE_PAUSE, jittered
 from distq.redis.runtime import BLOCKING, complete
+from distq.store.windows import renew_windows
 
 log = logging.getLogger("distq")
 
@@ -120,6 +121,8 @@ class Reporter:
             self._stop_run(errand["stop"], errand["why"])
         for warning in reply.get("warnings", ()):
             log.warning("%s", warning)
+        if "renewals" in reply:
+            complete(renew_windows(installation.space, **reply["renewals"]))
         if "sleep" in reply:
             has_more = reply.get("dropped") or not request.takes_dropped
             longest = _WHILE_ANNOUNCING if has_more else _LONGEST_SLEEP

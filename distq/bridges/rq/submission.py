@@ -41,7 +41,7 @@ def submit(
     partition: str = DEFAULT_PARTITION,
     **options: Any,
 ) -> Job:
-    """Create an RQ job, whose status is "created" until its throttles and a pool have room.
+    """Create an RQ job. Its status is "queued" if it can start, and until then "created".
 
     ``options`` are those of ``Queue.enqueue``, and ``serializer``. Bad input raises InputError.
     With ``depends_on`` or ``at``, it is "deferred" or "scheduled" first, and takes no room.
@@ -70,7 +70,7 @@ def submit_many(
     pipeline: Any = None,
     **shared: Any,
 ) -> list[Job]:
-    """Submit each dict of ``submit``'s arguments, laid over ``shared``. If one is bad, none is."""
+    """Submit each dict of ``submit``'s arguments, laid over ``shared``: all of them, or none."""
     if isinstance(client, redis.RedisCluster):
         raise InputError("RQ does not run on Redis Cluster")
     space, submissions = open_partition(client, partition), []

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from datetime import date
 
 import pytest
@@ -175,6 +176,17 @@ def test_settle_back_off_and_devices(shop):
     assert shop.meet_a_429.delay("m").get(30) == 0
     assert shop.meet_a_429.apply_async(["free"], distq=False).get(30) == 0
     assert shop.time("m2") - shop.time("m1") >= 1 and shop.time("free2") - shop.time("free1") >= 1
+
+
+def test_a_worker_keeps_windows_going_with_no_distq_worker(shop):
+    halves = [
+        {"from": "00:00", "to": "12:00", "count": 1},
+        {"from": "12:00", "to": "00:00", "count": 2},
+    ]
+    with distq.testing.using(distq.ManualClock(time.time() - 30 * 86400)):
+        shop.limit(distq.throttle("all", count=0, windows=halves))
+    shop.worker()
+    shop.limited.delay("a").get(30)
 
 
 def test_rq_jobs_and_permits_share_a_limit_with_tasks(shop):

@@ -60,6 +60,12 @@ function schedules.is_renewal_due()
   return redis.call("ZCOUNT", K.renewals, "-inf", util.int(call.now)) > 0
 end
 
+-- Returns {keys, now}, for a caller to work out in a worker's place; or nil.
+function schedules.due_renewals()
+  local keys = redis.call("ZRANGEBYSCORE", K.renewals, "-inf", util.int(call.now), "LIMIT", 0, 100)
+  return keys[1] and { keys = keys, now = call.now } or nil
+end
+
 -- One timer does for all rates, since the worker that serves the waiters sets it again.
 function schedules.serve_at(time)
   redis.call("ZADD", K.overrides, "LT", util.int(time), ledger.RATE)

@@ -1,10 +1,12 @@
 -- take: start a permit if it fits and nobody is ahead, and otherwise have it wait.
 -- Reply   {grant}; or {arrival, since, by_cycle, has_leader} if it waits; or, with nothing stored,
 --         {obstacle} if it may not wait, {refused = why, account, resource}, or {names, counts} if
---         it was checked against other names than the partition has now
+--         it was checked against other names than the partition has now, or {renewals} if windows
+--         must be worked out first
 -- Resent  With an `arrival`, it keeps that place, and is left as it is if it is still there.
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
+local ledger = require("limits.lua.lib.ledger")
 local admission = require("tasks.lua.lib.admission")
 local lifecycle = require("tasks.lua.lib.lifecycle")
 local routes = require("tasks.lua.lib.routes")
@@ -37,6 +39,15 @@ local function refusal(task, route)
   end
   account = task.within and require("tasks.lua.lib.loans").conflict(task, route)
   return account and { refused = "deadlock", account = account } or nil
+end
+
+-- With no worker, nobody else would keep a throttle's windows from running out.
+local function due_renewals(route)
+  for _, name in ipairs(route.accounts) do
+    if (ledger.account(name).steps or {})[2] then
+      return require("limits.lua.lib.schedules").due_renewals()
+    end
+  end
 end
 
 local function start_at_once(task, route)
@@ -108,6 +119,10 @@ local function run(request)
   local problem = (request.pool or spec.requests and meta.fields.pools)
     and choose_pool(spec, request.pool)
   local route = routes.of(task)
+  local renewals = not request.has_renewed and due_renewals(route)
+  if renewals then
+    return { renewals = renewals }
+  end
   local refused = problem and { refused = problem } or refusal(task, route)
   if refused then
     return refused

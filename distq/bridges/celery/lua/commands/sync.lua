@@ -1,7 +1,7 @@
 -- sync: a worker says which runs have ended, and learns what it is to do. With a heartbeat, it also
 -- says what it offers, and fires the timers while no leader does.
 -- Reply  {publish = [[key, uid, queue]], epoch, stop = [{stop = a run, why}], dropped = how many,
---        sleep (ms), warnings}, and then the messages to publish and the dropped ones
+--        sleep (ms), warnings, renewals}, and then the messages to publish and the dropped ones
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
 local util = require("redis.lua.lib.util")
@@ -57,6 +57,7 @@ local function beat(request, reply)
   callers.beat(name)
   timekeeping.interrupt(name)
   reply.warnings = select(2, timekeeping.fire())
+  reply.renewals = require("limits.lua.lib.schedules").due_renewals()
   call.run_postponed()
   if request.is_last then
     workers.forget(name)
