@@ -68,19 +68,9 @@ class AsyncTransport:
             elif isinstance(error, redis.ReadOnlyError | redis.TimeoutError):
                 await self._client.connection_pool.disconnect(inuse_connections=False)
 
-    async def open(self, **settings: Any) -> Any:
-        pool = await self._pool()
+    async def open(self, pool: Any = None, **settings: Any) -> Any:
+        pool = pool or await self._pool()
         return pool.connection_class(**pool.connection_kwargs | settings)
-
-    async def ask_sentinels(self) -> list[dict[str, Any] | None]:
-        pool, reports = getattr(self._client, "connection_pool", None), list[Any]()
-        if not isinstance(pool, SentinelConnectionPool):
-            return reports
-        for each in pool.sentinel_manager.sentinels:
-            reports.append(None)
-            with suppress(*FAILURES):
-                reports[-1] = (await each.sentinel_masters()).get(pool.service_name)
-        return reports
 
     async def ask(self, connection: Any, command: Command) -> Any:
         with _heeding_cancels():

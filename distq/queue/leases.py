@@ -245,9 +245,11 @@ class Leases:
             for chunk in chunks(items):
                 keys, tokens = [item._id for item in chunk], [item._token for item in chunk]
                 if_cancelled = partial(note, chunk) if ends else None
-                await note(
-                    chunk, await self._space.call(request(keys, tokens), if_cancelled=if_cancelled)
+                # A primary that has been replaced would renew a lease that another now has.
+                call = self._space.call(
+                    request(keys, tokens), durable=True, if_cancelled=if_cancelled
                 )
+                await note(chunk, await call)
         return lost
 
     async def _keep_renewing(self) -> None:

@@ -21,6 +21,7 @@ from distq.errors import DistqError
 from distq.redis.outage import FAILURES, is_outage, pause_after
 from distq.redis.runtime import Runtime
 from distq.redis.script import LIBRARY_PREFIX, Script, link
+from distq.redis.sentinels import Sentinels
 from distq.redis.transport import Command
 
 LONGEST_RETRY = 240  # Redis remembers a call for 300 s. After that it would run twice.
@@ -53,6 +54,14 @@ class ReplicasBehind(redis.TimeoutError):
             f"the write has reached {reached} of {wanted} replicas, so it may yet be lost"
         )
         self.reached = reached
+
+
+class PrimaryInDoubt(redis.TimeoutError):
+    def __init__(self) -> None:
+        super().__init__(
+            "Redis has lost a replica, and most Sentinels do not confirm that this server is "
+            "still its primary, so the write may yet be lost"
+        )
 
 
 @dataclass
@@ -110,6 +119,7 @@ class Executor:
     def __init__(self, client: Any, key: bytes, runtime: Runtime) -> None:
         self._client, self._runtime = client, runtime
         self.transport = runtime.transport(client, key)
+        self.sentinels = Sentinels.of(client)
         self._options = options_of(client)
         # A cluster's client cannot be made without reaching a server.
         self._options.reached |= isinstance(client, redis.RedisCluster)
@@ -144,9 +154,15 @@ class Executor:
                 if not worth_retrying or not is_outage(error):
                     raise _explained(error) from None
                 await self._runtime.sleep(pause_after(failures))
-                await self.transport.rediscover(error)
+                await self.rediscover(error, is_lasting=failures > 1)
                 if time.monotonic() >= give_up:
                     raise _explained(error) from None
+
+    async def rediscover(self, error: Exception, *, is_lasting: bool) -> None:
+        """One failure is usually a stale connection, which is no reason to ask the Sentinels."""
+        if self.sentinels and is_lasting:
+            await self.sentinels.prefer_the_newest(self.transport)
+        await self.transport.rediscover(error)
 
     async def _evaluate(self, execution: Execution) -> Any:
         options, durable = self._options, execution.durable

@@ -24,7 +24,14 @@ from distq import clock as clocks
 from distq import heartbeat
 from distq.clock import Clock, epoch_millis
 from distq.errors import FormatError
-from distq.redis.executor import Execution, Executor, Known, ReplicasBehind, options_of
+from distq.redis.executor import (
+    Execution,
+    Executor,
+    Known,
+    PrimaryInDoubt,
+    ReplicasBehind,
+    options_of,
+)
 from distq.redis.outage import FAILURES, OUTAGE_PAUSE
 from distq.redis.pipelines import after_execute, listener_in
 from distq.redis.primacy import leave_to_go_on
@@ -199,8 +206,10 @@ class Keyspace:
         if isinstance(reply, list):
             if self._is_following:
                 self._known.replicas = 0
-            self._learn(reply[0].encode() if isinstance(reply[0], str) else reply[0])
-            is_waited_for = self._replicas() or self._known.hides_replicas or self._options.wait_aof
+            _, doubted = self._learn(reply[0].encode() if isinstance(reply[0], str) else reply[0])
+            is_waited_for = (
+                self._replicas() or doubted or self._known.hides_replicas or self._options.wait_aof
+            )
             request = Confirm((caller.name, caller.calls))
             if is_waited_for and self.send(request, durable=True).data["has_lost_call"]:
                 raise redis.ConnectionError("a failover of Redis has lost this pipeline's writes")
@@ -283,24 +292,32 @@ class Keyspace:
             )
             try:
                 reply = await self._executor.run(execution)
-                text = self._learn(reply[0])
+                text, doubted = self._learn(reply[0])
                 if follows and (self._known.replicas != replicas or await self._has_more(envelope)):
                     continue
                 if follows:
-                    self._known.short_since = None
+                    self._known.short_since, sentinels = None, self._executor.sentinels
+                    if (
+                        doubted
+                        and sentinels
+                        and not await sentinels.vouch_for(doubted, self.transport)
+                    ):
+                        raise PrimaryInDoubt
                 # Lua has one empty table, which servers encode as either [] or {}.
                 return Reply(_decode(text) or {}, reply[1:])
-            except ReplicasBehind as error:
+            except (ReplicasBehind, PrimaryInDoubt) as error:
                 began = began or time.monotonic()
                 if not follows:
                     raise
-                if not await self._go_on_without(error.reached):
+                if isinstance(error, PrimaryInDoubt) or not await self._go_on_without(
+                    error.reached
+                ):
                     give_up = began + self._executor.retry_for(may_fail_over=True)
                     if time.monotonic() >= give_up or not should_retry():
                         raise
                     heartbeat.beat()
                     await self.runtime.sleep(OUTAGE_PAUSE / 5)
-                    await self.transport.rediscover(error)
+                    await self._executor.rediscover(error, is_lasting=True)
                 continue
             except redis.ResponseError as error:
                 if not (refusal := re.search(r"DISTQ_(FORMAT|MIGRATE) ?(\S*)", str(error))):
@@ -314,17 +331,21 @@ class Keyspace:
                 raise Unmigrated(refusal[2])
             await import_module("distq.migrations.driver").migrate(self, refusal[2])
 
-    def _learn(self, text: bytes) -> bytes:
-        """Take in the line that ``dispatch.lua`` may begin a reply with, and return the rest."""
+    def _learn(self, text: bytes) -> tuple[bytes, str]:
+        """Take in the line that ``dispatch.lua`` may begin a reply with.
+
+        Return the rest, and the server's run id if it has lost a replica.
+        """
         if not text.startswith(b"!"):
-            return text
+            return text, ""
         line, _, rest = text.partition(b"\n")
-        replicas, has_limits, are_hidden = map(int, line[1:].split())
+        *numbers, doubted = line[1:].decode().split(" ")
+        replicas, has_limits, are_hidden = map(int, numbers)
         self._known.hides_replicas = bool(are_hidden)
         self._known.has_limits |= bool(has_limits)
         if replicas >= 0:
             self._known.replicas = replicas
-        return rest
+        return rest, doubted
 
     async def _has_more(self, envelope: _Envelope) -> bool:
         """Whether a server that hides its replicas from scripts has more than are known."""
@@ -343,7 +364,8 @@ class Keyspace:
         seen = (await self.call(CheckFormat())).data
         if known.short_since != since:
             return False  # Another call has reached the replicas meanwhile.
-        request = await leave_to_go_on(self.transport, seen, left, time.monotonic() - since)
+        sentinels, waited = self._executor.sentinels, time.monotonic() - since
+        request = await leave_to_go_on(self.transport, sentinels, seen, left, waited)
         if request is None or not (await self.call(request)).data["is_done"]:
             return False
         log.warning(

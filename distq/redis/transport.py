@@ -39,15 +39,25 @@ class Transport(Protocol):
     async def rediscover(self, error: Exception) -> None:
         """The server that we talk to may no longer be the primary."""
 
-    async def ask_sentinels(self) -> list[dict[str, Any] | None]:
-        """What each says of our service's primary, if it answers. Empty if there are none."""
-
-    async def open(self, **settings: Any) -> Any:
+    async def open(self, pool: Any = None, **settings: Any) -> Any:
         """A connection to block on. It is like the pool's, but leaves them all free."""
 
     async def ask(self, connection: Any, command: Command) -> Any: ...
 
     async def close(self, connection: Any) -> None: ...
+
+
+async def ask_once(
+    transport: Transport, pool: Any, *commands: Command, **address: Any
+) -> list[Any]:
+    """On a connection of its own, which gives up soon on a server that cannot be reached."""
+    impatient = {"socket_timeout": 1, "socket_connect_timeout": 1, "retry": None}
+    connection = await transport.open(pool, **impatient, **address)
+    try:
+        return [await transport.ask(connection, command) for command in commands]
+    finally:
+        with suppress(redis.RedisError):
+            await transport.close(connection)
 
 
 class BlockingTransport:
@@ -90,20 +100,10 @@ class BlockingTransport:
             elif isinstance(error, redis.ReadOnlyError | redis.TimeoutError):
                 self._client.connection_pool.disconnect(inuse_connections=False)
 
-    async def open(self, **settings: Any) -> Any:
-        pool = self._pool()
+    async def open(self, pool: Any = None, **settings: Any) -> Any:
+        pool = pool or self._pool()
         (connection := pool.connection_class(**pool.connection_kwargs | settings)).connect()
         return connection
-
-    async def ask_sentinels(self) -> list[dict[str, Any] | None]:
-        pool, reports = getattr(self._client, "connection_pool", None), list[Any]()
-        if not isinstance(pool, SentinelConnectionPool):
-            return reports
-        for each in pool.sentinel_manager.sentinels:
-            reports.append(None)
-            with suppress(*FAILURES):
-                reports[-1] = (each.sentinel_masters()).get(pool.service_name)
-        return reports
 
     async def ask(self, connection: Any, command: Command) -> Any:
         connection.send_packed_command([pack_command(command)])

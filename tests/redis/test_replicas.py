@@ -7,13 +7,13 @@ from contextlib import contextmanager
 import pytest
 import redis
 import rq
-from local_redis import HOST, Server, Watched, replica_pair
+from local_redis import HOST, LOOPBACK, Server, Watched, replica_pair
 from rq.group import Group
 
 import distq
 from distq.redis import keyspace, primacy
-from distq.redis.primacy import agreed_primary
 from distq.redis.request import CheckFormat
+from distq.redis.sentinels import View, agreed_primary, settled_primary
 from tests.support import calls, just_before, wait_for
 
 
@@ -206,22 +206,93 @@ def test_a_sentinels_word_is_enough_to_go_on_without_a_frozen_replica(stack, mon
     assert is_waited_for_again(primary, lambda: WAYS["add"](client))
 
 
-WELL = {"runid": "a", "flags": "master"}
+def test_a_primary_whose_replica_was_promoted_renews_no_lease(servers):
+    primary, replica = servers
+    queue = distq.WorkQueue(impatient(primary), "q")
+    queue.add("a")
+    item = queue.pop(timeout=0)
+    replica.client.replicaof("NO", "ONE")
+    with pytest.raises(redis.TimeoutError, match="0 of 1 replicas"):
+        queue.renew(item)
+
+
+def without_its_replica(watched, url, way="add"):
+    WAYS[way](patient := distq.connect(url, socket_timeout=0.4))
+    watched.servers[1].kill()
+    WAYS[way](patient)
+
+
+@pytest.mark.parametrize("way", ["add", "pipeline"])
+def test_writes_without_a_replica_go_on_only_while_the_sentinels_vouch(stack, way, monkeypatch):
+    monkeypatch.setattr("distq.redis.sentinels._VOUCHED_FOR", 0)
+    watched = stack.enter_context(Watched(down_after=30))
+    without_its_replica(watched, watched.url, way)
+    WAYS[way](client := impatient(watched))
+    with frozen(watched.sentinel), pytest.raises(redis.TimeoutError, match="do not confirm"):
+        WAYS[way](client)
+    wait_for(lambda: watched.sentinel.client.sentinel_master("main")["last-ok-ping-reply"] < 200)
+    WAYS[way](client)
+
+
+def test_the_sentinels_that_a_url_leaves_out_have_their_say(stack):
+    watched = stack.enter_context(Watched(sentinel_hosts=[LOOPBACK] * 3, down_after=30))
+    first, second, third = watched.sentinels
+    url = f"redis+sentinel://{HOST}:{first.port},{HOST}:{first.port}/main"
+    third.kill()
+    without_its_replica(watched, url)
+
+    async def add():
+        client = await distq.asyncio.connect(url, retry_for=0)
+        try:
+            await distq.asyncio.WorkQueue(client, "q").add("a")
+        finally:
+            for each in (client, *client.connection_pool.sentinel_manager.sentinels):
+                await each.aclose()
+
+    asyncio.run(add())
+    second.kill()
+    for write in (lambda: WAYS["add"](distq.connect(url, retry_for=0)), lambda: asyncio.run(add())):
+        with pytest.raises(redis.TimeoutError, match="do not confirm"):
+            write()
+
+
+def test_a_client_leaves_a_sentinel_that_has_missed_a_failover(stack, servers):
+    watched, (old, replica) = stack.enter_context(Watched()), servers
+    watched.fail_over()
+    config = f"sentinel monitor main {HOST} {old.port} 2\n"
+    behind = stack.enter_context(Server("--sentinel", config=config))
+    client = distq.connect(watched.url.replace("//", f"//{HOST}:{behind.port},"), socket_timeout=1)
+    WAYS["add"](client)
+    manager = client.connection_pool.sentinel_manager
+    manager.sentinels[1] = manager.sentinels[0]  # As redis-py's threads can leave it.
+    replica.client.replicaof("NO", "ONE")
+    distq.WorkQueue(client, "q").add("later")
+    assert distq.WorkQueue(watched.primary.client, "q").pop(timeout=0).key == "later"
+
+
+WELL = View("a", epoch=1, fails_over=False, silent_for_ms=900, sentinels=3)
+DEAF = WELL._replace(silent_for_ms=7000)
 
 
 @pytest.mark.parametrize(
-    ("reports", "agreed"),
+    ("views", "agreed", "settled"),
     [
-        ([WELL, WELL, None], "a"),
-        ([WELL, None, None], None),
-        ([WELL, None], None),
-        ([WELL, WELL, WELL | {"runid": "b"}], None),
-        ([WELL, WELL, WELL | {"flags": "master,failover_in_progress"}], None),
-        ([WELL | {"flags": "s_down,master"}], None),
+        ([WELL, WELL], "a", "a"),
+        ([WELL, WELL, DEAF], "a", "a"),
+        ([WELL, WELL, WELL._replace(run_id="old", epoch=0)], "a", "a"),
+        ([WELL, WELL, WELL._replace(fails_over=True)], "a", None),
+        ([WELL, DEAF._replace(run_id="old", fails_over=True)], "a", None),
+        ([WELL, DEAF._replace(fails_over=True)], None, None),
+        ([], None, None),
+        ([WELL], None, None),
+        ([WELL._replace(sentinels=2)], None, None),
+        ([WELL, DEAF, DEAF], None, None),
+        ([WELL, WELL, WELL._replace(run_id="b")], None, None),
+        ([WELL, WELL, WELL._replace(run_id="new", epoch=2)], None, None),
     ],
 )
-def test_most_sentinels_must_agree_and_none_dissent(reports, agreed):
-    assert agreed_primary(reports) == agreed
+def test_most_sentinels_must_still_hear_the_newest_primary(views, agreed, settled):
+    assert (agreed_primary(views), settled_primary(views)) == (agreed, settled)
 
 
 def test_an_asyncio_client_waits_and_goes_on_too(servers):

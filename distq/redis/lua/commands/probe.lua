@@ -5,20 +5,18 @@
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
+local replicas = require("redis.lua.lib.replicas")
 local server = require("redis.lua.lib.server")
-
-local DAY_MS = 86400000
 
 local function is_known(caller, number)
   return tonumber(string.match(redis.call("HGET", K.calls, caller) or "0", "^%d+")) >= number
 end
 
 local function run(request)
-  local is_recent = call.server_now - meta.number("replicas_lost_at") < DAY_MS
   return {
     has_lost_limits = meta.fields.has_lost_limits ~= nil
       or (call.envelope.knows_limits == true and not meta.fields.has_limits),
-    lost_replicas = is_recent and meta.number("replicas_lost") or 0,
+    lost_replicas = replicas.lost(),
     replicas = meta.fields.replica_addresses or "",
     connected_replicas = tonumber(server.field("replication", "connected_slaves") or 0),
     has_lost_call = request.after and not is_known(unpack(request.after)),

@@ -2,8 +2,9 @@
 --
 --   calls  hash  caller -> "<its last call's number> <when> <the reply>"
 --
--- If the envelope's `replicas` or `knows_limits` is out of date, or the caller must count the
--- replicas itself, the reply begins with a line "!<replicas> <has limits> <must count>".
+-- If the envelope's `replicas` or `knows_limits` is out of date, the caller must count the
+-- replicas itself, or one is lost, the reply begins with a line
+-- "!<replicas> <has limits> <must count> <this server's run id, if a replica is lost>".
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
@@ -48,17 +49,21 @@ local function pause_if_limits_are_lost(envelope)
 end
 
 local function news(envelope)
-  local needed, are_hidden
+  local needed, are_hidden, doubted
   if envelope.replicas then
-    needed, are_hidden = require("redis.lua.lib.replicas").needed()
+    local replicas = require("redis.lua.lib.replicas")
+    needed, are_hidden = replicas.needed()
+    doubted = replicas.primary_in_doubt()
   end
   local has_limits = (meta.fields.has_limits or meta.fields.has_lost_limits) ~= nil
   if
     are_hidden
+    or doubted
     or needed ~= envelope.replicas
     or (has_limits and envelope.knows_limits == false)
   then
-    return string.format("!%d %d %d\n", needed or -1, has_limits and 1 or 0, are_hidden and 1 or 0)
+    local limits, hidden = has_limits and 1 or 0, are_hidden and 1 or 0
+    return string.format("!%d %d %d %s\n", needed or -1, limits, hidden, doubted or "")
   end
 end
 

@@ -11,6 +11,7 @@ local util = require("redis.lua.lib.util")
 
 -- A replica that has come back could be promoted at once.
 local LOOK_FOR_LOST_EVERY_MS = 10
+local DAY_MS = 86400000
 
 local replicas = {}
 
@@ -71,6 +72,19 @@ function replicas.needed()
     meta.set("replication_id", now.id)
   end
   return meta.number("replicas")
+end
+
+-- How many have been lost in the last day, and are not back.
+function replicas.lost()
+  local is_recent = call.server_now - meta.number("replicas_lost_at") < DAY_MS
+  return is_recent and meta.number("replicas_lost") or 0
+end
+
+-- This server's run id, while writes go on without a replica that could take its place.
+function replicas.primary_in_doubt()
+  if meta.fields.replicas_lost and meta.fields.skips_replicas ~= "1" and replicas.lost() > 0 then
+    return server.field("server", "run_id")
+  end
 end
 
 function replicas.lose(left)
