@@ -1,20 +1,21 @@
-"""Throwaway Redis servers on loopback, for tests, benchmarks and the chaos run.
+"""Throwaway Redis servers, for tests, benchmarks and the chaos run.
 
-They run the first ``redis-server`` on PATH.
+They run the first ``redis-server`` on PATH, on loopback unless they are given a host.
 """
 
 from __future__ import annotations
 
+import ctypes
 import os
 import random
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, NamedTuple, Self
 
 import redis
 from redis.backoff import NoBackoff
@@ -25,6 +26,30 @@ SLOTS = 16384
 
 _REPLICATING = "--repl-diskless-sync-delay", "0"
 _IMPATIENT = ("INFO-PERIOD", 200, "PING-PERIOD", 300, "PUBLISH-PERIOD", 200, "ASK-PERIOD", 100)
+
+
+class Host(NamedTuple):
+    address: str
+    namespace: str = ""
+    """As ``ip netns`` names it."""
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """The sockets and processes that this thread makes meanwhile stay on the host."""
+        with ExitStack() as stack:
+            if self.namespace:
+                before = stack.enter_context(Path("/proc/thread-self/ns/net").open())
+                _enter(stack.enter_context(Path("/var/run/netns", self.namespace).open()))
+                stack.callback(_enter, before)
+            yield
+
+
+LOOPBACK = Host(HOST)
+
+
+def _enter(namespace: IO[str]) -> None:
+    if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0):  # os has it from 3.12.
+        raise OSError(ctypes.get_errno(), f"cannot enter {namespace.name}")
 
 
 def free_port() -> int:
@@ -55,16 +80,19 @@ class Server:
         config: str = "",
         password: str | None = None,
         environment: Mapping[str, str] = {},
+        host: Host = LOOPBACK,
     ) -> None:
         self._environment = {**os.environ, **environment}
-        self.port = free_port()
-        self.url = f"redis://{HOST}:{self.port}"
+        self.host, self.port = host, free_port()
+        self.url = f"redis://{host.address}:{self.port}"
         self.client: Any = redis.Redis(
-            HOST, self.port, password=password, retry=Retry(NoBackoff(), 1), protocol=2
+            host.address, self.port, password=password, retry=Retry(NoBackoff(), 1), protocol=2
         )
         self._folder = tempfile.TemporaryDirectory()
         Path(self._folder.name, "redis.conf").write_text(config)
         self._options = [*options, *(["--requirepass", password] if password else [])]
+        if host.namespace:  # Only the other test hosts can reach it.
+            self._options += "--protected-mode", "no"
 
     def __enter__(self) -> Self:
         with ExitStack() as on_failure:
@@ -79,12 +107,13 @@ class Server:
         self._folder.cleanup()
 
     def start(self, *options: str) -> None:
-        address = "--bind", HOST, "--port", str(self.port)
+        address = "--bind", self.host.address, "--port", str(self.port)
         keeping = "--save", "", "--slowlog-max-len", "100000"
         command = ["redis-server", "redis.conf", *address, *keeping, *self._options, *options]
-        self.process = subprocess.Popen(
-            command, cwd=self._folder.name, env=self._environment, stdout=subprocess.DEVNULL
-        )
+        with self.host.entered():
+            self.process = subprocess.Popen(
+                command, cwd=self._folder.name, env=self._environment, stdout=subprocess.DEVNULL
+            )
         wait_until(lambda: self.process.poll() is not None or self.client.ping(), "Redis answers")
         if self.process.returncode is not None:
             raise RuntimeError(f"this did not start: {' '.join(command)}")
@@ -98,11 +127,11 @@ class Server:
         return self.process.poll() is None and self.client.role()[0] == b"master"
 
     def follow(self, primary: Server) -> None:
-        self.client.replicaof(HOST, primary.port)
+        self.client.replicaof(primary.host.address, primary.port)
         self.wait_in_step(primary)
 
     def wait_in_step(self, primary: Server) -> None:
-        wanted = [b"slave", HOST.encode(), primary.port, b"connected"]
+        wanted = [b"slave", primary.host.address.encode(), primary.port, b"connected"]
         wait_until(lambda: self.client.role()[:4] == wanted, "the replica is in step")
 
 
@@ -114,37 +143,63 @@ def local_redis(*options: str, password: str | None = None) -> Iterator[str]:
 
 
 def replica_pair(stack: ExitStack, *options: str, **settings: Any) -> tuple[Server, Server]:
-    primary, replica = (
-        stack.enter_context(Server(*_REPLICATING, *options, **settings)) for _ in range(2)
-    )
-    replica.follow(primary)
+    primary, replica = _replicated(stack, [LOOPBACK] * 2, *options, **settings)
     return primary, replica
 
 
-class Watched(ExitStack):
-    """A primary, a replica, and a Sentinel that fails over after a second's silence."""
+def _replicated(
+    stack: ExitStack, hosts: Sequence[Host], *options: str, **settings: Any
+) -> list[Server]:
+    primary, *replicas = (
+        stack.enter_context(Server(*_REPLICATING, *options, host=host, **settings))
+        for host in hosts
+    )
+    for replica in replicas:
+        replica.follow(primary)
+    return [primary, *replicas]
 
-    def __init__(self, *options: str, **settings: Any) -> None:
+
+class Watched(ExitStack):
+    """A primary, its replicas, and Sentinels that fail over after ``down_after`` s of silence."""
+
+    def __init__(
+        self,
+        *options: str,
+        hosts: Sequence[Host] = (LOOPBACK,) * 2,
+        sentinel_hosts: Sequence[Host] = (LOOPBACK,),
+        down_after: int = 1,
+        **settings: Any,
+    ) -> None:
         super().__init__()
         with ExitStack() as stack:
-            self.servers = replica_pair(stack, *options, **settings)
+            self.servers = _replicated(stack, hosts, *options, **settings)
+            first, quorum = self.servers[0], len(sentinel_hosts) // 2 + 1
             config = (
-                f"sentinel monitor main {HOST} {self.servers[0].port} 1\n"
-                "sentinel down-after-milliseconds main 1000\n"
-                "sentinel failover-timeout main 2000\n"
+                f"sentinel monitor main {first.host.address} {first.port} {quorum}\n"
+                f"sentinel failover-timeout main {2000 * down_after}\n"
             )
-            self.sentinel = stack.enter_context(Server("--sentinel", config=config))
-            self.sentinel.client.execute_command("SENTINEL", "DEBUG", *_IMPATIENT)
-            self.url = f"redis+sentinel://{HOST}:{self.sentinel.port}/main"
+            self.sentinels = [
+                stack.enter_context(Server("--sentinel", config=config, host=host))
+                for host in sentinel_hosts
+            ]
+            self.sentinel = self.sentinels[0]
+            self._tell_sentinels("DEBUG", *_IMPATIENT)
+            self.set_down_after(down_after)
+            addresses = ",".join(f"{each.host.address}:{each.port}" for each in self.sentinels)
+            self.url = f"redis+sentinel://{addresses}/main"
             self.wait_until_whole()
             self.push(stack.pop_all())
 
     @property
     def primary(self) -> Server:
-        _, port = self.sentinel.client.execute_command(
+        address, port = self.sentinel.client.execute_command(
             "SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main"
         )
-        return next(server for server in self.servers if server.port == int(port))
+        named = address.decode(), int(port)
+        return next(each for each in self.servers if (each.host.address, each.port) == named)
+
+    def set_down_after(self, seconds: int) -> None:
+        self._tell_sentinels("SET", "main", "down-after-milliseconds", 1000 * seconds)
 
     def fail_over(self) -> None:
         old, command = self.primary, ("SENTINEL", "FAILOVER", "main")
@@ -155,14 +210,29 @@ class Watched(ExitStack):
         wait_until(lambda: self.primary is not old, "the replica is promoted")
 
     def wait_until_whole(self) -> None:
-        def is_whole() -> bool:
-            replicas = self.sentinel.client.sentinel_slaves("main")
-            states = [(r["flags"], r.get("master-link-status")) for r in replicas]
-            primary = self.sentinel.client.sentinel_master("main")
-            roles = [server.is_primary for server in self.servers]
-            return (primary["flags"], states, sum(roles)) == ("master", [("slave", "ok")], 1)
+        wanted = len(self.servers) - 1
 
-        wait_until(is_whole, "the Sentinel has a primary and a replica")
+        def is_whole_for(sentinel: Server) -> bool:
+            replicas, port = sentinel.client.sentinel_slaves("main"), self.primary.port
+            states = [(r["flags"], r.get("master-link-status"), r["master-port"]) for r in replicas]
+            primary = sentinel.client.sentinel_master("main")
+            seen = primary["flags"], primary["port"], primary["num-other-sentinels"]
+            in_step = [("slave", "ok", port)] * wanted
+            return (seen, states) == (("master", port, len(self.sentinels) - 1), in_step)
+
+        def is_whole() -> bool:
+            primaries = sum(server.is_primary for server in self.servers)
+            if primaries != 1 or not all(map(is_whole_for, self.sentinels)):
+                return False
+            # After a silent loss, a replica's link looks well before it has caught up.
+            probe = self.primary.client.pipeline(transaction=False).publish("is-whole", "")
+            return bool(probe.execute_command("WAIT", wanted, 100).execute()[1] == wanted)
+
+        wait_until(is_whole, "the Sentinels agree on a primary and its replicas", timeout=180)
+
+    def _tell_sentinels(self, *command: object) -> None:
+        for sentinel in self.sentinels:
+            sentinel.client.execute_command("SENTINEL", *command)
 
 
 class Cluster(ExitStack):

@@ -1,12 +1,18 @@
 """The chaos run's checks, on made-up histories. CI also runs them on real ones."""
 
+import os
+import socket
+import sys
 from collections import defaultdict
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
 import distq
+from chaos_run.__main__ import main
 from chaos_run.checks import CHECKS, violations
+from chaos_run.hosts import Lan, what_hosts_lack
 from chaos_run.limits import PULSE
 from chaos_run.switches import SWITCHES
 from chaos_run.tending import tend, what_is_left
@@ -288,6 +294,41 @@ def test_nothing_may_be_left():
 def test_a_run_does_not_end_while_a_timer_is_set(client):
     distq.WorkQueue(client, "work").add_after("later", 60)
     assert what_is_left(client) == ["later (delayed in work)"]
+
+
+@pytest.mark.skipif(bool(what_hosts_lack()), reason=f"hosts: {what_hosts_lack()}")
+def test_a_cut_between_hosts_is_silent_and_one_way_and_the_machine_is_left_as_it_was(stack):
+    def machine():
+        own = Path("/var/run/netns").glob(f"distq-chaos-{os.getpid()}-*")
+        return socket.if_nameindex(), Path("/proc/thread-self/ns/net").readlink(), list(own)
+
+    def socket_on(host):
+        with host.entered():
+            made = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        made.bind((host.address, 1000))
+        made.settimeout(30)
+        return made
+
+    before = machine()
+    with Lan() as lan:
+        a, b = lan.add_hosts(2)
+        on_a, on_b = socket_on(a), socket_on(b)
+        lan.cut([(a, b)] * 2)
+        on_b.sendto(b"back", on_a.getsockname())
+        for text in (b"lost", b"lost too"):
+            on_a.sendto(text, on_b.getsockname())
+            lan.mend([(a, b)])
+        on_a.sendto(b"mended", on_b.getsockname())
+        assert (on_a.recv(99), on_b.recv(99)) == (b"back", b"mended")
+    assert machine() == before
+
+
+def test_a_run_across_hosts_is_refused_without_root(monkeypatch, capsys):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    monkeypatch.setattr(sys, "argv", ["chaos", "--hosts"])
+    with pytest.raises(SystemExit):
+        main()
+    assert "cannot run across hosts: it needs root" in capsys.readouterr().err
 
 
 def test_each_check_has_a_switch_whose_safeguard_still_exists():

@@ -24,6 +24,7 @@ from chaos_run.actors.jobs import AMBUSHES
 from chaos_run.checks import violations
 from chaos_run.faults import in_order
 from chaos_run.history import now, read_history
+from chaos_run.hosts import what_hosts_lack
 from chaos_run.scenarios import SCENARIOS, Scenario, what_is_left_out
 from chaos_run.switches import SWITCHES
 from chaos_run.tending import final_state
@@ -46,6 +47,9 @@ class Run(NamedTuple):
     faults: int
     spacing: float
     without: str | None
+    only: list[str]
+    hosts: bool
+    outage: float
 
 
 class Outcome(NamedTuple):
@@ -57,10 +61,11 @@ class Outcome(NamedTuple):
 
 def perform(run: Run) -> Outcome:
     folder = Path(tempfile.mkdtemp(prefix=f"distq-chaos-{run.scenario}-{run.seed}-"))
-    with SCENARIOS[run.scenario](run.seed, folder, durable=run.without != "durability") as scenario:
+    kind, durable = SCENARIOS[run.scenario], run.without != "durability"
+    with kind(run.seed, folder, durable=durable, hosts=run.hosts, outage=run.outage) as scenario:
         try:
             scenario.start()
-            _strike(scenario, run.faults, run.spacing)
+            _strike(scenario, run)
             _drain(scenario, _TIME_TO_DRAIN / 5 if run.without else _TIME_TO_DRAIN)
             scenario.keep_data()
         except Exception:  # The other runs go on.
@@ -77,11 +82,11 @@ def perform(run: Run) -> Outcome:
     return Outcome(faults, +events, found, folder)
 
 
-def _strike(scenario: Scenario, total: int, spacing: float) -> None:
+def _strike(scenario: Scenario, run: Run) -> None:
     """The seed fixes which faults come, to whom and in what order. Their timing is the OS's."""
     processes = scenario.processes
-    for fault in in_order(scenario.faults(), total, scenario.chance):
-        processes.pass_time(spacing * scenario.spacing * scenario.chance.uniform(0.05, 0.3))
+    for fault in in_order(scenario.faults(), run.faults, scenario.chance, run.only):
+        processes.pass_time(run.spacing * scenario.spacing * scenario.chance.uniform(0.05, 0.3))
         fault()
         if fault.__name__ not in AMBUSHES:  # Those count once they have found a job.
             scenario.record("fault", name=fault.__name__)
@@ -117,15 +122,39 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--scenario", choices=SCENARIOS, action="append", help="default: all")
     parser.add_argument("--at-once", type=int, default=2, help="how many scenarios run together")
     parser.add_argument(
+        "--only", metavar="FAULT", action="append", default=[], help="default: all kinds of fault"
+    )
+    parser.add_argument(
+        "--hosts",
+        action="store_true",
+        help="give each process a network namespace, and split Redis's servers too; needs root",
+    )
+    parser.add_argument(
+        "--outage",
+        type=float,
+        default=150,
+        help="with --hosts, the seconds that each of two long faults lasts, or 0 for neither",
+    )
+    parser.add_argument(
         "--without",
         choices=SWITCHES,
         help="take this safeguard away, and succeed as soon as its check notices",
     )
-    return parser.parse_args()
+    args = parser.parse_args()
+    args.hosts |= bool(args.without and SWITCHES[args.without].needs_hosts)
+    if args.hosts and (lack := what_hosts_lack()):
+        parser.error(f"cannot run across hosts: {lack}")
+    for name in args.scenario or ():
+        if args.hosts and not SCENARIOS[name].runs_across_hosts:
+            parser.error(f"{name} runs only on loopback")
+    return args
 
 
 def main() -> None:
     args, left_out = _arguments(), what_is_left_out()
+    if args.hosts:
+        others = (name for name, kind in SCENARIOS.items() if not kind.runs_across_hosts)
+        left_out |= dict.fromkeys(others, "it runs only on loopback")
     for name, why in left_out.items():
         print(f"Left out: {name} ({why})")
     names = args.scenario or [name for name in SCENARIOS if name not in left_out]
@@ -135,7 +164,9 @@ def main() -> None:
 
     seeds = range(args.seed, args.seed + args.seeds)
     runs = [
-        Run(seed, name, args.faults, args.spacing, args.without) for seed in seeds for name in names
+        Run(seed, name, args.faults, args.spacing, args.without, args.only, args.hosts, args.outage)
+        for seed in seeds
+        for name in names
     ]
     faults, events, broken = Counter[str](), Counter[str](), set[str]()
     with ProcessPoolExecutor(args.at_once, multiprocessing.get_context("fork")) as pool:

@@ -13,7 +13,7 @@ from typing import Any
 from local_kubernetes import ROOT, LocalKubernetes, retry, what_is_missing
 from local_rabbitmq import PROGRAM as RABBITMQ
 from local_rabbitmq import RabbitMq
-from local_redis import Cluster, Server, Watched
+from local_redis import LOOPBACK, Cluster, Server, Watched
 from redis.crc import key_slot
 
 import distq
@@ -22,8 +22,9 @@ from chaos_run.actors.base import Role
 from chaos_run.actors.workers import worker
 from chaos_run.api_proxy import ApiProxy
 from chaos_run.clock import IS_MOVABLE, RedisClock
-from chaos_run.faults import Faults, actors, brokers, servers
+from chaos_run.faults import Faults, actors, brokers, servers, splits
 from chaos_run.history import Recorder, now
+from chaos_run.hosts import Lan
 from chaos_run.network import Network
 from chaos_run.processes import Processes
 from chaos_run.stage import Stage
@@ -39,7 +40,10 @@ _REDIS_OPTIONS = (
 
 
 class Scenario(ExitStack):
-    """Its servers, with distq's workers. Redis is a primary, a replica and a Sentinel."""
+    """Its servers, with distq's workers. Redis is a primary, a replica and a Sentinel.
+
+    Across hosts it has two replicas and three Sentinels, and every process has its own host.
+    """
 
     producers: tuple[Role, ...] = ()
     others: tuple[Role, ...] = ()
@@ -48,26 +52,40 @@ class Scenario(ExitStack):
     """The weight of that fault."""
     spacing = 1
     """So many times as long between faults."""
+    runs_across_hosts = True
+    may_lose_writes = False
 
-    def __init__(self, seed: int, folder: Path, *, durable: bool) -> None:
+    def __init__(
+        self, seed: int, folder: Path, *, durable: bool, hosts: bool, outage: float
+    ) -> None:
         super().__init__()
+        self._lan, self._outage = Lan() if hosts else None, outage
         self._seed, self._folder, self._durable = seed, folder, durable
         self.chance, self.record = random.Random(seed), Recorder(folder)
         self.clock = RedisClock(folder) if IS_MOVABLE and self.clock_jumps else None
 
     def start(self) -> None:
+        if self._lan:
+            self.enter_context(self._lan)
         url, ports = self._start_redis()
-        self.stage = Stage(url if self._durable else f"{url}?wait_replicas=0", self._folder)
+        options = {} if self._lan else {"socket_timeout": 1}  # The proxy's faults are short.
+        self.stage = Stage(
+            url if self._durable else f"{url}?wait_replicas=0", self._folder, options
+        )
         self.client: Any = self.enter_context(distq.connect(self.stage.url))
         self._prepare()
         roles = [*self.producers, *self.others, *[worker] * self.workers]
-        self.network = self.enter_context(Network(ports, len(roles)))
-        self.processes = Processes(self._seed, self.stage, roles, self.network)
+        if self._lan:
+            hosts, routes = self._lan.add_hosts(len(roles)), [dict[int, int]()] * len(roles)
+        else:
+            self.network = self.enter_context(Network(ports, len(roles)))
+            hosts, routes = [LOOPBACK] * len(roles), self.network.routes
+        self.processes = Processes(self._seed, self.stage, roles, hosts, routes)
         self.callback(self.processes.stop, *roles)
 
     def faults(self) -> list[Faults]:
         common = self.chance, self.processes
-        groups = [actors.ToProcesses(*common), actors.ToLinks(*common, self.network)]
+        groups = [actors.ToProcesses(*common), self._to_network()]
         clock = [servers.ToClock(*common, self.clock, self.clock_jumps)] if self.clock else []
         return [*groups, *clock, *self._faults_to_redis()]
 
@@ -88,10 +106,24 @@ class Scenario(ExitStack):
 
     def _start_redis(self) -> tuple[str, list[int]]:
         environment = self.clock.environment if self.clock else {}
-        self._watched = self.enter_context(Watched(*_REDIS_OPTIONS, environment=environment))
+        layout: dict[str, Any] = {}
+        if self._lan:
+            layout = {name: self._lan.add_hosts(3) for name in ("hosts", "sentinel_hosts")}
+            layout["down_after"] = splits.DOWN_AFTER
+        self._watched = self.enter_context(
+            Watched(*_REDIS_OPTIONS, environment=environment, **layout)
+        )
         self._servers: Sequence[Server] = self._watched.servers
-        ports = [server.port for server in (*self._watched.servers, self._watched.sentinel)]
+        ports = [server.port for server in (*self._watched.servers, *self._watched.sentinels)]
         return self._watched.url, ports
+
+    def _to_network(self) -> Faults:
+        common = self.chance, self.processes
+        if self._lan:
+            return splits.ToNetwork(
+                *common, self._lan, self._watched, self.record, self._outage, self.may_lose_writes
+            )
+        return actors.ToLinks(*common, self.network)
 
     def _to_data(self, weight: int) -> Faults:
         common = self.chance, self.processes
@@ -122,6 +154,7 @@ class OnCluster(OnSentinel):
     """The same on a Redis Cluster of three primaries, with a replica each."""
 
     clock_jumps = 0  # Its nodes would take a jump for each other's death.
+    runs_across_hosts = False
 
     def _start_redis(self) -> tuple[str, list[int]]:
         self._cluster = cluster = self.enter_context(Cluster(*_REDIS_OPTIONS))
@@ -165,6 +198,7 @@ class WithLosses(WithRq):
     """Redis is emptied now and then, and distq's workers apply the limits again."""
 
     producers = (jobs.job_producer,)
+    runs_across_hosts = False
     spacing = 2
 
     def faults(self) -> list[Faults]:
@@ -185,6 +219,7 @@ class WithShifts(WithRq):
     others = (shifts.shift_worker,) * 4
     rq_queues = shifts.QUEUES
     spacing = 4
+    runs_across_hosts = False
     _is_closing = False
 
     def faults(self) -> list[Faults]:
@@ -212,6 +247,7 @@ class WithPermits(Scenario):
     workers = 0
     clock_jumps = 0  # A jump ahead ends a lease before its holder can know.
     spacing = 2
+    may_lose_writes = True  # A permit's lease is over before a replica can take over.
 
     def tend(self) -> list[str]:
         """The callers have stopped asking, so one more fires the timers of those that died."""
@@ -230,7 +266,6 @@ class WithCelery(Scenario):
     workers = 1
     clock_jumps = 0  # A jump ahead ends a worker's lease before it can know.
     spacing = 3
-    broker_kind: Any = Server
 
     def faults(self) -> list[Faults]:
         common = self.chance, self.processes
@@ -244,13 +279,19 @@ class WithCelery(Scenario):
         return [*requeued, *(task.key for task in deferred), *super().tend()]
 
     def _prepare(self) -> None:
-        self._broker: Any = self.enter_context(self.broker_kind())
+        self._broker: Any = self.enter_context(self._new_broker())
         self.stage.broker.write_text(self._broker.url)
         distq.apply(self.client, celery.limits())
 
+    def _new_broker(self) -> Server | RabbitMq:
+        return Server(host=self._lan.add_hosts(1)[0] if self._lan else LOOPBACK)
+
 
 class WithRabbitMq(WithCelery):
-    broker_kind = RabbitMq
+    runs_across_hosts = False
+
+    def _new_broker(self) -> RabbitMq:
+        return RabbitMq()
 
 
 class WithKubernetes(Scenario):
@@ -258,6 +299,7 @@ class WithKubernetes(Scenario):
 
     producers = (pods.pod_creator, batch.job_creator)
     others = (pods.node, batch.node)
+    runs_across_hosts = False
 
     def start(self) -> None:
         """The faults wait for the first preemption, or a short run might have none."""

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Stage:
     url: str
     folder: Path
+    options: Mapping[str, Any]
+    """For the actors' clients."""
 
     @property
     def closing(self) -> Path:

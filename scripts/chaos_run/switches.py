@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
@@ -13,7 +13,7 @@ from distq.bridges.kubernetes.writers import jobs
 from distq.cache import gangs
 from distq.permits.permit import Permit
 from distq.profiles.pods.whole_jobs import WholeJob
-from distq.redis import script
+from distq.redis import script, sentinels
 from distq.waiting.availability import Availability
 
 
@@ -24,6 +24,7 @@ class Switch:
     lua: dict[str, dict[str, str]] = field(default_factory=dict)
     """By module, its texts and what is left of each."""
     python: Callable[[], object] = lambda: None
+    needs_hosts: bool = False
 
     def throw(self) -> None:
         """For this process and its children."""
@@ -65,6 +66,17 @@ def _never_say_lost() -> None:
     mock.patch.object(Permit, "lost", False).start()
 
 
+def _believe_any_primary() -> None:
+    mock.patch.object(sentinels.Sentinels, "vouch_for", mock.AsyncMock(return_value=True)).start()
+
+
+def _believe_one_sentinel() -> None:
+    def agreed(views: Sequence[sentinels.View]) -> str | None:
+        return min(views, key=lambda view: view.silent_for_ms).run_id if views else None
+
+    mock.patch.object(sentinels, "agreed_primary", agreed).start()
+
+
 def _charge_a_job_for_one_pod() -> None:
     counts = WholeJob._counts
     mock.patch.object(
@@ -86,6 +98,10 @@ _COMMIT = "store.lua.commands.commit"
 
 SWITCHES = {
     "durability": Switch("lost_work", "sentinel"),
+    "sentinel-majority": Switch(
+        "lost_work", "sentinel", python=_believe_one_sentinel, needs_hosts=True
+    ),
+    "vouching": Switch("overshot_quota", "permits", python=_believe_any_primary, needs_hosts=True),
     "token-check": Switch(
         "two_holders", "sentinel", {"queue.lua.lib.entries": {" and entry.token == token": ""}}
     ),

@@ -31,7 +31,7 @@ class Actor:
 
     @cached_property
     def client(self) -> Any:
-        return until_it_works(lambda: distq.connect(self.stage.url, socket_timeout=1))
+        return until_it_works(lambda: distq.connect(self.stage.url, **self.stage.options))
 
     @cached_property
     def informer(self) -> Informer:
@@ -47,6 +47,7 @@ def play(role: Role, stage: Stage, name: str, route: Mapping[int, int]) -> None:
         os.dup2(log, stream)
     logging.basicConfig(level="INFO", format=f"%(asctime)s {name} %(message)s")
     actor = Actor(stage, name, route)
+    logging.info("starts as %s, with the pid %d", role.__name__, os.getpid())
 
     def crash(error: BaseException | None) -> None:
         logging.error("crashed", exc_info=error)

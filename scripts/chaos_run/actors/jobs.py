@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
-from urllib.parse import urlsplit
 
 import redis
 import rq
@@ -33,6 +32,7 @@ from distq.bridges.registry import open_partition
 from distq.bridges.rq import hooks
 from distq.bridges.rq.names import HELD_ORIGIN
 from distq.queue.admin import Admin
+from distq.redis.connection import parse
 from distq.redis.keyspace import Client
 
 HORSE_KILLS = "kill_work_horse", "kill_rq_worker_and_horse"
@@ -92,8 +92,8 @@ def rq_worker(actor: Actor) -> None:
 def run_worker(actor: Actor, queues: Sequence[str]) -> None:
     global _worker_pid
     os.setpgrp()  # RQ may kill its own process group.
-    _worker_pid, url = os.getpid(), urlsplit(actor.stage.url)
-    SENTINEL.update(INSTANCES=[(url.hostname, url.port)], MASTER_NAME="main")
+    _worker_pid, (_, sentinels, service, _) = os.getpid(), parse(actor.stage.url)
+    SENTINEL.update(INSTANCES=sentinels, MASTER_NAME=service)
     _record_takings(actor)
     _record_lost_reports(actor)
     actor.record("arriving", queues=queues)

@@ -116,7 +116,7 @@ def asyncio_caller(actor: Actor) -> None:
         client = None
         while client is None:
             with suppress(redis.RedisError):
-                client = await distq.asyncio.connect(actor.stage.url, socket_timeout=1)
+                client = await distq.asyncio.connect(actor.stage.url, **actor.stage.options)
         await asyncio.gather(*(keep_calling(client, n) for n in range(_AT_ONCE)))
         await asyncio.Event().wait()
 

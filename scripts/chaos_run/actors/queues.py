@@ -119,7 +119,7 @@ def asyncio_consumer(actor: Actor) -> None:
         actor.record("ran", queue="handled", key=item.key, began=began)
 
     async def consume() -> None:
-        client = await distq.asyncio.connect(actor.stage.url, socket_timeout=1)
+        client = await distq.asyncio.connect(actor.stage.url, **actor.stage.options)
         queue = distq.asyncio.SchedulingQueue(
             client, "handled", lease=LEASE, initial_backoff=0.01, max_backoff=0.1
         )

@@ -21,10 +21,14 @@ class Faults(ABC):
 
 
 def in_order(
-    groups: Sequence[Faults], total: int, chance: random.Random
+    groups: Sequence[Faults], total: int, chance: random.Random, only: Sequence[str] = ()
 ) -> Iterator[Callable[[], None]]:
-    """Every kind comes at least once, if there is room for that."""
+    """Every kind comes at least once, if there is room for that. A weight of 0 means just once."""
     weights = {getattr(g, name): weight for g in groups for name, weight in g.weights().items()}
+    if only:
+        if unknown := set(only) - {fault.__name__ for fault in weights}:
+            raise ValueError(f"this scenario has no such fault: {', '.join(sorted(unknown))}")
+        weights = {fault: 1 for fault in weights if fault.__name__ in only}
     each = chance.sample(list(weights), min(total, len(weights)))
     faults = each + chance.choices(list(weights), list(weights.values()), k=total - len(each))
     chance.shuffle(faults)

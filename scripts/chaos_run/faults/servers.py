@@ -87,37 +87,38 @@ class ToSentinel(Faults):
         return {"restart_redis": 1, "fail_over": 1, "lose_primary": 1, "freeze_primary": 1}
 
     def restart_redis(self) -> None:
-        with self._noting_a_failover() as primary:
+        with noting_a_failover(self.servers, self.record) as primary:
             primary.kill()
             self.processes.pass_time(self.chance.uniform(0, 0.5))
             primary.start()
 
     def fail_over(self) -> None:
-        with self._noting_a_failover():
+        with noting_a_failover(self.servers, self.record):
             self.servers.fail_over()
 
     def lose_primary(self) -> None:
         """It comes back only once the Sentinel has replaced it."""
-        with self._noting_a_failover() as primary:
+        with noting_a_failover(self.servers, self.record) as primary:
             primary.kill()
             self.servers.wait_until_replaced(primary)
             primary.start()
 
     def freeze_primary(self) -> None:
         """It wakes when it has been replaced, and for a while takes writes that will be lost."""
-        with self._noting_a_failover() as primary:
+        with noting_a_failover(self.servers, self.record) as primary:
             primary.process.send_signal(signal.SIGSTOP)
             self.servers.wait_until_replaced(primary)
             primary.process.send_signal(signal.SIGCONT)
 
-    @contextmanager
-    def _noting_a_failover(self) -> Iterator[Server]:
-        self.servers.wait_until_whole()
-        primary, began = self.servers.primary, now()
-        yield primary
-        self.servers.wait_until_whole()
-        if self.servers.primary is not primary:
-            self.record("failed_over", began=began)
+
+@contextmanager
+def noting_a_failover(servers: Watched, record: Recorder) -> Iterator[Server]:
+    servers.wait_until_whole()
+    primary, began = servers.primary, now()
+    yield primary
+    servers.wait_until_whole()
+    if servers.primary is not primary:
+        record("failed_over", began=began)
 
 
 @dataclass
