@@ -28,6 +28,7 @@ NAMED = (
     Named("tests/bridges/real_hubs/", "", "The controllers must be built from upstream's source."),
     Named("tests/manifests/test_lint.py", "upstream's CRDs", "They are not in the repository."),
     Named("tests/test_listening.py", "no IPv6", "That depends on the machine."),
+    Named("tests/test_chaos.py", "it needs root", "Only root can make network namespaces."),
     Named("tests/bridges/rq/", "this RQ", "The newest RQ runs them.", OLDEST_RQ),
     Named(
         "tests/bridges/celery/", "could not import", "The newest Celery runs them.", OLDEST_CELERY
