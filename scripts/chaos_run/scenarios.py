@@ -279,7 +279,8 @@ class WithCelery(Scenario):
         return [*requeued, *(task.key for task in deferred), *super().tend()]
 
     def _prepare(self) -> None:
-        self._broker: Any = self.enter_context(self._new_broker())
+        self._broker: Server | RabbitMq = self._new_broker()
+        self.enter_context(self._broker)
         self.stage.broker.write_text(self._broker.url)
         distq.apply(self.client, celery.limits())
 
