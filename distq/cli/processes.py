@@ -83,6 +83,14 @@ def _process_options(command: options.Command) -> options.Command:
     show_default=True,
     help="Requests a second, for this replica.",
 )
+@click.option(
+    "--kube-namespace",
+    "namespace",
+    metavar="NAME",
+    default="distq",
+    show_default=True,
+    help="Where to keep the ConfigMap that outlasts a loss of Redis's data.",
+)
 @click.option("--all-placements", is_flag=True, help="Also take those that OCM would schedule.")
 @click.option(
     "--karmada-scheduler",

@@ -29,6 +29,8 @@ OCM_DISABLED = "cluster.open-cluster-management.io/experimental-scheduling-disab
 class Options:
     kubeconfig: str | None = None
     qps: float = 100
+    namespace: str = OWN_NAME
+    """Where the partition's record is kept."""
     shadow: bool = False
     all_placements: bool = False
     karmada_schedulers: tuple[str, ...] = (OWN_NAME,)

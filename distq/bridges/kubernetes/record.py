@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from distq.bridges.kubernetes.intake import Endpoint
 from distq.bridges.kubernetes.protocol import ApiError, Object, Server
 from distq.bridges.kubernetes.requests import CloseRates
 from distq.clock import millis
@@ -24,12 +25,10 @@ from distq.store.fetch import fetch_rows
 
 log = logging.getLogger("distq")
 
-NAMESPACE = "distq"
-_MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 _FIELD = "record.json"
 _REFUSED = (
     "the Settings and the rates would not outlast a loss of Redis's data, as distq may not keep "
-    f"a ConfigMap in the namespace {NAMESPACE}: apply workers/rbac.yaml"
+    "the ConfigMap {}/{}: give it the chart's roles"
 )
 
 
@@ -50,8 +49,9 @@ class _Kept(msgspec.Struct, rename="camel"):
 class HubRecord:
     """Only the replica that watches has one."""
 
-    def __init__(self, api: Server, space: Keyspace) -> None:
-        self._api, self._space = api, space
+    def __init__(self, api: Server, space: Keyspace, namespace: str) -> None:
+        self._api, self._space, self._namespace = api, space, namespace
+        self._maps = Endpoint("v1", "ConfigMap").path(namespace)
         is_plain = re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,60}[a-z0-9])?", space.name)
         suffix = space.name if is_plain else hashlib.sha256(space.name.encode()).hexdigest()[:16]
         self._name, self._version = f"partition-{suffix}", ""
@@ -61,11 +61,13 @@ class HubRecord:
     def open(self, data_id: str, now: int) -> bool:
         """Return whether Redis has lost its data since. The Settings are then stored again."""
         try:
-            found = self._api.request("GET", f"{_MAPS}/{self._name}")
+            found = self._api.request("GET", f"{self._maps}/{self._name}")
             self._version = found["metadata"]["resourceVersion"]
             self._kept = msgspec.json.decode(found["data"][_FIELD], type=_Kept)
         except (KeyError, msgspec.DecodeError):
-            log.warning("the ConfigMap %s/%s is damaged, and is replaced", NAMESPACE, self._name)
+            log.warning(
+                "the ConfigMap %s/%s is damaged, and is replaced", self._namespace, self._name
+            )
         except ApiError as error:
             if error.status not in (403, 404):
                 raise
@@ -133,9 +135,10 @@ class HubRecord:
         except ApiError as error:
             if not error.is_refusal:
                 raise
+            refused = _REFUSED.format(self._namespace, self._name)
             if self.warning is None:
-                log.warning("%s (%s)", _REFUSED, error)
-            self.warning = _REFUSED
+                log.warning("%s (%s)", refused, error)
+            self.warning = refused
         self._kept = kept
 
     def _store(self, kept: _Kept) -> None:
@@ -144,12 +147,14 @@ class HubRecord:
         )
         data = {_FIELD: msgspec.json.encode(kept).decode()}
         body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
-        method, path = ("PUT", f"{_MAPS}/{self._name}") if self._version else ("POST", _MAPS)
+        method, path = (
+            ("PUT", f"{self._maps}/{self._name}") if self._version else ("POST", self._maps)
+        )
         try:
             stored = self._api.request(method, path, body)
         except ApiError as error:
             if error.status != 404 or self._version:
                 raise
-            self._api.request("POST", "/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
+            self._api.request("POST", "/api/v1/namespaces", {"metadata": {"name": self._namespace}})
             stored = self._api.request(method, path, body)
         self._version = stored["metadata"]["resourceVersion"]

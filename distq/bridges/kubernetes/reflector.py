@@ -52,7 +52,7 @@ class Reflector:
         watched = endpoints(options) if options.admits_jobs else []
         self._families = Families(options, watched, self._stored_workload)
         self._health = HubHealth(self._space, options)
-        self._record, self._now = HubRecord(api, self._space), 0
+        self._record, self._now = HubRecord(api, self._space, options.namespace), 0
         self._in_use: set[Kind] = set()
         self._warned: set[str] = set()
         self._missing: set[Kind] = set()
