@@ -62,5 +62,6 @@ for _command in (
     queues.queue,
     processes.worker,
     processes.leader,
+    serve.webhook,
 ):
     main.add_command(_command)

@@ -1,10 +1,11 @@
-"""``distq serve``: the dashboard."""
+"""The commands that serve HTTP: the dashboard, and the webhook."""
 
 from __future__ import annotations
 
 import logging
 import os
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -45,6 +46,34 @@ def serve(port: int, address: str, allow_changes: bool, url: str, partition: str
     run_server(
         Partitions(options.connect(url), partition), address, port, allows_changes=allow_changes
     )
+
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.option(
+    "--certificate", type=_FILE, required=True, help="In PEM. A new one needs no restart."
+)
+@click.option("--key", type=_FILE, required=True, help="The certificate's key, in PEM.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8443, show_default=True, help="0 for any."
+)
+@click.option("--address", default=LOOPBACK, show_default=True, help="In a pod, give ::.")
+def webhook(certificate: Path, key: Path, port: int, address: str) -> None:
+    """Gate new Pods and suspend new Jobs, as an API server's webhook.
+
+    The Helm chart runs it on clusters that have no MutatingAdmissionPolicy.
+
+    \b
+      distq webhook --certificate tls.crt --key tls.key
+    """
+    require_extra()
+    from distq.web.webhook import make_server
+
+    server = make_server(address, port, certificate, key)
+    click.echo(f"The webhook is at {server.url}", err=True)
+    server.run()
 
 
 def require_extra() -> None:
