@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+import helm_chart
 from local_crds import crds_of
 from local_redis import free_port
 
@@ -24,13 +25,13 @@ ROOT = Path(__file__).parent.parent
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "openssl")
 
 
-def what_is_missing() -> str | None:
-    missing = [program for program in PROGRAMS if shutil.which(program) is None]
+def what_is_missing(programs: tuple[str, ...] = (*PROGRAMS, "helm")) -> str | None:
+    missing = [program for program in programs if shutil.which(program) is None]
     return f"not on PATH: {', '.join(missing)}" if missing else None
 
 
 class LocalKubernetes(ExitStack[None]):
-    """``admin`` may do anything. ``kubeconfig`` is the service account of workers/rbac.yaml."""
+    """``admin`` may do anything. ``kubeconfig`` is the chart's service account."""
 
     def __init__(self, folder: Path, *api_server_options: str) -> None:
         super().__init__()
@@ -40,6 +41,14 @@ class LocalKubernetes(ExitStack[None]):
         self.port, self._etcd = free_port(), f"http://127.0.0.1:{free_port()}"
 
     def start(self, *systems: str) -> None:
+        self.start_empty()
+        self.install(*(crd for system in systems for crd in crds_of(system)))
+        self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "distq"}})
+        for body in helm_chart.roles():
+            self.create(body)
+        self.write_kubeconfig(self.kubeconfig, self.new_token())
+
+    def start_empty(self) -> None:
         key, token = str(self.folder / "sa.key"), secrets.token_hex(16)
         subprocess.run(["openssl", "genrsa", "-out", key, "2048"], check=True, capture_output=True)
         (self.folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
@@ -55,10 +64,6 @@ class LocalKubernetes(ExitStack[None]):
         )
         self.write_kubeconfig(self.admin_kubeconfig, token)
         self.start_api_server()
-        self.install(*(crd for system in systems for crd in crds_of(system)))
-        for body in distq.load(ROOT / "workers/rbac.yaml"):
-            self.create(body)
-        self.write_kubeconfig(self.kubeconfig, self.new_token())
 
     def start_api_server(self, *options: str) -> None:
         self.api_server = self.run(

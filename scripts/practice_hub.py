@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from local_crds import minimal_crds
-from local_kubernetes import LocalKubernetes, what_is_missing
+from local_kubernetes import PROGRAMS, LocalKubernetes, what_is_missing
 
 from distq.bridges.kubernetes.protocol import Object
 from distq.manifests.kinds import LAST_APPLIED
@@ -51,7 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kubeconfig", type=Path, help="a new file, which is removed at the end")
     kubeconfig = parser.parse_args().kubeconfig
-    if missing := what_is_missing():
+    if missing := what_is_missing(PROGRAMS):
         sys.exit(missing)
     try:
         kubeconfig.touch(0o600, exist_ok=False)
@@ -65,7 +65,7 @@ def main() -> None:
         LocalKubernetes(Path(folder)) as hub,
     ):
         hub.callback(kubeconfig.unlink, missing_ok=True)
-        hub.start()
+        hub.start_empty()
         furnish(hub)
         kubeconfig.write_text(hub.admin_kubeconfig.read_text())
         print(f"The practice hub is ready at https://127.0.0.1:{hub.port}", flush=True)

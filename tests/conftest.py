@@ -58,6 +58,7 @@ SLOW = (
     "bridges/kubernetes",
     "bridges/rq/test_django",
     "bridges/rq/test_workers",
+    "deploy/test_chart",
     "docs/test_tutorials",
     "permits/test_example",
     "permits/test_in_jobs",

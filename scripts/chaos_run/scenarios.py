@@ -10,7 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from local_kubernetes import ROOT, LocalKubernetes, retry, what_is_missing
+from helm_chart import gate_policies
+from local_kubernetes import LocalKubernetes, retry, what_is_missing
 from local_rabbitmq import PROGRAM as RABBITMQ
 from local_rabbitmq import RabbitMq
 from local_redis import LOOPBACK, Cluster, Server, Watched
@@ -336,7 +337,7 @@ class WithKubernetes(Scenario):
             "--leader-elect=false",
             "--kube-api-qps=200",
         )
-        for body in (*distq.load(ROOT / "workers/gate-policy.yaml"), *batch.queues()):
+        for body in (*gate_policies(), *batch.queues()):
             hub.create(body)
         for throttle in policies.throttles():
             hub.create(_in_default(throttle))

@@ -4,7 +4,7 @@ import pytest
 
 import distq
 from distq.bridges.kubernetes.client import Api
-from distq.bridges.kubernetes.intake import Endpoint, Options
+from distq.bridges.kubernetes.intake import Options
 from distq.bridges.kubernetes.protocol import ApiError
 from distq.bridges.kubernetes.recorder import Recorder
 from distq.bridges.kubernetes.syncer import Syncer
@@ -21,7 +21,7 @@ from tests.bridges.kubernetes.objects import (
     policy_snapshot,
 )
 from tests.builders import STATIC, karmada_cluster, managed_cluster, ocm_hub, throttle
-from tests.support import ROOT, wait_for
+from tests.support import wait_for
 
 
 def test_an_emptied_redis_is_rebuilt_and_nothing_moves(live):
@@ -97,13 +97,3 @@ def test_an_older_decision_cannot_overwrite_a_newer_one(live):
     with pytest.raises(ApiError, match="409"):
         frozen()
     assert live.get(web)["status"]["numberOfSelectedClusters"] == 1
-
-
-def test_the_shipped_manifests_pass_a_server_side_dry_run(server):
-    for body in distq.load(ROOT / "workers/deployment.yaml"):
-        path = Endpoint(body["apiVersion"], body["kind"]).path("distq")
-        answer = server.admin.request("POST", path, body, dryRun="All", fieldValidation="Strict")
-        assert answer["metadata"]["name"] == "distq-worker"
-        if template := answer["spec"].get("template"):  # A kubeconfig's certificates go there.
-            mounts = template["spec"]["containers"][0]["volumeMounts"]
-            assert "/tmp" in {mount["mountPath"] for mount in mounts}

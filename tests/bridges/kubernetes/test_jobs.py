@@ -7,8 +7,8 @@ from itertools import count
 
 import fakeredis
 import pytest
+from helm_chart import gate_policies
 from local_crds import minimal_crd
-from local_kubernetes import ROOT
 
 import distq
 from distq.bridges.kubernetes.intake import GATE
@@ -123,7 +123,7 @@ def _controllers(server):
     manager = server.run_component(
         "kube-controller-manager", "--controllers=job,deployment,replicaset,statefulset"
     )
-    policies = distq.load(ROOT / "workers/gate-policy.yaml")
+    policies = gate_policies()
     try:
         with admission_policy(admin, *policies, is_in_force=are_in_force):
             yield

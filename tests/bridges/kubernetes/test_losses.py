@@ -116,7 +116,9 @@ def test_a_role_that_may_not_keep_the_record_is_reported_and_work_goes_on(live):
         live.create(pod("free"))
         live.start()
         live.until(lambda: gated(live), set())
-        wait_for(lambda: "rbac.yaml" in str(distq.status(live.client).to_dict().get("warnings")))
+        wait_for(
+            lambda: "chart's roles" in str(distq.status(live.client).to_dict().get("warnings"))
+        )
     finally:
         live.server.admin.request("PATCH", path, {"rules": rules})
 

@@ -1,6 +1,7 @@
 """Gated pods, throttles and PodGroups."""
 
 import pytest
+from helm_chart import gate_policies
 from local_crds import minimal_crd
 
 import distq
@@ -14,7 +15,7 @@ from tests.bridges.kubernetes.objects import (
     said,
 )
 from tests.builders import COSCHEDULING, in_gang, manifest, namespace, pod_group, throttle
-from tests.support import ROOT, wait_for
+from tests.support import wait_for
 
 
 def test_a_throttles_options_survive_the_server_and_a_bad_one_admits_nothing(live):
@@ -200,7 +201,7 @@ def test_the_shipped_policy_gates_the_pods_of_labelled_namespaces(live):
         return sorted(gate["name"] for gate in made["spec"].get("schedulingGates", ()))
 
     live.create(namespace("gated", **{GATE: "enabled"}))
-    policy = distq.load(ROOT / "workers/gate-policy.yaml")
+    policy = gate_policies()
     with admission_policy(live, *policy, is_in_force=lambda: gates("gated")):
         assert gates("gated") == gates("gated", gates=[GATE]) == [GATE]
         assert gates("gated", gates=["x/other"]) == [GATE, "x/other"]
