@@ -131,7 +131,8 @@ def test_fair_sharing_does_not_loop_whatever_the_weights(real, clock, weights, s
     evicted = victims(scheduler)
     end_victims(scheduler)
     scheduler.apply(*pods("a", sizes[0]), *pods("b", sizes[1]))  # As a controller would.
-    assert (evicted <= {"a0"}, victims(scheduler)) == (True, set())
+    is_tie = weights[0] == weights[1] and sizes[0] == sizes[1]
+    assert (evicted, victims(scheduler)) == (set() if is_tie else {"a0"}, set())
 
 
 def test_explain_status_top_and_the_metrics_show_who_borrows_and_who_preempts(

@@ -222,7 +222,7 @@ def test_turns_are_a_round_robin(real, clock, seed):
     scheduler, chance = SteppedScheduler(real, clock), random.Random(seed)
     scheduler.apply(distq.throttle("t", count=4), settings=distq.Settings(fair_by="customer"))
     running, lines, turns = [], {}, deque()
-    served = Counter()
+    served, observer = Counter(), Informer(scheduler.space)
     for n in range(400):
         if chance.random() < (0.7 if n < 200 else 0.3):
             customer = "backfill" if chance.random() < 0.5 else chance.choice(CUSTOMERS)
@@ -240,7 +240,8 @@ def test_turns_are_a_round_robin(real, clock, seed):
         if n % 50 == 49:
             scheduler.worker = scheduler.new_worker()  # The turns outlast a restart.
         scheduler.settle()
-        decided = scheduler.worker._informer.snapshot.decisions
-        assert {key.rpartition("/")[2] for key in decided} >= set(running)
-        assert len(decided) <= 4 or scheduler.named("scheduled") == set(running)
+        observer.sync()
+        decided = observer.snapshot.decisions
+        started = {key.rpartition("/")[2] for key, d in decided.items() if d.state == "scheduled"}
+        assert started == set(running)
     assert len(served) > 10

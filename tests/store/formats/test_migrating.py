@@ -28,7 +28,7 @@ def test_it_may_be_interrupted_between_any_two_scripts(real, clock, event, numbe
     assert_survives_interruptions(real, clock, event, partition)
     limits = real.hgetall(f"distq:{{partition:{partition}}}:limits")
     assert all(json.loads(schedule)[0][2] for schedule in limits.values())  # Each has a type.
-    assert real.exists(P + "rules") or partition == "later"
+    assert real.exists(f"distq:{{partition:{partition}}}:rules")
     assert not real.exists(f"distq:{{partition:{partition}}}:selectors")
 
 
