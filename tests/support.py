@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest import mock
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
+from uuid import uuid4
 
 import msgspec
 import pytest
@@ -162,6 +163,12 @@ def end_job(job, outcome="finished"):
     with client.pipeline() as pipeline:
         job.set_status(outcome, pipeline=pipeline)
         pipeline.execute()
+
+
+def run_burst(client, start, *options):
+    """Wait for an RQ worker's last record. Its process may wait a minute more for its listener."""
+    start("--burst", "--name", name := uuid4().hex, *options)
+    wait_for(lambda: client.hexists(f"rq:worker:{name}", "death"))
 
 
 def wait_for(condition, timeout=60):

@@ -1,6 +1,6 @@
 """True costs, back-offs and permits inside jobs that a stock RQ worker runs."""
 
-from uuid import uuid4
+from functools import partial
 
 import pytest
 import rq
@@ -8,7 +8,7 @@ import rq
 import distq
 from tests.bridges.rq import jobs
 from tests.permits.driving import leftovers
-from tests.support import wait_for
+from tests.support import run_burst
 
 LLM = "Throttle/default/llm"
 
@@ -20,13 +20,7 @@ def queue(real):
 
 @pytest.fixture
 def work(real, url, spawn):
-    def in_a_burst(*options):
-        """Its process may linger for a minute, as RQ waits for its listener's thread."""
-        name = uuid4().hex
-        spawn("-m", "rq.cli", "worker", "--burst", "--name", name, "--url", url, *options, "q")
-        wait_for(lambda: real.hexists(f"rq:worker:{name}", "death"))
-
-    return in_a_burst
+    return partial(run_burst, real, partial(spawn, "-m", "rq.cli", "worker", "q", "--url", url))
 
 
 def asking(tokens, **labels):

@@ -2,6 +2,7 @@
 
 import time
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from rq import Repeat, Retry
@@ -10,7 +11,7 @@ from rq.job import Job
 import distq
 from tests.bridges.rq import jobs
 from tests.bridges.rq.stepping import idle_worker, queued, rounds, take, work
-from tests.support import wait_for
+from tests.support import run_burst
 
 
 @pytest.fixture
@@ -55,10 +56,7 @@ def test_a_job_enqueues_its_next_run_with_no_distq_worker(
 ):
     distq.apply(real, [distq.throttle("t", count=1)])
     jobs.enqueue_chain(distq.Queue("p", real), where, 4, fails, **options)
-    worker = rq_worker("p", "--burst", "--worker-class", f"rq.{kind}")
-    wait_for(
-        lambda: worker.poll() is not None or (not real.scard("rq:workers") and real.llen("runs"))
-    )
+    run_burst(real, partial(rq_worker, "p"), "--worker-class", f"rq.{kind}")
     assert real.lrange("runs", 0, -1) == [b"4", b"3", b"2", b"1"]
 
 
@@ -89,7 +87,7 @@ def test_a_next_run_keeps_its_time(one_slot, queue, monkeypatch):
 
 def test_a_job_may_schedule_its_own_object(real, rq_worker):
     job = distq.Queue("p", real).enqueue(jobs.reschedule_itself)
-    assert rq_worker("p", "--burst").wait() == 0
+    run_burst(real, partial(rq_worker, "p"))
     assert (job.get_status(), real.ttl(job.key), real.get("runs")) == ("scheduled", -1, b"1")
 
 
