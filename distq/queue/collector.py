@@ -55,13 +55,15 @@ def queue_metrics(queues: Mapping[str, Keyspace]) -> Iterator[Metric]:
         "distq_queue_moves", "Moves by cause", labels=["queue", "to", "event"]
     )
     lapses = CounterMetricFamily("distq_lapsed_leases", "Leases that lapsed", labels=["queue"])
+    paused = GaugeMetricFamily("distq_queue_paused", "1 while it is paused", labels=["queue"])
     for name, queue in queues.items():
         seen, moved = Admin(queue).inspect(), read_moves(queue)
         age.add_metric([name], seen["oldestSeconds"] or 0)
+        paused.add_metric([name], seen["paused"])
         lapses.add_metric([name], sum(events.get("lease_lapsed", 0) for events in moved.values()))
         for state, count in seen["depth"].items():
             depth.add_metric([name, state], count)
         for to, events in moved.items():
             for event, count in events.items():
                 moves.add_metric([name, to, event], count)
-    yield from (depth, age, moves, lapses)
+    yield from (depth, age, moves, lapses, paused)

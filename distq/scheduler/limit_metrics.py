@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import heapq
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from distq.cache.snapshot import Snapshot
-from distq.limits.accounts import value_of
+from distq.limits.accounts import owner_of, value_of
 from distq.model.quantity import PODS, UNIT, Amounts
 from distq.model.rate import RATE
 from distq.profiles.jobs.api import Pool
+from distq.tasks.reading import Waiting
 from distq.visibility.limits import (
     Fields,
     account_summary,
@@ -23,6 +26,7 @@ from distq.visibility.limits import (
 from distq.visibility.shares import dominant_share, figures
 from distq.visibility.usage import cluster_usage, clusters_of
 from distq.waiting.index import wait_tree
+from distq.waiting.ranks import tenant_of
 from distq.waiting.turns import next_tenants
 
 _NAMED = 10
@@ -66,7 +70,11 @@ def limit_metrics(
     yield from _upstreams(snapshot, now, in_force, "clusterthrottle", ["name", "uid"])
     yield from _options(snapshot, now, in_force, waiters)
     yield from _shares(snapshot)
-    yield from _pools(snapshot)
+    pools = [cluster for cluster in clusters_of(snapshot) if isinstance(cluster, Pool)]
+    yield from _pools(snapshot, pools)
+    throttles = sum(not snapshot.throttles.is_pause(key) for key, _ in in_force)
+    limits = throttles + len(snapshot.shares.by_key) + len(pools)
+    yield GaugeMetricFamily("distq_limits", "Throttles, shares and pools", limits)
     waiting = {*tenants, *(tenant.name for tenant in wait_tree(snapshot, now).tenants)}
     yield GaugeMetricFamily("distq_tenants_waiting", "Tenants that wait for turns", len(waiting))
     turns = GaugeMetricFamily(
@@ -76,6 +84,32 @@ def limit_metrics(
     for place, tenant in enumerate([*dict.fromkeys(first)][:_NAMED], 1):
         turns.add_metric([tenant], place)
     yield turns
+
+
+def tenant_waits(snapshot: Snapshot, now: int, held: Iterable[Waiting]) -> Metric:
+    """``held`` has the tasks that the snapshot leaves out.
+
+    A waiter's tenant is the one whose turns it takes, or else each with its own limit on it.
+    """
+    per_value = {key for keys in snapshot.throttles.by_label.values() for key in keys}
+    oldest: dict[str, int] = {}
+    for since, in_turn, accounts in chain(held, _in_wait_queues(snapshot, now)):
+        limited = (value_of(account) for account in accounts if owner_of(account) in per_value)
+        for tenant in [in_turn] if in_turn else filter(None, limited):
+            oldest[tenant] = min(since, oldest.get(tenant, since))
+    text = "The wait of a tenant's oldest waiter, for the tenants with the longest"
+    waits = GaugeMetricFamily("distq_tenant_wait_seconds", text, labels=["tenant"])
+    for since, tenant in heapq.nsmallest(_NAMED, ((at, name) for name, at in oldest.items())):
+        waits.add_metric([tenant], max(now - since, 0) / 1000)
+    return waits
+
+
+def _in_wait_queues(snapshot: Snapshot, now: int) -> Iterator[Waiting]:
+    in_tree = wait_tree(snapshot, now).waiters
+    for key, wait in snapshot.ledger.waiters.waits.items():
+        turns = in_tree[key].leaf.turns if key in in_tree else None  # Quicker than tenant_of.
+        tenant = turns.tenant.name if turns else tenant_of(snapshot, key)
+        yield Waiting(wait.since, tenant, wait.requested)
 
 
 def _options(
@@ -152,11 +186,11 @@ def _shares(snapshot: Snapshot) -> Iterator[Metric]:
     )
 
 
-def _pools(snapshot: Snapshot) -> Iterator[Metric]:
+def _pools(snapshot: Snapshot, pools: list[Pool]) -> Iterator[Metric]:
     labels = ["pool", "resource"]
     used = GaugeMetricFamily("distq_pool_used", "What its jobs hold", labels=labels)
     size = GaugeMetricFamily("distq_pool_size", "How much it has", labels=labels)
-    for pool in (cluster for cluster in clusters_of(snapshot) if isinstance(cluster, Pool)):
+    for pool in pools:
         for resource, *amounts in cluster_usage(snapshot, pool):
             for gauge, amount in zip((used, size), amounts, strict=True):
                 gauge.add_metric(

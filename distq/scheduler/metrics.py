@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import threading
+import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import (
@@ -21,17 +24,21 @@ from distq.queue.collector import queue_metrics, redis_up
 from distq.queue.item import Item
 from distq.redis.keyspace import Keyspace
 from distq.redis.outage import FAILURES
-from distq.scheduler.limit_metrics import limit_metrics
+from distq.scheduler.limit_metrics import limit_metrics, tenant_waits
 from distq.scheduler.replica import Replica
 from distq.tasks.reading import (
     HeldTasks,
     count_held,
     held_tenants,
+    oldest_held,
     read_admitted,
     read_startable,
     summarize_held,
 )
 from distq.visibility.overview import waiting
+
+_LONGEST_SILENCE = 3.0
+"""Of Redis. Prometheus gives up on a scrape after 10 s, and then takes the worker to be down."""
 
 
 class Metrics:
@@ -58,8 +65,9 @@ class Metrics:
 
     def collect(self) -> Iterator[Metric]:
         merged: dict[str, Metric] = {}
-        for replica in self.replicas:
-            for metric in _of_replica(replica):
+        replicas = self.replicas
+        for replica, is_heard in zip(replicas, _hear_from_redis(replicas), strict=True):
+            for metric in _of_replica(replica, is_heard):
                 for sample in metric.samples if self._names_partitions else ():
                     sample.labels["partition"] = replica.name
                 if (first := merged.setdefault(metric.name, metric)) is not metric:
@@ -77,11 +85,29 @@ class Metrics:
         self._attempts.observe(item.attempts)
 
 
-def _of_replica(replica: Replica) -> Iterator[Metric]:
+def _hear_from_redis(replicas: list[Replica]) -> list[bool]:
+    """Whether each one's server answers soon. A silent one would hold a call for its time-out."""
+    heard = [False] * len(replicas)
+
+    def ask(index: int) -> None:
+        with suppress(*FAILURES, DistqError):
+            replicas[index].informer.space.check()
+            heard[index] = True
+
+    threads = [threading.Thread(target=ask, args=[n], daemon=True) for n in range(len(replicas))]
+    give_up = time.monotonic() + _LONGEST_SILENCE
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(give_up - time.monotonic())
+    return heard
+
+
+def _of_replica(replica: Replica, is_heard: bool) -> Iterator[Metric]:
     yield from _own(replica)
     space = replica.informer.space
     try:
-        shared = [*_queues(space), *_staleness(space), *_partition(replica)]
+        shared = [*_queues(space), *_staleness(space), *_partition(replica)] if is_heard else []
     except (*FAILURES, DistqError):
         shared = []
     yield redis_up(bool(shared))
@@ -89,6 +115,7 @@ def _of_replica(replica: Replica) -> Iterator[Metric]:
 
 
 def _own(replica: Replica) -> Iterator[Metric]:
+    yield GaugeMetricFamily("distq_worker", "1 if this process takes keys", bool(replica.worker))
     yield GaugeMetricFamily("distq_leader", "1 if this process leads", replica.leading)
     yield GaugeMetricFamily(
         "distq_stalled", "1 if this process makes no progress", bool(replica.watchdog.stall)
@@ -101,6 +128,17 @@ def _own(replica: Replica) -> Iterator[Metric]:
         yield cycles
         yield CounterMetricFamily(
             "distq_preemptions", "Preemptions and drains that it began", results["evicting"]
+        )
+        yield CounterMetricFamily(
+            "distq_evictions",
+            "The workloads that those were to evict",
+            sum(worker.evicted for worker in workers),
+        )
+        yield SummaryMetricFamily(
+            "distq_workload_wait_seconds",
+            "From due to scheduled, for the workloads that its cycles scheduled",
+            sum(worker.scheduled for worker in workers),
+            sum(worker.waited for worker in workers) / 1000,
         )
         yield CounterMetricFamily(
             "distq_commit_conflicts",
@@ -144,6 +182,8 @@ def _partition(replica: Replica) -> list[Metric]:
     )
     for queue, count in read_startable(space).items():
         startable.add_metric([queue], count)
+    # This read grows with the tenants, so only the leader spends Redis's time on it.
+    oldest = list(oldest_held(space)) if replica.leading else None
     while not informer.lock.acquire(timeout=0.1):
         if replica.watchdog.stall:
             return []
@@ -153,7 +193,8 @@ def _partition(replica: Replica) -> list[Metric]:
             return []
         snapshot, now = informer.snapshot, informer.now
         limits = limit_metrics(snapshot, now, lengths, tenants)
-        return [*_totals(snapshot, now, held), *limits, startable]
+        waits = [] if oldest is None else [tenant_waits(snapshot, now, oldest)]
+        return [*_totals(snapshot, now, held), *limits, *waits, startable]
     finally:
         informer.lock.release()
 

@@ -81,7 +81,9 @@ class Worker:
         load_entry_points()
         self.results: Counter[Result] = Counter()
         """How each cycle ended, and how often the wait queues were served."""
-        self.conflicts = 0
+        self.conflicts = self.evicted = 0
+        self.scheduled = self.waited = 0
+        """How many workloads it has scheduled, and the sum of their waits in ms."""
         self.turns: list[str] = []
         """The tenants whose turns come next, as of a moment ago."""
         self._turns_at = 0
@@ -322,7 +324,7 @@ class Worker:
     def _send(self, commit: PendingCommit, meanwhile: Callable[[], None] | None = None) -> None:
         leases = self._consumer.leases
         began = leases.now()
-        results, lost, conflicts, waits = commit.send(meanwhile)
+        results, lost, conflicts, waits, evicted = commit.send(meanwhile)
         self.throughput.add(waits)
         if lost:
             log.warning("%d leases passed on before the commit: is --lease too short?", len(lost))
@@ -331,6 +333,9 @@ class Worker:
         self._contended = conflicts > 0
         self._batch_size.unplaced_in_bulk += 0 if conflicts else commit.unplaced_in_bulk
         self.conflicts += conflicts
+        self.evicted += evicted
+        self.scheduled += len(waits)
+        self.waited += sum(waits)
         self.results.update(results)
 
     def _reconcile(self, item: Item) -> None:

@@ -56,6 +56,8 @@ class Committed(NamedTuple):
     """How many decisions did not end as was assumed."""
     waits: list[int]
     """For each workload that is scheduled now and was not before, how long it had waited."""
+    evicted: int
+    """How many workloads were marked for eviction."""
 
 
 class PendingCommit:
@@ -231,7 +233,7 @@ class PendingCommit:
             [each.operation() if isinstance(each, Bulk) else each for each in self._operations],
         )
         reply = informer.space.send(request, meanwhile=meanwhile).data
-        lost, conflicts = set[str](), 0
+        lost, conflicts, evicted = set[str](), 0, 0
         results, stored, in_bulk = list[Result](), list[str](), list[str]()
         as_assumed, uncertain = list[str](), set[str]()
         for operation, result in zip(self._operations, reply["results"], strict=True):
@@ -253,6 +255,7 @@ class PendingCommit:
                 lost.add(operation.key)
             if isinstance(operation, Evict):
                 conflicts += result != "evicting"
+                evicted += len(operation.victims) if result == "evicting" else 0
                 uncertain.update(victim for victim, *_ in operation.victims)
             if not isinstance(operation, Decide):
                 if not (isinstance(operation, EndLease) and operation.if_as_assumed):
@@ -273,7 +276,7 @@ class PendingCommit:
         # All else comes back with the log.
         informer.run_ahead(reply["head"], nonce, known, list(filter(confirm, in_bulk)))
         waits = [self._waits.pop(key) for key in stored if key in self._waits]
-        return Committed(results, lost, conflicts, waits)
+        return Committed(results, lost, conflicts, waits, evicted)
 
     def _is_simple(self, proposal: Proposal) -> bool:
         """Whether a proposal may be stored in bulk."""

@@ -449,6 +449,11 @@ class MeasureWaitQueues(Request):
     cursor: str | None = None
 
 
+class ReadLeaves(Request):
+    script = Find.script
+    cursor: str | None = None
+
+
 class ReadWaitQueue(Request):
     script = Find.script
     name: str

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
@@ -15,7 +15,7 @@ from distq.profiles.jobs.api import Job
 from distq.redis.keyspace import Keyspace
 from distq.redis.request import Blob, chunks
 from distq.store.codec import decode_resource, queue_of
-from distq.store.requests import Find
+from distq.store.requests import Find, ReadLeaves
 from distq.store.search import search
 from distq.text import some
 
@@ -63,6 +63,13 @@ class HeldTasks(NamedTuple):
     total: int
     since: int | None
     """When the oldest began to wait."""
+
+
+class Waiting(NamedTuple):
+    since: int
+    tenant: str | None
+    """Whose turns it takes."""
+    accounts: Iterable[str]
 
 
 def deferred_tasks(space: Keyspace, keys: Sequence[str] | None = None) -> list[DeferredTask]:
@@ -135,6 +142,15 @@ def held_tenants(space: Keyspace) -> list[str]:
         priority, _, name = str_if_bytes(label).removeprefix("~").split(":")
         places.append((-int(priority), turn, unquote(name)))
     return list(dict.fromkeys(name for *_, name in sorted(places)))
+
+
+def oldest_held(space: Keyspace) -> Iterator[Waiting]:
+    """Yield the first held task of each leaf of the tree. Each tenant's oldest is among them."""
+    for page in space.pages(ReadLeaves()):
+        for path, since in (page["since"] or {}).items():
+            words = path.split()[1:-1]
+            in_turn = (unquote(word.rpartition(":")[2]) for word in words if word[0] == "~")
+            yield Waiting(int(since), next(in_turn, None), words)
 
 
 def stuck_warnings(space: Keyspace) -> list[str]:

@@ -36,6 +36,7 @@ def test_room_is_free_only_once_the_victims_have_ended_and_is_kept_till_then(sch
     scheduler.apply(*TEAMS, *pods("a", 1, 1, 1, 1, 1))
     scheduler.apply(*pods("b", 2))
     assert (victims(scheduler), why(scheduler, "b0")) == ({"a2", "a3"}, ("throttled", "Preempting"))
+    assert (scheduler.worker.scheduled, scheduler.worker.evicted) == (4, 2)
     scheduler.delete("Pod/default/a3")
     scheduler.apply(pod("urgent", 1, priority=99, **in_share("a")))
     assert scheduler.named("throttled") == {"a4", "b0", "urgent"}

@@ -4,9 +4,11 @@ import pytest
 
 import distq
 from distq.queue.admin import Admin
+from distq.scheduler.limit_metrics import tenant_waits
 from distq.scheduler.metrics import Metrics
 from distq.scheduler.replica import Config, Replica
 from distq.store.repair import repair
+from distq.tasks.reading import oldest_held
 from distq.visibility.status import explain_stored
 from distq.visibility.view import View
 from tests.builders import pod
@@ -51,6 +53,28 @@ def test_the_metrics_count_held_jobs_beside_other_waiters(scheduler, jobs):
     assert labelled(seen, "distq_throttle_value_waiters") == waiters
     assert (seen["distq_throttle_values", EACH], seen["distq_tenants_waiting",]) == (5, 4)
     assert labelled(seen, "distq_tenant_turn") == {"d": 1, "b": 2, "c:": 3}
+
+
+def tenant_waits_of(scheduler):
+    (informer := scheduler.worker._informer).sync()
+    waits = tenant_waits(informer.snapshot, informer.now, oldest_held(scheduler.space))
+    return {sample.labels["tenant"]: sample.value for sample in waits.samples}
+
+
+def test_the_metrics_have_each_tenants_longest_wait_on_either_path(scheduler, jobs):
+    scheduler.apply(*(pod(name, labels={"customer": name[0]}) for name in ("a3", "z1")))
+    scheduler.advance(10)
+    assert tenant_waits_of(scheduler) == {"a": 16, "b": 14, "c:": 13, "d": 12, "z": 10}
+
+
+def test_a_large_old_backlog_hides_no_other_tenants_wait_and_ten_are_named(real, clock):
+    scheduler = SteppedScheduler(real, clock)
+    scheduler.apply(distq.throttle("each", per="customer", count=0))
+    for names in ["big"] * 300, ["small"], [f"c{number}" for number in range(200)]:
+        scheduler.submit_many([{"labels": {"customer": name}, "queue": "q"} for name in names])
+        scheduler.advance(1)
+    waits = tenant_waits_of(scheduler)
+    assert (waits.pop("big"), waits.pop("small"), [*waits.values()]) == (3, 2, [1] * 8)
 
 
 def test_the_metrics_count_admissions_and_their_waits(scheduler, jobs):

@@ -6,6 +6,7 @@ local util = require("redis.lua.lib.util")
 local rows = require("store.lua.lib.rows")
 
 local NAMES_PER_PAGE, VALUES_PER_PAGE, WAIT_QUEUES_PER_PAGE = 5000, 1000, 500
+local NODES_PER_PAGE = 250
 
 local SEARCHED = {
   versions = K.versions,
@@ -81,6 +82,27 @@ function operations.measure_wait_queues(request, reply)
     reply.lengths[name] = length_of(name)
   end
   reply.cursor = name
+end
+
+-- Adds cursor, and since: for each leaf of the tree of held tasks, when its first task began to
+-- wait. It reads one child of each node, however many tasks wait: see waiting/lua/lib/tree.lua.
+function operations.read_leaves(request, reply)
+  local path = request.cursor or ""
+  reply.since = {}
+  for _ = 1, NODES_PER_PAGE do
+    local after = "(" .. path .. "\t\255"
+    local first = redis.call("ZRANGEBYLEX", K.wait_tree, after, "+", "LIMIT", "0", "1")[1]
+    if not first then
+      path = "0"
+      break
+    end
+    local tab = string.find(first, "\t", 1, true)
+    path = string.sub(first, 1, tab - 1)
+    if string.find(path, " =", 1, true) then
+      reply.since[path] = string.sub(first, string.find(first, " ", tab, true) + 1)
+    end
+  end
+  reply.cursor = path
 end
 
 -- Adds members ("rank key"), length, and ahead: how many come before `after`.
