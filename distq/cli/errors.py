@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from distq.cli.first_process import fork_if_first
 from distq.errors import DistqError, InputError
 from distq.text import printable
 
@@ -29,6 +30,10 @@ def fail_on_warnings(besides: int = 0) -> None:
 
 
 class Group(click.Group):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        fork_if_first()
+        return super().__call__(*arguments, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         logger, notes = logging.getLogger("distq"), Notes()
         logger.addHandler(notes)
