@@ -1,10 +1,18 @@
-# docker compose up --scale worker=3, then `distq apply examples/` on the host.
+# docker compose up --scale worker=3, then: docker compose run --rm --no-deps worker apply examples/
 x-distq: &distq
   build: {context: ., dockerfile: workers/Dockerfile}
   environment: {DISTQ_REDIS_URL: "redis://redis:6379/0"}
   depends_on:
     redis: {condition: service_healthy}
   restart: unless-stopped
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-ready: &ready
+  test: [CMD, python3, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1', 9090); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]
+  interval: 10s
 
 services:
   redis:
@@ -13,12 +21,15 @@ services:
     ports: ["127.0.0.1:6379:6379"]
     volumes: ["redis:/data"]
     healthcheck: {test: [CMD, redis-cli, ping], interval: 2s}
+    restart: unless-stopped
   leader:
     <<: *distq
-    command: [leader]
+    command: [leader, --metrics-port, "9090"]
+    healthcheck: *ready
   worker:
     <<: *distq
-    command: [worker, --no-leader]
+    command: [worker, --no-leader, --metrics-port, "9090"]
+    healthcheck: *ready
   dashboard:  # `docker compose logs dashboard` has its link, with the token.
     <<: *distq
     command: [serve, --address, 0.0.0.0]

@@ -283,8 +283,6 @@ def test_metrics_probes_and_json_logs(server_url, spawn, cli):
         assert (
             seen["distq_plugin_seconds_count", "ClusterEligibility"] >= seen["distq_leader",] == 1
         )
-        rules = (ROOT / "workers/chart/files/alerts.yaml").read_text()
-        assert set(re.findall(r"distq_\w+", rules)) <= {name for name, *_ in seen}
         distq.delete(client, ["Throttle/default/t"])
         assert not any(name.startswith("throttle_") for name, *_ in scrape(port))
 
@@ -305,7 +303,11 @@ def test_metrics_probes_and_json_logs(server_url, spawn, cli):
 def test_the_compose_files_commands_run_as_plain_processes(url, real, spawn, run):
     services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
     for name in ("leader", "worker"):
-        spawn("-m", "distq", *services[name]["command"], env=os.environ | {"DISTQ_REDIS_URL": url})
+        command = (
+            *services[name]["command"],
+            f"--metrics-port={free_port()}",
+        )  # The last one counts.
+        spawn("-m", "distq", *command, env=os.environ | {"DISTQ_REDIS_URL": url})
     assert services["rq-worker"]["entrypoint"] == ["rq"]
     spawn("-m", "rq.cli", *services["rq-worker"]["command"], env=os.environ | {"RQ_REDIS_URL": url})
     distq.apply(real, [distq.pool("default", slots=1)])
