@@ -59,6 +59,8 @@ SLOW = (
     "bridges/rq/test_django",
     "bridges/rq/test_workers",
     "deploy/test_chart",
+    "deploy/test_image",
+    "deploy/test_monitoring",
     "docs/test_tutorials",
     "permits/test_example",
     "permits/test_in_jobs",

@@ -69,9 +69,9 @@ def test_the_metrics_have_each_tenants_longest_wait_on_either_path(scheduler, jo
 
 def test_a_large_old_backlog_hides_no_other_tenants_wait_and_ten_are_named(real, clock):
     scheduler = SteppedScheduler(real, clock)
-    scheduler.apply(distq.throttle("each", per="customer", count=0))
+    scheduler.apply(distq.pool("p", slots=1), distq.throttle("each", per="customer", count=0))
     for names in ["big"] * 300, ["small"], [f"c{number}" for number in range(200)]:
-        scheduler.submit_many([{"labels": {"customer": name}, "queue": "q"} for name in names])
+        scheduler.submit_many([{"labels": {"customer": name}} for name in names])
         scheduler.advance(1)
     waits = tenant_waits_of(scheduler)
     assert (waits.pop("big"), waits.pop("small"), [*waits.values()]) == (3, 2, [1] * 8)
