@@ -56,6 +56,7 @@ SLOW = (
     "asyncio/test_example",
     "bridges/celery/test_workers",
     "bridges/kubernetes",
+    "bridges/rq/test_companions",
     "bridges/rq/test_django",
     "bridges/rq/test_workers",
     "deploy/test_chart",
@@ -72,7 +73,7 @@ SLOW = (
     "tenants/test_workers",
     "web/test_browser",
 )
-"""These start many processes. They run with --slow, or when they are named."""
+"""These start processes. They and all that use `spawn` run with --slow, or when they are named."""
 
 SLOW_ON_FAKEREDIS = (
     "admission",
@@ -93,8 +94,7 @@ SLOW_ON_FAKEREDIS = (
 
 def pytest_collection_modifyitems(config, items):
     if config.args_source == pytest.Config.ArgsSource.TESTPATHS:
-        slow = tuple(f"tests/{path}" for path in SLOW)
-        items[:] = [i for i in items if i.nodeid.startswith(slow) == config.getoption("--slow")]
+        items[:] = [item for item in items if is_slow(item) == config.getoption("--slow")]
         for item in items:
             if item.nodeid.removeprefix("tests/").startswith(SLOW_ON_FAKEREDIS):
                 item.add_marker("slow_on_fakeredis")
@@ -102,6 +102,10 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(is_slow_on_fakeredis, items)
     elif shutil.which("redis-server") and not config.getoption("--slow"):
         items[:] = filterfalse(is_slow_on_fakeredis, items)
+
+
+def is_slow(item):
+    return item.nodeid.removeprefix("tests/").startswith(SLOW) or "spawn" in item.fixturenames
 
 
 def is_slow_on_fakeredis(item):
