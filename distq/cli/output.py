@@ -187,7 +187,8 @@ def _unlimited(counts: Fields) -> Iterator[str]:
         ("outsideShares", "In no share, but asking for a share's resource"),
     ):
         if counts[name]:
-            yield f"{title}: {some([f'{n:,} ({key})' for key, n in counts[name].items()])}"
+            each = [f"{n:,} ({key or 'none'})" for key, n in counts[name].items()]
+            yield f"{title}: {some(each)}"
 
 
 def count_of_states(workloads: Fields) -> str:
