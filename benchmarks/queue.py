@@ -1,6 +1,7 @@
-"""SchedulingQueue beside other queues on Redis: keys a second, in one process, doing nothing.
+"""SchedulingQueue beside other queues: keys a second, in one process, doing nothing.
 
-Run benchmarks/peers/install first. The contestants take turns on one Redis.
+Run benchmarks/peers/install first. The contestants take turns on one Redis, which for ChasquiMQ
+must be 8.6 or newer. Graphile Worker has a PostgreSQL instead, for the length of each turn.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import os
 import statistics
 import subprocess
 from collections import defaultdict
+from contextlib import nullcontext
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -22,6 +24,7 @@ import distq
 import distq.asyncio
 from benchmarks.chart import write_chart
 from benchmarks.measure import longest_script_ms, require, spread
+from benchmarks.postgres import local_postgres
 
 ROOT = Path(__file__).resolve().parent.parent
 PYTHON_PEER = [str(ROOT / ".peers/bin/python"), str(ROOT / "benchmarks/peers/python_peers.py")]
@@ -30,13 +33,15 @@ ASYNCIO_PEER = [
     str(ROOT / "benchmarks/peers/asyncio_peers.py"),
 ]
 ASYNC, THREADS = "distq, asyncio process", "distq, blocking process"
-NODE = "BullMQ for Node"
+NODE, GRAPHILE, CHASQUI = "BullMQ for Node", "Graphile Worker", "ChasquiMQ"
+ASYNCIO_PEERS = CHASQUI, "ArdiQ", "streaQ", "SAQ", "Taskiq", "arq", "pydocket"
 PEERS = {
     NODE: ["node", str(ROOT / "benchmarks/peers/bullmq.cjs")],
+    GRAPHILE: ["node", str(ROOT / "benchmarks/peers/graphile.cjs")],
     "BullMQ for Python": [*PYTHON_PEER, "bullmq"],
     "Dramatiq": [*PYTHON_PEER, "dramatiq"],
     "RQ": [*PYTHON_PEER, "rq"],
-    **{name: [*ASYNCIO_PEER, name.lower()] for name in ("ArdiQ", "streaQ", "SAQ", "Taskiq", "arq")},
+    **{name: [*ASYNCIO_PEER, name.lower()] for name in ASYNCIO_PEERS},
 }
 ADD, BEST, SINGLY = "Added in bulk", "Consumed, at its best", "Consumed one at a time"
 TARGETS = (
@@ -114,9 +119,10 @@ def run_threads(url: str) -> Rates:
     return {"add": {}, "consume": {"1": consume}}
 
 
-def run_peer(command: list[str], url: str) -> Rates:
+def run_peer(peer: str, redis_url: str) -> Rates:
     environment = os.environ | {"NODE_PATH": str(ROOT / ".peers/node_modules")}
-    rates: Rates = json.loads(subprocess.check_output([*command, url], env=environment))
+    with local_postgres() if peer == GRAPHILE else nullcontext(redis_url) as url:
+        rates: Rates = json.loads(subprocess.check_output([*PEERS[peer], url], env=environment))
     return rates
 
 
@@ -132,6 +138,8 @@ def main() -> None:
     longest = 0.0
     with local_redis() as url:
         client: Any = distq.connect(url)
+        version = tuple(map(int, client.info("server")["redis_version"].split(".")))
+        require(CHASQUI not in args.peers or version >= (8, 6), "Redis is new enough for ChasquiMQ")
         for _ in range(args.runs):
             client.flushall()
             client.slowlog_reset()
@@ -141,7 +149,7 @@ def main() -> None:
             longest = max(longest, longest_script_ms(client))
             for peer in args.peers:
                 client.flushall()
-                runs[peer].append(run_peer(PEERS[peer], url))
+                runs[peer].append(run_peer(peer, url))
 
     medians: dict[str, dict[str, float]] = defaultdict(dict)
     for title, work in ((ADD, "add"), (BEST, "consume"), (SINGLY, "consume")):

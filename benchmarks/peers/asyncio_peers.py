@@ -11,6 +11,7 @@ import logging
 import os
 import sys
 from collections.abc import Awaitable, Callable
+from datetime import timedelta
 from time import perf_counter
 from typing import Any
 
@@ -20,7 +21,9 @@ import uvloop
 Start = Callable[[], Awaitable[Any]]
 """Runs the worker."""
 
-KEYS = [f"key-{n}" for n in range(3000)]
+PEER = sys.argv[1]
+# The quickest gets more, or its start would be much of its time.
+KEYS = [f"key-{n}" for n in range(20_000 if PEER == "chasquimq" else 3000)]
 BULK = 50
 
 seen: list[str] = []
@@ -96,9 +99,42 @@ async def arq(url: str, concurrency: int) -> tuple[Start, Start]:
     return lambda: each(lambda key: pool.enqueue_job("note", key)), worker.main
 
 
-async def measure(peer: str, url: str, concurrency: int) -> tuple[float, float]:
-    peers = {each.__name__: each for each in (ardiq, streaq, saq, taskiq, arq)}
-    add, work = await peers[peer](url, concurrency)
+async def chasquimq(url: str, concurrency: int) -> tuple[Start, Start]:
+    from chasquimq import Queue, Worker
+
+    queue = Queue("q", redis_url=url)
+    off = dict.fromkeys(["events_enabled", "delayed_enabled", "run_scheduler"], False)
+    worker = Worker(
+        "q",
+        lambda job: note(job.data),
+        redis_url=url,
+        concurrency=concurrency,
+        read_count=max(concurrency, 256),
+        **off,
+    )
+
+    async def add() -> None:
+        for first in range(0, len(KEYS), 1000):
+            await queue.add_bulk([{"name": "", "data": key} for key in KEYS[first : first + 1000]])
+
+    return add, worker.run
+
+
+async def pydocket(url: str, concurrency: int) -> tuple[Start, Start]:
+    from docket import Docket, Worker
+
+    url = f"{url}?max_connections=2000"
+    docket = await Docket(url=url, execution_ttl=timedelta(0)).__aenter__()
+    docket.register(note)
+    # It sleeps this long whenever all its handlers are busy: by default, a quarter of a second.
+    options = {"concurrency": concurrency, "minimum_check_interval": timedelta(milliseconds=1)}
+    worker = await Worker(docket, schedule_automatic_tasks=False, **options).__aenter__()
+    return lambda: docket.add_many([docket.call(note)(key) for key in KEYS]), worker.run_forever
+
+
+async def measure(url: str, concurrency: int) -> tuple[float, float]:
+    peers = {each.__name__: each for each in (ardiq, streaq, saq, taskiq, arq, chasquimq, pydocket)}
+    add, work = await peers[PEER](url, concurrency)
     start = perf_counter()
     await add()
     added = perf_counter()
@@ -110,14 +146,12 @@ async def measure(peer: str, url: str, concurrency: int) -> tuple[float, float]:
     return len(KEYS) / (added - start), len(KEYS) / (perf_counter() - added)
 
 
-def in_child(peer: str, url: str, concurrency: int) -> list[float]:
+def in_child(url: str, concurrency: int) -> list[float]:
     """Some of them cannot be started twice in one process, or stopped quickly."""
     reading, writing = os.pipe()
     if not (child := os.fork()):
         loop = uvloop.new_event_loop()
-        os.write(
-            writing, json.dumps(loop.run_until_complete(measure(peer, url, concurrency))).encode()
-        )
+        os.write(writing, json.dumps(loop.run_until_complete(measure(url, concurrency))).encode())
         os._exit(0)
     os.close(writing)
     os.waitpid(child, 0)
@@ -127,9 +161,6 @@ def in_child(peer: str, url: str, concurrency: int) -> list[float]:
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    rates = {
-        concurrency: in_child(sys.argv[1], sys.argv[2], concurrency)
-        for concurrency in (10, 100, 500)
-    }
+    rates = {concurrency: in_child(sys.argv[2], concurrency) for concurrency in (10, 100, 500)}
     add = max(added for added, _ in rates.values())
     print(json.dumps({"add": {BULK: add}, "consume": {n: rate for n, (_, rate) in rates.items()}}))
