@@ -163,9 +163,11 @@ class Ledger:
                 self._on_change(account)
 
     def taken(self, account: str, resource: str) -> int:
-        used, reserved = self.usage(account), self.reserved.get(account, _NOTHING)
-        kept = self._kept.get(account, _NOTHING)
-        return used.get(resource, 0) + reserved.get(resource, 0) + kept.get(resource, 0)
+        taken = 0
+        for totals in (self.used, self.reserved, self.nominated, self.supposed, self._kept):
+            if totals and account in totals:
+                taken += totals[account].get(resource, 0)
+        return taken
 
     @contextmanager
     def keeping(self, kept: Charges) -> Iterator[None]:

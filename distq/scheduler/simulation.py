@@ -44,7 +44,9 @@ def simulate(
     """
     with collecting_seldom():
         manifests = read_input(objects, settings)
-        return Simulation(redis, partition, now).run(manifests)
+        report = Simulation(redis, partition, now).run(manifests)
+        del manifests  # Or else the next collection would walk through them all.
+    return report
 
 
 class Simulation:

@@ -6,6 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -244,15 +245,18 @@ class Informer:
         self._in_focus, self.is_partial = [], self._load_configuration()
         if self.is_partial:
             return
-        cursor, start, head = "0", None, None
+        cursor, start, head, rows = "0", None, None, iter(list[Row]())
         while True:
-            page, blobs = self.space.send(Scan(cursor, head, self.with_tasks))
+            # Redis reads each page while the last is being taken in.
+            request = Scan(cursor, head, self.with_tasks)
+            page, blobs = self.space.send(request, meanwhile=partial(self._take_rows, rows))
             if page.get("gap"):
                 return
             start, head, self.now = start or page["head"], page["head"], page["now"]
-            self._take_rows(decode_rows(blobs, parsed=self.parsed))
+            rows = decode_rows(blobs, parsed=self.parsed)
             if (cursor := page["next"]) == "0":
                 break
+        self._take_rows(rows)
         if add_meters(self.space, self.snapshot, head):
             self.position = start
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 _SELDOM = 50_000, 20, 20
+_IN_ONE_CALL = 1_000_000, 20, 20  # Nobody waits on a pause here, and less is walked before it dies.
 
 
 def trim_memory() -> None:
@@ -23,12 +24,12 @@ def collect_seldom() -> None:
 
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
-    """The same for one large call in somebody else's process, unless that does so already."""
+    """The same for one large call, unless the process collects even less often already."""
     before = gc.get_threshold()
-    if not 0 < before[0] < _SELDOM[0]:
+    if not 0 < before[0] < _IN_ONE_CALL[0]:
         yield
         return
-    collect_seldom()
+    gc.set_threshold(*_IN_ONE_CALL)
     try:
         yield
     finally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache, partial
 
@@ -101,17 +102,16 @@ def _allocatable(resource: str, cycle: OcmCycle) -> NDArray[np.float64]:
 def _most_allocatable(name: str, resource: str) -> Prioritizer:
     def score(cycle: OcmCycle, rows: Rows) -> Scores:
         amounts = _allocatable(resource, cycle).take(rows)
-        least, most = np.fmin.reduce(amounts), np.fmax.reduce(amounts)
+        least, most = amounts.item(amounts.argmin()), amounts.item(amounts.argmax())
+        if some_lack := math.isnan(least):  # To argmin, nothing is less than NaN.
+            least, most = np.fmin.reduce(amounts), np.fmax.reduce(amounts)
         if not least < most:
             return np.where(np.isnan(amounts), 0, MAX_SCORE).astype(np.int64)
         amounts -= least
         amounts /= most - least
         amounts -= 0.5
         amounts *= 2 * MAX_SCORE  # Doubling is exact, so this is as if in two steps.
-        if (
-            cycle.table.remembered(("all list", resource), lambda *_: covers(cycle))
-            != cycle.table.all
-        ):
+        if some_lack:
             amounts[np.isnan(amounts)] = 0
         return amounts.astype(np.int64)
 
