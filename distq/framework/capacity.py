@@ -54,7 +54,7 @@ class Capacity(Generic[C]):
         return f"{self.kind}/{name}"
 
     def limit(self, cluster: C) -> CapacityLimit:
-        return CapacityLimit(f"{self.kind}/{cluster.name}", cluster, self._usage.taken)
+        return CapacityLimit(f"{self.kind}/{cluster.metadata.name}", cluster, self._usage.taken)
 
     def free(self, resource: str, unlisted: int = PLENTY) -> NDArray[np.int64]:
         def read(cluster: C) -> float:

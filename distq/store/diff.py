@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from distq.errors import InputError
 from distq.manifests.parsing import Manifest, amended_settings, parse_manifest
@@ -14,6 +15,8 @@ from distq.redis.keyspace import Keyspace
 from distq.store.codec import Row, pack_manifest
 from distq.store.fetch import Stored, fetch_common, fetch_rows
 from distq.store.policies import add_throttles, namespace_keys
+
+R = TypeVar("R", bound=Resource)
 
 Manifests = Mapping[str, Manifest | None]
 """By key. None stands for a deletion."""
@@ -75,10 +78,14 @@ def read_affected(space: Keyspace, manifests: Manifests) -> Stored:
             fetch_rows(space, [key for key in dict.fromkeys(keys) if key not in stored.rows])
         )
 
+    def to_be(kind: type[R]) -> list[R]:
+        after = [coming.get(key, row.resource) for key, row in stored.rows.items()]
+        return [resource for resource in after if type(resource) is kind]
+
     coming = {key: manifest.resource if manifest else None for key, manifest in manifests.items()}
     workloads = [new for new in coming.values() if isinstance(new, Workload)]
     add([*manifests, *(w.gang for w in workloads if w.gang), *namespace_keys(workloads)])
-    old = [row.resource for row in stored.rows.values()]
+    old = [row.resource for row in stored.rows.values() if row.resource]
     add(r.owner for r in (*coming.values(), *old) if isinstance(r, ObservedDecision))
     # A change to an observed decision may revise its owner's decision, and so its charges.
     owners = {r.owner for r in old if isinstance(r, ObservedDecision)} - coming.keys()
@@ -86,10 +93,8 @@ def read_affected(space: Keyspace, manifests: Manifests) -> Stored:
     add([*(w.gang for w in revisable if w.gang), *namespace_keys(revisable)])
     workloads += revisable
     add(w.local_queue for w in workloads if w.local_queue)
-    local_queues = (coming.get(key, row.resource) for key, row in list(stored.rows.items()))
-    add(queue.share for queue in local_queues if isinstance(queue, LocalQueue))
-    queues = (coming.get(key, row.resource) for key, row in list(stored.rows.items()))
-    flavors = [name for q in queues if isinstance(q, ClusterQueue) for name in q.spec.flavors]
+    add(queue.share for queue in to_be(LocalQueue))
+    flavors = [name for queue in to_be(ClusterQueue) for name in queue.spec.flavors]
     add(f"{ResourceFlavor.kind}/{name}" for name in flavors if workloads)
     add_throttles(space, stored, workloads, coming)
     return stored

@@ -44,7 +44,8 @@ def add_throttles(
         stored.add(fetch_all_policies(space).rows.values())
         return
 
-    fields = {f for w in workloads for f in fields_for(w.namespace, namespaces.lookup_labels(w))}
+    unlike = {(w.namespace, *w.labels.items()): w for w in workloads}.values()
+    fields = {f for w in unlike for f in fields_for(w.namespace, namespaces.lookup_labels(w))}
     for chunk in chunks(sorted(fields), 4 * OBJECTS_PER_CALL):
         reply = space.send(FetchThrottles(chunk))
         stored.add(decode_rows(reply.blobs))

@@ -316,7 +316,7 @@ class ResourceBinding(Workload, frozen=True):
         requirements = self.spec.replica_requirements
         if requirements is None or not requirements.resource_request:
             return super().requests()
-        return amounts_of(requirements.resource_request)
+        return {name: asked.millis for name, asked in requirements.resource_request.items()}
 
     def footprint(self) -> Amounts:
         return (self.spec.replica_requirements or ReplicaRequirements()).footprint()

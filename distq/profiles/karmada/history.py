@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -44,11 +45,10 @@ def given_clusters(binding: ResourceBinding) -> str:
 
 def adopt(binding: ResourceBinding) -> Decision:
     affinity = binding.status.scheduler_observing_affinity_name
-    try:
-        text = binding.annotations.get(APPLIED_ANNOTATION, "")
-        applied = identity(msgspec.json.decode(text, type=Placement), affinity)
-    except msgspec.DecodeError:
-        applied = ""
+    applied = ""
+    if text := binding.annotations.get(APPLIED_ANNOTATION):
+        with suppress(msgspec.DecodeError):
+            applied = identity(msgspec.json.decode(text, type=Placement), affinity)
     at = binding.status.last_scheduled_time
     history = History(applied, affinity, None if at is None else int(at), given_clusters(binding))
     replicas = {target.name: target.replicas for target in binding.spec.clusters}

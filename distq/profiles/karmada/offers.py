@@ -21,7 +21,7 @@ Numbers = NDArray[np.int64]
 _UNLIMITED = 2**31 - 1
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Offers:
     """Parallel arrays, with one position for each cluster."""
 
