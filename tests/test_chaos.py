@@ -1,7 +1,9 @@
 """The chaos run's checks, on made-up histories. CI also runs them on real ones."""
 
 import os
+import signal
 import socket
+import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -320,7 +322,9 @@ def test_a_cut_between_hosts_is_silent_and_one_way_and_the_machine_is_left_as_it
             lan.mend([(a, b)])
         on_a.sendto(b"mended", on_b.getsockname())
         assert (on_a.recv(99), on_b.recv(99)) == (b"back", b"mended")
-    assert machine() == before
+        with a.entered():
+            orphan = subprocess.Popen(["sleep", "60"])
+    assert (machine(), orphan.wait(30)) == (before, -signal.SIGKILL)
 
 
 def test_a_run_across_hosts_is_refused_without_root(monkeypatch, capsys):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import product
 
 from local_redis import Host
@@ -81,8 +82,17 @@ class Lan(ExitStack):
     def _add_namespace(self, name: str) -> str:
         namespace = f"distq-chaos-{os.getpid()}-{name}"
         subprocess.run(["ip", "netns", "add", namespace], check=True)
-        self.callback(subprocess.run, ["ip", "netns", "delete", namespace], check=True)
+        self.callback(_delete, namespace)
         return namespace
+
+
+def _delete(namespace: str) -> None:
+    """A work horse that has outlived its worker could wait for minutes on the vanished network."""
+    left = subprocess.check_output(["ip", "netns", "pids", namespace]).split()
+    for pid in set(map(int, left)) - {os.getpid()}:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    subprocess.run(["ip", "netns", "delete", namespace], check=True)
 
 
 def _ip(namespace: str, *commands: str) -> None:
