@@ -22,9 +22,10 @@ from chaos_run.actors import batch, celery, jobs, permits, pods, policies, queue
 from chaos_run.actors.base import Role
 from chaos_run.actors.workers import worker
 from chaos_run.api_proxy import ApiProxy
+from chaos_run.checks.permits import stranded_callers
 from chaos_run.clock import IS_MOVABLE, RedisClock
 from chaos_run.faults import Faults, actors, brokers, servers, splits
-from chaos_run.history import Recorder, now
+from chaos_run.history import Recorder, now, read_history
 from chaos_run.hosts import Lan
 from chaos_run.network import Network
 from chaos_run.processes import Processes
@@ -253,7 +254,9 @@ class WithPermits(Scenario):
     def tend(self) -> list[str]:
         """The callers have stopped asking, so one more fires the timers of those that died."""
         open_partition(self.client, "default").send(Collect("operator"))
-        return list(distq.status(self.client).to_dict()["workloads"])
+        # A permit under rates alone is stored nowhere, and its caller may still be busy with it.
+        busy = stranded_callers(read_history(self._folder))
+        return [*distq.status(self.client).to_dict()["workloads"], *busy]
 
     def _prepare(self) -> None:
         distq.apply(self.client, permits.limits())

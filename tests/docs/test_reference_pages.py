@@ -56,7 +56,7 @@ def test_every_option_of_a_url_and_every_format_is_listed():
     formats = re.findall(r"^\| (\d+) \|", page("guides/upgrading.md"), re.MULTILINE)
     fixtures = sorted(path.name[0] for path in (ROOT / "tests/store/formats").glob("*.json.gz"))
     assert formats == [str(n) for n in range(1, FORMAT + 1)]
-    assert fixtures in (formats, formats[:-1])  # The present one's is written for its release.
+    assert fixtures == formats
 
 
 def test_every_check_of_the_chaos_run_is_listed_with_its_switch():

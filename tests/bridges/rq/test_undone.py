@@ -1,8 +1,12 @@
 """A failover can undo a job's admission, and keep the start that its RQ worker has written."""
 
+from datetime import timedelta
+
+import pytest
 from rq.executions import Execution
 
 import distq
+from tests.bridges.rq.stepping import take
 
 
 def test_it_is_charged_to_its_pool_and_belongs_to_that_queue(scheduler):
@@ -19,3 +23,14 @@ def test_it_is_charged_to_its_pool_and_belongs_to_that_queue(scheduler):
         ["p"],
     )
     assert scheduler.client.hget(job.key, "origin") == b"p"
+
+
+@pytest.mark.parametrize("is_seen_to_run", [True, False])
+def test_a_job_whose_falling_due_is_undone_does_not_stay_scheduled(scheduler, is_seen_to_run):
+    job = scheduler.queue().enqueue_in(timedelta(hours=1), len, "")
+    execution = take(scheduler, job)  # It came off the former primary's queue.
+    if is_seen_to_run:
+        scheduler.look_at(job.id)
+    execution.delete(job, scheduler.client)
+    scheduler.end_jobs(job)
+    assert scheduler.client.zrange("rq:scheduled:p", 0, -1) == []

@@ -75,6 +75,7 @@ local function report_end(request)
     if redis.call("LPOS", list, record.id, "MAXLEN", NEAR_THE_HEAD) then
       redis.call("LREM", list, 1, record.id)
     end
+    records.forget_wait(record, task)
     local was_cancelled = task.spec.gang and (record.status == "canceled" or record.status == "")
     local outcome = request.outcome == "failed" and task.stop and "stopped" or request.outcome
     task.queue, task.turn = task.queue or record.origin, nil

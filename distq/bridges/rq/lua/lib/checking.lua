@@ -312,6 +312,7 @@ local function check_waiting(task, record, has_ended_parent)
   local due, status = require("bridges.rq.lua.lib.due"), record.status
   local is_due = records.is_in_intake(record) or status == "ready_to_enqueue"
   local is_held = task.state == "held" or task.state == "admitted" -- It may await a worker.
+  records.forget_wait(record, task)
   if is_held and status == "created" then
     local left = task.expires_at and task.expires_at - call.now or redis.call("PTTL", record.key)
     return left >= 0 and leases.set(task.key, left + leases.ROUND_MS)

@@ -116,6 +116,19 @@ function records.withdraw(record)
   return is_listed and redis.call("ZREM", records.registry_key(record), record.id) == 1
 end
 
+-- A failover can undo a job's falling due, and keep what its worker has written since. The job is
+-- then still listed as waiting, and RQ's scheduler would run it again.
+function records.forget_wait(record, task)
+  if task.state == "deferred" and record.status ~= "scheduled" and record.status ~= "deferred" then
+    for _, status in ipairs({ "scheduled", "deferred" }) do
+      for _, origin in ipairs({ record.origin, task.spec.queue or records.HELD_ORIGIN }) do
+        local listed = { prefix = record.prefix, status = status, origin = origin }
+        redis.call("ZREM", records.registry_key(listed), record.id)
+      end
+    end
+  end
+end
+
 -- `score` is a time in seconds, or "+inf".
 function records.register(record, status, score, origin)
   records.move(record, status, origin)
