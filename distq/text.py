@@ -20,13 +20,13 @@ def in_a_row(clauses: Sequence[str]) -> str:
     return ", and ".join(filter(None, [", ".join(clauses[:-1]), *clauses[-1:]]))
 
 
-def duration(seconds: float | None) -> str:
+def duration(seconds: float | None, *, tenths: bool = False) -> str:
     if seconds is None:
         return "-"
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * size:
-            return f"{int(seconds // size)}{unit}"
-    return f"{max(seconds, 0):.0f}s"
+            return f"{seconds / size:.1f}{unit}" if tenths else f"{int(seconds // size)}{unit}"
+    return f"{max(seconds, 0):.{int(tenths)}f}s"
 
 
 def shown_state(key: str, state: str, reason: str) -> str:

@@ -10,7 +10,7 @@ import click
 from distq.cli import options
 from distq.cli.output import show
 from distq.cli.text import table
-from distq.text import printable
+from distq.text import duration, printable
 
 since = click.option("--since", metavar="TIME", help="A date, a time, or an age such as 2h or 30d.")
 
@@ -166,12 +166,7 @@ def _replay_text(fields: dict[str, Any]) -> list[str]:
 
 def _seconds(seconds: float | None) -> str:
     """Keep a tenth of the unit, since these figures are compared and billed."""
-    if seconds is None:
-        return "-"
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.1f}{unit}"
-    return f"{seconds:.1f}s"
+    return duration(seconds, tenths=True)
 
 
 def _local(seconds: float) -> str:

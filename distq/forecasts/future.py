@@ -11,7 +11,6 @@ from distq.forecasts.experience import Flow, Runs
 from distq.forecasts.present import Line, Present
 from distq.forecasts.reading import LiveTask
 from distq.forecasts.simulation import Route, Simulation, Task
-from distq.histories.records import Record
 from distq.limits.accounts import owner_of
 
 MOST_STEPS, HORIZON_DAYS = 12_000, 60
@@ -130,8 +129,4 @@ class Future:
             self._speeds[id(runs)] = exp(self._chance.gauss(0, runs.doubt))
         drawn = self._chance.choices(runs.records, k=min(size, 8))
         ran = self._speeds[id(runs)] * sum(record.ran or 0 for record in drawn) / len(drawn)
-        return Task(route, size * (ran + runs.lag), runs.lag, _cost_of(drawn[0]), size=size)
-
-
-def _cost_of(record: Record) -> dict[str, int] | None:
-    return {name: int(amount) for name, amount in record.cost.items()} if record.cost else None
+        return Task(route, size * (ran + runs.lag), runs.lag, drawn[0].settled, size=size)

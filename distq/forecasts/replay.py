@@ -62,6 +62,5 @@ def waits_under(router: Router, records: Sequence[Record]) -> list[float]:
 
 def _task(router: Router, record: Record) -> Task:
     due = record.due_at + (record.waited - record.lag) * keeps_its_wait(record)
-    cost = {name: int(amount) for name, amount in (record.cost or {}).items()}
     length = record.lag + (record.ran or 0)
-    return Task(router.route(shape_of(record)), length, record.lag, cost, due)
+    return Task(router.route(shape_of(record)), length, record.lag, record.settled, due)

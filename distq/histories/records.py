@@ -59,10 +59,13 @@ class Record(msgspec.Struct, array_like=True, gc=False):
         return {name: int(amount) for name, amount in (self.requests or {}).items()}
 
     @property
+    def settled(self) -> Amounts:
+        return {name: int(amount) for name, amount in (self.cost or {}).items()}
+
+    @property
     def used(self) -> Amounts:
         """What it settled, and otherwise what it requested."""
-        settled = {name: int(amount) for name, amount in (self.cost or {}).items()}
-        return {} if self.ran is None else self.amounts | settled
+        return {} if self.ran is None else self.amounts | self.settled
 
     @property
     def cause(self) -> str:

@@ -233,6 +233,10 @@ def _amounts(what: str, quantities: Mapping[str, str | float]) -> Amounts:
         raise InputError(f"share: {what}: {error}") from None
 
 
+def as_selector(selecting: Selecting) -> Selector:
+    return msgspec.convert(encode_selector(selecting), Selector)
+
+
 def encode_selector(selecting: Selecting) -> dict[str, Any]:
     if not selecting:
         return {}

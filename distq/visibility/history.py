@@ -16,7 +16,7 @@ from distq.errors import InputError
 from distq.histories.moments import moment_of
 from distq.histories.records import Filter, Record, latest_among, read_batch, search
 from distq.histories.totals import plain
-from distq.manifests.shorthand import Selecting, encode_selector
+from distq.manifests.shorthand import Selecting, as_selector
 from distq.model.quantity import UNIT
 from distq.model.selector import Selector
 from distq.redis.keyspace import Client, Keyspace
@@ -108,7 +108,7 @@ def history(
     if not isinstance(key, str):
         raise InputError(f"key must be a task's key or a job's id, as text, not {key!r}")
     space = open_partition(client, partition)
-    wanted = Filter(_selector(selector), key, failed, moment_of(since) or 0)
+    wanted = Filter(as_selector(selector), key, failed, moment_of(since) or 0)
     found = list(islice(search(space, wanted, limit or KEYS_PER_CALL), limit))
     # A killed work horse reports no error, but its RQ worker records one.
     silent = [each for each in found if each.outcome == "failed" and not each.error]
@@ -122,7 +122,7 @@ def ended_jobs(space: Keyspace, query: EndedQuery) -> EndedPage:
     before = query.position or None
     if before and not re.fullmatch(r"[0-9a-f]{12}", before):
         raise InputError("continue must be the token that the page before gave")
-    selector = _selector(query.label_selector)
+    selector = as_selector(query.label_selector)
     if query.label:
         name, _, value = query.label.partition("=")
         selector = Selector({name: value}, selector.match_expressions)
@@ -137,10 +137,6 @@ def ended_jobs(space: Keyspace, query: EndedQuery) -> EndedPage:
     before = found[query.limit - 1].number if found[query.limit :] else before
     items = _with_remains(space, found[: query.limit])
     return EndedPage(items=items, total=total, next=before and token_for(before))
-
-
-def _selector(selecting: Selecting) -> Selector:
-    return msgspec.convert(encode_selector(selecting), Selector)
 
 
 def _with_remains(space: Keyspace, records: list[Record]) -> list[EndedJob]:

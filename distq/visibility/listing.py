@@ -6,15 +6,13 @@ import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import msgspec
-
 from distq.admission.states import States
 from distq.bridges.interface import Object
 from distq.bridges.registry import BRIDGES
 from distq.cache.snapshot import Snapshot
 from distq.errors import NotFound
 from distq.manifests.kinds import kind_of, kind_of_key, kinds_called
-from distq.manifests.shorthand import encode_selector
+from distq.manifests.shorthand import as_selector
 from distq.model.resource import ObservedDecision, Resource
 from distq.model.selector import Selector
 from distq.model.workload import Workload
@@ -47,7 +45,7 @@ def list_objects(
     space: Keyspace, kind_name: str, name: str | None, namespace: str | None, selecting: str | None
 ) -> list[Listed]:
     """``namespace`` is None for all."""
-    kinds, selector = kinds_called(kind_name), msgspec.convert(encode_selector(selecting), Selector)
+    kinds, selector = kinds_called(kind_name), as_selector(selecting)
 
     def is_wanted(body: Object) -> bool:
         metadata = body["metadata"]

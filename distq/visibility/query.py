@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, get_args
 
-import msgspec
 from msgspec import Meta
 
 from distq.cache.snapshot import Snapshot
 from distq.cache.workload_index import WorkloadIndex
 from distq.errors import InputError
 from distq.manifests.kinds import kinds_called
-from distq.manifests.shorthand import encode_selector
+from distq.manifests.shorthand import as_selector, encode_selector
 from distq.model.decision import State
 from distq.model.selector import Requirement, Selector
 from distq.visibility.answers import Paging
@@ -108,7 +107,7 @@ class Query(Paging, kw_only=True):
         return matches
 
     def _requirements(self) -> list[Requirement]:
-        selector = msgspec.convert(encode_selector(self.label_selector), Selector)
+        selector = as_selector(self.label_selector)
         requirements = [*selector.match_expressions]
         if self.label:
             name, _, value = self.label.partition("=")

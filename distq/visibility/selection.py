@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import msgspec
-
 from distq.bridges.registry import BRIDGES
 from distq.errors import InputError
-from distq.manifests.shorthand import Selecting, encode_selector
+from distq.manifests.shorthand import Selecting, as_selector
 from distq.model.selector import Selector
 from distq.model.workload import Workload
 from distq.redis.keyspace import Keyspace
@@ -17,7 +15,7 @@ from distq.tasks.reading import DeferredTask, deferred_tasks
 def some_selector(selecting: Selecting) -> Selector:
     if not (selecting.strip() if isinstance(selecting, str) else selecting):
         raise InputError("an empty selector would select everything: name a label")
-    return msgspec.convert(encode_selector(selecting), Selector)
+    return as_selector(selecting)
 
 
 def selected_keys(
