@@ -8,13 +8,16 @@ import random
 import time
 from collections import Counter
 from datetime import timedelta
+from unittest import mock
 
 import pytest
+import redis
 from rq import Queue, Retry, SimpleWorker
 from rq.utils import now, utcformat
 from rq.worker import RoundRobinWorker
 
 import distq
+from distq.bridges.rq import hooks
 from distq.tasks.reading import read_startable
 from tests.bridges.rq import jobs
 from tests.bridges.rq.stepping import disconnect, needs_rate_limits
@@ -441,6 +444,37 @@ def test_each_attempt_waits_for_the_rate(partition, retry):
     assert worker.next(9) == "a0 a0 a0"
     partition.tick(60)
     assert worker.next(9) == "a0 a0 a0"
+
+
+def kill_horse(worker):
+    """The worker itself records the failure, and calls no callback."""
+    takes_execution = "execution" in inspect.signature(worker.handle_job_failure).parameters
+    worker.handle_job_failure(
+        worker.job, worker.queue, **{"execution": worker.run} if takes_execution else {}
+    )
+    worker.set_state("idle")
+    worker.job = None
+
+
+def fail_unreported(worker):
+    with mock.patch.object(hooks, "_send", side_effect=redis.ConnectionError):
+        worker.finish()
+
+
+@pytest.mark.parametrize("retry", [Retry(9), Retry(9, interval=[0, 0, 0])])
+@pytest.mark.parametrize("end", [kill_horse, fail_unreported])
+def test_a_retry_that_distq_is_not_told_of_waits_for_the_rate(partition, end, retry):
+    partition.configure(distq.throttle("api", rate="1/m"))
+    worker = Worker(partition)
+    partition.tick(time.time() + 3600 - partition.clock.now())  # RQ dates it by the real clock.
+    put(partition, "a0", func=jobs.fail, retry=retry)
+    for _ in range(2):
+        assert worker.take() == "a0"
+        end(worker)
+        assert worker.take() is None
+        pass_time(partition, 2)
+        assert (worker.take(), partition["a0"]["state"]) == (None, "throttled")
+        partition.tick(61)
 
 
 @needs_rate_limits

@@ -50,7 +50,7 @@ local function report_retry(request)
     stored.save(task)
   end
   if is_held and not task.ungated then
-    records.close_gate(record) -- Or else RQ's scheduler could be first.
+    records.close_gate(record) -- The rate may be newer than the job's release.
   end
   return { is_held = is_held or false }
 end

@@ -8,18 +8,36 @@ local records = require("bridges.rq.lua.lib.records")
 
 local AWAITS_RETRY = { queued = true, scheduled = true, rate_limited = true }
 local MOST_AT_ONCE = 1000
+local SHORTEST_INTERVAL = 0.001
 
 local attempts = {}
 
 local function read(record)
   local started_at, left, retried =
     records.get(record, "started_at", "retries_left", "number_of_retries")
-  return started_at or "", (tonumber(retried) or 0) - (tonumber(left) or 0)
+  left = tonumber(left) or 0
+  return started_at or "", (tonumber(retried) or 0) - left, left
+end
+
+-- RQ puts a retry with no interval straight on its queue, and calls no callback first if the work
+-- horse was killed. With any interval the retry is scheduled, and then comes back through the gate.
+local function gate_retries(task, record)
+  local intervals = cjson.decode(records.get(record, "retry_intervals") or "[]")
+  for n = 1, math.max(#intervals, 1) do
+    intervals[n] = math.max(intervals[n] or 0, SHORTEST_INTERVAL)
+  end
+  redis.call("HSET", record.key, "retry_intervals", cjson.encode(intervals))
+  if not task.ungated then
+    records.close_gate(record)
+  end
 end
 
 function attempts.begin(task, record)
-  local started_at, attempt = read(record)
+  local started_at, attempt, retries_left = read(record)
   task.counted = { started_at = started_at, attempt = attempt - 1, unstarted_at = call.now }
+  if retries_left > 0 and not task.spec.gang then -- A gang's member cannot be held alone.
+    gate_retries(task, record)
+  end
 end
 
 -- `has_started` is given where that is certain, even if the record is gone.
