@@ -407,26 +407,14 @@ def test_a_long_job_counts_from_its_start_and_not_its_end(partition):
     assert second.next() == "a1"
 
 
-@pytest.mark.parametrize("skew", ["2000-01-01T00:00:00.0Z", "2099-01-01T12:00:00.0Z"])
-def test_a_workers_clock_cannot_move_a_start_by_much(partition, skew):
-    partition.configure(distq.throttle("api", rate="1/10s"))
-    first, second = Worker(partition), Worker(partition)
-    put(partition, "a0 a1")
-    pass_time(partition, 20)
-    partition.client.hset(f"rq:job:{first.take()}", "started_at", skew)
-    pass_time(partition, 8)
-    assert second.next() == ""
-    pass_time(partition, 3.5)
-    assert second.next() == "a1"
-
-
-def test_a_start_whose_date_is_too_early_to_be_true_counts_from_when_it_is_seen(partition):
+@pytest.mark.parametrize("lag", [3, 3600, -3600])
+def test_a_start_counts_by_the_clock_of_redis_and_not_its_workers(partition, lag):
     partition.configure(distq.throttle("api", rate="1/10s"))
     first, second = Worker(partition), Worker(partition)
     put(partition, "a0 a1")
     partition.clock.advance(5)
-    an_hour_ago = utcformat(now() - timedelta(hours=1))
-    partition.client.hset(f"rq:job:{first.take()}", "started_at", an_hour_ago)
+    date = utcformat(now() - timedelta(seconds=lag))
+    partition.client.hset(f"rq:job:{first.take()}", "started_at", date)
     pass_time(partition, 9.5)
     assert second.next() == ""
     pass_time(partition, 1.5)

@@ -40,6 +40,15 @@ function attempts.begin(task, record)
   end
 end
 
+-- RQ dates a start by its worker's clock, which may be wrong. But in the same step the worker gives
+-- its own key a lifetime of whole seconds, so the fraction that is left dates it by Redis's clock.
+-- An older start comes out later by whole seconds, which errs on the side of the rate.
+local function latest_start(record)
+  local worker = records.get(record, "worker_name") or ""
+  local left = redis.call("PTTL", records.key(record.prefix, "worker", worker))
+  return call.now - (left > 0 and -left % 1000 or 0)
+end
+
 -- `has_started` is given where that is certain, even if the record is gone.
 function attempts.count(task, record, has_started)
   local counted, started_at, attempt = task.counted, read(record)
@@ -49,11 +58,10 @@ function attempts.count(task, record, has_started)
   -- RQ writes a start's date twice, and not the same one. So only the number tells attempts apart.
   attempt = attempt - (AWAITS_RETRY[record.status] and 1 or 0)
   local count = math.max(attempt - counted.attempt, task.has_reserved and 1 or 0)
-  if count > 0 and (has_started or (started_at ~= "" and started_at ~= counted.started_at)) then
-    -- The date is by the worker's clock, so it is believed only within what is known. Otherwise the
-    -- start counts from now, as any earlier time could let the next ones come too soon.
-    local at = call.now - (records.age_of(started_at) or 0)
-    at = at >= counted.unstarted_at and math.min(at, call.now) or call.now
+  local is_recorded = started_at ~= "" and started_at ~= counted.started_at
+  if count > 0 and (has_started or is_recorded) then
+    local at = is_recorded and latest_start(record) or call.now
+    at = at >= counted.unstarted_at and at or call.now
     starts.note(task, at, math.min(count, MOST_AT_ONCE))
     counted.started_at, counted.attempt = started_at, attempt
   end

@@ -17,7 +17,6 @@ local util = require("redis.lua.lib.util")
 
 local REGISTRIES = { stopped = "failed", ready_to_enqueue = "ready" }
 local NOT_STARTED = { created = true, queued = true, deferred = true }
-local DAY_MS = 86400000
 local PARTITION = string.match(K.meta, "{partition:(.*)}")
 
 local records = { HELD_ORIGIN = "distq", INTAKE = "distq." .. PARTITION }
@@ -154,13 +153,6 @@ function records.time()
     seconds % 60,
     tonumber(call.server_time[2])
   )
-end
-
--- How many ms ago one of RQ's dates was, if that is within half a day.
-function records.age_of(date)
-  local hours, minutes, seconds = string.match(date, "T(%d+):(%d+):([%d.]+)")
-  local of_day = hours and math.floor(1000 * (3600 * hours + 60 * minutes + seconds))
-  return of_day and (call.server_now - of_day + DAY_MS / 2) % DAY_MS - DAY_MS / 2
 end
 
 function records.close_gate(record)
