@@ -28,7 +28,7 @@ class Config:
     works: bool
     leads: bool
     lease: float = 30
-    stall_timeout: float
+    stall_timeout: float = 20
     metrics_address: str
     metrics_port: int | None
     services: Sequence[ServiceFactory] = ()

@@ -9,6 +9,7 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import connections
 
 from distq.apps import Project
+from distq.cli.first_process import fork_if_first
 from distq.errors import DistqError
 from distq.scheduler.process import Process
 from distq.scheduler.replica import Config
@@ -22,6 +23,7 @@ class Command(BaseCommand):  # type: ignore[misc]
         parser.add_argument("--metrics-address", default="127.0.0.1")
 
     def handle(self, *arguments: Any, **options: Any) -> None:
+        fork_if_first()
         project = Project.of_settings()
 
         def restore(space: object) -> None:
@@ -33,8 +35,6 @@ class Command(BaseCommand):  # type: ignore[misc]
         config = Config(
             works=True,
             leads=True,
-            lease=30,
-            stall_timeout=20,
             metrics_address=options["metrics_address"],
             metrics_port=options["metrics_port"],
             restore=restore if project.is_configured else None,
