@@ -12,10 +12,10 @@ from unittest import mock
 import pytest
 
 import distq
+from chaos_run import checks
 from chaos_run.__main__ import main
-from chaos_run.checks import CHECKS, violations
 from chaos_run.hosts import Lan, what_hosts_lack
-from chaos_run.limits import PULSE
+from chaos_run.limits import PULSE, SHORT_LEASE
 from chaos_run.switches import SWITCHES
 from chaos_run.tending import tend, what_is_left
 from distq.redis.script import read_module
@@ -25,10 +25,11 @@ _DEFAULTS = {"queue": "q", "key": "k", "pid": 0, "devices": [], "gang": None, "s
 
 def judge(*events, left=(), used=None):
     history = defaultdict(list)
-    history["ended"] = [{"left": left, "used": used or {}, "violations": []}]
+    history["ended"] = [{"left": left, "used": used or {}, "violations": [], "lease": SHORT_LEASE}]
     for kind, began, at, fields in sorted(events, key=lambda event: event[2]):
         history[kind].append(_DEFAULTS | {"began": began, "at": at} | fields)
-    return set(violations(history))
+    violations, explained = checks.judge(history)
+    return {*violations, *(f"{check} by a lost start" for check in explained)}
 
 
 def submitting(*keys, uses=(), rate=None, is_blocked=False, **fields):
@@ -40,10 +41,15 @@ def job(key, *, times=1, **facts):
     return submitting(key, **facts), ("may_run", 0, 0, {"key": key, "times": times})
 
 
-def run(key, began, until, *, returns=True, devices=(), taken_at=None):
+def run(key, began, until, *, returns=True, devices=(), taken_at=None, taken_from="old"):
     fields = {"key": key, "pid": f"{key}{began}", "devices": devices, "taken_at": taken_at or began}
+    fields["taken_from"] = taken_from
     events = ("started", began, began, fields), ("running", began, until, fields)
     return (*events, ("returned", began, until, fields)) if returns else events
+
+
+def failover(began, at, replaced="old"):
+    return "failed_over", began, at, {"replaced": replaced}
 
 
 def shift(*turns, workers=(("q",),), pulses=range(1000), besides=()):
@@ -133,8 +139,9 @@ def test_jobs_that_overlap_may_share_no_customer_and_no_gpu():
 
     assert overlap("zeta", "1") == overlap("acme", "0", 2) == set()
     assert (overlap("acme", "1"), overlap("zeta", "0")) == ({"overshot_quota"}, {"shared_gpus"})
-    assert overlap("acme", "0", 1.5, ("failed_over", 0, 1, {})) == set()
-    assert overlap("zeta", "0", 1.5, ("failed_over", 5, 6, {})) == {"shared_gpus"}
+    assert overlap("zeta", "0", 1.5, failover(0, 1)) == {"shared_gpus by a lost start"}
+    for other in failover(5, 6), failover(0, 1, replaced="another"):
+        assert overlap("zeta", "0", 1.5, other) == {"shared_gpus"}
 
 
 def test_a_rate_is_passed_only_if_no_timing_of_the_admissions_could_keep_it():
@@ -157,10 +164,8 @@ def test_a_rate_counts_each_real_start_of_a_job():
 
     assert attempts(5.9) == {"passed_rates"}
     assert attempts(6.1) == attempts(5.9, taken_at=4.8) == set()
-    killed, unreported = ("fault", 5.5, 5.5, {"pid": "k5.4"}), ("unreported", 5.5, 5.5, {})
-    assert attempts(5.9, killed) == attempts(5.9, unreported) == set()
-    assert attempts(5.9, ("clock_jumped", 1, 1, {"seconds": 1})) == set()
-    assert attempts(5.9, ("clock_jumped", -1, -1, {"seconds": 600})) == {"passed_rates"}
+    assert attempts(5.9, ("fault", 5.5, 5.5, {"pid": "k5.4"})) == {"passed_rates"}
+    assert attempts(5.9, ("clock_jumped", 1, 1, {"seconds": 1})) == {"passed_rates"}
 
 
 def test_no_job_starts_ahead_of_a_more_urgent_one_that_could_have():
@@ -217,8 +222,9 @@ def test_a_job_runs_to_its_end_once_for_each_cause():
     assert judge(*job("k"), accepted, *run("k", 2, 3, returns=False), killed) == {"lost_jobs"}
     assert judge(*job("k"), accepted, ("deleting", 2, 2, {"keys": ["k"]})) == set()
     assert judge(*job("k"), *run("k", 2, 3), *run("k", 4, 5)) == {"repeated_runs"}
-    twice = *job("k"), ("failed_over", 1, 2, {}), *run("k", 2, 3), *run("k", 4, 5), *run("k", 6, 7)
-    assert (judge(*twice), judge(*twice, *run("k", 8, 9))) == (set(), {"repeated_runs"})
+    twice = *job("k"), failover(1, 2), *run("k", 2, 3), *run("k", 4, 5), *run("k", 6, 7)
+    assert judge(*twice) == {"repeated_runs by a lost start"}
+    assert judge(*twice, *run("k", 8, 9)) == {"repeated_runs"}
     assert judge(*job("k", times=2), *run("k", 2, 3), *run("k", 4, 5)) == set()
 
 
@@ -336,7 +342,9 @@ def test_a_run_across_hosts_is_refused_without_root(monkeypatch, capsys):
 
 
 def test_each_check_has_a_switch_whose_safeguard_still_exists():
-    assert {switch.check for switch in SWITCHES.values()} == {check.__name__ for check in CHECKS}
+    assert {switch.check for switch in SWITCHES.values()} == {
+        check.__name__ for check in checks.CHECKS
+    }
     for switch in SWITCHES.values():
         for module, texts in switch.lua.items():
             assert [text for text in texts if text not in read_module(module)] == []

@@ -21,7 +21,7 @@ from typing import NamedTuple
 import redis
 
 from chaos_run.actors.jobs import AMBUSHES
-from chaos_run.checks import violations
+from chaos_run.checks import Verdict, judge
 from chaos_run.faults import in_order
 from chaos_run.history import now, read_history
 from chaos_run.hosts import what_hosts_lack
@@ -30,6 +30,7 @@ from chaos_run.switches import SWITCHES
 from chaos_run.tending import final_state
 
 _TIME_TO_DRAIN = 150
+"""Seconds, to which some leases are added."""
 _COUNTED = {
     "ran": "keys run",
     "admitted": "admissions",
@@ -48,6 +49,7 @@ class Run(NamedTuple):
     spacing: float
     without: str | None
     only: list[str]
+    defaults: bool
     hosts: bool
     outage: float
 
@@ -55,31 +57,35 @@ class Run(NamedTuple):
 class Outcome(NamedTuple):
     faults: Counter[str]
     events: Counter[str]
-    violations: dict[str, list[str]]
+    verdict: Verdict
     folder: Path
 
 
 def perform(run: Run) -> Outcome:
     folder = Path(tempfile.mkdtemp(prefix=f"distq-chaos-{run.scenario}-{run.seed}-"))
     kind, durable = SCENARIOS[run.scenario], run.without != "durability"
-    with kind(run.seed, folder, durable=durable, hosts=run.hosts, outage=run.outage) as scenario:
+    with kind(
+        run.seed, folder, durable=durable, defaults=run.defaults, hosts=run.hosts, outage=run.outage
+    ) as scenario:
         try:
             scenario.start()
             _strike(scenario, run)
-            _drain(scenario, _TIME_TO_DRAIN / 5 if run.without else _TIME_TO_DRAIN)
+            seconds = _TIME_TO_DRAIN + 10 * scenario.stage.lease
+            _drain(scenario, seconds / 5 if run.without else seconds)
             scenario.keep_data()
         except Exception:  # The other runs go on.
-            return Outcome(Counter(), Counter(), {"unfinished": [traceback.format_exc()]}, folder)
+            verdict = Verdict({"unfinished": [traceback.format_exc()]}, Counter())
+            return Outcome(Counter(), Counter(), verdict, folder)
     history = read_history(folder)
     faults = Counter(fault["name"] for fault in history["fault"])
     events = Counter({name: len(history[kind]) for kind, name in _COUNTED.items()})
     # RQ's do that if they are told to stop a job whose end a failover has lost.
     killed = {each["pid"] for each in history["exited"] if each["code"] == -signal.SIGKILL}
     events["workers that killed themselves"] = len(killed - {e["pid"] for e in history["struck"]})
-    found = violations(history)
-    if run.without or not found:
+    verdict = judge(history)
+    if run.without or not verdict.violations:
         shutil.rmtree(folder)
-    return Outcome(faults, +events, found, folder)
+    return Outcome(faults, +events, verdict, folder)
 
 
 def _strike(scenario: Scenario, run: Run) -> None:
@@ -104,7 +110,7 @@ def _drain(scenario: Scenario, seconds: float) -> None:
         busy_at = now() if left else busy_at
         processes.pass_time(0.2)
     processes.stop(*processes.roles)
-    scenario.record("ended", left=left, **final_state(scenario.client))
+    scenario.record("ended", left=left, lease=scenario.stage.lease, **final_state(scenario.client))
 
 
 def _listed(counts: Counter[str]) -> str:
@@ -123,6 +129,11 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--at-once", type=int, default=2, help="how many scenarios run together")
     parser.add_argument(
         "--only", metavar="FAULT", action="append", default=[], help="default: all kinds of fault"
+    )
+    parser.add_argument(
+        "--defaults",
+        action="store_true",
+        help="keep distq's default leases, time-outs and back-offs, which are far longer",
     )
     parser.add_argument(
         "--hosts",
@@ -163,27 +174,29 @@ def main() -> None:
         names, args.at_once = args.scenario or [switch.scenario], 1
 
     seeds = range(args.seed, args.seed + args.seeds)
-    runs = [
-        Run(seed, name, args.faults, args.spacing, args.without, args.only, args.hosts, args.outage)
-        for seed in seeds
-        for name in names
-    ]
-    faults, events, broken = Counter[str](), Counter[str](), set[str]()
+    options = {name: getattr(args, name) for name in Run._fields[2:]}
+    runs = [Run(seed, name, **options) for seed in seeds for name in names]
+    faults, events, explained, broken = Counter[str](), Counter[str](), Counter[str](), set[str]()
     with ProcessPoolExecutor(args.at_once, multiprocessing.get_context("fork")) as pool:
         for run, outcome in zip(runs, (map if switch else pool.map)(perform, runs), strict=True):
             faults += outcome.faults
             events += outcome.events
-            broken.update(outcome.violations)
-            count = sum(map(len, outcome.violations.values()))
+            violations, by_lost_starts = outcome.verdict
+            explained += by_lost_starts
+            broken.update(violations)
+            count = sum(map(len, violations.values()))
             print(f"seed {run.seed}, {run.scenario}: {_listed(outcome.events)}; {count} violations")
-            for check, texts in outcome.violations.items():
+            for check, texts in violations.items():
                 print(f"  {check} ({len(texts)}): {texts[0]}")
+            if by_lost_starts:
+                print(f"  Besides, from starts that a failover lost: {_listed(by_lost_starts)}")
             if outcome.folder.exists():
                 print(f"  The history and the log are in {outcome.folder}")
             sys.stdout.flush()
             if switch and switch.check in broken:
                 break
     print(f"In all: {_listed(events)}")
+    print(f"From starts that a failover lost: {_listed(explained) or 'nothing'}")
     print(f"{faults.total()} faults: {_listed(faults)}")
     sys.exit(switch.check not in broken if switch else bool(broken))
 

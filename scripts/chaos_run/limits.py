@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-LEASE = 0.6
+SHORT_LEASE, DEFAULT_LEASE = 0.6, 30
 PULSE = 0.02
 GPU = "nvidia.com/gpu"
 GPUS = ["0", "1", "2", "3"]

@@ -33,7 +33,7 @@ class Processes:
         hosts: Sequence[Host],
         routes: Sequence[Mapping[int, int]],
     ) -> None:
-        self.roles, self.hosts, self._stage, self._routes = list(roles), hosts, stage, routes
+        self.roles, self.hosts, self.stage, self._routes = list(roles), hosts, stage, routes
         self._record = Recorder(stage.folder)
         self._names = (f"s{seed}n{n}" for n in count())
         self._due: dict[object, tuple[float, Callable[[], None]]] = {}
@@ -90,7 +90,7 @@ class Processes:
     def _start(self, position: int) -> BaseProcess:
         role, route = self.roles[position], self._routes[position]
         # A fork starts at once, so the dead are replaced before the next fault.
-        arguments = role, self._stage, next(self._names), route
+        arguments = role, self.stage, next(self._names), route
         process = multiprocessing.get_context("fork").Process(target=play, args=arguments)
         with self.hosts[position].entered():
             process.start()

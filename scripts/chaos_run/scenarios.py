@@ -58,11 +58,11 @@ class Scenario(ExitStack):
     may_lose_writes = False
 
     def __init__(
-        self, seed: int, folder: Path, *, durable: bool, hosts: bool, outage: float
+        self, seed: int, folder: Path, *, durable: bool, defaults: bool, hosts: bool, outage: float
     ) -> None:
         super().__init__()
         self._lan, self._outage = Lan() if hosts else None, outage
-        self._seed, self._folder, self._durable = seed, folder, durable
+        self._seed, self._folder, self._durable, self._defaults = seed, folder, durable, defaults
         self.chance, self.record = random.Random(seed), Recorder(folder)
         self.clock = RedisClock(folder) if IS_MOVABLE and self.clock_jumps else None
 
@@ -70,10 +70,10 @@ class Scenario(ExitStack):
         if self._lan:
             self.enter_context(self._lan)
         url, ports = self._start_redis()
-        options = {} if self._lan else {"socket_timeout": 1}  # The proxy's faults are short.
-        self.stage = Stage(
-            url if self._durable else f"{url}?wait_replicas=0", self._folder, options
-        )
+        # The proxy's faults are short.
+        options = {} if self._lan or self._defaults else {"socket_timeout": 1}
+        url += "" if self._durable else "?wait_replicas=0"
+        self.stage = Stage(url, self._folder, options, self._defaults)
         self.client: Any = self.enter_context(distq.connect(self.stage.url))
         self._prepare()
         roles = [*self.producers, *self.others, *[worker] * self.workers]

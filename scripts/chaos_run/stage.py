@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from chaos_run.limits import DEFAULT_LEASE, SHORT_LEASE
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,20 @@ class Stage:
     folder: Path
     options: Mapping[str, Any]
     """For the actors' clients."""
+    has_defaults: bool
+    """The actors set no lease, time-out or back-off."""
+
+    @property
+    def lease(self) -> float:
+        return DEFAULT_LEASE if self.has_defaults else SHORT_LEASE
+
+    def hurried(self, **options: Any) -> dict[str, Any]:
+        """Return these options, which shorten distq's waits, unless the run keeps the defaults."""
+        return {} if self.has_defaults else options
+
+    def at_times_a_lease(self, chance: random.Random) -> float:
+        """Return the seconds of a stall. A long lease is outlasted seldom, or nothing would run."""
+        return self.lease if chance.random() < SHORT_LEASE / self.lease else SHORT_LEASE
 
     @property
     def closing(self) -> Path:

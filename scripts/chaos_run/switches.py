@@ -162,6 +162,7 @@ SWITCHES = {
         "passed_rates",
         "rq-shifts",
         {
+            "bridges.rq.lua.lib.attempts": {"if retries_left > 0 and": "if false and"},
             "bridges.rq.lua.commands.report": {"is_held = task and": "is_held = false and"},
             "bridges.rq.lua.lib.checking": {"is_held = task.rates and": "is_held = false and"},
         },

@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -29,7 +29,6 @@ from chaos_run.actors.policies import Demand, Manifest
 from chaos_run.history import Recorder, now
 from chaos_run.limits import GPU, GPUS, LIMITS
 from distq.bridges.registry import open_partition
-from distq.bridges.rq import hooks
 from distq.bridges.rq.names import HELD_ORIGIN
 from distq.queue.admin import Admin
 from distq.redis.connection import parse
@@ -63,7 +62,7 @@ def work(folder: str, seconds: float, fails_once: bool) -> None:
     job, worker, record = rq.get_current_job(), os.getppid(), Recorder(Path(folder))
     assert job is not None
     run = {"key": key_of(job.id), "began": now(), "devices": distq.assigned().get(GPU, [])}
-    record("started", taken_at=_taken_at, **run)
+    record("started", taken_at=_taken_at, taken_from=_taken_from, **run)
     until = now() + seconds
     while now() < until:
         time.sleep(_TICK)
@@ -82,7 +81,7 @@ def work(folder: str, seconds: float, fails_once: bool) -> None:
         raise RuntimeError("a job fails on purpose")
 
 
-_worker_pid, _taken_at = 0, 0.0
+_worker_pid, _taken_at, _taken_from = 0, 0.0, None
 
 
 def rq_worker(actor: Actor) -> None:
@@ -95,7 +94,7 @@ def run_worker(actor: Actor, queues: Sequence[str]) -> None:
     _worker_pid, (_, sentinels, service, _) = os.getpid(), parse(actor.stage.url)
     SENTINEL.update(INSTANCES=sentinels, MASTER_NAME=service)
     _record_takings(actor)
-    _record_lost_reports(actor)
+    _note_sources()
     actor.record("arriving", queues=queues)
     with suppress(redis.RedisError):  # RQ's worker quits in an outage, and is started again.
         rq_command(["worker", "--config", __name__, "--name", actor.name, *queues])
@@ -122,17 +121,17 @@ def _record_takings(actor: Actor) -> None:
     mock.patch.object(rq.Worker, "dequeue_job_and_maintain_ttl", dequeuing).start()
 
 
-def _record_lost_reports(actor: Actor) -> None:
-    send = hooks._send
+def _note_sources() -> None:
+    """Note the server that a job is popped from, before any further call can move to another."""
 
-    def sending(connection: Any, link: hooks.Link, request: dict[str, Any]) -> Any:
-        try:
-            return send(connection, link, request)
-        except redis.RedisError:
-            actor.record("unreported", key=link["key"])
-            raise
+    def noting(pop: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        global _taken_from
+        found = pop(*arguments, **options)
+        _taken_from = (options.get("connection") or arguments[0]).connection_pool.master_address
+        return found
 
-    mock.patch.object(hooks, "_send", sending).start()
+    for name in ("lpop", "lmove"):
+        mock.patch.object(rq.Queue, name, partial(noting, getattr(rq.Queue, name))).start()
 
 
 def job_producer(actor: Actor) -> None:

@@ -17,7 +17,7 @@ import distq.asyncio
 from chaos_run.actors import policies
 from chaos_run.actors.base import Actor, in_threads
 from chaos_run.history import now
-from chaos_run.limits import GPU, GPUS, LEASE, PULSE, TOKEN_RATE
+from chaos_run.limits import GPU, GPUS, PULSE, TOKEN_RATE
 from distq.permits.permit import Permit
 
 _AT_ONCE = 4
@@ -46,14 +46,15 @@ class _Call:
         estimate = chance.choice([0, 5, 20, 60]) if demand.requests else 20
         self.cost = {"tokens": round(estimate * chance.uniform(0.3, 2))}
         self._tokens = min(estimate, self.cost["tokens"])
-        self._seconds = chance.choice([0.05, 0.05, 0.05, 0.2, 1.5 * LEASE])
+        longest = 1.5 * actor.stage.at_times_a_lease(chance)
+        self._seconds = chance.choice([0.05, 0.05, 0.05, 0.2, longest])
         self.backs_off = bool(estimate) and chance.random() < 0.02
         self.options: dict[str, Any] = {
             "labels": demand.labels | ({"api": "yes"} if estimate else {}),
             "requests": demand.requests | ({"tokens": estimate} if estimate else {}),
             "priority": chance.choice([0, 0, 1]),
             "timeout": chance.choice([None, None, 0, 0.3]),
-            "lease": LEASE,
+            **actor.stage.hurried(lease=actor.stage.lease),
         }
 
     @contextmanager

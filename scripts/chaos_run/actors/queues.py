@@ -13,19 +13,24 @@ import distq
 import distq.asyncio
 from chaos_run.actors.base import Actor, in_threads, rounds
 from chaos_run.history import now
-from chaos_run.limits import LEASE
 
 QUEUES = "work", "ranked", "handled", "binder"
+
+
+def _options(actor: Actor) -> dict[str, Any]:
+    return actor.stage.hurried(lease=actor.stage.lease, initial_backoff=0.01, max_backoff=0.1)
 
 
 class _Queues:
     def __init__(self, actor: Actor) -> None:
         self.actor, self.chance, client = actor, actor.chance, actor.client
-        options: dict[str, Any] = {"lease": LEASE, "leader": False}
-        limiter = distq.ExponentialBackoff(0.01, 0.1)
-        self.work = distq.WorkQueue(client, "work", rate_limiter=limiter, **options)
-        options |= {"initial_backoff": 0.01, "max_backoff": 0.1}
-        self.ranked = distq.SchedulingQueue(client, "ranked", max_unschedulable=0.3, **options)
+        hurried, limiter = actor.stage.hurried, distq.ExponentialBackoff(0.01, 0.1)
+        options = hurried(lease=actor.stage.lease, rate_limiter=limiter)
+        self.work = distq.WorkQueue(client, "work", leader=False, **options)
+        options = _options(actor) | {"leader": False}
+        self.ranked = distq.SchedulingQueue(
+            client, "ranked", **options, **hurried(max_unschedulable=0.3)
+        )
         self.handled = distq.SchedulingQueue(client, "handled", **options)
         self.binder = distq.BinderQueue(client, "binder", **options)
 
@@ -69,7 +74,8 @@ class _Queues:
                 if self.chance.random() < 0.1:
                     self.ranked.notify("event")
                 if items and items[0].attempts == 1 and self.chance.random() < 0.1:
-                    time.sleep(LEASE + 0.15)  # It dawdles, and comes back to a successor's lease.
+                    # This consumer dawdles, and comes back to a successor's lease.
+                    time.sleep(self.actor.stage.at_times_a_lease(self.chance) + 0.15)
                 for item in items:
                     with self.ranked.hold(item):
                         self._run("ranked", item)
@@ -120,9 +126,7 @@ def asyncio_consumer(actor: Actor) -> None:
 
     async def consume() -> None:
         client = await distq.asyncio.connect(actor.stage.url, **actor.stage.options)
-        queue = distq.asyncio.SchedulingQueue(
-            client, "handled", lease=LEASE, initial_backoff=0.01, max_backoff=0.1
-        )
+        queue = distq.asyncio.SchedulingQueue(client, "handled", **_options(actor))
         while True:
             with suppress(TimeoutError):  # It is cancelled now and then, with handlers running.
                 async with asyncio.timeout(actor.chance.uniform(0.5, 4)):

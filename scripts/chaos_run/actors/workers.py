@@ -7,7 +7,6 @@ from pathlib import Path
 
 import distq
 from chaos_run.actors.base import Actor, until_it_works
-from chaos_run.limits import LEASE
 from distq.bridges.registry import bridge_named
 from distq.manifests.parsing import parse_objects
 from distq.partition import apply_parsed
@@ -25,13 +24,12 @@ def worker(actor: Actor) -> None:
     config = Config(
         works=True,
         leads=True,
-        lease=LEASE,
-        stall_timeout=60,
         metrics_address="",
         metrics_port=None,
         services=hub.services(kubeconfig=str(kubeconfig), kueue=True)
         if kubeconfig.exists()
         else (),
         restore=partial(_apply, actor.stage.limits) if actor.stage.limits.exists() else None,
+        **actor.stage.hurried(lease=actor.stage.lease, stall_timeout=60),
     )
     until_it_works(lambda: Process(actor.client, ["default"], config)).run()

@@ -6,8 +6,11 @@ takes the reading that is kindest to distq, so what it reports has certainly hap
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
+from chaos_run.checks.failovers import mark_lost_starts
 from chaos_run.checks.jobs import lost_jobs, needless_preemptions, repeated_runs, spent_retries
 from chaos_run.checks.keys import lost_work, two_holders, wrongful_deaths
 from chaos_run.checks.limits import overshot_quota, passed_rates, shared_gpus, split_gangs
@@ -46,5 +49,19 @@ CHECKS: tuple[Callable[[History], Iterator[str]], ...] = (
 )
 
 
-def violations(history: History) -> dict[str, list[str]]:
+class Verdict(NamedTuple):
+    violations: dict[str, list[str]]
+    """By check."""
+    by_lost_starts: Counter[str]
+    """By check, how many more there were that involve a start which a failover may have lost."""
+
+
+def judge(history: History) -> Verdict:
+    found = _findings(history)
+    rest = found and _findings(mark_lost_starts(history))
+    explained = Counter({check: len(found[check]) - len(rest.get(check, ())) for check in found})
+    return Verdict(rest, +explained)
+
+
+def _findings(history: History) -> dict[str, list[str]]:
     return {check.__name__: found for check in CHECKS if (found := list(check(history)))}

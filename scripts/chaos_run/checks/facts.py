@@ -8,7 +8,6 @@ from typing import NamedTuple
 from chaos_run.history import Event, History
 
 NEVER = float("inf")
-_AROUND_A_FAILOVER = 0.5
 
 
 class Run(NamedTuple):
@@ -24,9 +23,7 @@ class Run(NamedTuple):
     was_killed: bool
     """By one of the faults."""
     may_be_undone: bool
-    """It began in a failover, which may have lost that, or it is the next run of such a job."""
-    is_unannounced: bool
-    """It is a retry that distq had no word of: its last run was killed, or could not report."""
+    """A failover may have lost its start: see failovers.py."""
     history_number: int
     """How often Redis had been emptied when it was submitted. What came before is unknown there."""
     worker_died_at: float
@@ -40,37 +37,21 @@ def runs(history: History) -> list[Run]:
     returned = {(run["pid"], run["began"]) for run in history["returned"]}
     killed = {fault["pid"] for fault in history["fault"]}
     deaths = {each["pid"]: each["at"] for each in history["exited"]}
-    failovers = [
-        (each["began"] - _AROUND_A_FAILOVER, each["at"] + _AROUND_A_FAILOVER)
-        for each in history["failed_over"]
+    return [
+        Run(
+            run["key"],
+            run["taken_at"],
+            run["began"],
+            last.get((run["pid"], run["began"])) or run["at"],
+            run["devices"],
+            (run["pid"], run["began"]) in returned,
+            run["pid"] in killed,
+            run.get("may_be_undone", False),
+            _history_number(history, run),
+            deaths.get(run.get("worker", 0), NEVER),
+        )
+        for run in history["started"]
     ]
-    found, was_in_one, latest = [], dict[str, bool](), dict[str, Run]()
-    for run in history["started"]:
-        is_rq = "worker" not in run  # A Celery task's start waits for the replicas.
-        is_in_one = is_rq and any(start < run["began"] < end for start, end in failovers)
-        before = latest.get(run["key"])
-        since = before.began if before else 0
-        is_unannounced = bool(is_rq and before and before.was_killed) or any(
-            each["key"] == run["key"] and since < each["at"] < run["began"]
-            for each in history["unreported"]
-        )
-        found.append(
-            Run(
-                run["key"],
-                run["taken_at"],
-                run["began"],
-                last.get((run["pid"], run["began"])) or run["at"],
-                run["devices"],
-                (run["pid"], run["began"]) in returned,
-                run["pid"] in killed,
-                is_in_one or was_in_one.get(run["key"], False),
-                is_unannounced,
-                _history_number(history, run),
-                deaths.get(run.get("worker", 0), NEVER),
-            )
-        )
-        was_in_one[run["key"]], latest[run["key"]] = is_in_one, found[-1]
-    return found
 
 
 def _history_number(history: History, run: Event) -> int:

@@ -32,7 +32,7 @@ def spent_retries(history: History) -> Iterator[str]:
 
 
 def repeated_runs(history: History) -> Iterator[str]:
-    """Each run needs its own submission, retry, requeue or preemption, or a failover.
+    """Each run needs its own submission, retry, requeue or preemption.
 
     A Celery task also runs again if its worker died before it could report the end.
     """

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from chaos_run.checks.facts import deletions, first_seen
 from chaos_run.history import Event, History
-from chaos_run.limits import LEASE
 
 _LONE_LAPSES = 3
 
@@ -45,6 +44,7 @@ def two_holders(history: History) -> Iterator[str]:
 def wrongful_deaths(history: History) -> Iterator[str]:
     """A key may be dead only if this run has made three of its leases in a row lapse."""
     for death in history["died"]:
+        lease = history["ended"][0]["lease"]
         queue, key = death["queue"], death["key"]
         last_end, renewed = 0.0, dict[str, float]()
         for write in (write for write in history["wrote"] if write["queue"] == queue):
@@ -54,7 +54,7 @@ def wrongful_deaths(history: History) -> Iterator[str]:
                 else:
                     last_end = write["began"]
         victims = sum(
-            _was_struck(history, pop, max(pop["at"], renewed.get(pop["token"], 0)) + LEASE)
+            _was_struck(history, pop, max(pop["at"], renewed.get(pop["token"], 0)), lease)
             for pop in history["popped"]
             if pop["queue"] == queue and key in pop["keys"] and pop["at"] > last_end
         )
@@ -62,9 +62,10 @@ def wrongful_deaths(history: History) -> Iterator[str]:
             yield f"{key} was dead in {queue}, though only {victims} of its holders came to harm"
 
 
-def _was_struck(history: History, pop: Event, until: float) -> bool:
-    jumps = (jump for jump in history["clock_jumped"] if jump["seconds"] > LEASE / 2)
-    return any(pop["began"] < jump["at"] and jump["began"] < until for jump in jumps) or any(
+def _was_struck(history: History, pop: Event, renewed_at: float, lease: float) -> bool:
+    until = renewed_at + lease
+    jumps = (j for j in history["clock_jumped"] if pop["began"] < j["at"] and j["began"] < until)
+    return sum(max(jump["seconds"], 0) for jump in jumps) > lease / 2 or any(
         blow["pid"] == pop["pid"] and pop["began"] < blow["at"] and blow["began"] < until
         for blow in history["struck"]
     )

@@ -79,11 +79,7 @@ def passed_rates(history: History) -> Iterator[str]:
         each for each in _first_admissions(history).items() if not each[0].startswith("Job/")
     ]
     starts = [
-        [
-            (run.key, (_earliest_date(history, asked[run.key]["at"], run.taken_at), run.began))
-            for run in together
-            if not run.is_unannounced
-        ]
+        [(run.key, (run.taken_at, run.began)) for run in together]
         for together in by_history(runs(history))
     ]
     taken = [(each.asking, (each.asking["at"], each.granted_by)) for each in permits(history)]
@@ -137,18 +133,6 @@ def _first_admissions(history: History) -> dict[str, tuple[float, float]]:
             for key in spans.keys() & commit["keys"]:
                 spans[key] = min(spans[key][0], commit["began"]), spans[key][1]
     return spans
-
-
-def _earliest_date(history: History, submitted: float, taken_at: float) -> float:
-    """RQ dates a start by its worker's clock, which falls behind as Redis's jumps. distq cannot
-    tell that the date is wrong unless it is from before the job's release.
-    """
-
-    def lag(at: float) -> float:
-        return float(sum(j["seconds"] for j in history["clock_jumped"] if j["began"] <= at))
-
-    is_plausible = lag(submitted) <= taken_at - submitted
-    return max(taken_at - max(lag(taken_at), 0), submitted) if is_plausible else taken_at
 
 
 def _jumps_ahead(history: History, first: float, last: float) -> float:

@@ -39,8 +39,6 @@ class _Span(NamedTuple):
 class _Start(NamedTuple):
     job: _Job
     at: float
-    is_chosen: bool
-    """It is not a retry that RQ made by itself."""
 
 
 class _Wait(NamedTuple):
@@ -66,7 +64,7 @@ class _Timeline:
         self._all_waits = self._waits()
         self.waits = [wait for wait in self._all_waits if not wait.may_be_lost]
         self.starts = [
-            _Start(self._jobs[run.key], self._time(run.taken_at), not run.is_unannounced)
+            _Start(self._jobs[run.key], self._time(run.taken_at))
             for run in sorted(runs(history), key=lambda run: run.taken_at)
             if run.key in self._jobs and self._time(run.taken_at) < self._time(NEVER)
         ]
@@ -79,7 +77,7 @@ class _Timeline:
         lives = [w for w in self._lives if job.queue in w.queues and w.start <= start.at]
         lives = [w for w in lives if w.end >= since]
         shifts = [shift for shift in self._shifts if job.queue in shift.queues]
-        if not (start.is_chosen and _covers(shifts, since, start.at)):
+        if not _covers(shifts, since, start.at):
             return
         for wait in self.waits:
             # Two jobs that are released together on two queues may be taken in either order.
@@ -166,7 +164,7 @@ def passed_priorities(history: History) -> Iterator[str]:
 def skipped_turns(history: History) -> Iterator[str]:
     """No tenant starts two jobs on a queue while another, which could have, starts none."""
     timeline, last = _Timeline(history), dict[tuple[str, int], _Start]()
-    for start in (start for start in timeline.starts if start.is_chosen):
+    for start in timeline.starts:
         job = start.job
         earlier, last[job.tenant, job.priority] = last.get((job.tenant, job.priority)), start
         if not earlier:

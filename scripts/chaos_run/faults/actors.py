@@ -10,7 +10,6 @@ from chaos_run.actors import batch, celery, jobs, permits, pods, queues, shifts,
 from chaos_run.actors.base import Role
 from chaos_run.faults import Faults
 from chaos_run.history import now
-from chaos_run.limits import LEASE
 from chaos_run.network import Link, Network
 from chaos_run.tampering import DROP_REPLIES, SKEW_CLOCK
 
@@ -41,7 +40,8 @@ class ToProcesses(_ToActors):
 
     def freeze(self) -> None:
         victim = self._victim(lambda role: role in _HOLDERS)
-        past = self.chance.choice([LEASE, LEASE, LEASE, _PAST_A_LEADERS_TERM])
+        lease = self.processes.stage.at_times_a_lease(self.chance)
+        past = self.chance.choice([lease, lease, lease, _PAST_A_LEADERS_TERM])
         self.processes.freeze(victim, past + self.chance.uniform(0.1, 0.6))
 
     def drop_replies(self) -> None:

@@ -118,7 +118,7 @@ def noting_a_failover(servers: Watched, record: Recorder) -> Iterator[Server]:
     yield primary
     servers.wait_until_whole()
     if servers.primary is not primary:
-        record("failed_over", began=began)
+        record("failed_over", began=began, replaced=[primary.host.address, primary.port])
 
 
 @dataclass
