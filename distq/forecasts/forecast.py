@@ -41,12 +41,10 @@ class Forecast(NamedTuple):
 
 
 def for_task(space: Keyspace, key: str, place: int | None, *, is_timed: bool) -> Forecast:
-    """``place`` is the one that it has in its line, for a task that needs a cycle. If only rates or
-    windows hold it, it ``is_timed``, and needs no run times for a forecast.
-    """
+    """``place`` is the one that it has in its line, for a task that needs a cycle."""
     for task in reading.read_tasks(space, [key]):
-        present = Present(space, key, Selector(task.labels), lambda sample: sample.key == key)
-        present.is_timed = is_timed
+        own = Selector(task.labels)
+        present = Present(space, key, own, lambda sample: sample.key == key, is_timed=is_timed)
         return _simulated(present, []) if present.wanted else _by_pace(present, task, place)
     raise NoForecast("it no longer waits")
 

@@ -8,6 +8,7 @@ from itertools import islice, pairwise
 from math import ceil
 from typing import NamedTuple
 
+from distq.cache.snapshot import Snapshot
 from distq.forecasts import reading
 from distq.forecasts.experience import Experience, usual_flows
 from distq.forecasts.reading import NoForecast, Sample, WaitingLine
@@ -35,20 +36,36 @@ class Line(NamedTuple):
 
 
 class Present:
-    """``is_wanted`` picks the tasks that are asked about, and ``own`` the work like them."""
+    """``is_wanted`` picks the tasks that are asked about, and ``own`` the work like them. If only
+    rates or windows hold them, they are timed, and a forecast needs no run times.
+    """
 
     def __init__(
-        self, space: Keyspace, key: str | None, own: Selector, is_wanted: Callable[[Sample], bool]
+        self,
+        space: Keyspace,
+        key: str | None,
+        own: Selector,
+        is_wanted: Callable[[Sample], bool],
+        *,
+        is_timed: bool = False,
     ) -> None:
-        self.running = reading.read_running(space)
+        self.is_timed, self.running = is_timed, reading.read_running(space)
         all_lines, self.sequence = reading.read_lines(space, key)
         thinned = _thinned(all_lines, lambda line: _wanted(line, is_wanted, whole=key is None))
-        lines = [line for line, *_ in thinned]
         sharers = Counter(account for line in all_lines for account in line.accounts)
         self._scales = {a: n for line, _, n in thinned for a in line.accounts if sharers[a] < n}
         snapshot, self.now = reading.read_limits(space)
         if snapshot.paused:
             raise NoForecast("the partition is paused")
+        self.is_pause = snapshot.throttles.is_pause
+        self._read_history(space, own)
+        self._route(space, snapshot, thinned)
+        self.wanted = [line for line in self.lines if line.wanted]
+        self.accounts = {account for line in self.lines for account in line.route.accounts}
+        texts = reading.read_meters(space, self.accounts)
+        self.meters = {account: MeterRecord(text) for account, text in texts.items()}
+
+    def _read_history(self, space: Keyspace, own: Selector) -> None:
         self.records = list(islice(search(space, Filter()), _RECORDS_READ))
         more = islice(search(space, Filter(own), _OWN_RECORDS_READ), _OWN_RECORDS_READ)
         oldest = self.records[-1].number if self.records else ""
@@ -56,6 +73,11 @@ class Present:
         self.experience = Experience([*self.records, *older])
         self.flows = usual_flows(self.records, self.now)
 
+    def _route(
+        self, space: Keyspace, snapshot: Snapshot, thinned: Sequence[tuple[WaitingLine, int, int]]
+    ) -> None:
+        """Find the limits of the work that waits, that runs, and that is expected to come."""
+        lines = [line for line, *_ in thinned]
         shapes = [line.samples[0].task.shape(_workers_in(line)) for line in lines]
         others = [task.shape() for task in self.running]
         coming = {r.number: shape_of(r) for flow in self.flows for r in flow.records}
@@ -64,7 +86,6 @@ class Present:
         self.router = router = Router(
             snapshot, reading.read_workers(space, {s.workers for s in every} - {""})
         )
-        self.is_pause = snapshot.throttles.is_pause
         self.coming = {number: router.route(shape) for number, shape in coming.items()}
         self.held = dict(zip((t.key for t in self.running), map(router.route, others), strict=True))
         routes = (
@@ -74,11 +95,6 @@ class Present:
         self.lines = [
             Line(router.completed(r), *rest) for r, rest in zip(routes, thinned, strict=True)
         ]
-        self.wanted = [line for line in self.lines if line.wanted]
-        accounts = {account for line in self.lines for account in line.route.accounts}
-        texts = reading.read_meters(space, accounts)
-        self.meters = {account: MeterRecord(text) for account, text in texts.items()}
-        self.accounts, self.is_timed = accounts, False
 
     def schedule(self, account: str, now: int) -> Schedule:
         """A line that stands for others also has their own limits."""

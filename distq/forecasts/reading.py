@@ -88,7 +88,7 @@ def read_lines(space: Keyspace, key: str | None) -> tuple[list[WaitingLine], int
                 accounts = tuple(word for word in line["path"].split() if word[0].isupper())
                 turn = int(line["turn"]) if "turn" in line else None
                 lines[line["path"]] = WaitingLine(accounts, line["count"], turn, samples)
-        if len(lines) > MOST_LINES:
+        if max(len(lines), len(reply.get("lines") or ()) * reply["pages"]) > MOST_LINES:
             raise NoForecast(f"work waits in over {MOST_LINES:,} lines")
         if (cursor := reply["cursor"]) == "0":
             return list(lines.values()), reply["sequence"]

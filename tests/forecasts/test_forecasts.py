@@ -1,11 +1,13 @@
 """A forecast is held against when the job really starts."""
 
 from datetime import UTC, datetime
+from unittest import mock
 
 import pytest
 
 import distq
-from distq.forecasts import future, present
+from distq.bridges.registry import open_partition
+from distq.forecasts import future, present, reading
 from tests import builders as b
 from tests.forecasts.driving import Works
 
@@ -159,3 +161,16 @@ def test_it_says_why_it_cannot_tell(shop):
     assert why("Job/default/a2") == "it is paused"
     shop.scheduler.apply(b.throttle(pods=0), b.pod("waits"))
     assert "only jobs" in why("Pod/default/waits")
+
+
+def test_too_many_lines_are_refused_from_the_first_page(real, monkeypatch):
+    distq.apply(real, [distq.pool("p"), distq.throttle("each", per="customer", count=0)])
+    distq.submit_many(real, [{"labels": {"customer": n}} for n in range(1500)], func=print)
+    space = mock.Mock(wraps=open_partition(real, "default"))
+    monkeypatch.setattr(reading, "MOST_LINES", 3000)
+    assert len(reading.read_lines(space, None)[0]) == 1500
+    monkeypatch.setattr(reading, "MOST_LINES", 750)
+    space.reset_mock()
+    with pytest.raises(reading.NoForecast, match="over 750 lines"):
+        reading.read_lines(space, None)
+    assert space.send.call_count == 1

@@ -1,7 +1,7 @@
 -- read_waiting: one page of the tree's lines, each with a sample of its tasks. A sample has the
 -- first few, then ever fewer, and the task that has the request's `key`.
--- Reply  {cursor, sequence, lines = [{path, count, turn, samples}]}, and then the records. A sample
---        is [rank, key, order, has_record]
+-- Reply  {cursor, sequence, pages, lines = [{path, count, turn, samples}]}, and then the records.
+--        There are about so many `pages` in all. A sample is [rank, key, order, has_record]
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
@@ -61,6 +61,7 @@ local function run(request)
   return {
     cursor = tostring(page[1]),
     sequence = meta.number("tick"),
+    pages = math.floor(nodes / math.max(#page[2] / 2, NODES_PER_CALL)),
     lines = util.or_nil(lines),
   }
 end
