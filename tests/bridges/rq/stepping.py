@@ -1,5 +1,6 @@
 """RQ's side of the tests that step the bridge by hand."""
 
+import fakeredis
 import pytest
 import rq.exceptions
 from rq import Queue, SimpleWorker
@@ -30,6 +31,11 @@ def rounds(scheduler, count=3):
     """Let the bridge look at RQ so many times."""
     for _ in range(count):
         scheduler.advance(0.5)
+
+
+def doubt_is_over(scheduler):
+    """A server that may evict, as fakeredis may for all it says, has a lost heartbeat wait 5 s."""
+    rounds(scheduler, 13 if isinstance(scheduler.client, fakeredis.FakeRedis) else 3)
 
 
 def take(scheduler, job, ttl=90, worker="w"):

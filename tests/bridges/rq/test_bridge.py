@@ -14,7 +14,7 @@ from distq.store.backlog import read_backlog
 from distq.store.requests import Commit
 from distq.visibility.status import explain_stored
 from tests.bridges.rq import jobs
-from tests.bridges.rq.stepping import DUPLICATE, queued, take, work
+from tests.bridges.rq.stepping import DUPLICATE, doubt_is_over, queued, take, work
 from tests.support import dropping_reply, intercepting, just_before
 
 GPU = "nvidia.com/gpu"
@@ -252,8 +252,7 @@ def test_the_job_of_a_silent_worker_is_failed_or_retried(one_slot, retry):
     )
     one_slot.settle()
     take(one_slot, job, ttl=0)
-    for _ in range(2):
-        one_slot.advance(1)
+    doubt_is_over(one_slot)
     assert (job.get_status(), queued(one_slot)) == (
         ("queued", [job.id]) if retry else ("failed", [waiter.id])
     )

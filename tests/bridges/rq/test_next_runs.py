@@ -10,7 +10,7 @@ from rq.job import Job
 
 import distq
 from tests.bridges.rq import jobs
-from tests.bridges.rq.stepping import idle_worker, queued, rounds, take, work
+from tests.bridges.rq.stepping import doubt_is_over, idle_worker, queued, rounds, take, work
 from tests.support import run_burst
 
 
@@ -125,7 +125,7 @@ def test_a_killed_worker_does_not_lose_the_next_run(one_slot, queue):
     rounds(one_slot)
     assert queued(one_slot) == []
     one_slot.client.delete(execution.key)
-    rounds(one_slot)
+    doubt_is_over(one_slot)
     assert (queued(one_slot), queue.fetch_job("same").args) == (["same"], (1,))
 
 
@@ -139,7 +139,7 @@ def test_a_job_that_a_worker_has_just_popped_is_not_run_beside_itself(one_slot, 
         rounds(one_slot, 9)
         assert queued(one_slot) == []
     one_slot.client.delete(execution.key)
-    rounds(one_slot)
+    doubt_is_over(one_slot)
     assert queued(one_slot) == ["same"]
 
 

@@ -11,6 +11,7 @@ from unittest import mock
 
 import pytest
 import yaml
+from local_redis import Server
 from rq import Callback, Queue, Retry
 from rq.job import Dependency, Job
 
@@ -19,6 +20,7 @@ from distq.bridges.rq import hooks
 from tests.bridges.rq import jobs
 from tests.bridges.rq.stepping import (
     disconnect,
+    doubt_is_over,
     idle_worker,
     needs_rate_limits,
     queued,
@@ -126,7 +128,7 @@ def test_a_dead_workers_callback_and_dependents_are_left_to_an_rq_worker(one_slo
     child = one_slot.submit(depends_on=Dependency([job], allow_failure=True))
     one_slot.settle()
     take(one_slot, job, ttl=0)
-    rounds(one_slot)
+    doubt_is_over(one_slot)
     states = {each["state"] for each in one_slot.report()["workloads"].values()}
     assert (states, one_slot.client.exists(f"errors:{job.id}")) == ({"deferred"}, 0)
     work(one_slot)
@@ -160,8 +162,32 @@ def test_a_work_horse_that_outlives_its_worker_keeps_its_room(one_slot):
     rounds(one_slot)
     assert queued(one_slot) == []
     disconnect(listener)
-    rounds(one_slot)
+    doubt_is_over(one_slot)
     assert queued(one_slot) == [waiter.id]
+
+
+@pytest.mark.parametrize("has_started", [False, True])
+def test_a_job_whose_heartbeat_is_evicted_is_not_retried_beside_itself(stack, clock, has_started):
+    """Nothing else shows its worker: the horse has yet to name it, or its connection is down."""
+    server = stack.enter_context(Server("--maxmemory-policy", "volatile-lru", "--maxmemory", "1gb"))
+    one_slot = SteppedScheduler(client := server.client, clock)
+    one_slot.apply(distq.pool("p", slots=1))
+    job = one_slot.submit(retry=Retry(1))
+    one_slot.submit()
+    one_slot.settle()
+    client.delete(take(one_slot, job).key)
+    if not has_started:
+        client.hset(job.key, "status", "queued")
+        client.hdel(job.key, "worker_name", "started_at")
+    rounds(one_slot, 8 if has_started else 40)
+    assert queued(one_slot) == []
+    with idle_worker(one_slot, "p", "w"):
+        client.delete("rq:worker:w")
+        job.prepare_for_execution("w", client)
+        rounds(one_slot, 20)
+        assert queued(one_slot) == []
+    rounds(one_slot, 14)
+    assert queued(one_slot) == [job.id]
 
 
 def test_a_work_horse_is_not_believed_past_its_time_out(one_slot):
@@ -169,9 +195,11 @@ def test_a_work_horse_is_not_believed_past_its_time_out(one_slot):
     one_slot.settle()
     with idle_worker(one_slot, "p", "w"):
         take(one_slot, job, ttl=0)
-        for seconds, released in ((1, []), (99, []), (1, [waiter.id])):
+        for seconds in (1, 99):
             one_slot.advance(seconds)
-            assert queued(one_slot) == released
+            assert queued(one_slot) == []
+        doubt_is_over(one_slot)
+        assert queued(one_slot) == [waiter.id]
 
 
 @pytest.mark.parametrize("is_cancelled", [False, True])
@@ -200,7 +228,7 @@ def test_a_job_whose_end_a_failover_lost_is_freed_though_its_worker_lives(one_sl
         rounds(one_slot)
         assert queued(one_slot) == []
         one_slot.client.delete(execution.key, job.execution_registry.key)  # They expire.
-        rounds(one_slot)
+        doubt_is_over(one_slot)
         assert queued(one_slot) == [waiter.id]
 
 

@@ -3,12 +3,14 @@
 --
 -- A task's `run` is {sign, sign_at}: its last sign of life, and when by Redis's clock that first
 -- came; {told_at, told_run}: when its worker was told to stop which run; {heartbeat,
--- heartbeat_at, is_probed}: see `probe_if_silent`; and `suspects`: see workers.lua.
+-- heartbeat_at, is_probed}: see `probe_if_silent`; `missed_at`: see `is_gone`; and `suspects`: see
+-- workers.lua.
 --
 --   probes  set  the addresses of workers' connections, for bridge.py to close
 local K = require("keys")
 local call = require("redis.lua.lib.call")
 local meta = require("redis.lua.lib.meta")
+local server = require("redis.lua.lib.server")
 local util = require("redis.lua.lib.util")
 local leases = require("tasks.lua.lib.leases")
 local lifecycle = require("tasks.lua.lib.lifecycle")
@@ -179,6 +181,20 @@ local function has_orphan(task, own, started_at, timeout)
   return is_in_time and workers.may_have_a_horse(own, started_at)
 end
 
+-- A full Redis may have evicted a live run's heartbeat. Its worker's connection then shows that it
+-- lives, but that may be down for a moment, and only the work horse says which worker it is.
+local function is_gone(task, record)
+  if not server.evicts() then
+    return true
+  elseif not task.run.missed_at then
+    task.run.missed_at = call.now
+    stored.save(task)
+  end
+  local is_unstarted = record.status == "queued" or record.status == "created"
+  local patience = is_unstarted and OFF_ITS_QUEUE_FOR_MS or VACATES_AFTER_MS
+  return call.now - task.run.missed_at >= patience
+end
+
 -- The job waits out a retry's or a repeat's interval. A gang's member could not be admitted again
 -- alone, and RQ's scheduler may be about to enqueue one that is not gated. Those keep their room.
 local function check_scheduled(task, record)
@@ -239,13 +255,18 @@ local function check_admitted(task, record)
   if status == "canceled" and task.spec.gang and task.stop ~= "gang" then
     require("tasks.lua.lib.gangs").stop_others(task, true)
   end
-  if is_alive or (executions[1] and has_orphan(task, own, started_at, timeout)) then
+  local lives = is_alive or (executions[1] and has_orphan(task, own, started_at, timeout))
+  if task.run.missed_at and (lives or not executions[1]) then
+    task.run.missed_at = nil
+    stored.save(task)
+  end
+  if lives then
     if status == "created" or (status == "started" and record.origin ~= queue) then
       records.move(record, "started", queue)
     end
     return check_running(task, record, { own }, executions, own, started_at)
   elseif executions[1] then
-    return give_up(task, record, executions)
+    return is_gone(task, record) and give_up(task, record, executions)
   elseif records.read_link(record).preempted and (status == "stopped" or status == "created") then
     if not task.stop or task.stop == "preempted" then
       -- RQ may have given it a failure's lifetime.
