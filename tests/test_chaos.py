@@ -242,6 +242,13 @@ def test_a_victim_needs_a_preemptor_that_ran_or_could_have():
         assert judge(*victim, *besides) == {"needless_preemptions"}
 
 
+def test_a_gangs_member_may_be_stopped_if_another_has_failed():
+    stopped = *job("a", gang="g"), *job("b", gang="g"), *job("c"), *run("a", 1, 2, returns=False)
+    assert judge(*stopped, ("failed", 1, 1, {"key": "b"})) == set()
+    for key in "ac":
+        assert judge(*stopped, ("failed", 1, 1, {"key": key})) == {"needless_preemptions"}
+
+
 def test_a_key_may_die_only_of_three_harmed_holders_in_a_row():
     pops = [("popped", t, t, {"keys": ["k"], "token": t, "pid": t}) for t in (10, 20, 30)]
 

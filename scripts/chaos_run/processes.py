@@ -85,7 +85,7 @@ class Processes:
     def _strike(self, position: int, number: int) -> None:
         began = now()
         self.signal(position, number)
-        self._record("struck", pid=self._running[position].pid, began=began)
+        self._record("struck", pid=self._running[position].pid, began=began, signal=number)
 
     def _start(self, position: int) -> BaseProcess:
         role, route = self.roles[position], self._routes[position]

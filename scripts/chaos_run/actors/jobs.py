@@ -95,6 +95,7 @@ def run_worker(actor: Actor, queues: Sequence[str]) -> None:
     SENTINEL.update(INSTANCES=sentinels, MASTER_NAME=service)
     _record_takings(actor)
     _note_sources()
+    _record_failures(actor)
     actor.record("arriving", queues=queues)
     with suppress(redis.RedisError):  # RQ's worker quits in an outage, and is started again.
         rq_command(["worker", "--config", __name__, "--name", actor.name, *queues])
@@ -132,6 +133,17 @@ def _note_sources() -> None:
 
     for name in ("lpop", "lmove"):
         mock.patch.object(rq.Queue, name, partial(noting, getattr(rq.Queue, name))).start()
+
+
+def _record_failures(actor: Actor) -> None:
+    handle = rq.Worker.handle_job_failure
+
+    def handling(worker: rq.Worker, job: Job, *arguments: Any, **options: Any) -> None:
+        if worker._stopped_job_id != job.id:
+            actor.record("failed", key=key_of(job.id))
+        handle(worker, job, *arguments, **options)
+
+    mock.patch.object(rq.Worker, "handle_job_failure", handling).start()
 
 
 def job_producer(actor: Actor) -> None:

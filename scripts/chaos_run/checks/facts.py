@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from signal import SIGKILL
 from typing import NamedTuple
 
 from chaos_run.history import Event, History
@@ -37,6 +38,8 @@ def runs(history: History) -> list[Run]:
     returned = {(run["pid"], run["began"]) for run in history["returned"]}
     killed = {fault["pid"] for fault in history["fault"]}
     deaths = {each["pid"]: each["at"] for each in history["exited"]}
+    # An exit is noticed late if the run is waiting for a server.
+    deaths |= {e["pid"]: e["at"] for e in reversed(history["struck"]) if e.get("signal") == SIGKILL}
     return [
         Run(
             run["key"],

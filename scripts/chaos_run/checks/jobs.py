@@ -52,7 +52,10 @@ def repeated_runs(history: History) -> Iterator[str]:
 
 
 def needless_preemptions(history: History) -> Iterator[str]:
-    """Whatever was stopped must have had a preemptor that then ran, or that its user gave up."""
+    """Whatever was stopped must have had a preemptor that then ran, or that its user gave up.
+
+    A gang is also stopped if one of its members fails.
+    """
     asked, deleted, all_runs = workloads(history), deletions(history), runs(history)
     last_start = first_seen(history) | {run.key: run.began for run in all_runs}
     stopped = {each["key"] for each in history["preempted"]}
@@ -68,7 +71,10 @@ def needless_preemptions(history: History) -> Iterator[str]:
         is_lost = any(since < loss["at"] for loss in history["emptied"])
         return last_start.get(preemptor, 0) > since or could_have or is_lost
 
+    failures = [(asked[each["key"]]["gang"], each["key"]) for each in history["failed"]]
     for key in sorted(stopped):
+        if any(gang and gang == asked[key]["gang"] and other != key for gang, other in failures):
+            continue
         evictions = [each for each in history["evicting"] if key in each["victims"]]
         if not any(has_gained(each["by"], each["at"]) for each in evictions):
             preemptors = sorted({each["by"] for each in evictions})
