@@ -1,12 +1,13 @@
 """A failover can undo a job's admission, and keep the start that its RQ worker has written."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from rq import Queue, Retry
 from rq.executions import Execution
 
 import distq
-from tests.bridges.rq.stepping import take
+from tests.bridges.rq.stepping import take, work
 
 
 def test_it_is_charged_to_its_pool_and_belongs_to_that_queue(scheduler):
@@ -34,3 +35,12 @@ def test_a_job_whose_falling_due_is_undone_does_not_stay_scheduled(scheduler, is
     execution.delete(job, scheduler.client)
     scheduler.end_jobs(job)
     assert scheduler.client.zrange("rq:scheduled:p", 0, -1) == []
+
+
+def test_a_job_that_ends_drops_the_retry_of_a_run_that_a_failover_lost(one_slot):
+    job = one_slot.submit(retry=Retry(1, interval=60))
+    one_slot.settle()
+    registry = Queue("p", one_slot.client).scheduled_job_registry
+    registry.schedule(job, datetime.now(UTC) + timedelta(seconds=60))
+    work(one_slot)
+    assert (job.get_status(), registry.get_job_ids(cleanup=False)) == ("finished", [])

@@ -76,6 +76,9 @@ local function report_end(request)
       redis.call("LREM", list, 1, record.id)
     end
     records.forget_wait(record, task)
+    if record.has_retry then -- A run that the failover lost may have failed, and scheduled one.
+      redis.call("ZREM", records.key(record.prefix, "scheduled", record.origin), record.id)
+    end
     local was_cancelled = task.spec.gang and (record.status == "canceled" or record.status == "")
     local outcome = request.outcome == "failed" and task.stop and "stopped" or request.outcome
     task.queue, task.turn = task.queue or record.origin, nil

@@ -34,8 +34,9 @@ end
 function records.load(prefix, id)
   local key = prefix .. ":job:" .. id
   if not loaded[key] then
-    local status, origin, repeats, gate =
-      unpack(redis.call("HMGET", key, "status", "origin", "repeats_left", "rate_limit_key"))
+    local status, origin, repeats, gate, retries = unpack(
+      redis.call("HMGET", key, "status", "origin", "repeats_left", "rate_limit_key", "retries_left")
+    )
     -- An older RQ leaves a job "finished" until its next repeat.
     if status == "finished" and repeats and origin then
       status = redis.call("ZSCORE", records.key(prefix, "scheduled", origin), id) and "scheduled"
@@ -48,6 +49,7 @@ function records.load(prefix, id)
       status = status or "",
       origin = origin or "",
       gate = gate,
+      has_retry = retries and true,
     }
   end
   return loaded[key]
