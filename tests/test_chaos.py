@@ -52,8 +52,8 @@ def failover(began, at, replaced="old"):
     return "failed_over", began, at, {"replaced": replaced}
 
 
-def shift(*turns, workers=(("q",),), pulses=range(1000), besides=()):
-    """The first worker runs the jobs one after another, from 3 s on, for a second each.
+def shift(*turns, workers=(("q",),), pulses=range(1000), besides=(), runner=0):
+    """The runner, or first worker, runs the jobs one after another, from 3 s on, for a second each.
 
     A job is a dict of its facts. Its tenant is the first letter of its key.
     """
@@ -67,8 +67,8 @@ def shift(*turns, workers=(("q",),), pulses=range(1000), besides=()):
         key, since = facts.pop("key"), facts.pop("since", 0)
         events += job(key, tenant=key[0], **facts)
         events.append(("must_run", since, since, {"key": key}))
-        events.append(("looking", at - 0.1, at - 0.1, {"queues": workers[0]}))
-        events += ("took", at - 0.1, at, {"key": key}), *run(key, at, at + 0.8)
+        events.append(("looking", at - 0.1, at - 0.1, {"pid": runner, "queues": workers[0]}))
+        events += ("took", at - 0.1, at, {"pid": runner, "key": key}), *run(key, at, at + 0.8)
     return judge(*events, *besides)
 
 
@@ -180,10 +180,9 @@ def test_no_job_starts_ahead_of_a_more_urgent_one_that_could_have():
 
 def test_a_queue_that_had_no_worker_a_moment_ago_may_be_in_any_order():
     jobs = {"key": "a"}, {"key": "b", "priority": 1}
-    assert shift(*jobs, workers=[("q",)], besides=[("struck", 2, 2, {})]) == set()
-    assert shift(*jobs, workers=[("q",)] * 2, besides=[("struck", 2, 2, {})]) == {
-        "passed_priorities"
-    }
+    replaced = {"besides": [("struck", 2, 2, {})], "runner": 9}
+    assert shift(*jobs, workers=[("q",)], **replaced) == set()
+    assert shift(*jobs, workers=[("q",)] * 2, **replaced) == {"passed_priorities"}
 
 
 def test_an_earlier_queue_goes_first_if_all_the_workers_agree():
@@ -193,6 +192,8 @@ def test_an_earlier_queue_goes_first_if_all_the_workers_agree():
         assert shift(*jobs, workers=[("high", "low"), other]) == set()
     starting_up = "arriving", 2, 2, {"pid": 9, "queues": ["low"]}
     assert shift(*jobs, workers=[("high", "low")], besides=[starting_up]) == set()
+    missed = (("struck", 0.5, 0.5, {"pid": 1}),)  # The second worker looks for a job after that.
+    assert shift(*jobs, workers=[("high", "low"), ("low", "high")], besides=missed) == set()
     urgent = [each | {"priority": 1} for each in jobs[:2]]
     assert shift(*urgent, jobs[2], workers=[("high", "low")]) == set()
 
@@ -226,6 +227,20 @@ def test_a_job_runs_to_its_end_once_for_each_cause():
     assert judge(*twice) == {"repeated_runs by a lost start"}
     assert judge(*twice, *run("k", 8, 9)) == {"repeated_runs"}
     assert judge(*job("k", times=2), *run("k", 2, 3), *run("k", 4, 5)) == set()
+
+
+def test_a_celery_task_may_run_again_only_if_its_worker_could_not_report_its_end():
+    def twice(*besides):
+        first = [(*event[:3], event[3] | {"worker": 7}) for event in run("k", 2, 3)]
+        return judge(*job("k"), *first, *run("k", 99, 100), *besides)
+
+    def killed(at):
+        return "struck", at, at, {"pid": 7, "signal": signal.SIGKILL}
+
+    restart = "fault", 2.5, 20, {"name": "restart_broker"}
+    assert twice(killed(10)) == twice(restart, killed(30)) == twice(("cut", 2.5, 60, {})) == set()
+    for besides in [killed(30)], [restart], [("cut", 2.5, 9, {})], [("cut", 9, 60, {})]:
+        assert twice(*besides) == {"repeated_runs"}
 
 
 def test_a_victim_needs_a_preemptor_that_ran_or_could_have():

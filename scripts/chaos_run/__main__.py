@@ -93,9 +93,10 @@ def _strike(scenario: Scenario, run: Run) -> None:
     processes = scenario.processes
     for fault in in_order(scenario.faults(), run.faults, scenario.chance, run.only):
         processes.pass_time(run.spacing * scenario.spacing * scenario.chance.uniform(0.05, 0.3))
+        began = now()
         fault()
         if fault.__name__ not in AMBUSHES:  # Those count once they have found a job.
-            scenario.record("fault", name=fault.__name__)
+            scenario.record("fault", name=fault.__name__, began=began)
 
 
 def _drain(scenario: Scenario, seconds: float) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 SHORT_LEASE, DEFAULT_LEASE = 0.6, 30
+SHORT_CELERY_LEASE = 20
+"""It outlasts the faults to Redis that can follow each other, as the default outlasts real ones."""
 PULSE = 0.02
 GPU = "nvidia.com/gpu"
 GPUS = ["0", "1", "2", "3"]

@@ -19,11 +19,8 @@ from chaos_run.actors.base import Actor, rounds, until_it_works
 from chaos_run.actors.jobs import KILL_CHILD, key_of
 from chaos_run.actors.policies import Demand, Manifest
 from chaos_run.history import Recorder, now
-from chaos_run.limits import GPU, GPUS, PULSE
+from chaos_run.limits import GPU, GPUS, PULSE, SHORT_CELERY_LEASE
 from distq.redis.keyspace import Client
-
-_SHORT_LEASE = 20
-"""It outlasts the faults to Redis that can follow each other, as the default outlasts real ones."""
 
 _MOST_STORED, _SLOTS = 40, 4
 
@@ -35,7 +32,7 @@ def limits() -> list[Manifest]:
 def make_app(actor: Actor) -> Celery:
     app = Celery("chaos", broker=actor.stage.broker.read_text())
     client = until_it_works(lambda: actor.client)
-    distq.celery.install(app, client, **actor.stage.hurried(lease=_SHORT_LEASE))
+    distq.celery.install(app, client, **actor.stage.hurried(lease=SHORT_CELERY_LEASE))
     app.conf.update(worker_lost_wait=0.2, worker_enable_remote_control=False)
     app.conf.update(worker_hijack_root_logger=False, worker_redirect_stdouts=False)
     late = {"acks_late": True, "reject_on_worker_lost": True}

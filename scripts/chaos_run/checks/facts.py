@@ -27,6 +27,7 @@ class Run(NamedTuple):
     """A failover may have lost its start: see failovers.py."""
     history_number: int
     """How often Redis had been emptied when it was submitted. What came before is unknown there."""
+    is_celery: bool
     worker_died_at: float
     """For a Celery task."""
 
@@ -51,6 +52,7 @@ def runs(history: History) -> list[Run]:
             run["pid"] in killed,
             run.get("may_be_undone", False),
             _history_number(history, run),
+            "worker" in run,
             deaths.get(run.get("worker", 0), NEVER),
         )
         for run in history["started"]

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 from chaos_run.checks.facts import Run, deletions, first_seen, runs, workloads
 from chaos_run.history import History
+from chaos_run.limits import SHORT_CELERY_LEASE
 
 _TO_REPORT = 15
-"""Seconds. An outage of Redis or of the broker may keep a Celery worker from it for so long."""
+"""Seconds. A short fault, or Celery's pause before it reconnects, may delay a report so long."""
 
 
 def lost_jobs(history: History) -> Iterator[str]:
@@ -34,7 +35,7 @@ def spent_retries(history: History) -> Iterator[str]:
 def repeated_runs(history: History) -> Iterator[str]:
     """Each run needs its own submission, retry, requeue or preemption.
 
-    A Celery task also runs again if its worker died before it could report the end.
+    A Celery task also runs again if its worker could not report the end.
     """
     causes = Counter(victim for each in history["evicting"] for victim in each["victims"])
     latest: dict[str, Run] = {}
@@ -42,13 +43,29 @@ def repeated_runs(history: History) -> Iterator[str]:
         before, latest[run.key] = latest.get(run.key), run
         if before and run.began < before.lasted_until and not run.may_be_undone:
             yield f"{run.key} ran twice at once at {run.began:.2f}"
-        if before and before.worker_died_at < min(run.began, before.lasted_until + _TO_REPORT):
+        if before and before.is_celery and _may_be_unreported(history, before, run.began):
             causes[run.key] += 1
     for each in history["may_run"]:
         causes[each["key"]] += each["times"]
     for key, count in Counter(run.key for run in runs(history) if not run.may_be_undone).items():
         if count > causes[key]:
             yield f"{key} ran {count} times, with cause for {causes[key]}"
+
+
+def _may_be_unreported(history: History, run: Run, until: float) -> bool:
+    """Whether the run's worker died first, or was cut off from then on for longer than a lease.
+
+    While its broker is down, a Celery worker does not look at its children's results.
+    """
+    end = run.lasted_until
+    restarts = [each for each in history["fault"] if each.get("name") == "restart_broker"]
+    cuts, restarts = (
+        [each for each in events if each["began"] - 1 < end < each["at"]]
+        for events in (history["cut"], restarts)
+    )
+    is_able_at = max((each["at"] for each in (*cuts, *restarts)), default=end)
+    is_silent = any(cut["at"] - end > SHORT_CELERY_LEASE for cut in cuts)
+    return is_silent or run.worker_died_at < min(until, is_able_at + _TO_REPORT)
 
 
 def needless_preemptions(history: History) -> Iterator[str]:

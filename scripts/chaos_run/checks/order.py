@@ -116,6 +116,12 @@ class _Timeline:
         history = self._history
         gone = {each["pid"]: each["at"] for each in reversed(history["exited"])}
         gone |= {each["pid"]: each["began"] for each in reversed(history["struck"])}
+        for look in history["looking"]:  # An RQ worker can miss a stop that comes as it looks.
+            if look["at"] > gone.get(look["pid"], NEVER):
+                blows = (e["began"] for e in history["struck"] if e["pid"] == look["pid"])
+                exits = (e["at"] for e in history["exited"] if e["pid"] == look["pid"])
+                later = (at for at in (*blows, *exits) if at >= look["at"])
+                gone[look["pid"]] = min(later, default=NEVER)
         took = {(each["pid"], each["began"]): each["at"] for each in history["took"]}
 
         def span(event: Event, until: float = NEVER) -> _Span:
