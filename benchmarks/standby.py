@@ -1,4 +1,4 @@
-"""A worker that does not lead, beside very many Pods or jobs: its start, and its memory."""
+"""A worker that does not lead, beside very many Pods: its start, and its memory."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import redis
 from local_redis import free_port, local_redis, wait_until
 
 import distq
-from benchmarks.dashboard import pod, store_jobs, store_pods
+from benchmarks.dashboard import pod, store_pods
 from benchmarks.measure import require, resident_mb, running, spread
 from benchmarks.scale import Process
 from distq.bridges.registry import open_partition
@@ -41,19 +41,16 @@ def measure(client: Any, url: str, number: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", type=int, default=100_000)
-    parser.add_argument("--only", choices=["pods", "jobs"])
     options = parser.parse_args()
-    for name, store in {"pods": store_pods, "jobs": store_jobs}.items():
-        if options.only in (None, name):
-            with local_redis() as url, running("distq", "leader", "--redis", url) as leader:
-                client = redis.Redis.from_url(url)
-                store(client, options.workloads)
-                space = open_partition(client, "default")
-                while read_backlog(space).unprocessed:
-                    time.sleep(0.1)
-                seconds, sizes = zip(*(measure(client, url, n) for n in range(3)), strict=True)
-                print(f"{options.workloads:,} {name}: {spread(seconds, 2)} s, {spread(sizes)} MB")
-                print(f"  the leader: {resident_mb(leader.pid, peak=True):.0f} MB")
+    with local_redis() as url, running("distq", "leader", "--redis", url) as leader:
+        client = redis.Redis.from_url(url)
+        store_pods(client, options.workloads)
+        space = open_partition(client, "default")
+        while read_backlog(space).unprocessed:
+            time.sleep(0.1)
+        seconds, sizes = zip(*(measure(client, url, n) for n in range(3)), strict=True)
+        print(f"{options.workloads:,} pods: {spread(seconds, 2)} s, {spread(sizes)} MB")
+        print(f"  the leader: {resident_mb(leader.pid, peak=True):.0f} MB")
 
 
 if __name__ == "__main__":
