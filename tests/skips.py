@@ -29,7 +29,6 @@ NAMED = (
     Named("tests/manifests/test_lint.py", "upstream's CRDs", "They are not in the repository."),
     Named("tests/test_listening.py", "no IPv6", "That depends on the machine."),
     Named("tests/test_chaos.py", "it needs root", "Only root can make network namespaces."),
-    Named("tests/test_chaos.py", "it needs root", "CI may be run as another user."),
     Named("tests/deploy/test_image.py", "may not make namespaces", "That depends on the machine."),
     Named("tests/bridges/rq/", "this RQ", "The newest RQ runs them.", OLDEST_RQ),
     Named(
