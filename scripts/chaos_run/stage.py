@@ -24,11 +24,11 @@ class Stage:
     def lease(self) -> float:
         return DEFAULT_LEASE if self.has_defaults else SHORT_LEASE
 
-    def hurried(self, **options: Any) -> dict[str, Any]:
+    def unless_defaults(self, **options: Any) -> dict[str, Any]:
         """Return these options, which shorten distq's waits, unless the run keeps the defaults."""
         return {} if self.has_defaults else options
 
-    def at_times_a_lease(self, chance: random.Random) -> float:
+    def stall_seconds(self, chance: random.Random) -> float:
         """Return the seconds of a stall. A long lease is outlasted seldom, or nothing would run."""
         return self.lease if chance.random() < SHORT_LEASE / self.lease else SHORT_LEASE
 

@@ -32,7 +32,7 @@ def limits() -> list[Manifest]:
 def make_app(actor: Actor) -> Celery:
     app = Celery("chaos", broker=actor.stage.broker.read_text())
     client = until_it_works(lambda: actor.client)
-    distq.celery.install(app, client, **actor.stage.hurried(lease=SHORT_CELERY_LEASE))
+    distq.celery.install(app, client, **actor.stage.unless_defaults(lease=SHORT_CELERY_LEASE))
     app.conf.update(worker_lost_wait=0.2, worker_enable_remote_control=False)
     app.conf.update(worker_hijack_root_logger=False, worker_redirect_stdouts=False)
     late = {"acks_late": True, "reject_on_worker_lost": True}

@@ -46,7 +46,7 @@ class _Call:
         estimate = chance.choice([0, 5, 20, 60]) if demand.requests else 20
         self.cost = {"tokens": round(estimate * chance.uniform(0.3, 2))}
         self._tokens = min(estimate, self.cost["tokens"])
-        longest = 1.5 * actor.stage.at_times_a_lease(chance)
+        longest = 1.5 * actor.stage.stall_seconds(chance)
         self._seconds = chance.choice([0.05, 0.05, 0.05, 0.2, longest])
         self.backs_off = bool(estimate) and chance.random() < 0.02
         self.options: dict[str, Any] = {
@@ -54,7 +54,7 @@ class _Call:
             "requests": demand.requests | ({"tokens": estimate} if estimate else {}),
             "priority": chance.choice([0, 0, 1]),
             "timeout": chance.choice([None, None, 0, 0.3]),
-            **actor.stage.hurried(lease=actor.stage.lease),
+            **actor.stage.unless_defaults(lease=actor.stage.lease),
         }
 
     @contextmanager

@@ -18,18 +18,20 @@ QUEUES = "work", "ranked", "handled", "binder"
 
 
 def _options(actor: Actor) -> dict[str, Any]:
-    return actor.stage.hurried(lease=actor.stage.lease, initial_backoff=0.01, max_backoff=0.1)
+    return actor.stage.unless_defaults(
+        lease=actor.stage.lease, initial_backoff=0.01, max_backoff=0.1
+    )
 
 
 class _Queues:
     def __init__(self, actor: Actor) -> None:
         self.actor, self.chance, client = actor, actor.chance, actor.client
-        hurried, limiter = actor.stage.hurried, distq.ExponentialBackoff(0.01, 0.1)
-        options = hurried(lease=actor.stage.lease, rate_limiter=limiter)
+        unless_defaults, limiter = actor.stage.unless_defaults, distq.ExponentialBackoff(0.01, 0.1)
+        options = unless_defaults(lease=actor.stage.lease, rate_limiter=limiter)
         self.work = distq.WorkQueue(client, "work", leader=False, **options)
         options = _options(actor) | {"leader": False}
         self.ranked = distq.SchedulingQueue(
-            client, "ranked", **options, **hurried(max_unschedulable=0.3)
+            client, "ranked", **options, **unless_defaults(max_unschedulable=0.3)
         )
         self.handled = distq.SchedulingQueue(client, "handled", **options)
         self.binder = distq.BinderQueue(client, "binder", **options)
@@ -75,7 +77,7 @@ class _Queues:
                     self.ranked.notify("event")
                 if items and items[0].attempts == 1 and self.chance.random() < 0.1:
                     # This consumer dawdles, and comes back to a successor's lease.
-                    time.sleep(self.actor.stage.at_times_a_lease(self.chance) + 0.15)
+                    time.sleep(self.actor.stage.stall_seconds(self.chance) + 0.15)
                 for item in items:
                     with self.ranked.hold(item):
                         self._run("ranked", item)

@@ -30,6 +30,6 @@ def worker(actor: Actor) -> None:
         if kubeconfig.exists()
         else (),
         restore=partial(_apply, actor.stage.limits) if actor.stage.limits.exists() else None,
-        **actor.stage.hurried(lease=actor.stage.lease, stall_timeout=60),
+        **actor.stage.unless_defaults(lease=actor.stage.lease, stall_timeout=60),
     )
     until_it_works(lambda: Process(actor.client, ["default"], config)).run()

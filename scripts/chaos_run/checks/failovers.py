@@ -23,6 +23,6 @@ def mark_lost_starts(history: History) -> History:
 
     marked, was_lost = [], dict[str, bool]()
     for run in history["started"]:
-        marked.append(run | {"may_be_undone": is_lost(run) or was_lost.get(run["key"], False)})
-        was_lost[run["key"]] = is_lost(run)
+        follows_one, was_lost[run["key"]] = was_lost.get(run["key"], False), is_lost(run)
+        marked.append(run | {"may_be_undone": follows_one or was_lost[run["key"]]})
     return history | {"started": marked}

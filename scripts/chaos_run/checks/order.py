@@ -114,14 +114,11 @@ class _Timeline:
     def _note_workers(self) -> None:
         """RQ registers a worker before it first looks, and jobs may be released for it then."""
         history = self._history
-        gone = {each["pid"]: each["at"] for each in reversed(history["exited"])}
-        gone |= {each["pid"]: each["began"] for each in reversed(history["struck"])}
-        for look in history["looking"]:  # An RQ worker can miss a stop that comes as it looks.
-            if look["at"] > gone.get(look["pid"], NEVER):
-                blows = (e["began"] for e in history["struck"] if e["pid"] == look["pid"])
-                exits = (e["at"] for e in history["exited"] if e["pid"] == look["pid"])
-                later = (at for at in (*blows, *exits) if at >= look["at"])
-                gone[look["pid"]] = min(later, default=NEVER)
+        # An RQ worker can miss a stop that comes as it looks, so only a later one ends its life.
+        last_look = {each["pid"]: each["at"] for each in history["looking"]}
+        ends = [(each["at"], each["pid"]) for each in history["exited"]]
+        ends += [(each["began"], each["pid"]) for each in history["struck"]]
+        gone = {pid: at for at, pid in sorted(ends, reverse=True) if at >= last_look.get(pid, 0)}
         took = {(each["pid"], each["began"]): each["at"] for each in history["took"]}
 
         def span(event: Event, until: float = NEVER) -> _Span:

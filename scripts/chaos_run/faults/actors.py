@@ -40,7 +40,7 @@ class ToProcesses(_ToActors):
 
     def freeze(self) -> None:
         victim = self._victim(lambda role: role in _HOLDERS)
-        lease = self.processes.stage.at_times_a_lease(self.chance)
+        lease = self.processes.stage.stall_seconds(self.chance)
         past = self.chance.choice([lease, lease, lease, _PAST_A_LEADERS_TERM])
         self.processes.freeze(victim, past + self.chance.uniform(0.1, 0.6))
 
