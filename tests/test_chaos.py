@@ -231,16 +231,20 @@ def test_a_job_runs_to_its_end_once_for_each_cause():
 
 def test_a_celery_task_may_run_again_only_if_its_worker_could_not_report_its_end():
     def twice(*besides):
-        first = [(*event[:3], event[3] | {"worker": 7}) for event in run("k", 2, 3)]
-        return judge(*job("k"), *first, *run("k", 99, 100), *besides)
+        first = [(*event[:3], event[3] | {"worker": 7, "lease": 30}) for event in run("k", 2, 3)]
+        spawned = "spawned", 0, 0, {"pid": 7, "host": "own"}
+        return judge(spawned, *job("k"), *first, *run("k", 99, 100), *besides)
+
+    def cut(began, until, host="own"):
+        return "cut", began, until, {"ways": [("server", host)]}
 
     def killed(at):
         return "struck", at, at, {"pid": 7, "signal": signal.SIGKILL}
 
     restart = "fault", 2.5, 20, {"name": "restart_broker"}
-    assert twice(killed(10)) == twice(restart, killed(30)) == twice(("cut", 2.5, 60, {})) == set()
-    for besides in [killed(30)], [restart], [("cut", 2.5, 9, {})], [("cut", 9, 60, {})]:
-        assert twice(*besides) == {"repeated_runs"}
+    assert twice(killed(10)) == twice(restart, killed(30)) == twice(cut(2.5, 60)) == set()
+    for other in killed(30), restart, cut(2.5, 30), cut(9, 60), cut(2.5, 60, host="another"):
+        assert twice(other) == {"repeated_runs"}
 
 
 def test_a_victim_needs_a_preemptor_that_ran_or_could_have():

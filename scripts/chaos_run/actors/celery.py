@@ -19,7 +19,7 @@ from chaos_run.actors.base import Actor, rounds, until_it_works
 from chaos_run.actors.jobs import KILL_CHILD, key_of
 from chaos_run.actors.policies import Demand, Manifest
 from chaos_run.history import Recorder, now
-from chaos_run.limits import GPU, GPUS, PULSE, SHORT_CELERY_LEASE
+from chaos_run.limits import DEFAULT_LEASE, GPU, GPUS, PULSE, SHORT_CELERY_LEASE
 from distq.redis.keyspace import Client
 
 _MOST_STORED, _SLOTS = 40, 4
@@ -33,6 +33,7 @@ def make_app(actor: Actor) -> Celery:
     app = Celery("chaos", broker=actor.stage.broker.read_text())
     client = until_it_works(lambda: actor.client)
     distq.celery.install(app, client, **actor.stage.unless_defaults(lease=SHORT_CELERY_LEASE))
+    app.conf.chaos_lease = DEFAULT_LEASE if actor.stage.has_defaults else SHORT_CELERY_LEASE
     app.conf.update(worker_lost_wait=0.2, worker_enable_remote_control=False)
     app.conf.update(worker_hijack_root_logger=False, worker_redirect_stdouts=False)
     late = {"acks_late": True, "reject_on_worker_lost": True}
@@ -45,7 +46,8 @@ def work(task: Any, folder: str, seconds: float, setback: str | None) -> None:
     """It says at every tick that it runs, so a killed run is known to have lasted until then."""
     record, key = Recorder(Path(folder)), key_of(task.request.id)
     run: dict[str, Any] = {"key": key, "began": now(), "devices": distq.assigned().get(GPU, [])}
-    record("started", taken_at=task.request.taken_at, worker=os.getppid(), **run)
+    worker = {"worker": os.getppid(), "lease": task.app.conf.chaos_lease}
+    record("started", taken_at=task.request.taken_at, **worker, **run)
     while now() < run["began"] + seconds:
         time.sleep(PULSE)
         record("running", began=run["began"])

@@ -11,6 +11,12 @@ from chaos_run.history import Event, History
 NEVER = float("inf")
 
 
+class CeleryWorker(NamedTuple):
+    host: str | None
+    lease: float
+    died_at: float
+
+
 class Run(NamedTuple):
     """Of an RQ job or a Celery task, as its own code has reported it."""
 
@@ -27,9 +33,7 @@ class Run(NamedTuple):
     """A failover may have lost its start: see failovers.py."""
     history_number: int
     """How often Redis had been emptied when it was submitted. What came before is unknown there."""
-    is_celery: bool
-    worker_died_at: float
-    """For a Celery task."""
+    worker: CeleryWorker | None
 
 
 def runs(history: History) -> list[Run]:
@@ -41,6 +45,12 @@ def runs(history: History) -> list[Run]:
     deaths = {each["pid"]: each["at"] for each in history["exited"]}
     # An exit is noticed late if the run is waiting for a server.
     deaths |= {e["pid"]: e["at"] for e in reversed(history["struck"]) if e.get("signal") == SIGKILL}
+    hosts = {each["pid"]: each["host"] for each in history["spawned"]}
+
+    def worker_of(run: Event) -> CeleryWorker | None:
+        pid = run.get("worker")
+        return CeleryWorker(hosts.get(pid), run["lease"], deaths.get(pid, NEVER)) if pid else None
+
     return [
         Run(
             run["key"],
@@ -52,8 +62,7 @@ def runs(history: History) -> list[Run]:
             run["pid"] in killed,
             run.get("may_be_undone", False),
             _history_number(history, run),
-            "worker" in run,
-            deaths.get(run.get("worker", 0), NEVER),
+            worker_of(run),
         )
         for run in history["started"]
     ]

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from chaos_run.checks.facts import Run, deletions, first_seen, runs, workloads
+from chaos_run.checks.facts import CeleryWorker, Run, deletions, first_seen, runs, workloads
 from chaos_run.history import History
-from chaos_run.limits import SHORT_CELERY_LEASE
 
 _TO_REPORT = 15
 """Seconds. A short fault, or Celery's pause before it reconnects, may delay a report so long."""
@@ -43,8 +42,10 @@ def repeated_runs(history: History) -> Iterator[str]:
         before, latest[run.key] = latest.get(run.key), run
         if before and run.began < before.lasted_until and not run.may_be_undone:
             yield f"{run.key} ran twice at once at {run.began:.2f}"
-        if before and before.is_celery and _may_be_unreported(history, before, run.began):
-            causes[run.key] += 1
+        if before and before.worker:
+            causes[run.key] += _may_be_unreported(
+                history, before.worker, before.lasted_until, run.began
+            )
     for each in history["may_run"]:
         causes[each["key"]] += each["times"]
     for key, count in Counter(run.key for run in runs(history) if not run.may_be_undone).items():
@@ -52,20 +53,20 @@ def repeated_runs(history: History) -> Iterator[str]:
             yield f"{key} ran {count} times, with cause for {causes[key]}"
 
 
-def _may_be_unreported(history: History, run: Run, until: float) -> bool:
-    """Whether the run's worker died first, or was cut off from then on for longer than a lease.
+def _may_be_unreported(history: History, worker: CeleryWorker, end: float, until: float) -> bool:
+    """Whether the worker died first, or was cut off from a run's end on for longer than its lease.
 
     While its broker is down, a Celery worker does not look at its children's results.
     """
-    end = run.lasted_until
+    cuts = [cut for cut in history["cut"] if any(worker.host in way for way in cut["ways"])]
     restarts = [each for each in history["fault"] if each.get("name") == "restart_broker"]
     cuts, restarts = (
         [each for each in events if each["began"] - 1 < end < each["at"]]
-        for events in (history["cut"], restarts)
+        for events in (cuts, restarts)
     )
     is_able_at = max((each["at"] for each in (*cuts, *restarts)), default=end)
-    is_silent = any(cut["at"] - end > SHORT_CELERY_LEASE for cut in cuts)
-    return is_silent or run.worker_died_at < min(until, is_able_at + _TO_REPORT)
+    is_silent = any(cut["at"] - end > worker.lease for cut in cuts)
+    return is_silent or worker.died_at < min(until, is_able_at + _TO_REPORT)
 
 
 def needless_preemptions(history: History) -> Iterator[str]:
@@ -80,7 +81,7 @@ def needless_preemptions(history: History) -> Iterator[str]:
         run.key
         for run in all_runs
         if not (run.has_returned or run.was_killed or run.key in deleted)
-        and run.worker_died_at > run.lasted_until + 1
+        and not (run.worker and run.worker.died_at <= run.lasted_until + 1)
     }
 
     def has_gained(preemptor: str, since: float) -> bool:
