@@ -30,7 +30,6 @@ from distq.bridges.celery.running import NOT_STARTED, PUT_BACK, Errand, Raised, 
 from distq.text import error_line
 
 _KILLED_AFTER, _LONGEST_ERROR = 5.0, 20_000
-_KILLED_GREENLET = False, None, None
 _AHEAD, _MEASURED_OVER = 0.025, 0.25
 
 
@@ -128,6 +127,10 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
             if not job.ready():
                 job._cache[job._job] = job
 
+    @property
+    def _can_stop(self) -> bool:
+        return self._consumer.pool.terminate_job.__func__ is not BasePool.terminate_job
+
     def _offer(self) -> Offer:
         consumer, lease = self._consumer, self._installation.lease
         if not (tasks := self._is_consuming and consumer.task_consumer):
@@ -135,8 +138,7 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
         else:
             size = getattr(consumer.controller, "max_concurrency", 0) or consumer.pool.num_processes
             self._slots = size + self._pace.ahead()
-        can_stop = self._consumer.pool.terminate_job.__func__ is not BasePool.terminate_job
-        heartbeat = Heartbeat(self._slots, lease, can_stop, len(state.reserved_requests) < size)
+        heartbeat = Heartbeat(self._slots, lease, self._can_stop, len(state.reserved_requests) < size)
         waiting = (each for each in list(self._deliveries.values()) if not each.is_in_pool)
         kept = [Mark.parse(each.header).key for each in waiting] if heartbeat.is_idle else []
         gathering = _AHEAD / 3 if self._slots > size + 2 else 0
@@ -229,9 +231,10 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
             _discard(delivery.request)
             # A start may have been recorded, though its reply was lost.
             return self._end(delivery, "again" if result == PUT_BACK else None)
-        if delivery.stop and result == _KILLED_GREENLET:
+        if delivery.header and _is_of_killed_greenlet(result):
             if delivery.request and delivery.stop == "deleted":
                 delivery.request._announce_revoked("terminated", True, None, False)
+            delivery.is_requeued |= not delivery.stop and _is_to_come_again(delivery.request)
             _discard(delivery.request)
             return self._end(delivery, "stopped")
         try:
@@ -254,11 +257,7 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
             else:
                 callback(info)
         finally:
-            # Celery cancels a task that it expects the broker to deliver again.
-            request = delivery.request
-            delivery.is_requeued |= bool(
-                request and request.task.acks_late and not request.acknowledged
-            )
+            delivery.is_requeued |= _is_to_come_again(delivery.request)
             outcome = "stopped" if is_stopped else "failed"
             # At a hard time limit this comes first, and the child is killed afterwards.
             line = error_line(_cause(info))
@@ -303,15 +302,25 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def _stop_run(self, run: str, why: str) -> None:
         delivery = next((each for each in list(self._deliveries.values()) if each.run == run), None)
-        if not (delivery and delivery.request and delivery.request.worker_pid):
+        if not (self._can_stop and delivery and delivery.request and delivery.request.worker_pid):
             return
         pool, pid = self._consumer.pool, delivery.request.worker_pid
-        with suppress(NotImplementedError):
-            if delivery.stop is None:
-                pool.terminate_job(pid, signal.SIGTERM)
-                delivery.stop, delivery.stop_since = why, time.monotonic()
-            elif time.monotonic() > delivery.stop_since + _KILLED_AFTER:
-                pool.terminate_job(pid, signal.SIGKILL)
+        if delivery.stop is None:
+            # Eventlet's pool gives the result before `terminate_job` returns.
+            delivery.stop, delivery.stop_since = why, time.monotonic()
+            pool.terminate_job(pid, signal.SIGTERM)
+        elif time.monotonic() > delivery.stop_since + _KILLED_AFTER:
+            pool.terminate_job(pid, signal.SIGKILL)
+
+
+def _is_of_killed_greenlet(result: Any) -> bool:
+    """A task that has returned has a 0 or a 1 there."""
+    return isinstance(result, tuple) and result[0] is False
+
+
+def _is_to_come_again(request: Request | None) -> bool:
+    """Celery cancels a task that it expects the broker to deliver again."""
+    return bool(request and request.task.acks_late and not request.acknowledged)
 
 
 def _discard(request: Request) -> None:

@@ -97,4 +97,5 @@ def on(*setups):
 
 everywhere = on("redis-prefork", "redis-threads", "rabbitmq-prefork", "rabbitmq-threads")
 with_children = on("redis-prefork", "rabbitmq-prefork")
+GREEN = "redis-eventlet", "redis-gevent"
 crosswise = on("redis-threads", "rabbitmq-prefork")

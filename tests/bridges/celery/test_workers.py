@@ -11,7 +11,7 @@ from celery import Celery, chain, chord, group
 from celery.exceptions import TaskRevokedError
 
 import distq
-from tests.bridges.celery.conftest import crosswise, everywhere, on
+from tests.bridges.celery.conftest import GREEN, crosswise, everywhere, on
 from tests.support import ROOT, wait_for
 
 EACH = distq.throttle("each", per="customer", count=1)
@@ -234,6 +234,7 @@ def test_a_countdown_on_a_quorum_queue_waits_in_distq(shop):
     assert shop.states() == {result.id: "deferred"} and result.get(30) == "a"
 
 
+@on("redis-prefork", *GREEN)
 def test_a_share_preempts_a_borrower_which_runs_again(shop, spawn, url):
     shop.limit(distq.share("owner", guaranteed={"gpu": 1}), distq.share("guest", guaranteed={}))
     spawn("-m", "distq", "worker", env=os.environ | {"DISTQ_REDIS_URL": url}, stderr=sys.stdout)

@@ -11,7 +11,7 @@ from local_rabbitmq import PASSWORD
 from local_redis import Server
 
 import distq
-from tests.bridges.celery.conftest import crosswise, on, with_children
+from tests.bridges.celery.conftest import GREEN, crosswise, on, with_children
 from tests.support import wait_for
 
 ALL = distq.throttle("all", count=1)
@@ -141,19 +141,48 @@ def test_no_room_leaks_when_the_brokers_connections_are_cut_under_load(shop):
     assert shop.drained() and len(shop.seen()) == len(set(shop.seen())) == 480
 
 
-def test_the_end_of_a_task_that_ran_through_a_reconnection_is_heard(shop):
+def make_it_reconnect(shop):
     def consumers():
         return {each["id"] for each in shop.client.client_list() if each["cmd"] == "brpop"}
 
-    shop.limit(distq.throttle("all", count=1))
-    shop.worker()
-    shop.block.apply_async(["a"], ignore_result=True)
-    shop.starts(1)
     for number in (cut := wait_for(consumers)):
         shop.client.client_kill_filter(_id=number)
     wait_for(lambda: consumers() - cut)
+
+
+def test_the_end_of_a_task_that_ran_through_a_reconnection_is_heard(shop):
+    shop.limit(ALL)
+    shop.worker()
+    shop.block.apply_async(["a"], ignore_result=True)
+    shop.starts(1)
+    make_it_reconnect(shop)
     shop.end("a")
     assert shop.drained()
+
+
+@on("redis-prefork", *GREEN)
+def test_a_task_that_celery_cancels_with_its_connection_runs_again(shop):
+    shop.configure(worker_cancel_long_running_tasks_on_connection_loss=True)
+    shop.limit(ALL)
+    shop.worker()
+    shop.block_late.apply_async(["a"], ignore_result=True)
+    shop.starts(1)
+    make_it_reconnect(shop)
+    assert shop.starts(2) == ["a", "a"]
+    shop.end("a")
+    assert shop.drained() and shop.seen("ended") == ["a"]
+
+
+@on(*GREEN)
+def test_a_deleted_tasks_greenlet_is_killed(shop):
+    shop.limit(ALL)
+    shop.worker()
+    deleted, behind = shop.block.delay("deleted"), shop.run.delay("behind")
+    shop.starts(1)
+    distq.delete(shop.client, f"Job/default/{deleted.id}")
+    with pytest.raises(TaskRevokedError):
+        deleted.get(30)
+    assert behind.get(30) == "behind" and shop.drained() and shop.seen("ended") == ["behind"]
 
 
 def test_an_outage_of_redis_fails_no_task_by_its_time_limit(shop, url):
