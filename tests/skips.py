@@ -30,6 +30,7 @@ NAMED = (
     Named("tests/test_listening.py", "no IPv6", "That depends on the machine."),
     Named("tests/test_chaos.py", "it needs root", "Only root can make network namespaces."),
     Named("tests/deploy/test_image.py", "may not make namespaces", "That depends on the machine."),
+    Named("tests/redis/test_power_loss.py", "no WAITAOF", "Redis 8 runs it."),
     Named("tests/bridges/rq/", "this RQ", "The newest RQ runs them.", OLDEST_RQ),
     Named(
         "tests/bridges/celery/", "could not import", "The newest Celery runs them.", OLDEST_CELERY
