@@ -32,6 +32,7 @@ NAMED = (
     Named("tests/deploy/test_image.py", "may not make namespaces", "That depends on the machine."),
     Named("tests/redis/test_power_loss.py", "no WAITAOF", "Redis 8 runs it."),
     Named("tests/bridges/rq/", "this RQ", "The newest RQ runs them.", OLDEST_RQ),
+    Named("tests/bridges/celery/", "this Celery", "The newest Celery runs them.", OLDEST_CELERY),
     Named(
         "tests/bridges/celery/", "could not import", "The newest Celery runs them.", OLDEST_CELERY
     ),

@@ -136,11 +136,14 @@ class Step(bootsteps.StartStopStep):  # type: ignore[misc]
         if not (tasks := self._is_consuming and consumer.task_consumer):
             size = self._slots = 0
         else:
-            size = getattr(consumer.controller, "max_concurrency", 0) or consumer.pool.num_processes
+            # An older Celery's gevent pool counts only the greenlets that run.
+            own = consumer.pool.limit if consumer.pool.is_green else consumer.pool.num_processes
+            size = getattr(consumer.controller, "max_concurrency", 0) or own
             self._slots = size + self._pace.ahead()
-        heartbeat = Heartbeat(self._slots, lease, self._can_stop, len(state.reserved_requests) < size)
+        is_idle = len(state.reserved_requests) < size
+        heartbeat = Heartbeat(self._slots, lease, self._can_stop, is_idle)
         waiting = (each for each in list(self._deliveries.values()) if not each.is_in_pool)
-        kept = [Mark.parse(each.header).key for each in waiting] if heartbeat.is_idle else []
+        kept = [Mark.parse(each.header).key for each in waiting] if is_idle else []
         gathering = _AHEAD / 3 if self._slots > size + 2 else 0
         return Offer(
             [queue.name for queue in tasks.queues] if tasks else [], heartbeat, kept, gathering

@@ -4,6 +4,7 @@ import secrets
 from itertools import count
 
 import pytest
+from celery.concurrency.gevent import TaskPool as GeventPool
 from local_rabbitmq import PROGRAM, RabbitMq
 
 import distq
@@ -95,7 +96,11 @@ def on(*setups):
     return pytest.mark.parametrize("shop", setups, indirect=True)
 
 
-everywhere = on("redis-prefork", "redis-threads", "rabbitmq-prefork", "rabbitmq-threads")
+EVERYWHERE = "redis-prefork", "redis-threads", "rabbitmq-prefork", "rabbitmq-threads"
+everywhere = on(*EVERYWHERE)
 with_children = on("redis-prefork", "rabbitmq-prefork")
-GREEN = "redis-eventlet", "redis-gevent"
 crosswise = on("redis-threads", "rabbitmq-prefork")
+_if_killable = pytest.mark.skipif(
+    "terminate_job" not in vars(GeventPool), reason="this Celery cannot kill gevent's greenlets"
+)
+GREEN = "redis-eventlet", pytest.param("redis-gevent", marks=_if_killable)

@@ -11,7 +11,7 @@ from celery import Celery, chain, chord, group
 from celery.exceptions import TaskRevokedError
 
 import distq
-from tests.bridges.celery.conftest import GREEN, crosswise, everywhere, on
+from tests.bridges.celery.conftest import EVERYWHERE, GREEN, crosswise, everywhere, on
 from tests.support import ROOT, wait_for
 
 EACH = distq.throttle("each", per="customer", count=1)
@@ -22,7 +22,7 @@ def of(customer, **options):
     return {"labels": {"customer": customer}, **options}
 
 
-@everywhere
+@on(*EVERYWHERE, "redis-eventlet", "redis-gevent")
 def test_a_backlog_waits_in_distq_and_each_customer_has_its_own_limit(shop):
     shop.limit(EACH)
     for name in ("a1", "a2", "a3", "b1", "b2"):
