@@ -47,11 +47,13 @@ def first_process(url, tmp_path):
     (tmp_path / "runaway.py").write_text(PLUGIN)
     started = []
 
-    def start(*arguments):
-        command = *unshare, sys.executable, "-m", "distq", *arguments, "--redis", url
+    def start(*arguments, script=("-m", "distq")):
+        command = *unshare, sys.executable, *script, *arguments
         paths = os.pathsep.join(map(str, [ROOT, tmp_path]))
-        options = {"env": os.environ | {"PYTHONPATH": paths}, "stderr": subprocess.PIPE}
-        started.append(subprocess.Popen(command, text=True, **options))
+        environment = os.environ | {"PYTHONPATH": paths, "DISTQ_REDIS_URL": url}
+        started.append(
+            subprocess.Popen(command, text=True, env=environment, stderr=subprocess.PIPE)
+        )
         return started[-1]
 
     yield start
@@ -60,8 +62,8 @@ def first_process(url, tmp_path):
         process.communicate()
 
 
-def terminate(outer):
-    os.kill(int(subprocess.check_output(["pgrep", "--parent", str(outer.pid)])), signal.SIGTERM)
+def terminate(outer, by=signal.SIGTERM):
+    os.kill(int(subprocess.check_output(["pgrep", "--parent", str(outer.pid)])), by)
     return outer.wait(30)
 
 
@@ -75,6 +77,13 @@ def test_sigterm_ends_a_first_process_with_or_without_a_handler(first_process, r
     waiting = first_process("wait")
     wait_for(lambda: any(int(each["id"]) > before for each in real.client_list()))
     assert terminate(waiting) == 128 + signal.SIGTERM
+
+
+def test_a_signal_with_no_handler_ends_djangos_worker_as_a_first_process(first_process, real):
+    pytest.importorskip("django")
+    worker = first_process("distq_worker", script=[ROOT / "examples/django/manage.py"])
+    wait_for(lambda: real.exists("distq:{partition:default}:leader"))
+    assert terminate(worker, by=signal.SIGHUP) == 128 + signal.SIGHUP
 
 
 def test_a_runaway_cycle_ends_a_first_process(first_process, real):
