@@ -22,7 +22,7 @@ from distq.redis.outage import FAILURES, is_outage, pause_after
 from distq.redis.runtime import Runtime
 from distq.redis.script import LIBRARY_PREFIX, Script, link
 from distq.redis.sentinels import Sentinels
-from distq.redis.transport import Command
+from distq.redis.transport import Command, ask_once
 
 LONGEST_RETRY = 240  # Redis remembers a call for 300 s. After that it would run twice.
 _RETRY_ALONE, _RETRY_WITH_FAILOVER = 5.0, 45.0
@@ -246,10 +246,14 @@ class Executor:
             return dict(re.findall(r"(\w+):(.*)\r", str_if_bytes(text)))
         return {}
 
-    async def count_replicas(self, expected: int) -> int:
+    async def count_replicas(self, expected: int, *, caught_up: bool = False) -> int:
         """For a server whose scripts cannot. One that has no WAIT is taken to have none."""
+        wait = "WAIT", expected + 1, _COUNT_FOR_MS
         with suppress(redis.ResponseError):
-            count, _ = await self.transport.exchange(("WAIT", expected + 1, _COUNT_FOR_MS))
+            if caught_up:
+                count, _ = await self.transport.exchange(wait)
+            else:  # A new connection has written nothing, so no replica is behind it.
+                (count,) = await ask_once(self.transport, None, wait)
             return int(count)
         return 0
 

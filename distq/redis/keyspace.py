@@ -293,6 +293,7 @@ class Keyspace:
             try:
                 reply = await self._executor.run(execution)
                 text, doubted = self._learn(reply[0])
+                envelope.counted = None  # Sent again, it would bring back a replica that is lost.
                 if follows and (self._known.replicas != replicas or await self._has_more(envelope)):
                     continue
                 if follows:
@@ -353,8 +354,11 @@ class Keyspace:
         if not known.hides_replicas or time.monotonic() < known.counted_at + _COUNT_EVERY:
             return False
         with suppress(*FAILURES):
-            envelope.counted = await self._executor.count_replicas(known.replicas)
-            known.counted_at = time.monotonic()
+            count = await self._executor.count_replicas(known.replicas)
+            # A replica that writes have gone on without may be frozen, and still connected.
+            if count > known.replicas and (await self.call(CheckFormat())).data["lost_replicas"]:
+                count = await self._executor.count_replicas(known.replicas, caught_up=True)
+            envelope.counted, known.counted_at = count, time.monotonic()
         return (envelope.counted or 0) > known.replicas
 
     async def _go_on_without(self, left: int) -> bool:

@@ -30,8 +30,8 @@ def own_client(server):
     return redis.Redis.from_url(server.url, socket_timeout=0.4)
 
 
-def impatient(server):
-    return distq.connect(server.url, socket_timeout=0.4, retry_for=0)
+def impatient(server, **options):
+    return distq.connect(server.url, socket_timeout=0.4, retry_for=0, **options)
 
 
 @contextmanager
@@ -149,15 +149,38 @@ def test_a_call_goes_on_if_another_reaches_the_replica_while_it_looks_into_the_s
 
 
 @pytest.mark.parametrize("way", ["add", "pipeline"])
-def test_replicas_that_scripts_cannot_see_are_waited_for_too(servers, way, monkeypatch):
+def test_replicas_that_scripts_cannot_see_are_waited_for_however_slow(servers, way, monkeypatch):
+    def write():  # On a connection that has said HELLO, Redis 7.0 counts only quick replicas.
+        WAYS[way](impatient(primary, protocol=2))
+
+    def is_waited_for():
+        write()
+        return primary.client.hexists(meta, "replicas")
+
     primary, replica = servers
     primary.client.execute_command("ACL", "SETUSER", "default", "-info")
-    WAYS[way](impatient(primary))
+    with frozen(replica):
+        with pytest.raises(redis.TimeoutError, match="0 of 1 replicas"):
+            write()
+        (meta,) = primary.client.keys("distq:*:meta")
+        with monkeypatch.context() as patch:
+            patch.setattr(primacy, "DEMOTED_WITHIN", 0)
+            write()
+        assert not is_waited_for()  # It is still connected, but has not caught up.
+    wait_for(is_waited_for)
+
     replica.kill()
-    with pytest.raises(redis.TimeoutError):
-        WAYS[way](impatient(primary))
+    with pytest.raises(redis.TimeoutError, match="0 of 1 replicas"):
+        write()
+
+
+def test_a_call_goes_on_without_a_hidden_replica_that_it_has_just_counted(servers, monkeypatch):
+    primary, replica = servers
+    primary.client.execute_command("ACL", "SETUSER", "default", "-info")
     monkeypatch.setattr(primacy, "DEMOTED_WITHIN", 0)
-    WAYS[way](impatient(primary))
+    with frozen(replica):
+        WAYS["add"](impatient(primary, protocol=2))
+    assert primary.client.hget("distq:{queue:q}:meta", "replicas_lost") == b"1"
 
 
 def test_a_promoted_replica_does_not_wait_for_the_primary_that_it_replaced(servers):
