@@ -48,7 +48,8 @@ def first_process(url, tmp_path):
     started = []
 
     def start(*arguments, script=("-m", "distq")):
-        command = *unshare, sys.executable, *script, *arguments
+        # A container inherits no ignored signal, as a child of `nohup scripts/test` would.
+        command = "env", "--default-signal", *unshare, sys.executable, *script, *arguments
         paths = os.pathsep.join(map(str, [ROOT, tmp_path]))
         environment = os.environ | {"PYTHONPATH": paths, "DISTQ_REDIS_URL": url}
         started.append(
