@@ -23,7 +23,7 @@ from redis import ResponseError
 from rq import Queue, get_current_job
 from rq.exceptions import AbandonedJobError, NoSuchJobError
 from rq.job import Job, JobStatus
-from rq.utils import import_attribute
+from rq.utils import as_text, import_attribute, utcformat
 
 from distq import clock
 from distq.errors import BackOff, DistqError
@@ -55,7 +55,7 @@ _DEPENDENTS_PER_CALL = 64
 
 def assigned() -> dict[str, list[str]]:
     job = get_current_job()
-    return dict(read_link(job).get("devices", {})) if job else {}
+    return dict(_link_of_run(job).get("devices", {})) if job else {}
 
 
 def settle(cost: dict[str, int]) -> None:
@@ -63,7 +63,7 @@ def settle(cost: dict[str, int]) -> None:
     job = parent.get() or get_current_job()
     if job is None and "RQ_JOB_ID" in os.environ:
         raise DistqError("RQ knows of no job in this thread: call distq.settle in the job's own")
-    if job is None or "report" not in (link := read_link(job)):
+    if job is None or "report" not in (link := _link_of_run(job)):
         return
     request = {"op": "settle_job", "prefix": _prefix(job), "key": link["key"], "cost": cost}
 
@@ -77,7 +77,7 @@ def settle(cost: dict[str, int]) -> None:
 
 def on_success(job: Job, connection: Any, result: Any) -> None:
     # The user's goes first: if it raises, the job has failed, and may be retried.
-    link = read_link(job)
+    link = _link_at_end(job)
     _call(link, "on_success", job, connection, result)
     if job.repeats_left:
         job.repeat_intervals = _none_at_once(job.repeat_intervals)
@@ -87,7 +87,7 @@ def on_success(job: Job, connection: Any, result: Any) -> None:
 
 
 def on_failure(job: Job, connection: Any, *exc_info: Any) -> None:
-    link = read_link(job)
+    link = _link_at_end(job)
     if isinstance(exc_info[1], BackOff) and _back_off(job, link, exc_info[1]):
         return
     try:
@@ -106,7 +106,7 @@ def on_failure(job: Job, connection: Any, *exc_info: Any) -> None:
 
 
 def on_stopped(job: Job, connection: Any) -> None:
-    link = read_link(job)
+    link = _link_at_end(job)
     if link.get("preempted"):
         return _hand_back(job, link, job.get_status(refresh=False))
     try:
@@ -135,6 +135,24 @@ def follow_up(job_id: str) -> None:
 
 def read_link(job: Job) -> Link:
     link: Link = json.loads(job.connection.hget(job.key, FIELD) or "{}")
+    return link
+
+
+def _link_of_run(job: Job) -> Link:
+    """If Redis loses a running job, or its worker is taken for lost, a new job may get its id."""
+    link, created_at = job.connection.hmget(job.key, [FIELD, "created_at"])
+    if link and created_at and as_text(created_at) != utcformat(job.created_at):
+        return {"is_replaced": True}
+    return dict(json.loads(link or "{}"))
+
+
+def _link_at_end(job: Job) -> Link:
+    """RQ would write a replaced job's end into the new job's record, and that might never run."""
+    link = _link_of_run(job)
+    if link.get("is_replaced"):
+        log.warning("a new job has the id %s, so the end of this run is not recorded", job.id)
+        job.repeats_left = None
+        _change_copy(job, ("set_status", "cleanup", "_handle_success"), keeps_dependents=True)
     return link
 
 
@@ -200,12 +218,20 @@ def _hand_back(job: Job, link: Link, status: JobStatus) -> None:
         if status == JobStatus.STARTED:
             pipeline.hset(self.key, "status", JobStatus.CREATED.value)
 
-    changes: dict[str, Any] = {"set_status": set_status, "should_retry": False}
-    changes |= dict.fromkeys(("_handle_failure", "send_webhooks"), lambda *_, **__: None)
-    if status not in (JobStatus.FINISHED, JobStatus.FAILED):
+    has_ended = status in (JobStatus.FINISHED, JobStatus.FAILED)
+    _change_copy(job, (), keeps_dependents=not has_ended, set_status=set_status)
+    _look_once_recorded(job, link, [job.id])
+
+
+def _change_copy(
+    job: Job, skipped: tuple[str, ...], *, keeps_dependents: bool, **changes: Any
+) -> None:
+    """Have RQ record no failure of this run and no retry, nor call the ``skipped`` methods."""
+    skipped += ("_handle_failure", "send_webhooks")
+    changes |= dict.fromkeys(skipped, lambda *_, **__: None) | {"should_retry": False}
+    if keeps_dependents:
         changes["dependents_key"] = job.key_for(f"{job.id}:no-dependents")
     job.__class__ = type(type(job).__name__, (type(job),), changes)
-    _look_once_recorded(job, link, [job.id])
 
 
 def _look_once_recorded(job: Job, link: Link, ids: list[str]) -> None:

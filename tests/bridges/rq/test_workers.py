@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import pytest
 from rq import Callback, Queue, Retry
-from rq.command import send_stop_job_command
+from rq.command import send_command, send_stop_job_command
 
 import distq
 from distq.bridges.registry import open_partition
@@ -185,3 +185,32 @@ def test_no_device_is_with_two_jobs_through_kills_and_retries(real, distq_worker
 def test_the_example_runs_with_one_command(url, spawn):
     example = spawn(str(ROOT / "examples/rq/demo.py"), stdout=subprocess.PIPE)
     assert "All 8 jobs finished" in example.communicate(timeout=100)[0]
+
+
+@pytest.mark.parametrize("end", ["finish", "fail", "fail with a retry left", "stop"])
+@pytest.mark.parametrize("room", [0, 1])
+def test_a_run_that_redis_has_lost_leaves_a_new_job_with_its_id_alone(real, rq_worker, room, end):
+    options = {"retry": Retry(1)} if "retry" in end else {"result_ttl": room * 500}
+    lost = distq.Queue("p", real).enqueue(jobs.block, job_id="same", **options)
+    rq_worker("p", "--name", "old")
+    horse(real, lost)
+    real.flushall()
+    distq.apply(real, [distq.throttle("t", count=room)])
+    queue = distq.Queue("q", real)
+    new = queue.enqueue(jobs.nothing, "new", job_id="same", on_success=Callback(jobs.note))
+    others = queue.enqueue(jobs.nothing), queue.enqueue(jobs.nothing, depends_on=new)
+
+    if end == "stop":
+        real.hset("rq:worker:old", "current_job", "same")  # An older RQ stops no other job.
+        send_command(real, "old", "stop-job", job_id="same")
+    else:
+        real.rpush("end:same", end.split()[0])
+    wait_for(lambda: any(real.hmget("rq:worker:old", "successful_job_count", "failed_job_count")))
+    statuses = [job.get_status() for job in (new, *others)]
+    assert statuses == ["queued" if room else "created", "created", "deferred"]
+    assert (new.results(), real.exists("callbacks:same", "rq:queue:p", "rq:failed:p")) == ([], 0)
+
+    distq.apply(real, [distq.throttle("t", count=3)])
+    rq_worker("q")
+    reaches(new, "finished")
+    assert (new.return_value(), real.llen("callbacks:same")) == (["new"], 1)
