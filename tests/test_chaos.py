@@ -229,6 +229,16 @@ def test_a_job_runs_to_its_end_once_for_each_cause():
     assert judge(*job("k", times=2), *run("k", 2, 3), *run("k", 4, 5)) == set()
 
 
+def test_only_a_call_that_spans_a_loss_of_data_may_be_stored_again_or_be_refused():
+    sent = "sent", 1, 5, {"keys": ["k"], "times": 1}
+    refused = "refused", 1, 5, {"keys": ["k"], "error": "in use"}
+    second, third = (("started", at, at, {"pid": at, "taken_at": at}) for at in (4, 7))
+    twice = *job("k"), sent, *run("k", 2, 6), second, ("returned", 4, 5, {"pid": 4})
+    assert judge(*twice, refused, ("emptied", 3, 3, {})) == set()
+    assert "repeated_runs" in judge(*twice, third, ("emptied", 3, 3, {}))
+    assert judge(*twice, refused, ("emptied", 8, 8, {})) == {"repeated_runs", "leftovers"}
+
+
 def test_a_celery_task_may_run_again_only_if_its_worker_could_not_report_its_end():
     def twice(*besides):
         first = [(*event[:3], event[3] | {"worker": 7, "lease": 30}) for event in run("k", 2, 3)]

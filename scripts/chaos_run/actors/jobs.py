@@ -7,8 +7,8 @@ import signal
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -210,7 +210,7 @@ def _demand(actor: Actor, kind: str) -> Demand:
 def _submit(
     actor: Actor, job_id: str, demand: Demand, retries: int, *, is_new: bool = True
 ) -> None:
-    chance, client, key, began = actor.chance, actor.client, key_of(job_id), now()
+    chance, client, key = actor.chance, actor.client, key_of(job_id)
     labels = dict(demand.labels)
     arguments = str(actor.stage.folder), demand.seconds * 2, chance.random() < 0.1 + retries / 2
     retry = rq.Retry(retries, chance.choice([0, 1])) if retries else None
@@ -219,35 +219,48 @@ def _submit(
         own |= {"share": share, "preemptible": True}
     options: dict[str, Any] = {"job_id": job_id, "retry": retry, "result_ttl": -1}
     actor.record("submitting", keys=[key], gang=None, size=1, **demand.facts())
-    actor.record("may_run", key=key, times=1 + retries)
-    if chance.random() < 0.5:
-        queue = distq.Queue("box" if share else "cpu", connection=client)
-        later = partial(queue.enqueue_in, timedelta(seconds=chance.uniform(0, 2)))
-        enqueue = later if chance.random() < 0.2 else queue.enqueue
-        enqueue(work, args=arguments, meta={"distq": own}, **options)
-    else:
-        distq.submit(client, work, arguments, **own, **options)
-    if is_new:
-        actor.record("must_run", key=key, began=began)
+    with _sending(actor, [key], 1 + retries, is_new=is_new):
+        if chance.random() < 0.5:
+            queue = distq.Queue("box" if share else "cpu", connection=client)
+            later = partial(queue.enqueue_in, timedelta(seconds=chance.uniform(0, 2)))
+            enqueue = later if chance.random() < 0.2 else queue.enqueue
+            enqueue(work, args=arguments, meta={"distq": own}, **options)
+        else:
+            distq.submit(client, work, arguments, **own, **options)
 
 
 def _submit_gang(actor: Actor, name: str) -> None:
-    demand, keys, began = _demand(actor, "gang"), _members(name), now()
+    demand, keys = _demand(actor, "gang"), _members(name)
     actor.record("submitting", keys=keys, gang=name, size=_GANG_SIZE, **demand.facts())
+    with _sending(actor, keys, 1):
+        distq.submit_many(
+            actor.client,
+            [{"job_id": key.rpartition("/")[2]} for key in keys],
+            func=work,
+            args=(str(actor.stage.folder), 0.2, False),
+            requests=demand.requests,
+            labels=demand.labels,
+            gang=distq.Gang(name, _GANG_SIZE),
+            result_ttl=-1,
+        )
+
+
+@contextmanager
+def _sending(actor: Actor, keys: list[str], times: int, *, is_new: bool = True) -> Iterator[None]:
+    """Each job may run so many ``times``. One that is not new may be running, and be refused."""
+    began = now()
     for key in keys:
-        actor.record("may_run", key=key, times=1)
-    distq.submit_many(
-        actor.client,
-        [{"job_id": key.rpartition("/")[2]} for key in keys],
-        func=work,
-        args=(str(actor.stage.folder), 0.2, False),
-        requests=demand.requests,
-        labels=demand.labels,
-        gang=distq.Gang(name, _GANG_SIZE),
-        result_ttl=-1,
-    )
-    for key in keys:
-        actor.record("must_run", key=key, began=began)
+        actor.record("may_run", key=key, times=times)
+    try:
+        yield
+    except distq.InputError as error:
+        if is_new:
+            actor.record("refused", keys=keys, began=began, error=str(error))
+    else:
+        for key in keys if is_new else ():
+            actor.record("must_run", key=key, began=began)
+    finally:
+        actor.record("sent", keys=keys, times=times, began=began)
 
 
 def _members(gang: str) -> list[str]:

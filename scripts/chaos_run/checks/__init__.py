@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from chaos_run.checks.facts import losses_between
 from chaos_run.checks.failovers import mark_lost_starts
 from chaos_run.checks.jobs import lost_jobs, needless_preemptions, repeated_runs, spent_retries
 from chaos_run.checks.keys import lost_work, two_holders, wrongful_deaths
@@ -27,6 +28,9 @@ def leftovers(history: History) -> Iterator[str]:
             yield f"{throttle} still counts {used}"
     yield from end["violations"]
     yield from (f"{crash['who']} crashed: {crash['error']}" for crash in history["crashed"])
+    for call in history["refused"]:
+        if not losses_between(history, call["began"], call["at"]):
+            yield f"{call['keys']} was refused: {call['error']}"
 
 
 CHECKS: tuple[Callable[[History], Iterator[str]], ...] = (

@@ -79,6 +79,10 @@ def _history_number(history: History, run: Event) -> int:
     return first if first == last else -int(run["pid"])
 
 
+def losses_between(history: History, began: float, until: float) -> int:
+    return sum(began < loss["at"] and loss["began"] < until for loss in history["emptied"])
+
+
 def by_history(all_runs: list[Run]) -> Iterable[list[Run]]:
     """The runs that one Redis knew of together, without those that a failover may have undone."""
     groups: dict[int, list[Run]] = {}

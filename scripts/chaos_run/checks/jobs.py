@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from chaos_run.checks.facts import CeleryWorker, Run, deletions, first_seen, runs, workloads
+from chaos_run.checks.facts import (
+    CeleryWorker,
+    Run,
+    deletions,
+    first_seen,
+    losses_between,
+    runs,
+    workloads,
+)
 from chaos_run.history import History
 
 _TO_REPORT = 15
@@ -34,13 +42,15 @@ def spent_retries(history: History) -> Iterator[str]:
 def repeated_runs(history: History) -> Iterator[str]:
     """Each run needs its own submission, retry, requeue or preemption.
 
-    A Celery task also runs again if its worker could not report the end.
+    A Celery task also runs again if its worker could not report the end. A call whose reply is lost
+    is sent again, and a Redis that was emptied meanwhile takes it for a new submission.
     """
     causes = Counter(victim for each in history["evicting"] for victim in each["victims"])
     latest: dict[str, Run] = {}
     for run in runs(history):
         before, latest[run.key] = latest.get(run.key), run
-        if before and run.began < before.lasted_until and not run.may_be_undone:
+        is_known = before and not losses_between(history, before.taken_at, run.taken_at)
+        if before and is_known and run.began < before.lasted_until and not run.may_be_undone:
             yield f"{run.key} ran twice at once at {run.began:.2f}"
         if before and before.worker:
             causes[run.key] += _may_be_unreported(
@@ -48,6 +58,9 @@ def repeated_runs(history: History) -> Iterator[str]:
             )
     for each in history["may_run"]:
         causes[each["key"]] += each["times"]
+    for call in history["sent"]:
+        losses = losses_between(history, call["began"], call["at"])
+        causes.update(dict.fromkeys(call["keys"], call["times"] * losses))
     for key, count in Counter(run.key for run in runs(history) if not run.may_be_undone).items():
         if count > causes[key]:
             yield f"{key} ran {count} times, with cause for {causes[key]}"
