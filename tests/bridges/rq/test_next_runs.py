@@ -129,9 +129,14 @@ def test_a_killed_worker_does_not_lose_the_next_run(one_slot, queue):
     assert (queued(one_slot), queue.fetch_job("same").args) == (["same"], (1,))
 
 
-def test_a_job_that_a_worker_has_just_popped_is_not_run_beside_itself(one_slot, queue):
+@pytest.mark.parametrize("is_registered", [True, False])
+def test_a_job_that_a_worker_has_just_popped_is_not_run_beside_itself(
+    one_slot, queue, is_registered
+):
     job = queue.enqueue(NOTHING, job_id="same")
     with idle_worker(one_slot, "p", "w"):
+        if not is_registered:  # As after a loss of Redis's data.
+            one_slot.client.delete("rq:workers", "rq:workers:p", "rq:worker:w")
         one_slot.client.lpop(queue.key)
         queue.enqueue(NOTHING, 1, job_id="same")
         rounds(one_slot, 2)

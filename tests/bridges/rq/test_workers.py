@@ -214,3 +214,24 @@ def test_a_run_that_redis_has_lost_leaves_a_new_job_with_its_id_alone(real, rq_w
     rq_worker("q")
     reaches(new, "finished")
     assert (new.return_value(), real.llen("callbacks:same")) == (["new"], 1)
+
+
+def test_a_deleted_job_keeps_its_room_under_a_worker_that_redis_has_forgotten(
+    real, distq_worker, rq_worker
+):
+    rq_worker("p")
+    reaches(Queue("p", real).enqueue(jobs.nothing), "finished")
+    real.flushall()
+    distq.apply(real, [distq.throttle("one", count=1)])
+    deleted, last = (distq.Queue("p", real).enqueue(work) for work in (jobs.block, jobs.nothing))
+    horse(real, deleted)
+    distq_worker()
+    deleted.delete()
+    leases, key = open_partition(real, "default").key("leases"), f"Job/default/{deleted.id}"
+    for _ in range(2):
+        due = real.zscore(leases, key)
+        assert due
+        wait_for(lambda due=due: real.zscore(leases, key) != due)
+    assert last.get_status() == "created"
+    real.rpush(f"end:{deleted.id}", "ok")
+    reaches(last, "finished")

@@ -40,7 +40,7 @@ local function may_be_taken(record, earlier)
     and earlier
     and earlier.queue
     and not is_on_its_queue(record, earlier)
-    and workers.of_queue(record.prefix, earlier.queue)[1]
+    and workers.that_may_serve(record.prefix, earlier.queue)[1]
 end
 
 -- With `replace`, the new job takes over from one that has not ended.

@@ -7,10 +7,10 @@ local util = require("redis.lua.lib.util")
 local records = require("bridges.rq.lua.lib.records")
 
 local workers = {}
-local by_key, by_queue, started
+local by_key, by_queue, started, channels
 
 call.on_start(function()
-  by_key, by_queue, started = {}, {}, {}
+  by_key, by_queue, started, channels = {}, {}, {}, nil
 end)
 
 local split = util.memoized(function(queues)
@@ -70,6 +70,23 @@ function workers.of_queue(prefix, queue)
   return by_queue[key]
 end
 
+-- Those of the queue, and any that Redis has forgotten, whose queues are unknown. RQ's workers do
+-- not register again after a loss of data, but they still listen. This reads all of the server's
+-- channels, so it is only for a job that has left no other trace.
+function workers.that_may_serve(prefix, queue)
+  local found, start = {}, records.key(prefix, "pubsub", "")
+  for i, worker in ipairs(workers.of_queue(prefix, queue)) do
+    found[i] = worker
+  end
+  channels = channels or redis.pcall("PUBSUB", "CHANNELS", "*:pubsub:*")
+  for _, channel in ipairs(channels) do
+    local worker = string.sub(channel, 1, #start) == start
+      and workers.named(prefix, string.sub(channel, #start + 1))
+    found[#found + 1] = worker and worker.birth == "" and worker or nil
+  end
+  return found
+end
+
 -- An older RQ names a worker's job, and a newer one lists its executions.
 local function job_ids(worker)
   if not worker.ids then
@@ -106,7 +123,8 @@ end
 -- look, each with its count of jobs.
 function workers.running(record, queue, suspects)
   local having, unexplained = {}, {}
-  for _, worker in ipairs(workers.of_queue(record.prefix, queue)) do
+  local candidates = record.status == "" and workers.that_may_serve or workers.of_queue
+  for _, worker in ipairs(candidates(record.prefix, queue)) do
     if worker.is_busy and job_ids(worker)[record.id] then
       having[#having + 1] = worker
     elseif worker.is_busy and not next(job_ids(worker)) then
