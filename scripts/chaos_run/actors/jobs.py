@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import sys
+import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ from unittest import mock
 
 import redis
 import rq
+from redis.sentinel import SentinelManagedConnection
 from rq.cli.cli import main as rq_command
 from rq.exceptions import InvalidJobOperation, NoSuchJobError
 from rq.job import Job
@@ -96,10 +98,24 @@ def run_worker(actor: Actor, queues: Sequence[str]) -> None:
     _record_takings(actor)
     _note_sources()
     _record_failures(actor)
+    _quit_with_the_listener()
     actor.record("arriving", queues=queues)
     with suppress(redis.RedisError):  # RQ's worker quits in an outage, and is started again.
         rq_command(["worker", "--config", __name__, "--name", actor.name, *queues])
     sys.exit(1)
+
+
+def _quit_with_the_listener() -> None:
+    """RQ's thread for commands dies of a time-out. Like the worker's own quitting, that is RQ's."""
+    crash = threading.excepthook
+
+    def on_error(failure: threading.ExceptHookArgs) -> None:
+        is_listener = isinstance(failure.thread, redis.client.PubSubWorkerThread)
+        if is_listener and isinstance(failure.exc_value, redis.RedisError):
+            os._exit(1)
+        crash(failure)
+
+    threading.excepthook = on_error
 
 
 def _record_takings(actor: Actor) -> None:
@@ -123,14 +139,22 @@ def _record_takings(actor: Actor) -> None:
 
 
 def _note_sources() -> None:
-    """Note the server that a job is popped from, before any further call can move to another."""
+    """Note the server whose reply has the job. After a split that reply may come very late, when
+    the worker's other thread has already pointed the pool at the new primary.
+    """
+    latest, read = threading.local(), SentinelManagedConnection.read_response
+
+    def reading(connection: SentinelManagedConnection, *arguments: Any, **options: Any) -> Any:
+        latest.address = connection.host, connection.port
+        return read(connection, *arguments, **options)
 
     def noting(pop: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         global _taken_from
         found = pop(*arguments, **options)
-        _taken_from = (options.get("connection") or arguments[0]).connection_pool.master_address
+        _taken_from = latest.address
         return found
 
+    mock.patch.object(SentinelManagedConnection, "read_response", reading).start()
     for name in ("lpop", "lmove"):
         mock.patch.object(rq.Queue, name, partial(noting, getattr(rq.Queue, name))).start()
 
