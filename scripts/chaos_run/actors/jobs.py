@@ -106,7 +106,7 @@ def run_worker(actor: Actor, queues: Sequence[str]) -> None:
 
 
 def _quit_with_the_listener() -> None:
-    """RQ's thread for commands dies of a time-out. Like the worker's own quitting, that is RQ's."""
+    """Stock RQ's pub/sub thread dies if Redis times out. Restart the worker, and note no crash."""
     crash = threading.excepthook
 
     def on_error(failure: threading.ExceptHookArgs) -> None:

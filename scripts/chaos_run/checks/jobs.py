@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from chaos_run.checks.facts import (
+    NEVER,
     CeleryWorker,
     Run,
     deletions,
@@ -99,7 +100,7 @@ def needless_preemptions(history: History) -> Iterator[str]:
 
     def has_gained(preemptor: str, since: float) -> bool:
         could_have = preemptor in deleted and not asked[preemptor]["is_blocked"]
-        is_lost = any(since < loss["at"] for loss in history["emptied"])
+        is_lost = losses_between(history, since, NEVER) > 0
         return last_start.get(preemptor, 0) > since or could_have or is_lost
 
     failures = [(asked[each["key"]]["gang"], each["key"]) for each in history["failed"]]
